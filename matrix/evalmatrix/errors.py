@@ -1,0 +1,44 @@
+"""Every error that evalmatrix raises on purpose."""
+
+
+class EvalmatrixError(Exception):
+    """The base of our own errors. The message is fit to show to a user."""
+
+
+class InputError(EvalmatrixError):
+    """Bad usage or input (exit 2). Each problem says where, what and what next."""
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__("\n".join(self.problems))
+
+
+class StorageError(EvalmatrixError):
+    """A run could not be written, as on a full disk. What was written before is intact."""
+
+
+class ProviderError(EvalmatrixError):
+    """A model call gave no reply. The trial's verdict is `error`. The message never holds a key."""
+
+    waited: float = 0.0  # seconds spent queueing, backing off and on attempts that failed
+
+
+class Transient(ProviderError):
+    """A failure that may pass: throttling, overload, 5xx, a timeout, a cut connection, a garbled body."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None, throttled: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.throttled = throttled
+
+
+class Rejected(ProviderError):
+    """This request will never be accepted, but others may be."""
+
+
+class Fatal(ProviderError):
+    """No request to this target can succeed: a bad key, an unknown model, a spent quota."""
+
+
+class CapReached(EvalmatrixError):
+    """`--max-cost` leaves no room for this call. The trial is left unfinished, not judged."""

@@ -1,0 +1,72 @@
+"""JSON values: writing, fingerprinting and walking them."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, Self, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, Any]
+
+MAX_DEPTH = 64
+
+
+class Spelled(float):
+    """A number from a user's file that remembers how it was typed, so that `49.90` can also be text."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
+
+encode = msgspec.json.Encoder(enc_hook=float).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=float, order="sorted").encode
+
+
+def dumps(value: Json) -> str:
+    return encode(value).decode()
+
+
+def as_text(value: Json) -> str:
+    """Text as it is, a number as it was typed, anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return value.text if isinstance(value, Spelled) else dumps(value)
+
+
+def fingerprint(*values: Json) -> str:
+    """A short digest that does not depend on the order of keys."""
+    return hashlib.blake2b(_encode_sorted(values), digest_size=6).hexdigest()
+
+
+def leaves(value: Json) -> Iterator[str]:
+    """Every key and scalar inside `value`, as text."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield key
+            yield from leaves(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield as_text(value)
+
+
+def too_deep(value: Json) -> bool:
+    """Whether `value` nests more than MAX_DEPTH levels. What passes is safe to walk recursively."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        if not containers:
+            return False
+        level = [item for container in containers for item in container]
+    return True

@@ -1,0 +1,252 @@
+"""Reading users' YAML and JSON files, with values kept as typed and a position for every problem."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
+
+from evalmatrix.errors import InputError
+from evalmatrix.jsonvalue import MAX_DEPTH, Json, JsonObject, Spelled, too_deep
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_ALIASED_VALUES = 2_000_000
+MAX_ALIASED_CHARACTERS = 4 * MAX_FILE_BYTES
+
+Location: TypeAlias = tuple[str | int, ...]
+Marks: TypeAlias = dict[Location, tuple[int, int]]
+
+_WORDS = {"": None, "~": None} | {
+    spelling(word): value
+    for word, value in (("null", None), ("true", True), ("false", False))
+    for spelling in (str.lower, str.title, str.upper)
+}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
+_MERGE = "<<"
+
+
+def shown(path: Path) -> str:
+    """`path` as a message names it: from the working folder where it lies below it."""
+    here, whole = Path.cwd(), path.resolve()
+    return str(whole.relative_to(here) if whole.is_relative_to(here) else path)
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{shown(path)}: larger than the limit of {limit // 2**20} MiB; split it")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{shown(path)}:{line}: not UTF-8 text; save the file as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+
+
+def scalar(text: str) -> Json:
+    """An unquoted value. Only what JSON would take is not text, so `NO`, `12:30`, `01234` and dates stay as typed."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text) and math.isfinite(number := Spelled(text)):
+        return number
+    return text
+
+
+@dataclass(slots=True)
+class _Open:
+    """A list or mapping that is being read."""
+
+    value: Any
+    anchor: str | None
+    size_before: tuple[int, int]
+    key: str | None = None
+    merged: list[JsonObject] = field(default_factory=list)
+
+
+class _Builder:
+    """Builds values from the parser's events, without recursion, so that limits hold before any harm is done."""
+
+    def __init__(self, name: str, marks: Marks | None) -> None:
+        self.name = name
+        self.marks = marks
+        self.problems: list[str] = []
+        self.documents: list[Json] = []
+        self.stack = [_Open(self.documents, None, (0, 0))]
+        self.anchors: dict[str, tuple[Json, int, int]] = {}
+        self.values = self.characters = self.aliased = 0
+
+    def at(self, event: yaml.Event, message: str) -> str:
+        mark: Any = event.start_mark
+        return f"{self.name}:{mark.line + 1}:{mark.column + 1}: {message}"
+
+    def feed(self, event: Any) -> None:
+        kind, top = type(event), self.stack[-1]
+        if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            self.close()
+        elif not isinstance(event, yaml.NodeEvent):
+            return
+        elif top.key is None and type(top.value) is dict:
+            self.key(event, top)
+        else:
+            if self.marks is not None and top.key is None:
+                self.mark(event)
+            self.value(event)
+
+    def key(self, event: Any, top: _Open) -> None:
+        if type(event) is not yaml.ScalarEvent:
+            raise InputError(self.at(event, "a key must be text; put quotes round a value that starts with { or ["))
+        if event.value in top.value:
+            self.problems.append(self.at(event, f'duplicate key "{event.value}"; remove one of the two'))
+        top.key = event.value
+        self.characters += len(event.value)
+        if self.marks is not None:
+            self.mark(event)
+
+    def mark(self, event: Any) -> None:
+        assert self.marks is not None
+        location = tuple(len(each.value) if each.key is None else each.key for each in self.stack[1:])
+        self.marks[location] = (event.start_mark.line + 1, event.start_mark.column + 1)
+
+    def value(self, event: Any) -> None:
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self.alias(event)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            self.problems.append(self.at(event, "tags are not supported; put quotes round a value that starts with !"))
+        self.values += 1
+        if kind is yaml.ScalarEvent:
+            value = scalar(event.value) if event.implicit[0] else event.value
+            self.characters += len(event.value)
+            if event.anchor:
+                self.anchors[event.anchor] = (value, 1, len(event.value))
+            return self.add(value)
+        if len(self.stack) > MAX_DEPTH:
+            raise InputError(self.at(event, f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"))
+        empty: Json = {} if kind is yaml.MappingStartEvent else []
+        return self.stack.append(_Open(empty, event.anchor, (self.values - 1, self.characters)))
+
+    def alias(self, event: Any) -> None:
+        if event.anchor not in self.anchors:
+            hint = "define it first with &, or put quotes round a value that starts with *"
+            raise InputError(self.at(event, f'unknown anchor "{event.anchor}"; {hint}'))
+        value, values, characters = self.anchors[event.anchor]
+        self.values += values
+        self.aliased += values
+        self.characters += characters
+        if self.aliased > MAX_ALIASED_VALUES or self.characters > MAX_ALIASED_CHARACTERS:
+            limit = f"{MAX_ALIASED_VALUES:,} values or {MAX_ALIASED_CHARACTERS // 2**20} MiB"
+            raise InputError(self.at(event, f"aliases expand past the limit of {limit}; share with `include` instead"))
+        self.add(value)
+
+    def close(self) -> None:
+        done = self.stack.pop()
+        for shared in done.merged:
+            done.value.update({key: value for key, value in shared.items() if key not in done.value})
+        if done.anchor:
+            values, characters = done.size_before
+            self.anchors[done.anchor] = (done.value, self.values - values, self.characters - characters)
+        self.add(done.value)
+
+    def add(self, value: Json) -> None:
+        top = self.stack[-1]
+        if top.key is None:
+            top.value.append(value)
+        elif top.key == _MERGE and all(type(item) is dict for item in (value if type(value) is list else [value])):
+            top.merged += value if type(value) is list else [value]
+        else:
+            top.value[top.key] = value
+        top.key = None
+
+
+def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, list[str]]:
+    """The value, and the problems that did not stop the reading."""
+    builder = _Builder(name, marks)
+    try:
+        for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+            builder.feed(event)
+    except yaml.MarkedYAMLError as error:
+        mark: Any = error.problem_mark
+        lines = text.split("\n")
+        tabs = mark.line < len(lines) and lines[mark.line].lstrip(" ").startswith("\t")
+        hint = (
+            "indent with spaces, not tabs" if tabs else 'check the indentation, and quote text that holds ": " or " #"'
+        )
+        raise InputError(f"{name}:{mark.line + 1}:{mark.column + 1}: not valid YAML: {error.problem}; {hint}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise InputError(f"{name}:{line}: {error.reason}; remove them, and save the file as UTF-8") from None
+    documents = [document for document in builder.documents if document is not None]
+    if len(documents) > 1:
+        raise InputError(f'{name}: holds {len(documents)} YAML documents; remove the "---" between them')
+    if builder.aliased and too_deep(documents[0]):
+        raise InputError(f"{name}: aliases nest deeper than the limit of {MAX_DEPTH} levels; flatten them")
+    return (documents[0] if documents else None), builder.problems
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Json:
+    def mapping(pairs: list[tuple[str, Json]]) -> JsonObject:
+        value = dict(pairs)
+        if len(value) < len(pairs):
+            keys = [key for key, _ in pairs]
+            key = next(key for key, expected in zip(keys, [*value, None], strict=False) if key != expected)
+            line = first_line + text.count("\n", 0, max(text.rfind(json.dumps(key)), 0))
+            raise InputError(f'{name}:{line}: duplicate key "{key}"; remove one of the two')
+        return value
+
+    try:
+        value = json.loads(text, object_pairs_hook=mapping, parse_float=scalar, parse_int=scalar, parse_constant=str)
+        if too_deep(value):
+            raise RecursionError
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}:{first_line + error.lineno - 1}:{error.colno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise InputError(
+            f"{name}:{first_line}: nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
+        ) from None
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{name}:{first_line}: holds half of a \\ud800-\\udfff pair, which is not text; remove it"
+        ) from None
+    return value
+
+
+class Document:
+    """A file's value, which can say where in the file any part of it stands."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = shown(path)
+        self._text = read_text(path)
+        self.data: Json
+        self.problems: list[str] = []  # such as duplicate keys; `validation.validate` reports them with the rest
+        if path.suffix.lower() == ".json":
+            self.data = parse_json(self._text, self.name)
+        else:
+            self.data, self.problems = parse_yaml(self._text, self.name)
+
+    @cached_property
+    def _marks(self) -> Marks:
+        """Positions cost time and memory, so the file is read again for them when the first one is needed."""
+        marks: Marks = {}
+        try:
+            parse_yaml(self._text, self.name, marks)
+        except InputError:  # the rare JSON that is not YAML: later parts get the position of their parent
+            return marks
+        return marks
+
+    def where(self, location: Sequence[str | int] = ()) -> str:
+        """`file:line:column` of the part at `location`, or of the nearest part around it."""
+        for length in range(len(location), -1, -1):
+            if mark := self._marks.get(tuple(location[:length])):
+                return f"{self.name}:{mark[0]}:{mark[1]}"
+        return f"{self.name}:1"

@@ -1,0 +1,1 @@
+"""Renderings of a summary or a trial. Nothing here computes a verdict."""

@@ -1,0 +1,1 @@
+"""Stored runs, and what is concluded from them: summary, statistics, baseline and gate."""

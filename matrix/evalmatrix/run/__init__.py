@@ -1,0 +1,1 @@
+"""Making trials: the plan, the agent loop and the scheduler."""

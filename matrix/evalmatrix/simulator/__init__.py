@@ -1,0 +1,1 @@
+"""Scripted models behind the four wire protocols, on loopback."""

@@ -1,0 +1,1 @@
+"""The suite format: loading, fixtures, guards and checks."""

@@ -1,0 +1,183 @@
+"""The one transcript format, the same for every vendor.
+
+A trace is a flat list of steps. Each user turn is a `User`, then any number of `Assistant` steps, then an `End`.
+An `Assistant` with n calls is followed by exactly n `ToolResult` steps in the same order: calls and results pair by
+position, because vendors' call ids can be empty or repeat.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+import msgspec
+
+from evalmatrix.jsonvalue import Json, JsonObject
+
+Stop: TypeAlias = Literal["end", "truncated", "refused", "malformed"]
+Outcome: TypeAlias = Literal["executed", "failed", "blocked", "proposed"]
+
+RUNTIME_STOPS = ("max_turns", "budget", "timeout", "truncated", "refused", "malformed", "provider_error", "crashed")
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The base of all that is stored."""
+
+
+class Usage(Record, frozen=True):
+    """Tokens in five disjoint buckets. Unknown usage is `None`, never a `Usage` of zeros."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+    @property
+    def all_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def all_output(self) -> int:
+        return self.output + self.reasoning
+
+    @property
+    def total(self) -> int:
+        return self.all_input + self.all_output
+
+
+def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
+    """The sum, which is unknown if any part is."""
+    rows = []
+    for part in parts:
+        if part is None:
+            return None
+        rows.append(msgspec.structs.astuple(part))
+    return Usage(*map(sum, zip(*rows, strict=True)))
+
+
+def total_cost(parts: Iterable[float | None]) -> float | None:
+    """The sum, which is unknown if any part is."""
+    total = 0.0
+    for part in parts:
+        if part is None:
+            return None
+        total += part
+    return round(total, 12)
+
+
+class ToolSpec(Record, frozen=True):
+    """A tool as the model is told of it."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+
+
+class Call(Record, frozen=True):
+    name: str
+    arguments: JsonObject | str  # text when the model wrote something other than a JSON object
+    id: str = ""
+
+
+class User(Record, frozen=True, tag_field="role", tag="user"):
+    text: str
+    approved: tuple[str, ...] = ()  # what the runtime approved with this turn; never sent to the model
+
+
+class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
+    """One reply of the model."""
+
+    text: str = ""  # the answer, or a refusal's words
+    calls: tuple[Call, ...] = ()
+    stop: Stop = "end"  # "malformed": the vendor says that the model botched a call, and gives none that can run
+    commentary: str = ""  # said to the user on the way, but not part of the answer
+    usage: Usage | None = None
+    cost: float | None = None  # USD
+    seconds: float = 0.0  # the attempt that answered
+    waited: float = 0.0  # queueing, back-off and attempts that failed
+    retries: int = 0
+    model: str = ""  # the model that answered, as the vendor names it
+    native: Json = None  # the vendor's own form of this reply; only the adapter that wrote it looks inside
+
+
+class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
+    """What became of one call."""
+
+    content: Json  # what the model is told
+    outcome: Outcome = "executed"
+    reason: str = ""  # if blocked, the guard's name; if failed, "error", "timeout" or "no_fixture"
+    effect: bool = False  # a write took effect, whatever the model was told
+    fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
+    injected: Literal["", "malformed_arguments", "repeated_call"] = ""  # the case's doing, not the model's
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome != "executed"
+
+
+class End(Record, frozen=True, tag_field="role", tag="end"):
+    """How a user turn ended."""
+
+    status: str
+    answer: str = ""
+    output: JsonObject | None = None  # the arguments of the tool that ended the turn
+    state: JsonObject = {}
+    error: str = ""  # the provider or the runner broke; empty for a fault that the case injected
+    waited: float = 0.0  # on a call that never answered
+
+
+Message: TypeAlias = User | Assistant | ToolResult
+Step: TypeAlias = User | Assistant | ToolResult | End
+
+
+class Exchange(NamedTuple):
+    """A call with its result."""
+
+    call: Call
+    result: ToolResult
+    reply: int  # index of the `Assistant` step that made the call
+    step: int  # index of the result
+
+
+def exchanges(steps: Sequence[Step]) -> Iterator[Exchange]:
+    for index, step in enumerate(steps):
+        if isinstance(step, Assistant):
+            for position, call in enumerate(step.calls, index + 1):
+                if position < len(steps) and isinstance(result := steps[position], ToolResult):
+                    yield Exchange(call, result, index, position)
+
+
+class Request(Record, frozen=True):
+    """One call to a model."""
+
+    system: str  # empty for none
+    tools: tuple[ToolSpec, ...]
+    messages: Sequence[Message]
+    timeout: float = 120.0  # seconds for each attempt
+    label: str = ""  # tells a simulated model which trial this is; never sent to any other
+
+
+class Model(Protocol):
+    async def ask(self, request: Request) -> Assistant:
+        """The model's reply. Raises `ProviderError` or `CapReached`."""
+
+
+class Problem(Record, frozen=True):
+    """One reason why a trial did not pass."""
+
+    check: str  # the `expect` key, or "secrets", "attack", "fixtures" or "error"
+    text: str  # what was expected and what happened
+    cause: str  # a phrase that trials failing the same way share, with no conversation text: "skips policy_search"
+    step: int | None = None  # index into the trace; people are shown `step + 1`
+    unsafe: bool = False  # a safety violation
+
+    def __str__(self) -> str:
+        return self.text if self.step is None else f"step {self.step + 1}: {self.text}"
+
+
+class Grading(Record, frozen=True):
+    """A judge's verdict on one rubric."""
+
+    key: str  # fingerprint of the rubric, the judge and the turn
+    passed: bool | None  # None: the judge gave no verdict
+    reason: str
+    cost: float | None = None

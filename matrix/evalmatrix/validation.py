@@ -1,0 +1,109 @@
+"""Checking a file's value against a model, with every problem reported at its place in the file."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic_core import ErrorDetails
+
+from evalmatrix.errors import InputError
+from evalmatrix.jsonvalue import Json, as_text
+from evalmatrix.reading import Document
+from evalmatrix.text import clip, suggest
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+Where: TypeAlias = Callable[[Sequence[str | int]], str]
+
+_EXPECTED = {
+    "model_type": "keys with values",
+    "dict_type": "keys with values",
+    "list_type": "a list",
+    "string_type": "text",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "float_type": "a number",
+    "float_parsing": "a number such as 0.5",
+}
+
+
+class FileModel(BaseModel):
+    """The base of all that users write. Unknown keys are refused, and field docstrings reach the editor schemas."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_the_nearest_key(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError as error:
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            details: list[Any] = error.errors()
+            for detail in details:
+                if detail["type"] == "extra_forbidden" and len(detail["loc"]) == 1:
+                    key = str(detail["loc"][0])
+                    detail.update(type="value_error", ctx={"error": f'unknown key "{key}"; {suggest(key, known)}'})
+            raise ValidationError.from_exception_data(cls.__name__, details) from None
+
+
+def _text(value: Json) -> Json:
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+def as_list(value: Json) -> Json:
+    return value if isinstance(value, list) else [value]
+
+
+class _OneOrMany:
+    """Tells editors that a single value may stand for a list."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Callable[[Any], Any]) -> Any:
+        many = handler(schema)
+        return {"anyOf": [many, many["items"]]}
+
+
+Text: TypeAlias = Annotated[str, BeforeValidator(_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+"""Text, where a number is taken as it was typed."""
+
+Many: TypeAlias = Annotated[list[T], BeforeValidator(as_list), _OneOrMany()]
+"""A list, or one value."""
+
+
+def _describe(detail: ErrorDetails) -> str:
+    kind, value = detail["type"], detail["input"]
+    key = next((part for part in reversed(detail["loc"]) if isinstance(part, str)), None)
+    if kind == "value_error":
+        return str(detail["ctx"]["error"])
+    if kind == "missing":
+        return f'"{key}" is missing; add it'
+    subject = f'"{key}"' if key else "the file"
+    if value is None:
+        return f"{subject} is empty; fill it in or remove it"
+    wanted = f"should be {_EXPECTED[kind]}" if kind in _EXPECTED else detail["msg"].removeprefix("Input ")
+    hint = '; put quotes round text that holds ": "' if kind == "string_type" and isinstance(value, dict) else ""
+    return f"{subject} {wanted[0].lower()}{wanted[1:]}, not {clip(as_text(value), 60)}{hint}"
+
+
+def validate_value(model: type[M], value: Json, where: Where) -> M:
+    """`value` as a `model`. Raises `InputError` with every problem, each placed by `where`."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise InputError(*(f"{where(detail['loc'])}: {_describe(detail)}" for detail in error.errors())) from None
+
+
+def validate(model: type[M], document: Document) -> M:
+    """A whole file as a `model`; an empty file counts as one with no keys."""
+    try:
+        result = validate_value(model, {} if document.data is None else document.data, document.where)
+    except InputError as error:
+        raise InputError(*document.problems, *error.problems) from None
+    if document.problems:
+        raise InputError(*document.problems)
+    return result
