@@ -70,3 +70,8 @@ def too_deep(value: Json) -> bool:
             return False
         level = [item for container in containers for item in container]
     return True
+
+
+def plain(value: Json) -> Json:
+    """A copy of `value` made of the built-in types alone, for libraries that take no others."""
+    return msgspec.json.decode(encode(value))

@@ -29,6 +29,7 @@ _WORDS = {"": None, "~": None} | {
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
 _MERGE = "<<"
+_CUT_BY_HASH = re.compile(r" #[0-9A-Z][^\s]*[0-9]| #[0-9]")  # `order #123`: YAML would drop the rest as a comment
 
 
 def shown(path: Path) -> str:
@@ -74,7 +75,8 @@ class _Open:
 class _Builder:
     """Builds values from the parser's events, without recursion, so that limits hold before any harm is done."""
 
-    def __init__(self, name: str, marks: Marks | None) -> None:
+    def __init__(self, text: str, name: str, marks: Marks | None) -> None:
+        self.hashes = {match.start() for match in _CUT_BY_HASH.finditer(text)}
         self.name = name
         self.marks = marks
         self.problems: list[str] = []
@@ -125,6 +127,10 @@ class _Builder:
         if kind is yaml.ScalarEvent:
             value = scalar(event.value) if event.implicit[0] else event.value
             self.characters += len(event.value)
+            if self.hashes and event.implicit[0] and event.end_mark.index in self.hashes:
+                self.problems.append(
+                    self.at(event, '" #" starts a comment and cuts this value short; put it in quotes')
+                )
             if event.anchor:
                 self.anchors[event.anchor] = (value, 1, len(event.value))
             return self.add(value)
@@ -168,7 +174,7 @@ class _Builder:
 
 def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, list[str]]:
     """The value, and the problems that did not stop the reading."""
-    builder = _Builder(name, marks)
+    builder = _Builder(text, name, marks)
     try:
         for event in yaml.parse(text, Loader=yaml.CSafeLoader):
             builder.feed(event)

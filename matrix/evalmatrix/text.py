@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 # Control characters but tab and newline, bidirectional overrides, and what no encoding or XML parser takes.
@@ -36,3 +37,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word[:200], names, n=1):
         return f'did you mean "{close[0]}"?'
     return f"choose from {listed(names, 30)}" if names else "none is defined"
+
+
+def folded(text: str) -> str:
+    """`text` for comparing without regard to letter case or Unicode composition."""
+    return unicodedata.normalize("NFKC", text).casefold()

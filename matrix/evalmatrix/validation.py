@@ -75,6 +75,11 @@ Many: TypeAlias = Annotated[list[T], BeforeValidator(as_list), _OneOrMany()]
 """A list, or one value."""
 
 
+def within(where: Where, *prefix: str | int) -> Where:
+    """`where`, for locations counted from the part at `prefix`."""
+    return lambda location: where((*prefix, *location))
+
+
 def _describe(detail: ErrorDetails) -> str:
     kind, value = detail["type"], detail["input"]
     key = next((part for part in reversed(detail["loc"]) if isinstance(part, str)), None)

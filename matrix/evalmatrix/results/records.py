@@ -32,6 +32,7 @@ class Row(Record, frozen=True, kw_only=True):
     model: str = ""  # the model that answered
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     stamp: str = ""  # fingerprint of all that shaped this trial; a resume runs it again when that changes
+    redacted: bool = False  # `redact` changed something in this trial
 
     @property
     def unsafe(self) -> bool:
@@ -51,6 +52,7 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     kind: str  # the class
     suite: str  # the file, from the project's root, with forward slashes
     fingerprint: str  # of the input and the expectations; not of the prompt, the tools or the fixtures
+    input: str = ""  # fingerprint of the input alone
     prompt: str  # fingerprint
     tools: str  # fingerprint of the names, descriptions and schemas offered
     min_pass_rate: float | None = None  # written on the case

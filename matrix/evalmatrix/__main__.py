@@ -1,0 +1,3 @@
+from evalmatrix.cli import main
+
+main()

@@ -1,0 +1,88 @@
+"""The `evalmatrix` command. Its modules parse, call and print; they import the rest only when a command runs."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from evalmatrix.cli.output import note
+from evalmatrix.errors import EvalmatrixError, InputError
+
+# In the order in which people meet them; each is defined in the module named beside it.
+COMMANDS = {
+    "init": "init",
+    "validate": "validate",
+    "run": "run",
+    "compare": "compare",
+    "baseline": "baseline",
+    "show": "show",
+    "export": "export",
+    "audit": "audit",
+    "record": "record",
+    "import": "importing",
+    "rescore": "rescore",
+    "merge": "merge",
+    "history": "history",
+    "prune": "history",
+}
+MAX_PROBLEMS_SHOWN = 100
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        defined = vars(import_module(f"evalmatrix.cli.{COMMANDS[cmd_name]}")).values()
+        return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Exit 1 is kept for a regression, so nothing else may end in it, as it would by Python's and click's default."""
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            for problem in error.problems[:MAX_PROBLEMS_SHOWN]:
+                note(problem)
+            if (more := len(error.problems) - MAX_PROBLEMS_SHOWN) > 0:
+                note(f"and {more:,} more problems")
+            ctx.exit(2)
+        except EvalmatrixError as error:
+            note(str(error))
+        except KeyboardInterrupt:
+            note("Interrupted.")
+        except BrokenPipeError:  # as in `evalmatrix export | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            note(f"{error.filename or 'output'}: {error.strerror or error}")
+        ctx.exit(3)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="evalmatrix", message="%(package)s %(version)s")
+def cli() -> None:
+    """Run the same agent cases on several models, and gate a release on the outcome.
+
+    \b
+    Exit codes:
+      0  pass
+      1  a regression or a broken threshold
+      2  bad usage or input, before anything is spent
+      3  undecided or incomplete
+    """
+
+
+def main() -> None:
+    gc.set_threshold(100_000, 50)  # imports and suites make many lasting objects and little garbage
+    try:
+        cli()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        note("This is a fault in evalmatrix; please report it. No verdict was reached.")
+        sys.exit(3)
+    finally:
+        gc.freeze()  # or the interpreter spends a tenth of a second on the SDKs' objects as it exits

@@ -1,0 +1,86 @@
+"""A project: the folder that holds `evalmatrix.yaml`, `providers/`, `suites/` and `results/`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from evalmatrix.errors import InputError
+from evalmatrix.reading import Document, shown
+from evalmatrix.results.policy import GatePolicy
+from evalmatrix.results.redaction import RedactSettings
+from evalmatrix.results.store import Store
+from evalmatrix.validation import FileModel, Many, validate
+
+if TYPE_CHECKING:
+    from evalmatrix.results.baseline import Baseline
+    from evalmatrix.suites.case import Case
+
+SETTINGS_FILES = ("evalmatrix.yaml", "evalmatrix.yml")
+MAX_TRIALS = 10_000
+
+
+def trial_count(value: Any) -> int | Literal["auto"]:
+    word = str(value).strip().lower()
+    if word == "auto":
+        return "auto"
+    if not (word.isdecimal() and len(word) < 9 and 1 <= int(word) <= MAX_TRIALS):
+        raise ValueError(f'trials takes a whole number from 1 to {MAX_TRIALS:,}, or auto, not "{value}"')
+    return int(word)
+
+
+class ProjectFile(FileModel):
+    targets: Many[str] = []
+    """What `run` runs without -t, each as provider:model."""
+    trials: Annotated[
+        int | Literal["auto"],
+        PlainValidator(trial_count),
+        WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "auto"}]}),
+    ] = 5
+    """Trials for each target and case, or auto."""
+    gate: GatePolicy = GatePolicy.model_construct()
+    """The release gate's thresholds."""
+    redact: RedactSettings | None = None
+    """Personal data to replace with salted hashes in all that is stored."""
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.store = Store(self.root)
+        self.baseline_path = self.root / "results" / "baseline.json"
+
+    @classmethod
+    def around(cls, folder: Path | None = None) -> Self:
+        """The project in `folder` (the working one), else the nearest above it that has an `evalmatrix.yaml`."""
+        folder = (folder or Path.cwd()).resolve()
+        if any((folder / name).is_dir() for name in ("suites", "providers", "results/runs")):
+            return cls(folder)
+        marked = (each for each in (folder, *folder.parents) if any((each / name).is_file() for name in SETTINGS_FILES))
+        return cls(next(marked, folder))
+
+    @cached_property
+    def settings(self) -> ProjectFile:
+        paths = [path for name in SETTINGS_FILES if (path := self.root / name).exists()]
+        if len(paths) > 1:
+            raise InputError(f"{shown(paths[1])}: stands beside {paths[0].name}; keep one of the two")
+        return validate(ProjectFile, Document(paths[0])) if paths else ProjectFile.model_construct()
+
+    def suite_paths(self, paths: Sequence[str | Path] = ()) -> list[Path]:
+        return [Path(path) for path in paths] or [self.root / "suites"]
+
+    def cases(self, paths: Sequence[str | Path] = ()) -> "list[Case]":
+        """Every case of these suites; with none named, of `suites/`."""
+        from evalmatrix.suites.loading import load_cases
+
+        return load_cases(self.suite_paths(paths), self.root)
+
+    def baseline(self, path: str | Path | None = None) -> "Baseline | None":
+        """The baseline in `path`, which must exist; without a path, the project's own if it has one."""
+        from evalmatrix.results.baseline import load_baseline
+
+        if path is None and not self.baseline_path.exists():
+            return None
+        return load_baseline(Path(path or self.baseline_path))

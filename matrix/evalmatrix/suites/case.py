@@ -1,0 +1,96 @@
+"""A case, ready to run: includes, defaults and twins are resolved, and every name in it is known to exist."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalmatrix.jsonvalue import JsonObject
+from evalmatrix.suites.expectations import Expect, Use
+from evalmatrix.suites.fixtures import FixtureSet
+from evalmatrix.suites.format import Attack, Fault, Move, Settings, ToolFile, ToolSource, Turn
+from evalmatrix.transcript import ToolSpec
+from evalmatrix.usercode import UserFunction
+from evalmatrix.validation import Where
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a tool's real implementation is."""
+
+    source: ToolSource
+    folder: Path  # of the file that names it
+    recording: Path  # where `record` writes its answers
+    module: Path | None = None  # for Python tools
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    spec: ToolSpec
+    rules: ToolFile
+    fixtures: FixtureSet
+    schema_error: Callable[[JsonObject], str | None]
+    answer_argument: str | None
+    origin: Origin | None
+    where: Where
+
+    @property
+    def writes(self) -> bool:
+        return self.rules.effect == "write"
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """The tools that a case offers to the model."""
+
+    tools: Mapping[str, Tool]
+    specs: tuple[ToolSpec, ...]
+    fingerprint: str  # of what the model is told
+    rules_fingerprint: str  # of how the runtime treats them
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Suite:
+    name: str  # the file, from the project's root
+    tools: Mapping[str, Tool]
+    min_pass_rate: float | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Case:
+    id: str
+    kind: str
+    suite: Suite
+    where: Where
+    settings: Settings  # with `system` read from its file
+    offer: Offer
+    fixtures: Mapping[str, FixtureSet]  # the case's own, by tool
+    turns: tuple[Turn, ...]
+    expect: Expect
+    reference: tuple[Move, ...]  # each with all of its calls in `call`
+    attack: Attack | None  # likewise
+    faults: tuple[Fault, ...]
+    functions: Mapping[str, UserFunction]  # the checks and the agent, by the name that the suite gives them
+    min_pass_rate: float | None
+    tolerate_violations: float
+    quarantine: bool
+    tags: tuple[str, ...]
+    prompt_fingerprint: str
+    input_fingerprint: str
+    fingerprint: str  # of the input and the expectations
+
+    @property
+    def agent(self) -> Callable[..., Any] | None:
+        return self.functions[self.settings.agent].function if self.settings.agent else None
+
+    def fixture_sets(self, tool: str) -> list[FixtureSet]:
+        """In the order in which they are tried."""
+        sets = [self.fixtures[tool]] if tool in self.fixtures else []
+        return [*sets, self.suite.tools[tool].fixtures] if tool in self.suite.tools else sets
+
+    def expectations(self) -> list[Expect]:
+        """Each turn's, then the whole case's."""
+        return [*(turn.expect for turn in self.turns), self.expect]
+
+    def writes(self, use: Use) -> bool:
+        return self.suite.tools[use.tool].writes

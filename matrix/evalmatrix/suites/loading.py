@@ -1,0 +1,77 @@
+"""Finding suites and loading their cases, with every problem reported at once."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evalmatrix.errors import InputError
+from evalmatrix.reading import shown
+from evalmatrix.suites.building import SuiteBuilder, written_cases
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.files import RECORDED, Files, ListTools
+from evalmatrix.validation import Where
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def from_root(path: Path, root: Path) -> str:
+    """A suite's name in stored runs and baselines, the same on every machine."""
+    return Path(os.path.relpath(path.resolve(), root.resolve())).as_posix()
+
+
+def _suite_files(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path.resolve()
+    elif not path.is_dir():
+        raise InputError(
+            f"{shown(path)}: no such file or folder; name a suite, or make a project with `evalmatrix init`"
+        )
+    for found in sorted(path.rglob("*")):
+        hidden = any(part.startswith((".", "__")) for part in found.relative_to(path).parts)
+        if found.suffix.lower() in SUFFIXES and not hidden and not found.stem.endswith(RECORDED) and not found.is_dir():
+            yield found.resolve()
+
+
+def _in_file_order(problem: str) -> tuple[str, int]:
+    place = re.match(r"(.*?):(\d+)", problem)
+    return (place[1], int(place[2])) if place else (problem, 0)
+
+
+def load_cases(paths: Sequence[Path], root: Path, list_tools: ListTools | None = None) -> list[Case]:
+    """Every case under `paths`, in order. Raises `InputError`."""
+    files = Files(root, list_tools)
+    cases: list[Case] = []
+    seen: dict[str, Where] = {}
+    caseless: dict[Path, list[str]] = {}
+    for path in dict.fromkeys(found for each in paths for found in _suite_files(each)):
+        before = len(files.problems)
+        chain = []
+        with files.collecting(lambda _, path=path: shown(path)):  # type: ignore[misc]
+            chain = files.chain(path)
+        if not chain or not (chain[-1].content.cases or chain[-1].content.cases_from):
+            caseless[path] = files.problems[before:]
+            del files.problems[before:]
+            continue
+        builder = SuiteBuilder(files, chain, from_root(path, root))
+        written = list(written_cases(files, chain))
+        twins = {each.case.id: each for each in written}
+        for each in written:
+            if (first := seen.setdefault(each.case.id, each.where)) is not each.where:
+                files.problems.append(
+                    f'{each.where(("id",))}: the id "{each.case.id}" is also at {first(("id",))}; rename one'
+                )
+            cases.append(builder.case(each, twins))
+    # A file without cases is fine where a suite uses it, and its problems were then reported through that suite.
+    for path, problems in caseless.items():
+        if path not in files.referenced:
+            files.problems += problems or [
+                f"{shown(path)}:1: has no `cases`, and no suite includes it; add some, or move it"
+            ]
+    if files.problems:
+        raise InputError(*sorted(files.problems, key=_in_file_order))
+    if not cases:
+        raise InputError(
+            f"{', '.join(map(shown, paths))}: holds no cases; add a suite, or make one with `evalmatrix init`"
+        )
+    return cases
