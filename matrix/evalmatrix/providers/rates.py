@@ -13,3 +13,4 @@ class Rates(Record, frozen=True, kw_only=True):
     vendor: str = ""  # genai-prices' provider id; empty when the provider file sets the price
     matched: str = ""  # genai-prices' model id
     date: str = ""  # ISO date on which these prices held
+    options: tuple[tuple[str, str], ...] = ()  # the params that changed the price, such as ("service_tier", "flex")
