@@ -1,0 +1,36 @@
+"""The reports that go to files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from evalmatrix.errors import StorageError
+from evalmatrix.jsonvalue import encode
+from evalmatrix.reading import shown
+from evalmatrix.results.store import Store, StoredRun
+from evalmatrix.results.summary import Summary
+
+
+def _content(kind: str, summary: Summary, run: StoredRun, store: Store) -> bytes:
+    if kind == "json":
+        return msgspec.json.format(encode(summary), indent=2) + b"\n"
+    if kind == "junit":
+        from evalmatrix.reports import junit
+
+        return junit.render(summary)
+    if kind == "markdown":
+        from evalmatrix.reports import markdown
+
+        return markdown.render(summary).encode()
+    raise ValueError(f"there is no {kind} report")
+
+
+def write_reports(summary: Summary, run: StoredRun, store: Store, paths: Mapping[str, Path]) -> None:
+    """`paths` has any of the keys json, junit, markdown and html. A path may be a pipe, such as /dev/stdout."""
+    for kind, path in paths.items():
+        content = _content(kind, summary, run, store)
+        try:
+            path.write_bytes(content)
+        except OSError as error:
+            raise StorageError(f"{shown(path)}: cannot be written: {error.strerror}") from None
