@@ -1,0 +1,1 @@
+"""The vendors' side of each wire protocol: what it refuses, and how it answers."""
