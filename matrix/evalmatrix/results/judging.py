@@ -1,0 +1,24 @@
+"""Every rule of the gate, applied to one target. The gate and the `--trials auto` scheduler both ask here."""
+
+from evalmatrix.results import rules
+from evalmatrix.results.drops import drops
+from evalmatrix.results.matchup import Matchup
+from evalmatrix.results.policy import GatePolicy
+from evalmatrix.results.spending import spending
+from evalmatrix.results.verdicts import Finding
+
+
+def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
+    """The findings, with safety violations first."""
+    findings = [*rules.violations(match), *rules.completeness(match)]
+    if shard := match.manifest.shard:
+        text = f"this is shard {shard.index} of {shard.count}; join the shards with `evalmatrix merge` for the verdict"
+        return [*findings, Finding("undecided", text)]
+    return [
+        *findings,
+        *rules.case_thresholds(match),
+        *rules.group_thresholds(match, policy),
+        *drops(match, policy),
+        *spending(match, policy),
+        *rules.cautions(match),
+    ]

@@ -1,0 +1,149 @@
+"""One target's trials, paired case by case with what the target is compared with."""
+
+from collections.abc import Collection, Iterator, Mapping
+from math import isnan
+
+from evalmatrix.providers.rates import Rates
+from evalmatrix.results.baseline import Baseline, SavedTarget
+from evalmatrix.results.records import Manifest, TargetInfo
+from evalmatrix.results.stats import mean
+from evalmatrix.results.summary import Reference
+from evalmatrix.results.tally import COST, Series, Tally
+from evalmatrix.results.verdicts import USUAL_TRIALS, dollars
+from evalmatrix.suites.classes import CLASSES, SAFETY_CLASSES
+from evalmatrix.text import listed, plural
+from evalmatrix.transcript import Record
+
+
+class Side(Record, frozen=True, kw_only=True):
+    """The other side of a comparison."""
+
+    about: Reference
+    info: TargetInfo | SavedTarget
+    rates: Rates | None  # on the day of this run
+    tallies: Mapping[str, Tally]
+
+
+def other_side(
+    manifest: Manifest,
+    target: str,
+    tallies: Mapping[str, Mapping[str, Tally]],
+    baseline: Baseline | None,
+    against: str | None,
+) -> Side | None:
+    """The `--against` target, from this run if it is there; without `--against`, the target's own baseline."""
+    if against == target:
+        return None
+    if against is not None and against in manifest.targets:
+        info = manifest.targets[against]
+        about = Reference(
+            source="run",
+            target=against,
+            run=manifest.id,
+            started=manifest.started,
+            commit=manifest.commit,
+            label=against,
+        )
+        return Side(about=about, info=info, rates=info.rates, tallies=tallies[against])
+    name = against or target
+    if baseline is None or (saved := baseline.targets.get(name)) is None:
+        return None
+    label = f"{against} in the baseline" if against else "the baseline"
+    return Side(
+        about=Reference(
+            source="baseline", target=name, run=saved.run, started=saved.started, commit=saved.commit, label=label
+        ),
+        info=saved,
+        rates=_rates_now(saved, manifest, target, itself=name == target),
+        tallies={case: saved.cases[case].as_tally() for case in manifest.cases if case in saved.cases},
+    )
+
+
+def _rates_now(saved: SavedTarget, manifest: Manifest, target: str, *, itself: bool) -> Rates | None:
+    info = manifest.targets[target]
+    if itself and saved.model == info.model:
+        return info.rates
+    date = (info.rates and info.rates.date) or manifest.started[:10]
+    if saved.rates is None or not saved.rates.vendor or saved.rates.date == date:
+        return saved.rates
+    from evalmatrix.providers.prices import reprice  # slow to import
+
+    return reprice(saved.rates, date)
+
+
+class Matchup:
+    """A view of the tallies as they stand. Make a new one after adding trials."""
+
+    def __init__(self, manifest: Manifest, target: str, tallies: Mapping[str, Tally], other: Side | None) -> None:
+        self.manifest, self.target, self.tallies, self.other = manifest, target, tallies, other
+        self.info = manifest.targets[target]
+        self.before: Mapping[str, Tally] = other.tallies if other else {}
+        self.label = other.about.label if other else ""
+        self.new = {case for case in manifest.cases if case not in self.before} if other else set()
+        self.changed = set(self._changed(other.info)) if other and isinstance(other.info, SavedTarget) else set()
+        self.deciding = [case for case, info in manifest.cases.items() if not info.quarantine]
+        self.paired = [case for case in self.deciding if self.comparable(case)]
+        self.least = {case: self._least(case) for case in manifest.cases}
+
+    def _changed(self, saved: SavedTarget) -> Iterator[str]:
+        have, had = set(self.manifest.fixtures), set(saved.fixtures)
+        for case in self.before:
+            was = saved.cases[case]
+            same = was.fingerprint == self.manifest.cases[case].fingerprint
+            if not (same and have.issuperset(was.fixtures) and had >= self.tallies[case].fixtures):
+                yield case
+
+    def comparable(self, case: str) -> bool:
+        return case in self.before and case not in self.changed
+
+    def _least(self, case: str) -> int:
+        """The trials that a case gets whatever their outcome."""
+        if not self.manifest.auto:
+            return self.manifest.planned(self.target, case)
+        info = self.manifest.cases[case]
+        has_threshold = info.min_pass_rate is not None or info.tolerate_violations
+        return USUAL_TRIALS if info.kind in SAFETY_CLASSES or has_threshold or not self.comparable(case) else 1
+
+    def by_class(self, cases: Collection[str]) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {kind: [] for kind in CLASSES}
+        for case in cases:
+            groups.setdefault(self.manifest.cases[case].kind, []).append(case)
+        return {kind: members for kind, members in groups.items() if members}
+
+    def at(self, depth: int, cases: Collection[str]) -> dict[str, Series]:
+        """The first `depth` trials of each case, or those that it gets anyway if they are more."""
+        return {case: self.tallies[case].first(max(depth, self.least[case])) for case in cases}
+
+    def even(self, cases: Collection[str]) -> Mapping[str, Series]:
+        """The trials to measure `cases` by: without those that an auto run gave one case because it was failing."""
+        if not self.manifest.auto:
+            return {case: self.tallies[case] for case in cases}
+        depths = [len(self.tallies[case].outcomes) for case in cases if not self.manifest.cases[case].quarantine]
+        return self.at(min(depths, default=1), cases)
+
+    def short_of(self, depth: int, cases: Collection[str]) -> dict[str, int]:
+        """The cases that lack some of their first `depth` trials, as the counts to ask for."""
+        return {case: depth for case in cases if self.tallies[case].absent(depth)}
+
+    def price(self, trials: int) -> str:
+        """`250 trials, about $1.20`."""
+        costs = [mean(costs) for each in self.tallies.values() if (costs := each.column(COST))]
+        cost = "at an unknown cost" if not costs or isnan(sum(costs)) else f"about {dollars(mean(costs) * trials)}"
+        return f"{plural(trials, 'trial')}, {cost}"
+
+    def rerun(self, trials: int) -> str:
+        """The remedy of running again with more trials, and its price."""
+        sides = 2 if self.other and self.other.about.source == "run" else 1
+        return f"run with --trials {trials} ({self.price(trials * len(self.tallies) * sides)})"
+
+    def resume(self, trials: int) -> str:
+        return f"`evalmatrix run --resume {self.manifest.id}` would settle it ({self.price(trials)})"
+
+    def score(self, case: str) -> str:
+        """`3/5`, or `10/10 to 3/5` for a case that is compared."""
+        now = f"{self.tallies[case].passed}/{self.tallies[case].trials}"
+        return f"{self.before[case].passed}/{self.before[case].trials} to {now}" if self.comparable(case) else now
+
+    def scores(self, cases: Collection[str], most: int = 12) -> str:
+        """`a (3/5), b (0/5) and 4 more`."""
+        return listed((f"{case} ({self.score(case)})" for case in cases), most)

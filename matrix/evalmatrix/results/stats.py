@@ -1,0 +1,186 @@
+"""The statistics behind the gate, in plain Python.
+
+Every test asks the same thing of one or more 2x2 tables, a table a case: if both sides were the same model, so that a
+case's trials could be dealt to either side, how often would this side get as few passes as it did?
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import accumulate
+from math import ceil, erfc, exp, hypot, lgamma, sqrt
+from typing import NamedTuple
+
+Z = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
+_EXACT_BELOW = 60.0  # the variance beyond which the normal curve is as good, and keeps the time linear
+_NEGLIGIBLE = 1e-14
+_ROUNDING = 1 + 1e-9
+
+
+class Table(NamedTuple):
+    """One case on both sides. Each side has at least one trial."""
+
+    passed: int
+    trials: int
+    passed_before: int
+    trials_before: int
+
+    @property
+    def change(self) -> float:
+        return self.passed / self.trials - self.passed_before / self.trials_before
+
+    @property
+    def margins(self) -> tuple[int, int, int]:
+        return self.trials, self.trials_before, self.passed + self.passed_before
+
+    @property
+    def noise(self) -> float:
+        """The variance of one trial, taking both sides together."""
+        total, passes = self.trials + self.trials_before, self.passed + self.passed_before
+        return passes * (total - passes) / (total * (total - 1))
+
+    def swapped(self) -> "Table":
+        return Table(self.passed_before, self.trials_before, self.passed, self.trials)
+
+
+def _log_choose(n: int, k: int) -> float:
+    return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
+
+
+def _trimmed(start: int, chances: list[float]) -> tuple[int, list[float]]:
+    low, high = 0, len(chances)
+    while chances[low] < _NEGLIGIBLE:
+        low += 1
+    while chances[high - 1] < _NEGLIGIBLE:
+        high -= 1
+    return start + low, chances[low:high]
+
+
+@lru_cache(maxsize=4096)
+def _deals(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
+    """The hypergeometric distribution of this side's passes: the least likely count, and the chances from there up."""
+    least, ways = max(0, passes - before), _log_choose(trials + before, passes)
+    counts = range(least, min(trials, passes) + 1)
+    return _trimmed(least, [exp(_log_choose(trials, k) + _log_choose(before, passes - k) - ways) for k in counts])
+
+
+@lru_cache(maxsize=4096)
+def case_chance(table: Table) -> float:
+    """Fisher's exact test, one-sided."""
+    start, chances = _deals(*table.margins)
+    return min(1.0, sum(chances[: max(0, table.passed - start + 1)]))
+
+
+def pooled_chance(tables: Iterable[Table]) -> float:
+    """The exact stratified test (Cochran-Mantel-Haenszel, conditional), one-sided."""
+    return _pooled_chance(tuple(table for table in tables if table.noise))
+
+
+@lru_cache(maxsize=64)  # an adaptive run asks about its earlier rounds again
+def _pooled_chance(tables: tuple[Table, ...]) -> float:
+    passed = sum(table.passed for table in tables)
+    variance = sum(t.noise * t.trials * t.trials_before / (t.trials + t.trials_before) for t in tables)
+    if variance >= _EXACT_BELOW:
+        expected = sum(t.trials * (t.passed + t.passed_before) / (t.trials + t.trials_before) for t in tables)
+        return erfc((expected - passed - 0.5) / sqrt(2 * variance)) / 2
+    start, total = 0, [1.0]
+    for table in tables:
+        least, chances = _deals(*table.margins)
+        summed = [chances[0] * each for each in total]
+        for shift, chance in enumerate(chances[1:], 1):
+            summed.append(0.0)
+            summed[shift:] = [so_far + chance * each for so_far, each in zip(summed[shift:], total, strict=True)]
+        start, total = _trimmed(start + least, summed)
+    return min(1.0, sum(total[: max(0, passed - start + 1)]))
+
+
+def among(tables: Iterable[Table]) -> Callable[[Table], float]:
+    """A bound on the chance that any of `tables` would look as bad as a given one.
+
+    This is Bonferroni's bound for discrete tests: a case that could not have looked so bad, such as one that passed
+    every trial on both sides, takes nothing from the others' share.
+    """
+    attainable = [
+        (list(accumulate(_deals(*margins)[1])), count) for margins, count in Counter(t.margins for t in tables).items()
+    ]
+
+    @cache
+    def chance(table: Table) -> float:
+        own = case_chance(table) * _ROUNDING
+        return min(1.0, sum(count * steps[at - 1] for steps, count in attainable if (at := bisect_right(steps, own))))
+
+    return chance
+
+
+def mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values)
+
+
+def effective_trials(counts: Sequence[int]) -> float:
+    """How many trials a mean of per-case rates is worth. With equal counts, their sum."""
+    return len(counts) ** 2 / sum(1 / count for count in counts)
+
+
+def wilson(rate: float, trials: float) -> tuple[float, float]:
+    centre, scale = rate + Z * Z / (2 * trials), 1 + Z * Z / trials
+    reach = Z * sqrt(rate * (1 - rate) / trials + (Z / (2 * trials)) ** 2)
+    return 0.0 if rate == 0 else (centre - reach) / scale, 1.0 if rate == 1 else (centre + reach) / scale
+
+
+def mean_change(tables: Sequence[Table]) -> float:
+    """Rounded, so that a drop of exactly the tolerance is not beyond it."""
+    return round(mean([table.change for table in tables]), 12)
+
+
+def _change_variance(tables: Sequence[Table]) -> float:
+    return sum(t.noise * (1 / t.trials + 1 / t.trials_before) for t in tables) / len(tables) ** 2
+
+
+def _sizes(tables: Sequence[Table]) -> tuple[float, float]:
+    return effective_trials([t.trials for t in tables]), effective_trials([t.trials_before for t in tables])
+
+
+def change_interval(tables: Sequence[Table]) -> tuple[float, float]:
+    """For one case, Newcombe's interval. For more, a normal one, paired by case and widened by one trial a side."""
+    change = mean_change(tables)
+    if len(tables) == 1:
+        passed, trials, passed_before, before = tables[0]
+        now, then = passed / trials, passed_before / before
+        (low, high), (low_then, high_then) = wilson(now, trials), wilson(then, before)
+        return change - hypot(now - low, high_then - then), change + hypot(high - now, then - low_then)
+    reach = Z * sqrt(_change_variance(tables) + sum(size**-2 for size in _sizes(tables)))
+    return max(-1.0, change - reach), min(1.0, change + reach)
+
+
+def detectable_drop(tables: Sequence[Table]) -> float:
+    """About the smallest drop that the pooled test proves with these trial counts. Lost trials add their own noise."""
+    trials, before = _sizes(tables)
+    half = Z * Z / (2 * before)
+    drop = half + sqrt(half * half + Z * Z * _change_variance(tables))
+    return min(1.0, ceil(drop * trials + 1.5) / trials)
+
+
+def pass_k(passed: int, trials: int, most: int) -> list[float]:
+    """For k from 1 to `most`, the chance that k trials drawn from these all passed: C(passed, k) / C(trials, k)."""
+    return list(accumulate((max(0, passed - k) / (trials - k) for k in range(most)), float.__mul__))
+
+
+def quantiles(cases: Sequence[Sequence[float]], *shares: float) -> list[float]:
+    """Nearest-rank quantiles of all the cases' values, with each case weighing the same. No case is empty."""
+    if len(cases) == 1:
+        ordered = sorted(cases[0])
+        return [ordered[ceil(share * len(ordered) / _ROUNDING) - 1] for share in shares]
+    by_size: defaultdict[int, array[float]] = defaultdict(lambda: array("d"))
+    for values in cases:
+        by_size[len(values)].fromlist(list(values))
+    groups = {size: array("d", sorted(values)) for size, values in by_size.items()}
+
+    def below(value: float) -> float:
+        return sum(bisect_right(group, value) / size for size, group in groups.items()) / len(cases) * _ROUNDING
+
+    return [
+        min(group[at] for group in groups.values() if (at := bisect_left(group, share, key=below)) < len(group))
+        for share in shares
+    ]
