@@ -1,10 +1,11 @@
 """The cost cap. Each call reserves the most that it can cost before it is sent, so calls in flight count."""
 
 import asyncio
-from collections import deque
+import heapq
+import itertools
 from typing import NamedTuple
 
-from evalmatrix.errors import CapReached
+from evalmatrix.errors import CapReached, Fatal
 
 
 class Quote(NamedTuple):
@@ -20,26 +21,37 @@ class Quote(NamedTuple):
         return self.input_cost + self.per_output_token * self.limit
 
 
+class _Waiter(NamedTuple):
+    rank: tuple[int, int]
+    target: str
+    quote: Quote
+    future: asyncio.Future[Quote | None]
+
+
 class Budget:
     def __init__(self, cap: float | None, spent: float) -> None:
         self.cap = cap
         self.spent = spent
         self._held = 0.0
         self._holders = 0
-        self._waiting: deque[tuple[Quote, asyncio.Future[Quote | None]]] = deque()
+        self._waiting: list[_Waiter] = []
+        self._serials = itertools.count()
 
     def reached(self) -> CapReached:
         return CapReached(f"--max-cost ${self.cap:g} leaves no room for another call, with ${self.spent:.4f} counted")
 
-    async def reserve(self, quote: Quote) -> Quote:
-        """Waits for room, and holds it until `settle`. The output limit comes back lower if only that fits."""
+    async def reserve(self, quote: Quote, target: str, progress: int) -> Quote:
+        """Waits for room, and holds it until `settle`. The output limit comes back lower if only that fits.
+
+        Conversations with more `progress` go first.
+        """
         future: asyncio.Future[Quote | None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((quote, future))
+        heapq.heappush(self._waiting, _Waiter((-progress, next(self._serials)), target, quote, future))
         self._serve()
         try:
             granted = await future
         except asyncio.CancelledError:
-            if not future.cancelled() and (unused := future.result()):
+            if not future.cancelled() and not future.exception() and (unused := future.result()):
                 self.settle(unused, 0.0)
             self._serve()
             raise
@@ -55,16 +67,22 @@ class Budget:
         self.spent += cost if cost is not None else held.worst if held else 0.0
         self._serve()
 
+    def dismiss(self, target: str, reason: str) -> None:
+        for waiter in self._waiting:
+            if waiter.target == target and not waiter.future.done():
+                waiter.future.set_exception(Fatal(reason))
+        self._serve()
+
     def _serve(self) -> None:
         while self._waiting:
             assert self.cap is not None
-            quote, future = self._waiting[0]
+            _, _, quote, future = self._waiting[0]
             room = self.cap - self.spent - self._held
             if not future.done():
                 if quote.worst > room and self._holders:
                     return
                 future.set_result(self._hold(quote, room))
-            self._waiting.popleft()
+            heapq.heappop(self._waiting)
 
     def _hold(self, quote: Quote, room: float) -> Quote | None:
         if quote.worst > room:

@@ -14,7 +14,7 @@ from evalmatrix.jsonvalue import encode
 from evalmatrix.providers import prices
 from evalmatrix.providers.adapters.wire import object_arguments
 from evalmatrix.providers.budget import Budget, Quote
-from evalmatrix.providers.config import DEFAULT_CONCURRENCY, Target, missing_credentials
+from evalmatrix.providers.config import DEFAULT_CONCURRENCY, OPENAI, Target, missing_credentials
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.fairness import review
 from evalmatrix.providers.params import prepare
@@ -48,6 +48,7 @@ class Client:
         self._tariff = pool.tariffs[target.name]
         self._params = prepare(target, capped=pool.budget.cap is not None)
         self._fields = self._params.fields(self._params.limit)
+        self._compatible = target.protocol.startswith("openai") and target.base_url not in ("", OPENAI.url)
         self._health = Health()
         self._stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -69,7 +70,7 @@ class Client:
         outcome: Assistant | ProviderError = first
         parsed = [_with_parsed_arguments(message) for message in request.messages]
         throttled = isinstance(first, Transient) and first.throttled
-        if not throttled and self.target.protocol.startswith("openai") and parsed != list(request.messages):
+        if self._compatible and not throttled and parsed != list(request.messages):
             # llama.cpp, vLLM and Ollama refuse a history that holds malformed arguments, even their own model's.
             request = replace(request, messages=parsed)
             if not isinstance(first, Transient):
@@ -97,10 +98,13 @@ class Client:
         if not self._stopped.done():
             self._stopped.set_result(reason)
             self._lane.dismiss()
+            self._pool.budget.dismiss(self.target.name, reason)
         return Fatal(self._stopped.result())
 
     async def _attempt(self, request: Request, tries: Tries) -> Assistant | ProviderError:
-        if self._stopped.done() or (ticket := await self._lane.enter()) is None:
+        # Under a cap the longer conversations go first, or a small one would begin many trials and finish none.
+        priority = 1 if self._pool.budget.cap is None or tries.count else len(request.messages)
+        if self._stopped.done() or (ticket := await self._lane.enter(priority)) is None:
             raise self._stop("")
         try:
             outcome = await self._send(request)
@@ -116,7 +120,7 @@ class Client:
             if reason := self._health.failed(outcome, ticket.at, now):
                 raise self._stop(reason)
         else:
-            self._lane.learner.answered(ticket)
+            self._lane.learner.answered(ticket, now)
             self._health.answered(now)
         return outcome
 
@@ -126,7 +130,7 @@ class Client:
         size = len(encode(body)) if self._counts_tokens or budget.cap is not None else 0
         if self._counts_tokens:
             self._lane.charge(size // _BYTES_A_TOKEN)
-        held = await self._reserve(size + (_HIDDEN_TOOL_TOKENS if request.tools else _HIDDEN_TOKENS))
+        held = await self._reserve(request, size)
         clamped = held is not None and held.limit != self._params.limit
         attempt, cost = connection.attempt(request), None
         try:
@@ -149,12 +153,13 @@ class Client:
         self._pool.watch.timed(attempt.seconds)
         return replace(outcome, cost=cost, seconds=round(attempt.seconds, 4))
 
-    async def _reserve(self, input_tokens: int) -> Quote | None:
+    async def _reserve(self, request: Request, size: int) -> Quote | None:
         if self._pool.budget.cap is None:
             return None
         assert self._tariff and self._params.limit
+        input_tokens = size + (_HIDDEN_TOOL_TOKENS if request.tools else _HIDDEN_TOKENS)
         quote = Quote(*self._tariff.worst(input_tokens), self._params.limit, self._params.least_limit)
-        return await self._pool.budget.reserve(quote) if quote.worst else None
+        return await self._pool.budget.reserve(quote, self.target.name, len(request.messages)) if quote.worst else None
 
 
 class Pool:

@@ -35,10 +35,10 @@ class Vendor(NamedTuple):
     url: str
 
 
-_OPENAI = Vendor("openai", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
+OPENAI = Vendor("openai", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
 VENDORS: dict[str, Vendor] = {
-    "openai-responses": _OPENAI,
-    "openai-chat": _OPENAI,
+    "openai-responses": OPENAI,
+    "openai-chat": OPENAI,
     "anthropic": Vendor("anthropic", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
     "gemini": Vendor(
         "google",

@@ -79,6 +79,7 @@ class Connection:
         except ProviderError as error:
             outcome = error
         if isinstance(outcome, Assistant):
+            attempt.may_be_billed = True
             return outcome
         message = printable(self._scrubber.message(str(outcome)))
         if isinstance(outcome, BadKey):

@@ -99,7 +99,7 @@ def rates(target: Target) -> Rates | None:
 
 
 def reprice(rates: Rates, date: str) -> Rates:
-    """The same model's prices on another ISO date. Those from a provider file, or no longer listed, stay as they are."""
+    """The same model's prices on another ISO date. Those from a provider file, or no longer listed, are kept."""
     if not rates.vendor or rates.date == date:
         return rates
     found = _listed(rates.vendor, rates.matched, date, rates.options)

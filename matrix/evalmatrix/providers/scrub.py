@@ -1,8 +1,7 @@
 """Keeping keys out of messages and traces when a server sends them back."""
 
 import re
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 
 from evalmatrix.jsonvalue import Json, encode
 
@@ -18,32 +17,34 @@ class Scrubber:
         # Any piece of a secret holds one of these whole, so most replies are cleared by a few quick searches.
         half = _PIECE // 2
         self._signs = {
-            encode(secret[start : start + half])[1:-1]
+            secret[start : start + half]
             for secret in self._long
             for start in (*range(0, len(secret) - half + 1, half), len(secret) - half)
         }
-
-    @cached_property
-    def _pieces(self) -> re.Pattern[str]:
-        pieces = {secret[at : at + _PIECE] for secret in self._long for at in range(len(secret) - _PIECE + 1)}
-        return re.compile(f"(?={'|'.join(map(re.escape, pieces))})")
-
-    @cached_property
-    def _masked(self) -> re.Pattern[str]:
-        """How vendors quote a key: its start, stars or dots, and its last four characters."""
-        forms = (
-            rf"(?:{re.escape(s[:3])}[\w-]{{0,16}})?(?:\*{{3,200}}|\.{{3}}|…){re.escape(s[-4:])}" for s in self._long
+        self._written_signs = [encode(sign)[1:-1] for sign in self._signs]
+        self._pieces = {secret[at : at + _PIECE] for secret in self._long for at in range(len(secret) - _PIECE + 1)}
+        # How vendors quote a key: its start, stars or dots, and its last four characters.
+        self._masked = "|".join(
+            rf"(?:{re.escape(secret[:3])}[\w-]{{0,16}})?(?:(?<!\*)\*{{3,}}+|\.{{3}}|…){re.escape(secret[-4:])}"
+            for secret in self._long
         )
-        return re.compile("|".join(forms))
+
+    def _starts(self, text: str) -> Iterator[int]:
+        for piece in self._pieces:
+            start = -1
+            while (start := text.find(piece, start + 1)) >= 0:
+                yield start
 
     def _text(self, text: str) -> str:
-        text = self._masked.sub(HIDDEN, text)
+        if len(text) < 5 or not any(map(text.__contains__, self._signs)):
+            return text
+        text = re.sub(self._masked, HIDDEN, text)
         runs: list[list[int]] = []
-        for match in self._pieces.finditer(text):
-            if runs and match.start() <= runs[-1][1]:
-                runs[-1][1] = match.start() + _PIECE
+        for start in sorted(self._starts(text)):
+            if runs and start <= runs[-1][1]:
+                runs[-1][1] = start + _PIECE
             else:
-                runs.append([match.start(), match.start() + _PIECE])
+                runs.append([start, start + _PIECE])
         kept, done = [], 0
         for start, end in runs:
             run = text[start:end]
@@ -62,7 +63,7 @@ class Scrubber:
 
     def value(self, value: Json) -> Json:
         """`value` without secrets. Those under eight characters stay: hiding them would change ordinary answers."""
-        if self._signs and any(map(encode(value).__contains__, self._signs)):
+        if self._signs and any(map(encode(value).__contains__, self._written_signs)):
             return self._walk(value)
         return value
 

@@ -12,6 +12,7 @@ _CATCH_UP = 0.05  # seconds of a configured rate that a late timer may make up f
 _OPENING = 64  # requests that go one by one, at the start and after a pause, so that a refusal can overtake the rest
 _OPENING_GAP = 0.004
 _LONGEST_PAUSE = 8.0  # unless the server asks for more
+_HALF_LIFE = 600.0  # seconds, of the best rate seen
 
 
 class Allowance:
@@ -44,74 +45,82 @@ class Ticket:
     at: float
     depth: int  # requests in flight, this one included
     episode: int  # pauses so far
+    first: bool  # of its episode
 
 
 class Learner:
     """Finds an endpoint's limits from its 429s.
 
     A refusal pauses the whole target. The server's bucket is empty at each refusal, so what it accepted between two
-    of them gives its rate. Requests then follow that rate, which creeps up until the next refusal. A refusal of a
-    request sent with more in flight than was ever accepted points to a limit on concurrency, and sets a window.
+    of them gives its rate. Requests then follow that rate, which creeps up until the next refusal. Two refusals in a
+    row at the same number in flight, above any that was accepted, point to a limit on concurrency and set a window.
     """
 
     def __init__(self) -> None:
         self.in_flight = 0
-        self.episode = 0
-        self._barren = 0  # pauses in a row with no reply in between
+        self._episode = 0
+        self._barren = 0  # times since the last reply that even the first request after a pause was refused
         self._not_before = -math.inf
         self._opening = _OPENING
+        self._resumed, self._pause = 0.0, 1.0
         self._anchor: float | None = None  # when the bucket was last seen empty
         self._accepted = 0  # since the anchor, counting those in flight
-        self._rate = math.inf
-        self._best = 0.0
+        self._rate = 0.0  # requests a second; 0 until one is measured
         self._next = -math.inf  # when the rate allows another request
-        self._resumed, self._pause = 0.0, 1.0
         self._window = math.inf
-        self._deepest = 0
+        self._deepest = self._refused_at = 0
         self._rounds = 0.5  # full windows of replies that it takes to widen the window by one
+        self._quickest = math.inf  # seconds to a reply
 
     def ready_at(self) -> float:
         if self.in_flight + 1 > (1 if self._barren > 1 else self._window):
             return math.inf
-        return max(self._not_before, self._next)
+        return max(self._not_before, self._next) if self._rate else self._not_before
 
     def take(self, now: float) -> Ticket:
         self.in_flight += 1
         self._accepted += 1
+        ticket = Ticket(now, self.in_flight, self._episode, first=self._opening == _OPENING)
         if self._opening:
             self._opening -= 1
-            if self.in_flight > 1 or self.episode:
-                self._not_before = now + min(_OPENING_GAP, 0.25 / self._rate if self._best else _OPENING_GAP)
-        if self._best:
+            if self.in_flight > 1 or self._episode:
+                self._not_before = now + min(_OPENING_GAP, 0.25 / max(self._rate, 1))
+        if self._window < math.inf and self._quickest < math.inf:
+            # Spread out, or a limit on bursts would look like one on concurrency for ever.
+            self._not_before = max(self._not_before, now + 0.9 * self._quickest / self._window)
+        if self._rate:
+            # A little under the rate at first, since each refusal costs a pause; then ever bolder, in case it was low.
             calm = (now - self._resumed) / self._pause
-            rate = self._rate * (0.98 + 0.005 * calm + (calm / 15) ** 4)
+            rate = self._rate * (0.955 + 0.003 * calm + (calm / 20) ** 4)
             self._next = max(self._next, now - self._pause) + 1 / rate
-        return Ticket(now, self.in_flight, self.episode)
+        return ticket
 
-    def answered(self, ticket: Ticket) -> None:
+    def answered(self, ticket: Ticket, now: float) -> None:
         self._barren = 0
         self._deepest = max(self._deepest, ticket.depth)
+        self._quickest = min(self._quickest, now - ticket.at)
         self._window += 1 / (self._window * self._rounds)
 
     def refused(self, ticket: Ticket, hint: float | None, now: float) -> None:
-        self._accepted -= 1
-        if ticket.episode != self.episode:  # sent before the pause began, so it tells nothing new
-            self._accepted += self._anchor is not None and ticket.at <= self._anchor
+        self._barren += ticket.first
+        if self._anchor is None or ticket.at > self._anchor:
+            self._accepted -= 1
+        if ticket.episode != self._episode:  # sent before the pause began, so it tells nothing new
             self._not_before = max(self._not_before, now + (hint or 0))
             return
-        self.episode += 1
-        backoff = min(_LONGEST_PAUSE, (0.5 if hint is None else 0.02) * 2 ** min(self._barren, 10))
-        pause = max(hint or 0, backoff)
-        self._barren += 1
+        self._episode += 1
+        backoff = (0.5 if hint is None else 0.02) * 2 ** min(max(self._barren - 1, 0), 10)
+        pause = max(hint or 0, min(backoff, _LONGEST_PAUSE))
         self._not_before = self._resumed = now + pause
         self._pause, self._opening = max(pause, 1.0), _OPENING
-        if ticket.depth > max(self._deepest, 1):
+        again, self._refused_at = ticket.depth == self._refused_at, ticket.depth
+        if again and ticket.depth > max(self._deepest, 1):
             self._window, self._rounds = ticket.depth - 1, min(self._rounds * 2, 64)
-            self._anchor, self._accepted = now, 0
+            self._anchor, self._accepted, self._rate = now, 0, 0.0
         else:
             self._deepest = max(0, self._deepest - 1)
             self._measure(now)
-        if self._best:
+        if self._rate:
             self._next = now + 1 / self._rate
 
     def _measure(self, now: float) -> None:
@@ -120,7 +129,5 @@ class Learner:
                 return
             if self._accepted > 0:
                 # Idle time and stray refusals only ever make a measurement too low, so a good one fades slowly.
-                measured = (self._accepted + 0.5) / elapsed
-                self._best = max(measured, self._best * 0.5 ** (elapsed / 60))
-                self._rate = max(measured, 0.8 * self._best)
+                self._rate = max((self._accepted + 0.5) / elapsed, self._rate * 0.5 ** (elapsed / _HALF_LIFE))
         self._anchor, self._accepted = now, 0

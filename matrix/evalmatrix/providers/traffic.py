@@ -5,6 +5,8 @@ turn of the loop, replies would lie unread meanwhile and the delay would be put 
 """
 
 import asyncio
+import heapq
+import itertools
 import math
 import time
 from collections import deque
@@ -67,12 +69,13 @@ class Lane:
         self.learner = Learner()
         self._turnstile = turnstile
         self._allowances = allowances
-        self._waiting: deque[asyncio.Future[Ticket | None]] = deque()
+        self._waiting: list[tuple[int, int, asyncio.Future[Ticket | None]]] = []
+        self._serials = itertools.count()
         turnstile.lanes.append(self)
 
     def ready_at(self) -> float:
-        while self._waiting and self._waiting[0].done():
-            self._waiting.popleft()
+        while self._waiting and self._waiting[0][2].done():
+            heapq.heappop(self._waiting)
         if not self._waiting:
             return math.inf
         return max(self.learner.ready_at(), *(allowance.ready_at() for allowance in self._allowances))
@@ -80,11 +83,12 @@ class Lane:
     def admit(self, now: float) -> None:
         for allowance in self._allowances:
             allowance.take(now)
-        self._waiting.popleft().set_result(self.learner.take(now))
+        heapq.heappop(self._waiting)[2].set_result(self.learner.take(now))
 
-    async def enter(self) -> Ticket | None:
+    async def enter(self, priority: int) -> Ticket | None:
         """A ticket, after which `leave` is owed. `None` if the queue was dismissed."""
-        self._waiting.append(future := asyncio.get_running_loop().create_future())
+        future: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (-priority, next(self._serials), future))
         self._turnstile.wake()
         try:
             return await future
@@ -105,7 +109,7 @@ class Lane:
         self._turnstile.wake()
 
     def dismiss(self) -> None:
-        for future in self._waiting:
+        for _, _, future in self._waiting:
             if not future.done():
                 future.set_result(None)
 

@@ -5,6 +5,7 @@ what happened is read from the `Attempt`.
 """
 
 import asyncio
+import codecs
 import os
 import ssl
 import time
@@ -37,16 +38,12 @@ class Attempt:
     timeout: float
     extra_headers: Mapping[str, str] = field(default_factory=dict)
     rehearsal: bool = False  # go through the SDK, so that it loads what it needs, but send nothing
-    connected: bool = False  # the endpoint may have got the request
+    may_be_billed: bool = False  # false only where the model is known to have done no work
     status: int = 0
     headers: Mapping[str, str] = field(default_factory=dict)
     content: bytes = b""
     seconds: float = 0.0
     failure: ProviderError | None = None  # no whole HTTP response came
-
-    @property
-    def may_be_billed(self) -> bool:
-        return self.connected and (self.status < 300 or self.status in (408, 504, 524))
 
     async def make(self, send: Send, body: JsonObject) -> None:
         token = _current.set(self)
@@ -63,6 +60,7 @@ _current: ContextVar[Attempt] = ContextVar("attempt")
 
 
 def open_session() -> aiohttp.ClientSession:
+    codecs.lookup("idna")  # or the first connection would import it, inside a timed call
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -130,7 +128,7 @@ class Transport(httpx2.AsyncClient):
     async def _exchange(self, request: httpx2.Request, attempt: Attempt) -> None:
         headers = {**dict(request.headers.multi_items()), **attempt.extra_headers}
         url, content = str(request.url), bytearray()
-        attempt.connected = True
+        attempt.may_be_billed = True
         started = time.perf_counter()
         async with (
             asyncio.timeout(attempt.timeout),
@@ -142,6 +140,7 @@ class Transport(httpx2.AsyncClient):
                     raise Rejected(TOO_LARGE)
             attempt.seconds = time.perf_counter() - started
         attempt.status, attempt.headers, attempt.content = response.status, response.headers, bytes(content)
+        attempt.may_be_billed = response.status < 300 or response.status in (408, 504, 524)
 
     def _explain(self, error: Exception, attempt: Attempt) -> ProviderError:
         if isinstance(error, Rejected):
@@ -151,7 +150,7 @@ class Transport(httpx2.AsyncClient):
             if isinstance(error, TimeoutError):
                 return TimedOut(f"no reply from {self._where} within {attempt.timeout:g} s")
             return Transient(f"the connection to {self._where} broke ({type(error).__name__})")
-        attempt.connected = False
+        attempt.may_be_billed = False
         start = f"cannot connect to {self._where}"
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             reason = getattr(error.certificate_error, "verify_message", "not trusted")
