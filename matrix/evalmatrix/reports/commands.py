@@ -5,7 +5,7 @@ import shlex
 from evalmatrix.text import printable
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     """A word with control characters is written as $'...', which keeps it on one line and out of the terminal."""
     if word.isprintable() or not any(character in "\t\n" or printable(character) != character for character in word):
         return shlex.quote(word)
@@ -15,7 +15,7 @@ def _quoted(word: str) -> str:
 
 def _command(name: str, operand: str, *options: str) -> str:
     words = [*options, "--", operand] if operand.startswith("-") else [operand, *options]
-    return " ".join(["evalmatrix", name, *map(_quoted, words)])
+    return " ".join(["evalmatrix", name, *map(quoted, words)])
 
 
 def rerun_command(suite: str, case: str, target: str) -> str:

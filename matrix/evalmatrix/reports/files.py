@@ -23,6 +23,10 @@ def _content(kind: str, summary: Summary, run: StoredRun, store: Store) -> bytes
         from evalmatrix.reports import markdown
 
         return markdown.render(summary).encode()
+    if kind == "html":
+        from evalmatrix.reports import page
+
+        return page.render(summary, run, store).encode()
     raise ValueError(f"there is no {kind} report")
 
 

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import show_command
-from evalmatrix.reports.screen import WIDTH, Screen, columns
+from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line
 from evalmatrix.results.summary import Cause, Summary, TargetSummary
 from evalmatrix.text import clip, listed, plural
 
@@ -31,15 +31,18 @@ def render(summary: Summary, *, color: bool) -> str:
     return screen.text()
 
 
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A line for each row: a label on the left, then figures. Text that looks like a number stays as it is."""
+    aligned = ("left", *["right"] * (len(rows[0]) - 1))
+    return tabulate(
+        [[*map(one_line, row)] for row in rows], tablefmt="plain", disable_numparse=True, colalign=aligned
+    ).splitlines()
+
+
 def _tables(screen: Screen, summary: Summary) -> None:
     """A table under each target's name, so that no name widens a column. All are cut from one, so they line up."""
     rows = {name: wording.class_rows(target) for name, target in summary.targets.items()}
-    header, *lines = tabulate(
-        [wording.COLUMNS, *(row for each in rows.values() for row in each)],
-        tablefmt="plain",
-        disable_numparse=True,
-        colalign=("left", *["right"] * (len(wording.COLUMNS) - 1)),
-    ).splitlines()
+    header, *lines = table_lines([wording.COLUMNS, *(row for each in rows.values() for row in each)])
     unused = iter(lines)
     for name, target in summary.targets.items():
         screen.gap()

@@ -1,0 +1,43 @@
+"""`evalmatrix show`."""
+
+import click
+
+from evalmatrix.cli.output import use_color
+from evalmatrix.errors import InputError
+
+MOST_CHARACTERS = 600
+
+
+@click.command()
+@click.argument("case")
+@click.option("--run", "run_name", default="latest", show_default=True, metavar="RUN", help="The run to look in.")
+@click.option("-t", "--target", "targets", multiple=True, metavar="TARGET", help="This target; twice to align two.")
+@click.option("--trial", type=click.IntRange(min=1), metavar="N", help="This trial, in place of a failing one.")
+@click.option("--baseline", metavar="FILE", help="Use this in place of results/baseline.json.")
+@click.option("--alone", is_flag=True, help="Show one trace, with nothing beside it.")
+@click.option("--full", is_flag=True, help="Do not cut long texts short.")
+def show(
+    case: str, run_name: str, targets: tuple[str, ...], trial: int | None, baseline: str | None, alone: bool, full: bool
+) -> None:
+    """Show a trace of CASE, or two aligned.
+
+    By default: a failing trial of the target that did worst, beside a passing trial of what it was compared with.
+    """
+    from evalmatrix.project import Project
+    from evalmatrix.reports.choosing import require_known, summary_of_case
+    from evalmatrix.reports.show import render
+
+    if len(targets) > 2 - alone:
+        raise InputError("show takes one -t with --alone" if alone else "show aligns two traces; give -t at most twice")
+    project = Project.around()
+    run = project.store.open(run_name)
+    require_known("case", [case], run.manifest.cases, run.manifest.id)
+    require_known("target", targets, run.manifest.targets, run.manifest.id)
+    saved = None if alone or len(targets) == 2 else project.baseline(baseline)
+    summary = summary_of_case(run, case, saved, project.root)
+    most = None if full else MOST_CHARACTERS
+    click.echo(
+        render(
+            summary, run, project.store, case, targets=targets, trial=trial, alone=alone, most=most, color=use_color()
+        )
+    )

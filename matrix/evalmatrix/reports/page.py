@@ -1,0 +1,51 @@
+"""The HTML report: one file that needs no network. The template, the styles and the scripts are in `web/`."""
+
+import base64
+import hashlib
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from evalmatrix.reports import figures, wording
+from evalmatrix.reports.page_data import PageData
+from evalmatrix.results.store import Store, StoredRun
+from evalmatrix.results.summary import Summary
+from evalmatrix.text import clip, plural, printable
+
+STYLES = ("base.css", "overview.css", "cases.css")
+SCRIPTS = ("base.js", "charts.js", "causes.js", "cases.js", "trace.js")
+HEAT = (0.9999, 0.9, 0.7, 0.4, 0.0)  # the least pass rate of each shade
+
+
+def _asset(*names: str) -> str:
+    return "\n".join((files(__package__) / "web" / name).read_text(encoding="utf-8") for name in names)
+
+
+def _inert(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+def _heat(rate: float | None) -> str:
+    return "none" if rate is None else str(next(shade for shade, least in enumerate(HEAT) if rate >= least))
+
+
+def render(summary: Summary, run: StoredRun, store: Store) -> str:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, finalize=_inert, trim_blocks=True, lstrip_blocks=True
+    )
+    shapes = (figures.percent, figures.between, figures.points, figures.relative, figures.amount, figures.duration)
+    for function in (*shapes, figures.money, plural, clip, wording.capitalized):
+        environment.filters[function.__name__] = function
+    environment.filters["heat"] = _heat
+    data, script = PageData(summary, run, store), _asset(*SCRIPTS)
+    return environment.from_string(_asset("page.html")).render(
+        summary=summary,
+        wording=wording,
+        trials=sum(target.metrics.trials for target in summary.targets.values()),
+        data=data,
+        json=Markup(data.encoded()),
+        style=Markup(_asset(*STYLES)),
+        script=Markup(script),
+        script_digest=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
