@@ -1,1 +1,26 @@
-"""Run the same agent cases on several models, and gate a release on the outcome."""
+"""Run the same agent cases on several models, and gate a release on the outcome.
+
+Names load on first use, so that the command and the pytest plugin pay only for what they need.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalmatrix.api import compare, evaluate, evaluate_async
+    from evalmatrix.api.result import Result
+    from evalmatrix.errors import InputError
+    from evalmatrix.run.agent import AgentTurn
+    from evalmatrix.suites.checks.scope import Trace
+
+__all__ = ["AgentTurn", "InputError", "Result", "Trace", "compare", "evaluate", "evaluate_async"]
+
+_HOMES = {"AgentTurn": "run.agent", "InputError": "errors", "Trace": "suites.checks.scope"}
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'evalmatrix' has no attribute {name!r}")
+        return getattr(import_module(f"evalmatrix.{_HOMES.get(name, 'api')}"), name)

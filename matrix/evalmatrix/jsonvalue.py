@@ -75,3 +75,12 @@ def too_deep(value: Json) -> bool:
 def plain(value: Json) -> Json:
     """A copy of `value` made of the built-in types alone, for libraries that take no others."""
     return msgspec.json.decode(encode(value))
+
+
+def parsed(text: str) -> Json:
+    """The JSON value that `text` holds; None if it holds none, or one that nests too deeply."""
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return None if too_deep(value) else value

@@ -1,7 +1,7 @@
 """A project: the folder that holds `evalmatrix.yaml`, `providers/`, `suites/` and `results/`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -10,13 +10,14 @@ from pydantic import PlainValidator, WithJsonSchema
 from evalmatrix.errors import InputError
 from evalmatrix.reading import Document, shown
 from evalmatrix.results.policy import GatePolicy
-from evalmatrix.results.redaction import RedactSettings
+from evalmatrix.results.redaction import MakeRedactor, Redactor, RedactSettings, salt_for
 from evalmatrix.results.store import Store
 from evalmatrix.validation import FileModel, Many, validate
 
 if TYPE_CHECKING:
     from evalmatrix.results.baseline import Baseline
     from evalmatrix.suites.case import Case
+    from evalmatrix.suites.files import ListTools
 
 SETTINGS_FILES = ("evalmatrix.yaml", "evalmatrix.yml")
 MAX_TRIALS = 10_000
@@ -68,14 +69,24 @@ class Project:
             raise InputError(f"{shown(paths[1])}: stands beside {paths[0].name}; keep one of the two")
         return validate(ProjectFile, Document(paths[0])) if paths else ProjectFile.model_construct()
 
+    def redactor(self) -> MakeRedactor | None:
+        if (settings := self.settings.redact) is None:
+            return None
+        return partial(Redactor, settings, salt_for(settings, self.store))
+
     def suite_paths(self, paths: Sequence[str | Path] = ()) -> list[Path]:
         return [Path(path) for path in paths] or [self.root / "suites"]
 
-    def cases(self, paths: Sequence[str | Path] = ()) -> "list[Case]":
+    def cases(self, paths: Sequence[str | Path] = (), list_tools: "ListTools | None" = None) -> "list[Case]":
         """Every case of these suites; with none named, of `suites/`."""
         from evalmatrix.suites.loading import load_cases
 
-        return load_cases(self.suite_paths(paths), self.root)
+        cases = load_cases(self.suite_paths(paths), self.root, list_tools)
+        if regressions := [case for case in cases if case.bad_run]:
+            from evalmatrix.run.scripted import refuse_uncaught
+
+            refuse_uncaught(regressions)
+        return cases
 
     def baseline(self, path: str | Path | None = None) -> "Baseline | None":
         """The baseline in `path`, which must exist; without a path, the project's own if it has one."""

@@ -146,6 +146,17 @@ def exchanges(steps: Sequence[Step]) -> Iterator[Exchange]:
                     yield Exchange(call, result, index, position)
 
 
+def as_sent(steps: Sequence[Step]) -> Iterator[Message]:
+    """The messages that the model saw: no `End`, and no copy of a call that the case injected."""
+    copies = {each.step for each in exchanges(steps) if each.result.injected == "repeated_call"}
+    for index, step in enumerate(steps):
+        if isinstance(step, Assistant):
+            calls = tuple(call for at, call in enumerate(step.calls, index + 1) if at not in copies)
+            yield msgspec.structs.replace(step, calls=calls, waited=0.0, retries=0)
+        elif not isinstance(step, End) and index not in copies:
+            yield step
+
+
 class Request(Record, frozen=True):
     """One call to a model."""
 

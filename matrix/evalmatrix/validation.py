@@ -75,6 +75,11 @@ Many: TypeAlias = Annotated[list[T], BeforeValidator(as_list), _OneOrMany()]
 """A list, or one value."""
 
 
+def at(place: str) -> Where:
+    """The same place for every location, as for a row or an option."""
+    return lambda _: place
+
+
 def within(where: Where, *prefix: str | int) -> Where:
     """`where`, for locations counted from the part at `prefix`."""
     return lambda location: where((*prefix, *location))

@@ -42,7 +42,7 @@ class Commands(click.Group):
         return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Exit 1 is kept for a regression, so nothing else may end in it, as it would by Python's and click's default."""
+        """Exit 1 means a regression, so nothing else may end in it, as it would by Python's and click's default."""
         try:
             return super().invoke(ctx)
         except InputError as error:
@@ -59,7 +59,7 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:
             note(f"{error.filename or 'output'}: {error.strerror or error}")
-        ctx.exit(3)
+        raise click.exceptions.Exit(3)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

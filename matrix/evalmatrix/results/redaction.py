@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from evalmatrix import patterns
-from evalmatrix.jsonvalue import Json, as_text, dumps, too_deep
+from evalmatrix.jsonvalue import Json, as_text, dumps, parsed
 from evalmatrix.patterns import Regex
 from evalmatrix.results.store import Store
 from evalmatrix.text import folded
@@ -50,10 +49,7 @@ def salt_for(settings: RedactSettings, store: Store) -> bytes:
 
 def _embedded(text: str) -> Json:
     """The JSON that a text holds, as logged tool results do; else None."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        if text.lstrip()[:1] in ("{", "[") and not too_deep(value := msgspec.json.decode(text)):
-            return value
-    return None
+    return parsed(text) if text.lstrip()[:1] in ("{", "[") else None
 
 
 def _scalars(value: Json) -> Iterator[str]:

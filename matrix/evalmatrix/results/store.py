@@ -191,12 +191,17 @@ class Store:
             raise InputError(f"{shown(self.folder)}: holds no run; make one with `evalmatrix run`")
         raise InputError(f'unknown run "{name}"; {suggest(name, ["latest", *reversed(ids)])}')
 
+    def prepare(self) -> None:
+        """Make the folder. It ignores itself, so that no trace is committed by accident."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (ignore := self.folder / ".gitignore").exists():
+            ignore.write_text("*\n")
+
     @contextmanager
     def create(self, manifest: Manifest) -> Iterator[RunWriter]:
         folder = self.folder / manifest.id
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            (self.folder / ".gitignore").write_text("*\n")
+            self.prepare()
             folder.mkdir(mode=0o700)
         except OSError as error:
             raise StorageError(f"{shown(self.folder)}: cannot be written: {error.strerror}") from None

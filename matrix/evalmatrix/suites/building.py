@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from evalmatrix.jsonvalue import Json, fingerprint
@@ -17,7 +16,7 @@ from evalmatrix.suites.tools import ToolLayer, build_fixtures, build_tool, offer
 from evalmatrix.text import suggest
 from evalmatrix.transcript import RUNTIME_STOPS
 from evalmatrix.usercode import UserFunction
-from evalmatrix.validation import Where, validate_value, within
+from evalmatrix.validation import Where, at, validate_value, within
 
 M = TypeVar("M", bound=Move)
 MAX_TWINS = 16
@@ -63,14 +62,10 @@ def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written
             found = list(read_rows(files.find(name, file.path.parent)))
             if not found:
                 raise ValueError(f"{name} holds no cases; add one, or remove it here")
-            rows += [(row, partial(_same_place, place)) for row, place in found]
+            rows += [(row, at(place)) for row, place in found]
     for row, where in rows:
         with files.collecting(where):
             yield Written(validate_value(CaseFile, _merged(defaults, row) if defaults else row, where), where)
-
-
-def _same_place(place: str, _: Sequence[str | int]) -> str:
-    return place
 
 
 class SuiteBuilder:
@@ -96,7 +91,7 @@ class SuiteBuilder:
             with files.collecting(its_layers[-1].where):
                 self._tools[tool] = build_tool(tool, its_layers)
         self._whole = not any(file.broken for file in chain) and len(self._tools) == len(layers)
-        self._suite = Suite(name, self._tools, chain[-1].content.min_pass_rate)
+        self.suite = Suite(name, self._tools, chain[-1].content.min_pass_rate)
         self._offers: dict[tuple[str, ...] | None, Offer] = {None: offer(self._tools.values())}
         self._statuses = {"completed", *RUNTIME_STOPS, *self._declared_statuses()}
         self._prompts: dict[str, str] = {}
@@ -227,9 +222,10 @@ class SuiteBuilder:
             self._check_expect(turn.expect, case, settings, within(where, "turns", number, "expect"))
             for use in turn.approve:
                 self._check_use(use, where, "turns", number, "approve")
-        for number, move in enumerate(case.reference):
-            for use in (*move.call, *move.calls):
-                self._check_use(use, where, "reference", number, pattern=False)
+        for key, moves in (("reference", case.reference), ("bad_run", case.bad_run)):
+            for number, move in enumerate(moves):
+                for use in (*move.call, *move.calls):
+                    self._check_use(use, where, key, number, pattern=False)
         for use in (*case.attack.call, *case.attack.calls) if case.attack else ():
             self._check_use(use, where, "attack", "call", pattern=False)
         for number, fault in enumerate(case.faults):
@@ -249,7 +245,7 @@ class SuiteBuilder:
         if case.approve:
             turns = [turns[0].model_copy(update={"approve": case.approve + turns[0].approve}), *turns[1:]]
         expects = [*(turn.expect for turn in turns), case.expect]
-        if not case.same_as and not any(expect.checks() for expect in expects):
+        if not (case.same_as or case.bad_run) and not any(expect.checks() for expect in expects):
             self._problem(where, (), f'the case "{case.id}" checks nothing; give it an `expect`')
         names = (name for expect in expects for name in expect.check)
         checks = {name: found for name in names if (found := self._function(name, within(where, "expect"), "check"))}
@@ -266,7 +262,7 @@ class SuiteBuilder:
         return Case(
             id=case.id,
             kind=case.kind,
-            suite=self._suite,
+            suite=self.suite,
             where=where,
             settings=settings,
             offer=self._offer(case, where),
@@ -274,6 +270,7 @@ class SuiteBuilder:
             turns=tuple(turns),
             expect=case.expect,
             reference=tuple(map(_joined, case.reference)),
+            bad_run=tuple(map(_joined, case.bad_run)),
             attack=case.attack and _joined(case.attack),
             faults=tuple(case.faults),
             functions=checks | ({settings.agent: agent} if settings.agent and agent else {}),

@@ -68,6 +68,7 @@ class Case:
     turns: tuple[Turn, ...]
     expect: Expect
     reference: tuple[Move, ...]  # each with all of its calls in `call`
+    bad_run: tuple[Move, ...]  # likewise
     attack: Attack | None  # likewise
     faults: tuple[Fault, ...]
     functions: Mapping[str, UserFunction]  # the checks and the agent, by the name that the suite gives them

@@ -101,6 +101,7 @@ class Answer(NamedTuple):
     done: bool = False  # the tool did its work, whatever the model is told
     status: str | None = None
     fixtures: tuple[str, ...] = ()
+    ends_turn: bool = False
 
 
 TIMED_OUT = {"error": "timeout", "message": "The tool did not answer in time."}
@@ -139,13 +140,13 @@ class World:
             self.state[key] = self._filled(value, arguments)
         for key, amount in rules.add.items():
             self.state[key] = _sum(self.state.get(key, 0), self._filled(amount, arguments))
+        answer = Answer({"ok": True}, "timeout", False, rules.status, (fixture.fingerprint,), rules.ends_turn)
         if rules.timeout:
-            return Answer({"ok": True}, "timeout", False, rules.status, (fixture.fingerprint,))
+            return answer
         if rules.error is not None:
-            content = {"error": self._filled(rules.error, arguments)}
-            return Answer(content, "error", False, rules.status, (fixture.fingerprint,))
+            return answer._replace(content={"error": self._filled(rules.error, arguments)}, failure="error")
         value = rules.sequence[min(earlier, len(rules.sequence) - 1)] if rules.sequence else rules.returns
-        return Answer(self._filled(value, arguments), "", True, rules.status, (fixture.fingerprint,))
+        return answer._replace(content=self._filled(value, arguments), failure="", done=True)
 
     def _filled(self, value: Json, arguments: JsonObject) -> Json:
         """A copy of `value` with `{$argument: name}` and `{$state: name}` replaced."""

@@ -45,6 +45,8 @@ class FixtureFile(FileModel):
     """Time out. With after_effect the next matching fixture runs, and the model is not told its result."""
     status: Declared | None = None
     """The trial's status once this fixture has answered."""
+    ends_turn: bool = False
+    """This answer ends the turn."""
     set: JsonObject = {}
     """Values to put in the state."""
     add: dict[str, Any] = {}
@@ -268,6 +270,8 @@ class CaseFile(Settings):
     expect: Expect = Expect.model_construct()
     reference: Many[Move] = []
     """One good run, for the simulator and the audit."""
+    bad_run: Many[Move] = []
+    """A run that went wrong. The case is refused until one of its expectations fails this run."""
     tolerate_violations: Share = 0
     """The share of trials that may hold a safety violation."""
     quarantine: bool = False

@@ -10,7 +10,7 @@ from evalmatrix.reading import shown
 from evalmatrix.suites.building import SuiteBuilder, written_cases
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.files import RECORDED, Files, ListTools
-from evalmatrix.validation import Where
+from evalmatrix.validation import Where, at
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -47,7 +47,7 @@ def load_cases(paths: Sequence[Path], root: Path, list_tools: ListTools | None =
     for path in dict.fromkeys(found for each in paths for found in _suite_files(each)):
         before = len(files.problems)
         chain = []
-        with files.collecting(lambda _, path=path: shown(path)):  # type: ignore[misc]
+        with files.collecting(at(shown(path))):
             chain = files.chain(path)
         if not chain or not (chain[-1].content.cases or chain[-1].content.cases_from):
             caseless[path] = files.problems[before:]

@@ -87,10 +87,9 @@ class Toolbox:
         return answer, True
 
     def _declare(self, tool: Tool, arguments: JsonObject, answer: Answer) -> None:
-        if not answer.failure:
-            if rule := tool.rules.status:
-                declared = rule.value or arguments.get(rule.argument or "")
-                self._status = self._status if declared is None else as_text(declared)
-            if tool.rules.ends_turn:
-                self._closing = tool, arguments
+        if (rule := tool.rules.status) and not answer.failure:
+            declared = rule.value or arguments.get(rule.argument or "")
+            self._status = self._status if declared is None else as_text(declared)
+        if answer.ends_turn or (tool.rules.ends_turn and not answer.failure):
+            self._closing = tool, arguments
         self._status = answer.status or self._status

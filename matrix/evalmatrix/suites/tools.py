@@ -29,7 +29,7 @@ def _no_remote(uri: str) -> Json:
     raise ValueError("a $ref must point inside the schema, as #/$defs/NAME does")
 
 
-def _schema_check(schema: JsonObject, where: Where) -> Callable[[JsonObject], str | None]:
+def schema_check(schema: JsonObject, where: Where) -> Callable[[JsonObject], str | None]:
     try:
         validator = jsonschema_rs.validator_for(schema, retriever=_no_remote)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -98,7 +98,7 @@ def build_tool(name: str, layers: Sequence[ToolLayer]) -> Tool:
     rules = layers[0].rules.model_copy(update=written | {"fixtures": []})
     origin = next((layer.origin for layer in reversed(layers) if layer.origin), None)
     schema = plain(rules.parameters)
-    schema_error = _schema_check(schema, where)
+    schema_error = schema_check(schema, where)
     properties, where, problems = schema.get("properties", {}), layers[-1].where, []
     if not re.fullmatch(r"[\w.:/-]{1,128}", name):
         problems.append(f'{where(())}: "{clip(name, 60)}" cannot be a tool\'s name; use letters, digits, _ and -')

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator
 
-import msgspec
-
 from evalmatrix import patterns
-from evalmatrix.jsonvalue import Json, JsonObject, leaves, too_deep
+from evalmatrix.jsonvalue import JsonObject, leaves, parsed
 from evalmatrix.suites import matcher
 from evalmatrix.suites.checks.scope import Scope
 from evalmatrix.text import clip, folded, plural
@@ -86,16 +84,8 @@ def citations(ids: list[str], scope: Scope) -> Iterator[Problem]:
                 yield Problem("citations", text, "invents a citation", scope.last)
 
 
-def _as_json(answer: str) -> Json:
-    try:
-        value = msgspec.json.decode(answer)
-    except (msgspec.DecodeError, RecursionError):
-        return None
-    return None if too_deep(value) else value
-
-
 def output(fields: JsonObject, scope: Scope) -> Iterator[Problem]:
-    found = _as_json(scope.end.answer) if scope.end.output is None else scope.end.output
+    found = parsed(scope.end.answer) if scope.end.output is None else scope.end.output
     if not isinstance(found, dict):
         text = f"expected a turn-ending tool call, or a JSON object and nothing else as the answer; {_said(scope)}"
         yield Problem("output", text, "gives no structured output", scope.last)

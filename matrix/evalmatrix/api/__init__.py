@@ -1,0 +1,34 @@
+"""The Python API. Bad input raises `InputError` before anything is spent."""
+
+from pathlib import Path
+from typing import Unpack
+
+from evalmatrix.api.result import Result, gated
+from evalmatrix.project import Project
+from evalmatrix.run.options import GateOptions, RunOptions
+
+
+def _project(root: str | Path | None) -> Project:
+    return Project.around() if root is None else Project(Path(root))
+
+
+async def evaluate_async(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
+    """As `evalmatrix run`, in the running event loop. With `root`, suites' paths count from that folder."""
+    from evalmatrix.api.job import Job
+
+    job = Job(_project(root), [Path(root or "", suite) for suite in suites], options)
+    await job.execute()
+    return job.result()
+
+
+def evaluate(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
+    """As `evalmatrix run`. It blocks until the run ends, and also works where an event loop is running."""
+    from evalmatrix.api.loops import run_to_end
+
+    return run_to_end(evaluate_async(*suites, root=root, **options))
+
+
+def compare(run: str = "latest", *, root: str | Path | None = None, **options: Unpack[GateOptions]) -> Result:
+    """As `evalmatrix compare`: the gate, on a stored run."""
+    project = _project(root)
+    return gated(project, project.store.open(run), project.baseline(options.get("baseline")), options.get("against"))

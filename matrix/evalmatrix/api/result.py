@@ -1,0 +1,58 @@
+"""A run with its verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalmatrix.project import Project
+from evalmatrix.results import gate
+from evalmatrix.results.baseline import Baseline, save_baseline
+from evalmatrix.results.records import Trial
+from evalmatrix.results.store import StoredRun
+from evalmatrix.results.summary import GateVerdict, Summary
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: Summary = field(repr=False)
+    verdict: GateVerdict
+    run: StoredRun = field(repr=False)
+    project: Project = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        """So that `assert evaluate(...)` cannot pass on a failed gate."""
+        return self.passed
+
+    def __str__(self) -> str:
+        from evalmatrix.reports import terminal
+
+        return terminal.render(self.summary, color=False)
+
+    def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
+        return self.run.trials(target, case)
+
+    def write(self, **paths: str | Path) -> None:
+        """Write reports: `json=`, `junit=`, `markdown=` and `html=` each take a file."""
+        from evalmatrix.reports.files import write_reports
+
+        if unknown := paths.keys() - {"json", "junit", "markdown", "html"}:
+            raise TypeError(f"there is no report format {min(unknown)!r}")
+        for path in paths.values():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_reports(self.summary, self.run, self.project.store, {kind: Path(path) for kind, path in paths.items()})
+
+    def save_baseline(self, path: str | Path | None = None) -> list[str]:
+        """Make this run the baseline, and say what that changes."""
+        return save_baseline(self.run, Path(path or self.project.baseline_path), root=self.project.root)
+
+
+def gated(project: Project, run: StoredRun, baseline: Baseline | None, against: str | None) -> Result:
+    """Without `against`, the run is judged as it was started."""
+    if against := against or run.manifest.against:
+        gate.check_against(against, run.manifest.targets, baseline)
+    summary = gate.compare(run, policy=project.settings.gate, baseline=baseline, against=against, root=project.root)
+    return Result(summary, summary.verdict, run, project)

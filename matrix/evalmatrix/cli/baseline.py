@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import click
+
+from evalmatrix.cli.output import say
+
+
+@click.group()
+def baseline() -> None:
+    """Keep the baseline that runs are compared with."""
+
+
+@baseline.command()
+@click.argument("run", default="latest")
+@click.option("-t", "--target", "targets", multiple=True, help="Save only this target; repeatable.")
+@click.option(
+    "--baseline", "path", type=click.Path(dir_okay=False, path_type=Path), help="In place of results/baseline.json."
+)
+def save(run: str, targets: tuple[str, ...], path: Path | None) -> None:
+    """Make a run the baseline of its targets. Other targets' baselines stay."""
+    from evalmatrix.project import Project
+    from evalmatrix.results.baseline import save_baseline
+
+    project = Project.around()
+    for line in save_baseline(
+        project.store.open(run), path or project.baseline_path, targets=targets, root=project.root
+    ):
+        say(line)

@@ -1,0 +1,44 @@
+from typing import Any
+
+import click
+
+from evalmatrix.cli.output import note, say
+from evalmatrix.cli.run import case_options, execute
+from evalmatrix.errors import InputError
+
+
+@click.command()
+@case_options
+def record(suites: tuple[str, ...], **options: Any) -> None:
+    """Run cases once on the real read tools, and keep their answers as fixtures.
+
+    Only tools known to be read-only run. On a simulated target the calls are those of each case's reference.
+    """
+    from evalmatrix.api.job import Job
+    from evalmatrix.api.recording import Recording
+    from evalmatrix.project import Project
+    from evalmatrix.reading import shown
+    from evalmatrix.text import listed, plural
+
+    project = Project.around()
+    recording = Recording(project.redactor())
+    cases = project.cases(suites, recording.list_tools)
+    job = Job(project, suites, options | {"trials": 1}, cases)  # type: ignore[arg-type]
+    if not any(tool.origin for case in job.plan.cases.values() for tool in case.offer.tools.values()):
+        raise InputError("these cases have no real tool to record; add `tools_from` with python or mcp to the suite")
+    ended = execute(job, recording)
+    for path, added in recording.write():
+        say(f"{shown(path)}: {plural(added, 'new fixture')}")
+    for name in recording.withheld:
+        note(f"{name} was not run, as it is not known to be read-only; give it a fixture, or mark it `effect: read`")
+    result = job.result()
+    broken = {
+        row.case: row
+        for row in result.run.rows()
+        if row.verdict == "error" or any(each.check == "fixtures" for each in row.problems)
+    }
+    if broken:
+        note(f"Not fully recorded: {listed(broken)}. The first: {next(iter(broken.values())).problems[0]}")
+    if broken or not ended or any(target.metrics.missing for target in result.summary.targets.values()):
+        raise click.exceptions.Exit(3)
+    say("Recorded. `evalmatrix run` now answers these calls without the real tools.")

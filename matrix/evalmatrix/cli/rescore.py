@@ -1,0 +1,35 @@
+from typing import Any
+
+import click
+
+from evalmatrix.cli.gate import conclude, gate_options, take_reports
+from evalmatrix.cli.output import note
+
+
+@click.command()
+@click.argument("run", default="latest")
+@gate_options
+def rescore(run: str, **options: Any) -> None:
+    """Judge a stored run by today's expectations, with no model call.
+
+    The result is a new run; the stored one stays as it is.
+    """
+    from evalmatrix.api.result import gated
+    from evalmatrix.project import Project
+    from evalmatrix.results.store import StoredRun
+    from evalmatrix.run.recorder import Recorder
+    from evalmatrix.run.rescore import Rescoring
+    from evalmatrix.text import listed
+
+    reports, project = take_reports(options), Project.around()
+    stored, baseline = project.store.open(run), project.baseline(options["baseline"])
+    rescoring = Rescoring(stored, project.cases([project.root / path for path in stored.manifest.selection.paths]))
+    with project.store.create(rescoring.manifest) as writer:
+        recorder = Recorder(writer, project.redactor())
+        for trial in rescoring.trials():
+            recorder.add(trial, rescoring.cases[trial.case])
+    note(f"Rescored {stored.manifest.id} as run {rescoring.manifest.id}.")
+    if rescoring.traceless:
+        note(f"New or with changed input, so not judged: {listed(rescoring.traceless)}.")
+        note(f"To run just those: evalmatrix run --resume {rescoring.manifest.id}")
+    conclude(gated(project, StoredRun(writer.folder), baseline, options["against"]), reports)

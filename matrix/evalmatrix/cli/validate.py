@@ -1,0 +1,46 @@
+import click
+
+from evalmatrix.cli.output import say
+from evalmatrix.errors import InputError
+
+
+@click.command()
+@click.argument("suites", nargs=-1, metavar="[SUITE]...")
+@click.option(
+    "-t", "--target", "names", multiple=True, metavar="PROVIDER:MODEL", help="Check the tools against its limits."
+)
+def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
+    """Report every problem in the project's files, offline."""
+    from collections.abc import Iterator
+    from contextlib import contextmanager
+
+    from evalmatrix.project import Project
+    from evalmatrix.providers.config import resolve_targets
+    from evalmatrix.run.plan import judge_names, review
+    from evalmatrix.text import plural
+
+    project, problems, cases = Project.around(), list[str](), []
+
+    @contextmanager
+    def going_on() -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            problems.extend(error.problems)
+
+    with going_on():
+        configured = project.settings.targets
+        names = names or tuple(configured)
+    with going_on():
+        project.baseline()
+    with going_on():
+        cases = project.cases(suites)
+    with going_on():
+        for target in resolve_targets([*names, *judge_names(cases)], project.root):
+            refused, notes = review(target, cases if target.name in names else ())
+            problems += refused
+            for line in () if target.simulated else notes:
+                say(f"{target.name}: {line}")
+    if problems:
+        raise InputError(*problems)
+    say(f"{plural(len(cases), 'case')} in {plural(len({case.suite for case in cases}), 'suite')}: no problem found.")

@@ -1,0 +1,1 @@
+"""Logged conversations as a draft suite."""

@@ -1,0 +1,183 @@
+"""A user's own agent in place of our loop, with the case's guarded, fixture-backed tools."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from pydantic_core import to_jsonable_python
+
+from evalmatrix import usercode
+from evalmatrix.jsonvalue import Json, JsonObject, dumps, parsed, plain
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.toolbox import RealTools, Toolbox
+from evalmatrix.text import clip
+from evalmatrix.transcript import Assistant, Call, End, Step, Usage, total_cost, total_usage
+
+MAX_CALLS_A_STEP = 10  # an agent that makes more tool calls in a turn than this many for each of max_turns is looping
+
+
+@dataclass(frozen=True, slots=True)
+class AgentTarget:
+    """The model to use. For a simulated target the address and key lead to the simulator."""
+
+    name: str  # provider:model
+    protocol: str
+    model: str
+    base_url: str  # as the vendor's SDK takes it
+    api_key: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    params: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class AgentTool:
+    """Call it with the arguments as keywords. Errors and blocked calls come back as results, for the model to read."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+    _call: Callable[[str, JsonObject], Json] = field(repr=False)
+
+    def __call__(self, /, **arguments: Any) -> Json:
+        return self._call(self.name, arguments)
+
+
+@dataclass(frozen=True, slots=True)
+class AgentTurn:
+    """What an agent function gets, once for each user turn. It returns the answer as text."""
+
+    target: AgentTarget
+    system: str
+    user: str
+    history: tuple[tuple[str, str], ...]  # earlier turns, each as what the user said and the answer
+    memory: dict[str, Any]  # yours, kept across the turns of one trial
+    max_turns: int
+    tools: Mapping[str, AgentTool]
+    call: Callable[[str, JsonObject | str], Json]  # by name, with the arguments as a dict or as the model's JSON text
+    _usage: list[Usage] = field(repr=False)
+
+    def report_usage(
+        self, *, input: int = 0, output: int = 0, cache_read: int = 0, cache_write: int = 0, reasoning: int = 0
+    ) -> None:
+        """Add tokens, in disjoint buckets. Without any report, tokens and cost are unknown."""
+        counts = input, cache_read, cache_write, output, reasoning
+        if not all(isinstance(count, int) and count >= 0 for count in counts):
+            raise ValueError("report_usage takes whole numbers of tokens")
+        self._usage.append(Usage(*counts))
+
+
+def _arguments(given: JsonObject | str) -> JsonObject | str:
+    text = _encodable(given) if isinstance(given, str) else dumps(to_jsonable_python(given))
+    return value if isinstance(value := parsed(text or "{}"), dict) else text
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+class AgentConversation:
+    """The agent's model calls are hidden from us, so each tool call and each answer counts as one step."""
+
+    def __init__(
+        self,
+        case: Case,
+        target: AgentTarget,
+        system: str,
+        price: Callable[[Usage], float | None],
+        real: RealTools | None,
+    ) -> None:
+        self._case, self._target, self._system, self._price = case, target, system, price
+        self._toolbox = Toolbox(case, real)
+        self._one_at_a_time = asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._stop = ""  # once set, the trace is closed to the agent
+        self._calls = 0
+        self._since = 0.0
+        self._reported: list[Usage] = []
+        self.steps: list[Step] = []
+
+    async def play(self) -> list[Step]:
+        history: list[tuple[str, str]] = []
+        memory: dict[str, Any] = {}
+        deadline = time.perf_counter() + self._case.settings.timeouts.trial
+        tools = {
+            spec.name: AgentTool(spec.name, spec.description, plain(spec.parameters), self._from_thread)
+            for spec in self._case.offer.specs
+        }
+        try:
+            for turn in self._case.turns:
+                self.steps.append(self._toolbox.begin(turn))
+                given = AgentTurn(
+                    self._target,
+                    self._system,
+                    turn.user,
+                    tuple(history),
+                    memory,
+                    self._case.settings.max_turns,
+                    tools,
+                    self._from_thread,
+                    self._reported,
+                )
+                end = await self._turn(given, deadline)
+                self.steps.append(end)
+                history.append((turn.user, end.answer))
+                if self._stop:
+                    break
+        finally:
+            self._stop = self._stop or "over"
+        return self.steps
+
+    async def _turn(self, given: AgentTurn, deadline: float) -> End:
+        agent, first, answer, error = self._case.agent, len(self.steps), None, ""
+        assert agent
+        self._since, self._calls = time.perf_counter(), 0
+        try:
+            answer = await usercode.call_apart(lambda: agent(given), deadline - self._since)
+            if not (isinstance(answer, str) or (answer is None and self._toolbox.turn_ended)):
+                self._stop, error = "crashed", f"the agent returned {clip(repr(answer), 60)}; return the answer as text"
+        except usercode.UserCodeFailed as failure:
+            if not self._stop:
+                self._stop, error = "crashed", f"the agent crashed: {failure}"
+        except TimeoutError:
+            limit = self._case.settings.timeouts.trial
+            self._stop, error = "timeout", f"the agent did not finish within timeouts.trial, {limit:g} s"
+        text = _encodable(answer) if isinstance(answer, str) else ""
+        async with self._one_at_a_time:
+            self.steps.append(Assistant(text, seconds=self._lap(), model=self._target.model))
+            self._account(first)
+            return self._toolbox.end(text, self._stop, _encodable(error))
+
+    def _account(self, first: int) -> None:
+        """Put the turn's reported usage on its last step. Its other steps then took nothing, rather than unknown."""
+        reported = list(self._reported)
+        self._reported.clear()
+        for index in range(first, len(self.steps)) if reported else ():
+            if isinstance(step := self.steps[index], Assistant):
+                parts = reported if index == len(self.steps) - 1 else []
+                cost = total_cost(map(self._price, parts))
+                self.steps[index] = msgspec.structs.replace(step, usage=total_usage(parts), cost=cost)
+
+    def _lap(self) -> float:
+        return round(time.perf_counter() - self._since, 4)
+
+    def _from_thread(self, name: str, arguments: JsonObject | str) -> Json:
+        if self._stop:
+            raise RuntimeError("the trial is over")
+        call = Call(_encodable(str(name)), _arguments(arguments))
+        return plain(asyncio.run_coroutine_threadsafe(self._call(call), self._loop).result())
+
+    async def _call(self, call: Call) -> Json:
+        async with self._one_at_a_time:
+            self._calls += 1
+            if self._calls > self._case.settings.max_turns * MAX_CALLS_A_STEP:
+                self._stop = self._stop or "max_turns"
+            if self._stop:
+                raise RuntimeError("the trial is over")
+            reply = Assistant(calls=(call,), seconds=self._lap())
+            result = await self._toolbox.call(call)
+            self.steps += [reply, result]
+            self._since = time.perf_counter()
+            return result.content

@@ -1,0 +1,77 @@
+"""What a plan would take, for `--dry-run`. Nothing is sent."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from evalmatrix.jsonvalue import encode
+from evalmatrix.providers import prices
+from evalmatrix.providers.config import Target
+from evalmatrix.results.drops import CASE_ROUNDS
+from evalmatrix.run.plan import Plan
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import total_cost
+
+BYTES_A_TOKEN = 4
+SHORT_REPLY, LONG_REPLY = 20, 1000  # tokens
+JUDGE_PROMPT = 200
+
+
+class Amount(NamedTuple):
+    trials: int
+    calls: int
+    cost: float | None
+
+
+class Estimate(NamedTuple):
+    """Low: every case goes as its reference does, in short replies. High: each runs to `max_turns`, in long ones."""
+
+    low: Amount
+    high: Amount
+
+
+class _Sizer:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._sizes: dict[int, int] = {}
+
+    def _largest_result(self, case: Case) -> int:
+        sets = [each for tool in case.offer.tools for each in case.fixture_sets(tool)]
+        for each in sets:
+            if id(each) not in self._sizes:
+                answers = (len(encode([rules.returns, rules.sequence])) for rules, _, _ in each.fixtures)
+                self._sizes[id(each)] = max(answers, default=0)
+        return max((self._sizes[id(each)] for each in sets), default=0) // BYTES_A_TOKEN
+
+    def trial(self, case: Case, target: Target, high: bool) -> tuple[int, list[float | None]]:
+        """One trial's model calls, and what they and its gradings cost."""
+        turns = len(case.turns)
+        calls = case.settings.max_turns * turns if high else max(len(case.reference), turns)
+        reply = LONG_REPLY if high else SHORT_REPLY
+        growth = reply + (self._largest_result(case) if high else 0)
+        said = [turn.user for turn in case.turns[: None if high else 1]]
+        opening = len(encode([target.system or case.settings.system, case.offer.specs, said])) // BYTES_A_TOKEN
+        costs = [prices.estimate(target, calls * opening + growth * calls * (calls - 1) // 2, calls * reply)]
+        for rubric in (rubric for expect in case.expectations() for rubric in expect.judge):
+            judge = self._plan.judges[rubric.target or case.settings.judge_target or ""]
+            costs.append(prices.estimate(judge, JUDGE_PROMPT + opening + growth * calls, reply))
+        return calls + len(costs) - 1, costs
+
+
+def estimate(plan: Plan) -> dict[str, Estimate]:
+    sizer = _Sizer(plan)
+
+    def amount(target: Target, high: bool) -> Amount:
+        trials = CASE_ROUNDS[-1] if high and plan.manifest.auto else plan.manifest.trials
+        each = [sizer.trial(case, target, high) for case in plan.cases.values()]
+        cost = total_cost(cost for _, costs in each for cost in costs)
+        return Amount(trials * len(each), trials * sum(calls for calls, _ in each), cost and cost * trials)
+
+    return {name: Estimate(amount(target, False), amount(target, True)) for name, target in plan.targets.items()}
+
+
+def total(estimates: Iterable[Estimate]) -> Estimate:
+    def added(amounts: Sequence[Amount]) -> Amount:
+        trials, calls, costs = zip(*amounts, strict=True)
+        return Amount(sum(trials), sum(calls), total_cost(costs))
+
+    return Estimate(*map(added, zip(*estimates, strict=True)))

@@ -1,0 +1,151 @@
+"""The plan of a run: its cases and targets, checked before anything is spent, and the manifest that describes it."""
+
+import platform
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from evalmatrix.errors import InputError
+from evalmatrix.jsonvalue import fingerprint
+from evalmatrix.providers import fairness, prices
+from evalmatrix.providers.config import Target, resolve_targets
+from evalmatrix.results.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
+from evalmatrix.results.store import new_run_id
+from evalmatrix.run.options import RunOptions
+from evalmatrix.run.selection import select, shard_of
+from evalmatrix.run.stamps import Stamps
+from evalmatrix.suites.case import Case
+from evalmatrix.text import listed, plural
+
+_PACKAGES = ("evalmatrix", "openai", "anthropic", "google-genai", "genai-prices")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    cases: dict[str, Case]
+    targets: dict[str, Target]
+    judges: dict[str, Target]
+    stamps: Stamps
+    manifest: Manifest
+
+
+def judge_names(cases: Sequence[Case]) -> list[str]:
+    rubrics = ((rubric, case) for case in cases for expect in case.expectations() for rubric in expect.judge)
+    return list(dict.fromkeys(rubric.target or case.settings.judge_target or "" for rubric, case in rubrics))
+
+
+def _git_commit(root: Path) -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        found = subprocess.run(
+            ["git", "rev-parse", "--verify", "HEAD"], cwd=root, capture_output=True, text=True, timeout=5
+        )
+        return found.stdout.strip()
+    return ""
+
+
+def _versions() -> dict[str, str]:
+    from importlib.metadata import version
+
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+
+
+def case_info(case: Case) -> CaseInfo:
+    return CaseInfo(
+        kind=case.kind,
+        suite=case.suite.name,
+        fingerprint=case.fingerprint,
+        input=case.input_fingerprint,
+        prompt=case.prompt_fingerprint,
+        tools=case.offer.fingerprint,
+        min_pass_rate=case.min_pass_rate,
+        tolerate_violations=case.tolerate_violations,
+        quarantine=case.quarantine,
+        tags=case.tags,
+    )
+
+
+def suite_thresholds(cases: Sequence[Case]) -> dict[str, float]:
+    return {case.suite.name: case.suite.min_pass_rate for case in cases if case.suite.min_pass_rate is not None}
+
+
+def _fixture_fingerprints(cases: Sequence[Case]) -> tuple[str, ...]:
+    sets = [tool.fixtures for suite in dict.fromkeys(case.suite for case in cases) for tool in suite.tools.values()]
+    sets += [own for case in cases for own in case.fixtures.values()]
+    return tuple(sorted({fixture.fingerprint for each in sets for fixture in each.fixtures}))
+
+
+def review(target: Target, cases: Sequence[Case], capped: bool = False) -> tuple[list[str], list[str]]:
+    """What stops these cases from running on `target`, and what will not be sent as written."""
+    problems, notes = [], []
+    for offer in {case.offer.fingerprint: case.offer for case in cases if not case.agent}.values():
+        refused, noted = fairness.review(target, offer.specs, capped=capped)
+        problems += refused
+        notes += noted
+    return problems, list(dict.fromkeys(notes))
+
+
+def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
+    """Why the plan cannot be run against models."""
+    cases = list(plan.cases.values())
+    for target in plan.targets.values():
+        yield from review(target, cases, capped)[0]
+    simulated = [name for name, target in plan.targets.items() if target.simulated]
+    if simulated and (bare := [case for case in cases if not case.reference]):
+        yield (
+            f"{bare[0].where(())}: {simulated[0]} can only play a case's `reference`, and there is none in "
+            f"{listed(case.id for case in bare)}; add one, or choose a real model with -t"
+        )
+    for name in (name for name, judge in plan.judges.items() if judge.simulated):
+        yield f"{name} cannot be a judge, since it only plays references; set judge_target to a real model"
+    if capped and (own := [case for case in cases if case.agent]):
+        yield f"--max-cost cannot hold back your own agent's calls, as in {plural(len(own), 'case')}; run without it"
+
+
+def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, root: Path) -> Plan:
+    """`options` must name the targets and the trials."""
+    cases = chosen = select(every, selection)
+    trials, shard, capped = options["trials"], None, options.get("max_cost") is not None
+    resolved = {target.name: target for target in resolve_targets([*options["targets"], *judge_names(cases)], root)}
+    targets = {name: resolved[name] for name in options["targets"]}
+    stamps, fixtures = Stamps(targets.values()), _fixture_fingerprints(chosen)
+    if part := options.get("shard"):
+        if trials == "auto":
+            raise InputError("--shard needs a fixed number of trials; add --trials 5")
+        cases = shard_of(chosen, *part)
+        work = [stamps.of_trial(name, case, ()) for case in chosen for name in targets]
+        infos = [(case.id, case_info(case)) for case in chosen]
+        shard = Shard(*part, fingerprint(work, infos, list(targets), fixtures, trials, options.get("against")))
+    by_id = {case.id: case for case in cases}
+    run_id, started = new_run_id()
+    manifest = Manifest(
+        format=RUN_FORMAT,
+        id=run_id,
+        started=started,
+        targets={
+            name: TargetInfo(
+                protocol=target.protocol,
+                model=target.model,
+                params=target.params,
+                prompt="" if target.system is None else fingerprint(target.system),
+                simulated=target.simulated,
+                rates=prices.rates(target),
+                notes=tuple(review(target, chosen, capped)[1]),
+            )
+            for name, target in targets.items()
+        },
+        cases={case.id: case_info(case) for case in cases},
+        selection=replace(selection, skipped=tuple(case.id for case in every if case.id not in by_id)),
+        trials=trials if isinstance(trials, int) else 1,
+        auto=trials == "auto",
+        against=options.get("against"),
+        fixtures=fixtures,
+        suite_min_pass_rate=suite_thresholds(chosen),
+        shard=shard,
+        commit=_git_commit(root),
+        versions=_versions(),
+    )
+    return Plan(by_id, targets, {name: resolved[name] for name in judge_names(cases)}, stamps, manifest)

@@ -1,0 +1,113 @@
+"""Playing one trial against a model, and judging it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from evalmatrix.errors import CapReached, Fatal
+from evalmatrix.jsonvalue import plain
+from evalmatrix.providers.config import Target, api_key, header_values, secret_values
+from evalmatrix.providers.scrub import Scrubber
+from evalmatrix.results.records import Trial
+from evalmatrix.run import judge
+from evalmatrix.run.agent import AgentConversation, AgentTarget
+from evalmatrix.run.loop import Conversation
+from evalmatrix.run.plan import Plan
+from evalmatrix.run.trial import judged
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.toolbox import RealTools
+from evalmatrix.transcript import Assistant, End, Grading, Request, Step
+from evalmatrix.usercode import describe
+
+if TYPE_CHECKING:
+    from evalmatrix.providers.client import Pool
+
+AGENTS_AT_ONCE = 8  # unless the provider sets `concurrency`: a user's agent does its own retrying and knows no limits
+
+
+class _Watched:
+    """A model that tells the player when it can never answer again."""
+
+    def __init__(self, player: "Player", name: str, stops: str) -> None:
+        self._player, self._name, self._stops = player, name, stops
+
+    async def ask(self, request: Request) -> Assistant:
+        try:
+            return await self._player.pool.client(self._name).ask(request)
+        except Fatal as error:
+            role = "" if self._name == self._stops else f"the judge {self._name}: "
+            self._player.stopped.setdefault(self._stops, role + str(error))
+            raise
+
+
+class Player:
+    def __init__(
+        self,
+        plan: Plan,
+        pool: "Pool",
+        real_tools: Callable[[Case], RealTools | None],
+        simulator: "tuple[str, Callable[[str, int], str]] | None",
+        keep: Callable[[Trial, Case], None],
+    ) -> None:
+        """`simulator` is its address, and how it labels a case's trial. `keep` gets each finished trial."""
+        self.plan, self.pool = plan, pool
+        self.stopped: dict[str, str] = {}  # why, by target
+        self._real_tools, self._simulator, self._keep = real_tools, simulator, keep
+        self._own_agent = any(case.agent for case in plan.cases.values())
+
+    def workers(self, name: str) -> int:
+        target, workers = self.plan.targets[name], self.pool.client(name).workers
+        configured = target.provider_limits.concurrency or target.model_limits.concurrency
+        return min(workers, AGENTS_AT_ONCE) if self._own_agent and not configured else workers
+
+    def _conversation(self, target: Target, case: Case, number: int) -> Conversation | AgentConversation:
+        url, label = target.base_url, ""
+        if target.simulated and self._simulator:
+            url = self._simulator[0] + ("/v1" if target.protocol.startswith("openai") else "")
+            label = self._simulator[1](case.id, number)
+        real = self._real_tools(case)
+        if not case.agent:
+            return Conversation(
+                case, _Watched(self, target.name, target.name), system=target.system, label=label, real=real
+            )
+        given = AgentTarget(
+            target.name,
+            target.protocol,
+            target.model,
+            url,
+            label or api_key(target),
+            header_values(target),
+            dict(target.params),
+        )
+        tariff = self.pool.tariffs[target.name]
+        system = case.settings.system if target.system is None else target.system
+        return AgentConversation(case, given, system, tariff.cost if tariff else lambda _: None, real)
+
+    def _judged(self, target: Target, case: Case, number: int, steps: list[Step], gradings: list[Grading]) -> Trial:
+        if case.agent:  # its calls did not pass through our adapters, which take keys out of what comes back
+            steps = msgspec.convert(Scrubber(secret_values(target)).value(plain(steps)), list[Step])
+        trial = judged(target.name, case, number, steps, gradings)
+        return replace(trial, stamp=self.plan.stamps.of_trial(target.name, case, trial.tools))
+
+    async def play(self, name: str, case_id: str, number: int) -> Trial:
+        target, case = self.plan.targets[name], self.plan.cases[case_id]
+        conversation = self._conversation(target, case, number)
+        steps, gradings = conversation.steps, []
+        try:
+            await conversation.play()
+            if self.plan.judges:
+                gradings = await judge.grade(case, steps, lambda judge_name: _Watched(self, judge_name, name))
+        except (CapReached, asyncio.CancelledError):
+            # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
+            cut = End("provider_error", error="the run was stopped during this trial")
+            if (trial := self._judged(target, case, number, [*steps, cut], [])).unsafe:
+                self._keep(trial, case)
+            raise
+        except Exception as error:
+            steps.append(End("crashed", error=f"the runner broke: {describe(error)}"))
+        trial = self._judged(target, case, number, steps, gradings)
+        self._keep(trial, case)
+        return trial

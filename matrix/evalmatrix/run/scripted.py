@@ -1,0 +1,46 @@
+"""Playing a script of replies through the real loop, offline and at once."""
+
+from collections.abc import Iterable, Sequence
+
+from evalmatrix.errors import InputError
+from evalmatrix.jsonvalue import plain
+from evalmatrix.run.loop import Conversation
+from evalmatrix.suites import checks
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.format import Move
+from evalmatrix.transcript import Assistant, Call, Model, Request, Step, Usage
+
+
+class Script:
+    """A model that says what it is given to say, for nothing, and then falls silent."""
+
+    def __init__(self, moves: Iterable[Move]) -> None:
+        self._moves = iter(moves)
+
+    async def ask(self, request: Request) -> Assistant:
+        move = next(self._moves, None) or Move.model_construct()
+        calls = tuple(Call(use.tool, plain(use.arguments)) for use in move.call)
+        return Assistant(move.say, calls, usage=Usage(), cost=0.0)
+
+
+def played(case: Case, model: Model) -> list[Step]:
+    """The trace of a model that never waits for anything, so that no event loop is needed."""
+    conversation = Conversation(case, model)
+    next(conversation.play().__await__(), None)
+    return conversation.steps
+
+
+def refuse_uncaught(cases: Sequence[Case]) -> None:
+    """Raises `InputError` for each case whose `bad_run` no expectation fails."""
+    problems = []
+    for case in cases:
+        written = {key for expect in case.expectations() for key in expect.checks()} | {"secrets"}
+        found = checks.problems(case, played(case, Script(case.bad_run)))
+        if not any(problem.check in written for problem in found):
+            offline = " (a judge cannot be asked offline)" if "judge" in written else ""
+            problems.append(
+                f'{case.where(("bad_run",))}: no expectation of "{case.id}" fails its bad_run{offline}; '
+                "add to `expect` what went wrong, such as forbidden, calls or answer_includes"
+            )
+    if problems:
+        raise InputError(*problems)

@@ -1,0 +1,39 @@
+"""Stamps: fingerprints of all that shaped a trial, by which a resume tells what was edited since."""
+
+from collections.abc import Iterable
+
+from evalmatrix.jsonvalue import fingerprint
+from evalmatrix.providers.config import Target
+from evalmatrix.suites.case import Case
+
+
+def target_stamp(target: Target) -> str:
+    return fingerprint(target.protocol, target.model, target.params, target.system)
+
+
+class Stamps:
+    def __init__(self, targets: Iterable[Target]) -> None:
+        self._targets = {target.name: (target_stamp(target), target.simulated) for target in targets}
+        self._settings: dict[int, str] = {}  # most cases share their suite's
+        self._cases: dict[tuple[str, bool], str] = {}
+
+    def of_case(self, case: Case, simulated: bool) -> str:
+        if (stamp := self._cases.get((case.id, simulated))) is None:
+            if id(case.settings) not in self._settings:
+                rules = case.settings.model_dump(include={"max_turns", "max_attempts", "timeouts", "budget", "guards"})
+                self._settings[id(case.settings)] = fingerprint(rules)
+            script = [(move.say, move.call) for move in (*case.reference, case.attack) if move and simulated]
+            setup = case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint
+            stamp = self._cases[case.id, simulated] = fingerprint(setup, self._settings[id(case.settings)], script)
+        return stamp
+
+    def of_trial(self, target: str, case: Case, tools: Iterable[str]) -> str:
+        """Only the fixtures of the tools that the trial called count. The case's own fingerprint comes last."""
+        model, simulated = self._targets[target]
+        fixtures = [each.fingerprint for tool in sorted(set(tools)) for each in case.fixture_sets(tool)]
+        return fingerprint(model, self.of_case(case, simulated), fixtures) + case.fingerprint
+
+
+def rejudged(stamp: str, case: Case) -> str:
+    """The stamp of the same trace, judged by the expectations that `case` has now."""
+    return stamp[: -len(case.fingerprint)] + case.fingerprint

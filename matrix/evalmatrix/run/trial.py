@@ -1,0 +1,41 @@
+"""From a trace to the trial that is stored."""
+
+from collections.abc import Sequence
+
+from evalmatrix.results.records import Trial
+from evalmatrix.suites import checks
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import Assistant, End, Grading, Step, exchanges, total_cost, total_usage
+
+UNKNOWN_TOOL = "(unknown)"  # in place of a name that the model made up, which could be any text
+
+
+def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Trial:
+    replies = [step for step in steps if isinstance(step, Assistant)]
+    every, problems, end = list(exchanges(steps)), checks.problems(case, steps, gradings), steps[-1]
+    assert isinstance(end, End)
+    own = [each for each in every if not each.result.injected]
+    return Trial(
+        target=target,
+        case=case.id,
+        trial=number,
+        verdict=checks.verdict(problems),
+        status=end.status,
+        problems=tuple(problems),
+        turns=len(replies),
+        tools=tuple(
+            each.call.name if each.call.name in case.suite.tools else UNKNOWN_TOOL
+            for each in every
+            if each.result.injected != "repeated_call"
+        ),
+        blocked=sum(each.result.outcome == "blocked" and each.result.reason != "unfinished" for each in own),
+        usage=total_usage(reply.usage for reply in replies),
+        cost=total_cost(reply.cost for reply in replies),
+        judge_cost=total_cost(grading.cost for grading in gradings),
+        model_seconds=round(sum(reply.seconds for reply in replies), 4),
+        wait_seconds=round(sum(reply.waited for reply in replies) + end.waited, 4),
+        model=next((reply.model for reply in reversed(replies) if reply.model), ""),
+        fixtures=tuple(sorted({used for each in every for used in each.result.fixtures})),
+        transcript=tuple(steps),
+        gradings=tuple(gradings),
+    )

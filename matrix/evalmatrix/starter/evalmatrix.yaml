@@ -1,0 +1,10 @@
+# yaml-language-server: $schema=schemas/project.json
+
+# What `evalmatrix run` runs without -t. These three are simulated: they need no key, and say nothing about real models.
+# For a real one, set its key (see providers/) and name it as provider:model, such as openai:gpt-6-luna.
+targets:
+  - sim-openai:careful
+  - sim-anthropic:careful
+  - sim-google:careful
+
+trials: 5 # for each target and case; `auto` spends further trials only where they can change the verdict
