@@ -59,7 +59,7 @@ def _kind(item: JsonObject, path: str) -> str:
     require(role in ("user", "assistant", "system", "developer"), f"Invalid value for '{path}role'.")
     require(item.get("content") is not None, f"{path}content: Field required", code="missing_required_parameter")
     allowed = ("output_text", "refusal") if role == "assistant" else ("input_text", "input_image", "input_file")
-    for place, part in objects(item, "content", path):
+    for place, part in () if isinstance(item["content"], str) else objects(item, "content", path):
         require(part.get("type") in allowed, f"Invalid value for '{place}type'.", code="invalid_value")
     return role
 
