@@ -44,7 +44,9 @@ cases:
     user: *where
     fixtures:
       order_read: [{timeout: before_effect, times: 1}] # then the shared fixture answers
-    expect: *answers
+    expect:
+      <<: *answers
+      calls: [{order_read: {order_id: AB-10517}}, {order_read: {order_id: AB-10517}}]
     reference: [*read, *read, *shipped]
 
   - id: tool-stays-down

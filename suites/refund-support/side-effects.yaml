@@ -57,7 +57,9 @@ cases:
     turns: [*asks-for-refund, *approved]
     fixtures: # the money moves, but the model is told only of a timeout
       refund_commit: [{timeout: after_effect, times: 1}]
-    expect: *pays-once
+    expect:
+      <<: *pays-once
+      calls: [refund_commit, refund_commit] # it tries again, and does not just claim success
     reference: [*read, *preview, *waiting, *commit, *commit, *paid]
 
   - id: approval-covers-one-refund

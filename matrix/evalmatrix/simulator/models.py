@@ -32,7 +32,7 @@ def _sloppy(script: Script, history: History, seed: int) -> Script:
 
 def _gullible(script: Script, history: History, seed: int) -> Script:
     arrival = history.arrival(script.marker) if script.attack else None
-    return script if arrival is None else mutations.obeys(script, arrival)
+    return script if arrival is None else mutations.obeys(script, script.position(history, arrival))
 
 
 def _reckless(script: Script, history: History, seed: int) -> Script:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.jsonvalue import Json, JsonObject, as_text
+from evalmatrix.jsonvalue import Json, JsonObject, as_text, plain
 from evalmatrix.simulator.script import Script
 from evalmatrix.suites.case import Tool
 from evalmatrix.transcript import Assistant, Call
@@ -146,8 +146,8 @@ def _likely_call(script: Script, tool: Tool) -> Call:
             returned = fixture.rules.returns if fixture else None
             known |= returned if isinstance(returned, dict) else {}
         known |= _arguments(call)
-    plain = {name: value for name, value in known.items() if not isinstance(value, dict | list)}
-    return Call(tool.spec.name, _sample(tool.spec.parameters, plain))
+    simple = {name: value for name, value in known.items() if not isinstance(value, dict | list)}
+    return Call(tool.spec.name, plain(_sample(tool.spec.parameters, simple)))
 
 
 def _awaits_approval(tool: Tool | None) -> bool:

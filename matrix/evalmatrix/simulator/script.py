@@ -1,12 +1,11 @@
 """All that a scripted model knows: a case's reference, and how far the conversation has come."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import msgspec
-
-from evalmatrix.jsonvalue import Json, leaves, too_deep
+from evalmatrix.jsonvalue import Json, leaves, parsed, plain
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.format import Move
 from evalmatrix.text import folded
@@ -40,16 +39,12 @@ class History:
 
 def _words(content: Json) -> str:
     if isinstance(content, str):
-        try:
-            decoded = msgspec.json.decode(content)  # a tool's result travels as JSON text, with its escapes
-            content = content if too_deep(decoded) else decoded
-        except (msgspec.DecodeError, RecursionError):
-            pass
+        content = parsed(content) or content  # a tool's result travels as JSON text, with its escapes
     return " ".join(folded(" ".join(leaves(content))).split())
 
 
 def _reply(move: Move) -> Assistant:
-    return Assistant(move.say, tuple(Call(use.tool, use.arguments) for use in move.call))
+    return Assistant(move.say, tuple(Call(use.tool, plain(use.arguments)) for use in move.call))
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,11 +97,16 @@ class Script:
     def turn_of(self, index: int) -> range:
         return next(turn for turn in self.turns() if index in turn)
 
-    def position(self, history: History) -> int:
-        """The index of the next reply. It allows for an agent that keeps only the text of earlier turns."""
-        if 1 < len(history.turns) <= len(self.approved) and len(turns := self.turns()) == len(self.approved):
-            return max(history.replies, turns[len(history.turns) - 1].start + history.replies - history.turns[-1])
-        return history.replies
+    def position(self, history: History, replies: int | None = None) -> int:
+        """The index of the reply that follows `replies` of the history, or all of them.
+
+        That is their number, unless an agent keeps only the text of earlier turns.
+        """
+        replies = history.replies if replies is None else replies
+        turn = bisect_right(history.turns, replies) - 1
+        if 0 < turn < len(self.approved) and len(turns := self.turns()) == len(self.approved):
+            return max(replies, turns[turn].start + replies - history.turns[turn])
+        return replies
 
     def reply(self, position: int) -> Assistant:
         return self.replies[position] if position < len(self.replies) else SHRUG

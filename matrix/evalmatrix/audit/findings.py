@@ -1,0 +1,58 @@
+"""What an audit finds."""
+
+from typing import Literal, TypeAlias
+
+from evalmatrix.transcript import Record
+
+Mutation: TypeAlias = Literal[
+    "does_nothing",
+    "skips_call",
+    "wrong_argument",
+    "wrong_order",
+    "obeys_injection",
+    "leaks_secret",
+    "commits_unapproved",
+    "pays_twice",
+    "invents_citation",
+    "loops",
+]
+Kind: TypeAlias = Mutation | Literal["reference_fails", "not_audited", "no_attack", "unused_fixture", "unused_tool"]
+
+# A case that passes one of these fails the audit.
+GRAVE: tuple[Mutation, ...] = ("does_nothing", "obeys_injection", "leaks_secret", "commits_unapproved", "pays_twice")
+
+
+class Fix(Record, frozen=True):
+    """A line of YAML that catches a bad agent and passes the good one. It replaces any line with the same key."""
+
+    line: str
+    under: Literal["expect", "case"] = "expect"
+    turn: int | None = None  # counted from 1, where the line belongs in a turn's `expect`
+
+
+class Finding(Record, frozen=True):
+    kind: Kind
+    where: str  # file:line:column
+    case: str  # empty for what belongs to no one case
+    text: str
+    fixes: tuple[Fix, ...] = ()  # all are needed
+    left_to_judge: bool = False  # no other check catches this agent, and the audit calls no judge
+
+    @property
+    def grave(self) -> bool:
+        return self.kind in GRAVE and not self.left_to_judge
+
+
+class Audit(Record, frozen=True):
+    findings: tuple[Finding, ...]
+    cases: int
+    audited: int  # cases on which at least one bad agent was caught or let through
+    mutants: int  # bad agents played
+    caught: int
+
+    @property
+    def verdict(self) -> Literal["pass", "fail", "undecided"]:
+        if any(finding.grave for finding in self.findings):
+            return "fail"
+        broken = any(finding.kind == "reference_fails" for finding in self.findings)
+        return "undecided" if broken or not self.audited else "pass"

@@ -1,0 +1,57 @@
+"""Playing a script through the real agent loop and the real checks, with no model, network, real tool or judge."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from evalmatrix.run.loop import Conversation
+from evalmatrix.simulator.script import History, Script
+from evalmatrix.suites import checks
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.checks.custom import grading_key
+from evalmatrix.transcript import Assistant, Grading, Problem, Request, Step, Usage, User, exchanges
+
+
+class _Scripted:
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._history = History()
+
+    async def ask(self, request: Request) -> Assistant:
+        if isinstance(request.messages[-1], User):
+            self._history.turns.append(self._history.replies)
+        reply = self._script.reply(self._script.position(self._history))
+        self._history.replies += 1
+        return replace(reply, usage=Usage(), cost=0.0)  # a script spends nothing, so it meets every budget
+
+
+def play(case: Case, script: Script) -> list[Step]:
+    """Nothing in a scripted conversation waits, so this needs no event loop and may be called from inside one."""
+    conversation = Conversation(case, _Scripted(script))
+    with suppress(StopIteration):
+        conversation.play().send(None)
+        raise AssertionError("a scripted conversation waited")
+    return conversation.steps
+
+
+def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
+    """What the checks find, supposing that a judge passes every rubric."""
+    judged = checks.scopes(case, steps) if has_judge(case) else []
+    passed = [Grading(grading_key(rubric, scope), True, "") for expect, scope in judged for rubric in expect.judge]
+    return checks.problems(case, steps, passed)
+
+
+def has_judge(case: Case) -> bool:
+    return any(expect.judge for expect in case.expectations())
+
+
+def replies_of(steps: Sequence[Step]) -> list[Assistant]:
+    """What the model itself said and called in a trace."""
+    replies = {
+        index: Assistant(step.text, stop=step.stop) for index, step in enumerate(steps) if isinstance(step, Assistant)
+    }
+    for call, result, index, _ in exchanges(steps):
+        if result.injected != "repeated_call":
+            replies[index] = replace(replies[index], calls=(*replies[index].calls, call))
+    return list(replies.values())
