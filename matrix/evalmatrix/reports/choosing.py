@@ -82,18 +82,21 @@ class Chooser:
         return self._runs[reference.run]
 
     def counterparts(self, target: str, case_id: str, *, passed: bool) -> Iterator[Address | Trace]:
-        """Best first: the reference's trial, its golden tool sequence, then for a failure any trial that passed."""
+        """Best first: the reference's pass, its golden tool sequence, any pass (for a failure), its first trial."""
         own = self._summary.targets[target]
-        case, reference = own.cases[case_id], own.compared_with
+        case, reference, theirs = own.cases[case_id], own.compared_with, None
         if reference and not {"new", "changed"} & set(case.flags):
             source = self._source(reference)
             if source and reference.target in source.manifest.targets and case_id in source.manifest.cases:
-                yield Address(source, reference.target, case_id, case.golden_trial or 1)
-            elif case.golden is not None:
-                yield outline_of(case.golden, f"golden tool sequence of {reference.label}, whose run is not on disk")
+                theirs = Address(source, reference.target, case_id, case.golden_trial or 1)
+            if case.golden is not None:
+                title = f"golden tool sequence of {reference.label}, whose run is not on disk"
+                yield theirs or outline_of(case.golden, title)
         for name in () if passed else dict.fromkeys([target, *self._summary.targets]):
-            if (other := self._summary.targets[name].cases.get(case_id)) and (number := passing_trial(other)):
+            if number := passing_trial(self._summary.targets[name].cases[case_id]):
                 yield Address(self._run, name, case_id, number)
+        if theirs:
+            yield theirs
 
     def beside(self, shown: Address, *, passed: bool, most: int | None) -> Trace | None:
         for each in self.counterparts(shown.target, shown.case, passed=passed):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
@@ -26,6 +27,12 @@ def _inert(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
+def _split_lead(reason: str) -> tuple[str, str]:
+    """A long reason's first clause, and the rest, which the page folds away."""
+    match = re.fullmatch(r"(.{12,110}?[:;]|.{12,90}) (.+)", reason) if len(reason) > 130 else None
+    return (match[1], match[2]) if match else (reason, "")
+
+
 def _heat(rate: float | None) -> str:
     return "none" if rate is None else str(next(shade for shade, least in enumerate(HEAT) if rate >= least))
 
@@ -37,7 +44,7 @@ def render(summary: Summary, run: StoredRun, store: Store) -> str:
     shapes = (figures.percent, figures.between, figures.points, figures.relative, figures.amount, figures.duration)
     for function in (*shapes, figures.money, plural, clip, wording.capitalized):
         environment.filters[function.__name__] = function
-    environment.filters["heat"] = _heat
+    environment.filters.update(heat=_heat, split_lead=_split_lead)
     data, script = PageData(summary, run, store), _asset(*SCRIPTS)
     return environment.from_string(_asset("page.html")).render(
         summary=summary,

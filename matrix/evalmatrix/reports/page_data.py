@@ -22,12 +22,12 @@ from evalmatrix.reports.screen import one_line
 from evalmatrix.reports.traces import Trace
 from evalmatrix.results.records import Trial
 from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import CaseSummary, Cause, Summary, TargetSummary
+from evalmatrix.results.summary import CaseSummary, Cause, Metrics, Summary, TargetSummary
 from evalmatrix.text import clip, printable
 
 MOST_BYTES = 8_000_000
 MOST_TRACES = 5_000
-MOST_READ = 400_000_000  # bytes of stored trials
+MOST_READ = 1_000_000_000  # bytes of stored trials
 MOST_CHARACTERS, FEWEST_CHARACTERS = 2_000, 160  # of one text; the longer the trace, the fewer
 TRACE_CHARACTERS = 40_000
 MOST_STEPS = 2_000
@@ -70,6 +70,29 @@ def _letters(pairs: list[Pair]) -> str:
 
 def _most(trial: Trial) -> int:
     return max(FEWEST_CHARACTERS, min(MOST_CHARACTERS, TRACE_CHARACTERS // (len(trial.transcript) + 1)))
+
+
+def _point(name: str, verdict: str, metrics: Metrics) -> JsonObject:
+    """A place in the charts."""
+    return {
+        "name": one_line(name),
+        "verdict": verdict,
+        "rate": metrics.pass_rate,
+        "interval": metrics.interval,
+        "quality": f"{percent(metrics.pass_rate)} pass ({between(metrics.interval)})",
+        "cost": {"value": metrics.list_cost_per_trial, "text": money(metrics.list_cost_per_trial)},
+        "latency": {"value": metrics.latency_p50, "text": duration(metrics.latency_p50)},
+    }
+
+
+def _baseline_points(summary: Summary) -> list[JsonObject]:
+    """Only where there is one: a point for each target's own baseline would crowd the charts."""
+    saved = {
+        target.compared_with: target.reference
+        for target in summary.targets.values()
+        if target.reference and target.compared_with and target.compared_with.source == "baseline"
+    }
+    return [_point(key.label, "reference", metrics) for key, metrics in saved.items() if len(saved) == 1]
 
 
 class PageData:
@@ -116,29 +139,19 @@ class PageData:
         }
 
     def _target(self, name: str, target: TargetSummary) -> JsonObject:
-        metrics, summary = target.metrics, self._summary
-        cost, p50, p95 = metrics.list_cost_per_trial, metrics.latency_p50, metrics.latency_p95
-        return {
-            "name": one_line(name),
+        metrics, point = target.metrics, _point(name, target.verdict, target.metrics)
+        point["cost"] |= {
+            "frontier": name in self._summary.cost_frontier,
+            "histogram": target.cost_histogram,
+            "caption": f"mean {money(metrics.cost_per_trial)}, costliest 5% {money(metrics.tail_cost)}",
+        }
+        point["latency"] |= {
+            "frontier": name in self._summary.latency_frontier,
+            "histogram": target.latency_histogram,
+            "caption": f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}",
+        }
+        return point | {
             "quoted": quoted(name),
-            "verdict": target.verdict,
-            "rate": metrics.pass_rate,
-            "interval": metrics.interval,
-            "quality": f"{percent(metrics.pass_rate)} pass ({between(metrics.interval)})",
-            "cost": {
-                "value": cost,
-                "text": money(cost),
-                "frontier": name in summary.cost_frontier,
-                "histogram": target.cost_histogram,
-                "caption": f"mean {money(metrics.cost_per_trial)}, costliest 5% {money(metrics.tail_cost)}",
-            },
-            "latency": {
-                "value": p50,
-                "text": duration(p50),
-                "frontier": name in summary.latency_frontier,
-                "histogram": target.latency_histogram,
-                "caption": f"p50 {duration(p50)}, p95 {duration(p95)}",
-            },
             "cells": [self._cell(target.cases.get(case_id)) for case_id in self._order],
             "causes": [self._cause(target, cause) for cause in target.causes],
             "drifts": [self._cause(target, cause) for cause in target.drifts],
@@ -254,7 +267,7 @@ class PageData:
             for (name, case_id), detail in self._details.items()
         }
         data = {"pool": self._pool.values(), "cases": self._cases, "targets": self._targets, "opened": opened}
-        return script_safe(data | {"commands": self._commands()}).decode()
+        return script_safe(data | {"commands": self._commands(), "baselines": _baseline_points(self._summary)}).decode()
 
     def _commands(self) -> JsonObject:
         """With CASE, SUITE and TARGET where the script puts quoted words."""

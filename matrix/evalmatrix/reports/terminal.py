@@ -11,9 +11,9 @@ from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line
 from evalmatrix.results.summary import Cause, Summary, TargetSummary
 from evalmatrix.text import clip, listed, plural
 
-MOST_CAUSES = 10  # this and the rest: for each target
+MOST_CAUSES = 8  # this and the rest: for each target
 MOST_EXAMPLES = 16
-MOST_NAMES = 20
+MOST_NAMES, FEW_NAMES = 20, 4
 MOST_DRIFTS = 4
 MOST_REASONS = 12
 
@@ -62,25 +62,31 @@ def _failures(screen: Screen, summary: Summary, name: str, target: TargetSummary
     screen.gap()
     screen.say(f"Failures of {name}", style="bold")
     few = sum(len(cause.cases) for cause in causes) <= MOST_EXAMPLES
-    for cause in causes:
-        _cause(screen, target, cause, MOST_EXAMPLES if few else 1)
+    for rank, cause in enumerate(causes):
+        _cause(
+            screen,
+            target,
+            cause,
+            MOST_EXAMPLES if few else 1,
+            FEW_NAMES if rank and not (few or cause.unsafe) else MOST_NAMES,
+        )
     if rest := target.causes[MOST_CAUSES:]:
         screen.say(f"and {plural(len(rest), 'more cause')}; --html and --json have them all", "  ")
-    # A command is never wrapped, so offer one that fits. Without -t, `show` opens a failing trial of some target.
-    commands = [show_command(case, summary.run.id, each) for each in (name, None) for case in causes[0].cases[:20]]
-    if commands:
-        screen.line("  To see one, with the command that reruns it:")
-        screen.line("    " + next((each for each in commands if columns(each) <= WIDTH - 4), commands[0]))
+    # A command is never wrapped, so offer one that fits. Without -t, `show` opens a failure of the worst target.
+    commands = (show_command(case, summary.run.id, each) for each in (name, None) for case in causes[0].cases[:20])
+    fitting = (each for each in commands if columns(each) <= WIDTH - 4)
+    screen.line("  To see one, with the command that reruns it:")
+    screen.line("    " + next(fitting, show_command("CASE", summary.run.id, "TARGET")))
 
 
-def _cause(screen: Screen, target: TargetSummary, cause: Cause, most: int) -> None:
+def _cause(screen: Screen, target: TargetSummary, cause: Cause, examples: int, names: int) -> None:
     heading = f"{'UNSAFE: ' if cause.unsafe else ''}{clip(cause.text, 300)} ({plural(cause.trials, 'trial')})"
     screen.say(heading, "  - ", style="fail" if cause.unsafe else "")
-    shown = dict(islice(wording.examples(target, cause), most))
+    shown = dict(islice(wording.examples(target, cause), examples))
     for case, failure in shown.items():
         screen.say(f"{case}, {clip(wording.failure_text(failure), 400)}", "      ")
     if others := [case for case in cause.cases if case not in shown]:
-        screen.say(f"{'also ' if shown else ''}in {listed(others, MOST_NAMES)}", "      ", style="dim")
+        screen.say(f"{'also ' if shown else ''}in {listed(others, names)}", "      ", style="dim")
 
 
 def _bullets(screen: Screen, lines: Sequence[str], most: int, label: str = "", style: str = "") -> None:

@@ -96,9 +96,8 @@ def _entries(steps: Sequence[Step], most: int | None) -> Iterator[Entry]:
         elif isinstance(step, Assistant):
             yield from _reply(step, number, steps, most)
         elif isinstance(step, End):
-            state = f"state {_shown(step.state, most)}" if step.state else ""
-            body, got = _shown(step.error or state, most), fingerprint(step.status, step.state, bool(step.error))
-            yield Entry("end", number, _shown(step.status, 200), body, got=got)
+            state = f"with state {_shown(step.state, most)}" if step.state else ""
+            yield Entry("end", number, _shown(step.status, 200), state, got=fingerprint(step.status, step.state))
 
 
 def _place(problem: Problem, entries: Sequence[Entry]) -> int:

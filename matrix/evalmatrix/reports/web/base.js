@@ -1,7 +1,7 @@
 "use strict";
 // The scripts are joined in the order that page.py lists. Text reaches the page only as text nodes.
 
-const { pool, cases: caseRows, targets, opened, commands } = JSON.parse(document.getElementById("data").textContent);
+const { pool, cases: caseRows, targets, baselines, opened, commands } = JSON.parse(document.getElementById("data").textContent);
 const $ = (selector) => document.querySelector(selector);
 const GLYPHS = { pass: "✓", fail: "✕", unsafe: "▲", undecided: "?", error: "?", reference: "◇" };
 const OUTCOMES = { p: "passed", f: "failed", u: "unsafe", e: "error", "-": "missing" };

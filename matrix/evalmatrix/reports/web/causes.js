@@ -53,3 +53,14 @@ function causeCard(target) {
 
 const causeCards = targets.map(causeCard).filter(Boolean);
 fill($("#causes"), {}, causeCards.length ? causeCards : [el("p", { class: "card quiet" }, "No trial failed.")]);
+
+// In the gate's reasons, each case's id becomes a link to it.
+const caseById = new Map(cases.map((item) => [item.id, item]));
+document.querySelectorAll(".target").forEach((row, index) => {
+  for (const paragraph of row.querySelectorAll(".reason > p")) {
+    const linked = (word) => (caseById.has(word) ? el("a", { href: caseLink(caseById.get(word), targets[index]) }, word) : word);
+    for (const text of [...paragraph.childNodes].filter((node) => node instanceof Text)) {
+      text.replaceWith(...text.data.split(/([.,;:]?(?: |$))/).map(linked));
+    }
+  }
+});

@@ -26,7 +26,7 @@ function placeName(point, length, taken, [left, top, right, bottom]) {
 
 function drawScatter(holder) {
   const measure = holder.dataset.measure;
-  const known = targets.filter((target) => target[measure].value != null && target.rate != null);
+  const known = [...targets, ...baselines].filter((target) => target[measure].value != null && target.rate != null);
   const unknown = targets.filter((target) => !known.includes(target)).map((target) => target.name);
   const missing = unknown.length ? el("p", { class: "quiet" }, `Not drawn, ${measure} unknown: ${unknown.join(", ")}`) : "";
   if (!known.length) return holder.replaceChildren(missing);
@@ -62,7 +62,7 @@ function drawScatter(holder) {
   });
   for (const point of points) {
     const { target, x, y, low, high } = point;
-    const shown = target.name.length > 30 ? `${target.name.slice(0, 12)}…${target.name.slice(-17)}` : target.name;
+    const shown = target.name.length > 34 ? `${target.name.slice(0, 12)}…${target.name.slice(-21)}` : target.name;
     const name = svg("text", { class: "name" }, shown);
     const group = svg("g", { class: target.verdict }, svg("title", {}, described(point)), name);
     chart.append(group);
@@ -100,7 +100,7 @@ function drawSpread(holder) {
   const marked = new Set(edges.length ? (width < 420 ? [0, 0.5, 1] : [0, 0.25, 0.5, 0.75, 1]).map((at) => Math.round(at * last)) : []);
   const axis = [...marked].map((index) => {
     const anchor = index === 0 ? "start" : index === last ? "end" : "middle";
-    return svg("text", { x: (index / last) * width, y: 16, "text-anchor": anchor }, label(edges[index]));
+    return svg("text", { x: (index / last) * width, y: 16, "text-anchor": anchor }, label(+edges[index].toPrecision(2)));
   });
   holder.replaceChildren(...rows.flat(), svg("svg", { width, height: 20, "aria-hidden": "true" }, axis));
 }

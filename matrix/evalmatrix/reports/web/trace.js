@@ -101,6 +101,9 @@ function aboutView(item, target, detail, trial) {
   const failures = detail.failures.map(({ cause, trials, trial, unsafe, text }) =>
     el("p", {}, el("a", { href: caseLink(item, target, trial), title: text }, cause), ` in ${plural(trials, "trial")} `, unsafe && badge("unsafe")),
   );
+  if (!detail.figures) {
+    failures.push(...target.causes.filter((each) => each.cases.includes(item.index)).map(({ cause }) => el("p", {}, cause)));
+  }
   const facts = [
     ["Result", [el("b", {}, `${rate} pass`), was && was !== rate && `, was ${was}`, figures, " ", flags.map((each) => [tag(each), " "])]],
     detail.reasons.length && ["Gate", detail.reasons.map((reason) => el("p", {}, reason))],
@@ -140,7 +143,7 @@ function openCase(item, fields) {
   const view = detail.views[trial];
   const sheet = el(
     "div",
-    { class: "sheet", tabindex: "0", role: "group", "aria-label": "Trace" },
+    { class: "sheet", tabindex: "-1", role: "group", "aria-label": "Trace" },
     aboutView(item, target, detail, trial),
     view == null ? absentView(item, target, detail, trial) : traceView(view),
   );
