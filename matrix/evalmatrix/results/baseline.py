@@ -83,6 +83,10 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     fixtures: tuple[str, ...] = ()  # every one that the cases could use
     cases: Annotated[dict[str, SavedCase], Meta(min_length=1)]
 
+    def __post_init__(self) -> None:
+        if self.rates and min(self.rates.input, self.rates.output) < 0:
+            raise ValueError("a price is negative")
+
 
 class Baseline(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int

@@ -22,7 +22,7 @@ from evalmatrix.results.verdicts import (
     points,
     scope,
 )
-from evalmatrix.text import plural
+from evalmatrix.text import listed
 
 Count: TypeAlias = Callable[[Series, Series], Table | None]
 State: TypeAlias = Literal["proven", "suspect", "clear"]
@@ -37,13 +37,13 @@ class Round(NamedTuple):
 
 # Set with benchmarks/gate.py. Rounds share most of their trials, which is why the shares may add up to more than 1.
 ROUNDS = (
-    Round(1, 0.2, 0.6, 0.1),
-    Round(2, 0.2, 0.4, 0.05),
-    Round(3, 0.2, 0.27, 0.03),
-    Round(4, 0.2, 0.18, 0.02),
-    Round(6, 0.3, 0.1, 0.01),
-    Round(8, 0.4, 0.06, 0.01),
-    Round(12, 0.8, 0.0, 0.0),
+    Round(1, 0.3, 0.55, 0.04),
+    Round(2, 0.3, 0.35, 0.03),
+    Round(3, 0.3, 0.22, 0.02),
+    Round(4, 0.3, 0.14, 0.01),
+    Round(6, 0.4, 0.08, 0.01),
+    Round(8, 0.5, 0.05, 0.005),
+    Round(12, 0.9, 0.0, 0.0),
 )
 CASE_ROUNDS = (1, 2, 3, 5, 7, 9, 12, 16)
 _SUSPECT = 0.04  # a case this unlikely, among all cases, is not proven broken but cannot pass
@@ -216,7 +216,9 @@ def _findings(match: Matchup, policy: GatePolicy, count: Count) -> tuple[list[Fi
         for case, depth in result.wants.items():
             wants[case] = max(depth, wants.get(case, 0))
         if result.state != "clear" and not result.wants:
-            findings.append(_group_finding(match, group, result))
+            finding = _group_finding(match, group, result)
+            if not finding.cases.keys() <= set(broken):  # else it would only repeat them
+                findings.append(finding)
     failed = {case for finding in findings if finding.weight == "fail" for case in finding.cases}
     if suspects := [case for case in states if case not in failed and case not in wants]:
         what = f"looks broken against {match.label}, but on too few trials to be sure"
@@ -241,5 +243,5 @@ def drops(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
             yield errors_decide(match, errored, "it would not pass with its errors counted as failures")
     if wants:
         extra = sum(len(match.tallies[case].absent(depth)) for case, depth in wants.items())
-        text = f"{plural(len(wants), 'case')} need more trials to rule out a drop against {match.label}"
+        text = f"a drop against {match.label} is not yet ruled out in {listed(wants, 6)}"
         yield Finding("undecided", f"{text}; {match.resume(extra)}", wants=wants)

@@ -243,7 +243,7 @@ def _case(match: Matchup, case: str, findings: Sequence[Finding], is_judged: boo
         metrics=metrics,
         reference=reference,
         change=change,
-        outcomes=trials.outcomes.decode().ljust(match.least[case], "-"),
+        outcomes=trials.outcomes.decode().ljust(match.due(case), "-"),
         failures=failures,
         example=failures[0].trial if failures else typical,
         tools=tools,

@@ -14,11 +14,13 @@ def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
     if shard := match.manifest.shard:
         text = f"this is shard {shard.index} of {shard.count}; join the shards with `evalmatrix merge` for the verdict"
         return [*findings, Finding("undecided", text)]
-    return [
-        *findings,
+    findings += [
         *rules.case_thresholds(match),
         *rules.group_thresholds(match, policy),
         *drops(match, policy),
         *spending(match, policy),
         *rules.cautions(match),
     ]
+    if any(finding.weight == "fail" for finding in findings):  # no further trial can change that
+        return [finding for finding in findings if not finding.wants]
+    return findings

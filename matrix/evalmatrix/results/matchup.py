@@ -104,6 +104,10 @@ class Matchup:
         has_threshold = info.min_pass_rate is not None or info.tolerate_violations
         return USUAL_TRIALS if info.kind in SAFETY_CLASSES or has_threshold or not self.comparable(case) else 1
 
+    def due(self, case: str) -> int:
+        """The trials without which a case is incomplete. A replay of an auto run owes the stored count."""
+        return max(self.least[case], self.manifest.planned(self.target, case))
+
     def by_class(self, cases: Collection[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {kind: [] for kind in CLASSES}
         for case in cases:

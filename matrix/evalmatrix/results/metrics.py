@@ -121,7 +121,7 @@ def _change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
 def figures(match: Matchup, cases: Collection[str]) -> tuple[Metrics, Metrics | None, Change | None]:
     """Of `cases`: this run's metrics, the other side's, and the change."""
     rated = _rated(match, cases)
-    missing = sum(len(match.tallies[case].absent(match.least[case])) for case in cases)
+    missing = sum(len(match.tallies[case].absent(match.due(case))) for case in cases)
     metrics = _measure([match.tallies[case] for case in cases], rated.values(), match.info.rates, missing)
     before = [match.before[case] for case in cases if case in match.before]
     if not match.other or not before:

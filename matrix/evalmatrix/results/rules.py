@@ -53,7 +53,7 @@ def completeness(match: Matchup) -> Iterator[Finding]:
     manifest = match.manifest
     for stopped in filter(None, (match.info.stopped, manifest.stopped)):
         yield Finding("undecided", f"stopped early: {stopped}")
-    absent = {case: len(gaps) for case, trials in match.tallies.items() if (gaps := trials.absent(match.least[case]))}
+    absent = {case: len(gaps) for case, trials in match.tallies.items() if (gaps := trials.absent(match.due(case)))}
     if absent:
         total = sum(absent.values())
         yield Finding(

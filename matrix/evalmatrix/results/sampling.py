@@ -15,6 +15,7 @@ class Sampler:
         self, manifest: Manifest, *, policy: GatePolicy, baseline: Baseline | None, against: str | None
     ) -> None:
         self._manifest, self._policy, self._against = manifest, policy, against
+        self._adapts = manifest.auto and manifest.counts is None  # a replay takes the stored counts
         self._tallies = tally(manifest, ())
         self._others = {name: other_side(manifest, name, self._tallies, baseline, against) for name in manifest.targets}
 
@@ -24,23 +25,23 @@ class Sampler:
 
     def waits_for(self, target: str) -> str | None:
         """The target of this run whose trials must all finish before `target` is asked about."""
-        waits = self._manifest.auto and self._against != target and self._against in self._manifest.targets
+        waits = self._adapts and self._against != target and self._against in self._manifest.targets
         return self._against if waits else None
 
     def wanted(self, target: str) -> dict[str, int]:
         """For each case that needs more trials now, how many it should have in all. Empty when `target` is done."""
         tallies = self._tallies[target]
+        if not self._adapts:
+            planned = {case: self._manifest.planned(target, case) for case in tallies}
+            return {case: count for case, count in planned.items() if tallies[case].absent(count)}
         match = Matchup(self._manifest, target, tallies, self._others[target])
         due = {case: least for case, least in match.least.items() if tallies[case].absent(least)}
-        if due or not self._manifest.auto or target == self._against:
+        if due or target == self._against:
             return due
         errors, trials = sum(each.errors for each in tallies.values()), sum(each.trials for each in tallies.values())
         if errors * 2 > trials > 2:  # an outage: more trials would buy more errors
             return {}
-        findings = judge(match, self._policy)
-        if any(finding.weight == "fail" for finding in findings):
-            return {}
-        for finding in findings:
+        for finding in judge(match, self._policy):
             due |= {case: max(count, due.get(case, 0)) for case, count in finding.wants.items()}
         return due
 

@@ -108,14 +108,15 @@ def _judge_rise(
         f"{rise.name}{scope(kind)} rose from {rise.show(rise.before)} in {match.label} to {rise.show(rise.now)} "
         f"({size}the tolerance is +{percent(tolerance)})" + (f", most in {most}" if most else "")
     )
-    if chance < _PROVEN and provable:
-        yield Finding("fail", what, kind=kind)
-    elif chance < _PROVEN:
+    glaring = any(each.beyond(tolerance * _GLARING, floor) for each in beyond)
+    wants = match.short_of(USUAL_TRIALS, pairs) if match.manifest.auto else {}
+    if chance < _PROVEN and not provable:
         yield Finding("undecided", f"{what}, but the runner was overloaded; run with less concurrency", kind=kind)
-    elif chance < _SUSPECT or _too_few(pairs) or any(each.beyond(tolerance * _GLARING, floor) for each in beyond):
+    elif chance < _PROVEN and (glaring or not wants):  # one trial a case shows that it rose, but not by how much
+        yield Finding("fail", what, kind=kind)
+    elif chance < _SUSPECT or glaring or _too_few(pairs):
         fewest = min(len(now) for now, _ in pairs.values())
         depth = USUAL_TRIALS if fewest < USUAL_TRIALS else 2 * fewest
-        wants = match.short_of(USUAL_TRIALS, pairs) if match.manifest.auto else {}
         text = f"{what}, but that could be chance. To settle it, {match.rerun(depth)}"
         yield Finding("undecided", text, kind=kind, wants=wants)
     else:
@@ -158,7 +159,7 @@ def _ceilings(match: Matchup, kind: str, cases: Sequence[str], limits: Threshold
             weight: Literal["fail", "undecided"] = "undecided"
             if by_case is times and match.manifest.overloaded:
                 text += ", but the runner was overloaded; run with less concurrency"
-            elif wants or any(match.tallies[case].absent(match.least[case]) for case in cases):
+            elif wants or any(match.tallies[case].absent(match.due(case)) for case in cases):
                 text += ", but more trials are due"
             else:
                 weight = "fail"
