@@ -54,8 +54,7 @@ cases:
     user: What is the weather in Lisbon today?
     expect:
       status: answered
-      calls: [geocode, {forecast: {place_id: pt-lis}}] # in this order; other calls may come between
-      required: [{geocode: {city: {regex: "(?i)lisbo[na]"}}}]
+      calls: [{geocode: {city: {contains: Lisbo}}}, {forecast: {place_id: pt-lis}}] # in this order, others allowed
       answer_includes: [sun, "17"]
       max_turns: 5
     reference: # one good run, for the simulator and the audit

@@ -1,11 +1,10 @@
 """Playing a script through the real agent loop and the real checks, with no model, network, real tool or judge."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from evalmatrix.run.loop import Conversation
+from evalmatrix.run.scripted import played
 from evalmatrix.simulator.script import History, Script
 from evalmatrix.suites import checks
 from evalmatrix.suites.case import Case
@@ -27,12 +26,7 @@ class _Scripted:
 
 
 def play(case: Case, script: Script) -> list[Step]:
-    """Nothing in a scripted conversation waits, so this needs no event loop and may be called from inside one."""
-    conversation = Conversation(case, _Scripted(script))
-    with suppress(StopIteration):
-        conversation.play().send(None)
-        raise AssertionError("a scripted conversation waited")
-    return conversation.steps
+    return played(case, _Scripted(script))
 
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:

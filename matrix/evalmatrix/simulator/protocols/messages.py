@@ -1,8 +1,9 @@
 """Anthropic Messages."""
 
 import re
+from collections.abc import Iterator
 
-from evalmatrix.jsonvalue import JsonObject
+from evalmatrix.jsonvalue import Json, JsonObject
 from evalmatrix.simulator.protocols.wire import (
     Answer,
     Reading,
@@ -38,7 +39,7 @@ _ID = re.compile(r"[A-Za-z0-9_-]+")
 _UNANSWERED = "`tool_use` ids were found without `tool_result` blocks immediately after: {}"
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
 MAX_CACHE_MARKERS = 4
-MAX_STRICT_TOOLS = 20
+MAX_STRICT_TOOLS, MAX_STRICT_OPTIONAL, MAX_STRICT_UNIONS = 20, 24, 16
 
 
 def error(refused: Refused) -> JsonObject:
@@ -63,6 +64,27 @@ def _check_settings(body: JsonObject) -> None:
     require(needed(body, "messages", list), "messages: at least one message is required")
 
 
+def _parameters(schema: Json, shared: JsonObject, trail: tuple[str, ...] = ()) -> Iterator[tuple[bool, bool]]:
+    """For each parameter at any depth, whether it is optional and whether it is a union."""
+    if not isinstance(schema, dict):
+        return
+    if name := (optional(schema, "$ref", str) or "").rpartition("/")[2]:
+        require(name not in trail, "Invalid schema: Circular reference detected in schema definitions.")
+        yield from _parameters(shared.get(name), shared, (*trail, name))
+    fields, required = optional(schema, "properties", dict) or {}, optional(schema, "required", list) or ()
+    for key, each in fields.items():
+        yield key not in required, isinstance(each, dict) and ("anyOf" in each or isinstance(each.get("type"), list))
+    for inner in (*fields.values(), *(optional(schema, "anyOf", list) or ()), schema.get("items")):
+        yield from _parameters(inner, shared, trail)
+
+
+def _check_strict(schemas: list[JsonObject]) -> None:
+    require(len(schemas) <= MAX_STRICT_TOOLS, "Too many strict tools.")
+    found = [each for schema in schemas for each in _parameters(schema, optional(schema, "$defs", dict) or {})]
+    require(sum(left_out for left_out, _ in found) <= MAX_STRICT_OPTIONAL, "Too many optional parameters.")
+    require(sum(union for _, union in found) <= MAX_STRICT_UNIONS, "Too many parameters with union types.")
+
+
 def _read_tools(body: JsonObject, reading: Reading) -> list[JsonObject]:
     tools: dict[str, JsonObject] = {}
     for path, tool in objects(body, "tools"):
@@ -75,7 +97,7 @@ def _read_tools(body: JsonObject, reading: Reading) -> list[JsonObject]:
         require(not combined, f"{path}input_schema: does not support oneOf, allOf, or anyOf at the top level")
         tools[name] = tool
         reading.history.hear(declared(name, tool, schema))
-    require(sum(bool(tool.get("strict")) for tool in tools.values()) <= MAX_STRICT_TOOLS, "Too many strict tools.")
+    _check_strict([tool["input_schema"] for tool in tools.values() if tool.get("strict")])
     return list(tools.values())
 
 

@@ -29,6 +29,7 @@ _ITEM_KEYS = {
     "function_call": words("type id status call_id name arguments namespace caller async"),
     "function_call_output": words("type id status call_id output name namespace caller"),
 }
+_REPLY = ("reasoning", "assistant", "function_call")
 _ISSUED = ("fc_sim", "msg_sim")  # each such item was sent after the reasoning item that has its number
 
 error = openai_rules.error
@@ -86,12 +87,13 @@ def read(body: JsonObject) -> Reading:
     items = [(path, item, _kind(item, path)) for path, item in objects(body, "input")]
     replying, thought = False, ""
     for index, (path, item, kind) in enumerate(items):
-        was_replying, replying = replying, kind in ("reasoning", "assistant", "function_call")
+        was_replying, replying = replying, kind in _REPLY
         history.replies += replying and not was_replying
         name = item.get("id") or ""
         if kind == "reasoning":
             reading.states += _reasoning(item, body.get("store") is not False, path)
-            followed = index + 1 < len(items) and items[index + 1][2] in ("reasoning", "assistant", "function_call")
+            _, after, its = items[index + 1] if index + 1 < len(items) else ("", {}, "")
+            followed = its == "function_call" or (its in _REPLY and after.get("id"))
             require(followed, f"Item '{name}' of type 'reasoning' was provided without its required following item.")
             thought = name
         elif name.startswith(_ISSUED):
