@@ -45,7 +45,7 @@ class Ticket:
     at: float
     depth: int  # requests in flight, this one included
     episode: int  # pauses so far
-    first: bool  # of its episode
+    place: int  # among its episode's requests, from 0
 
 
 class Learner:
@@ -61,10 +61,10 @@ class Learner:
         self._episode = 0
         self._barren = 0  # times since the last reply that even the first request after a pause was refused
         self._not_before = -math.inf
-        self._opening = _OPENING
-        self._resumed, self._pause = 0.0, 1.0
+        self._sent = 0  # in this episode
+        self._paused = self._resumed = 0.0  # the latest pause
         self._anchor: float | None = None  # when the bucket was last seen empty
-        self._accepted = 0  # since the anchor, counting those in flight
+        self._accepted = 0  # requests from then to the latest refusal
         self._rate = 0.0  # requests a second; 0 until one is measured
         self._next = -math.inf  # when the rate allows another request
         self._window = math.inf
@@ -79,20 +79,22 @@ class Learner:
 
     def take(self, now: float) -> Ticket:
         self.in_flight += 1
-        self._accepted += 1
-        ticket = Ticket(now, self.in_flight, self._episode, first=self._opening == _OPENING)
-        if self._opening:
-            self._opening -= 1
-            if self.in_flight > 1 or self._episode:
-                self._not_before = now + min(_OPENING_GAP, 0.25 / max(self._rate, 1))
+        ticket = Ticket(now, self.in_flight, self._episode, self._sent)
+        self._sent += 1
+        if not ticket.place and self._anchor is not None:
+            # When we are late out of a pause the server's bucket may be full, and that time would read as a low rate.
+            self._anchor += min(max(0.0, now - self._resumed), (self._resumed - self._paused) / 4)
+        if ticket.place < _OPENING and (self.in_flight > 1 or self._episode):
+            self._not_before = now + min(_OPENING_GAP, 0.25 / max(self._rate, 1))
         if self._window < math.inf and self._quickest < math.inf:
             # Spread out, or a limit on bursts would look like one on concurrency for ever.
             self._not_before = max(self._not_before, now + 0.9 * self._quickest / self._window)
         if self._rate:
             # A little under the rate at first, since each refusal costs a pause; then ever bolder, in case it was low.
-            calm = (now - self._resumed) / self._pause
+            span = max(self._resumed - self._paused, 1.0)
+            calm = (now - self._resumed) / span
             rate = self._rate * (0.955 + 0.003 * calm + (calm / 20) ** 4)
-            self._next = max(self._next, now - self._pause) + 1 / rate
+            self._next = max(self._next, now - span) + 1 / rate
         return ticket
 
     def answered(self, ticket: Ticket, now: float) -> None:
@@ -102,17 +104,16 @@ class Learner:
         self._window += 1 / (self._window * self._rounds)
 
     def refused(self, ticket: Ticket, hint: float | None, now: float) -> None:
-        self._barren += ticket.first
-        if self._anchor is None or ticket.at > self._anchor:
-            self._accepted -= 1
+        self._barren += not ticket.place
         if ticket.episode != self._episode:  # sent before the pause began, so it tells nothing new
             self._not_before = max(self._not_before, now + (hint or 0))
             return
-        self._episode += 1
+        self._episode, self._sent = self._episode + 1, 0
+        self._accepted += ticket.place
         backoff = (0.5 if hint is None else 0.02) * 2 ** min(max(self._barren - 1, 0), 10)
         pause = max(hint or 0, min(backoff, _LONGEST_PAUSE))
         self._not_before = self._resumed = now + pause
-        self._pause, self._opening = max(pause, 1.0), _OPENING
+        self._paused = now
         again, self._refused_at = ticket.depth == self._refused_at, ticket.depth
         if again and ticket.depth > max(self._deepest, 1):
             self._window, self._rounds = ticket.depth - 1, min(self._rounds * 2, 64)

@@ -27,6 +27,7 @@ from evalmatrix.jsonvalue import JsonObject
 from evalmatrix.providers.adapters.wire import MAX_REPLY_BYTES, TOO_LARGE, Send
 
 CONNECT_SECONDS = 10.0
+_NO_BODY = httpx2.ByteStream(b"")
 
 
 class TimedOut(Transient):
@@ -113,7 +114,8 @@ class Transport(httpx2.AsyncClient):
             self._options["ssl"] = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
     def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
-        return httpx2.Request(method, self._parse_url(url), headers=options["headers"], content=options["content"])
+        body = httpx2.ByteStream(options["content"])
+        return httpx2.Request(method, self._parse_url(url), headers=options["headers"], stream=body)
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         attempt = _current.get()
@@ -123,7 +125,9 @@ class Transport(httpx2.AsyncClient):
             except (aiohttp.ClientError, OSError, Rejected) as error:
                 attempt.failure = self._explain(error, attempt)
                 raise
-        return httpx2.Response(attempt.status or 200, content=attempt.content, request=request)
+        response = httpx2.Response(attempt.status or 200, stream=_NO_BODY, request=request)
+        response.read()
+        return response
 
     async def _exchange(self, request: httpx2.Request, attempt: Attempt) -> None:
         headers = {**dict(request.headers.multi_items()), **attempt.extra_headers}
@@ -132,7 +136,7 @@ class Transport(httpx2.AsyncClient):
         started = time.perf_counter()
         async with (
             asyncio.timeout(attempt.timeout),
-            self._session.post(url, headers=headers, data=request.content, **self._options) as response,
+            self._session.post(url, headers=headers, data=request.read(), **self._options) as response,
         ):
             while chunk := await response.content.readany():
                 content += chunk

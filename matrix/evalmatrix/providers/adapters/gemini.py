@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from typing import Any
+from typing import Any, Self
 
 from evalmatrix.jsonvalue import Json, JsonObject
 from evalmatrix.providers.adapters import wire
@@ -117,14 +117,25 @@ def connect(endpoint: wire.Endpoint) -> wire.Send:
     )
     client = Client(vertexai=False, api_key=endpoint.key, http_options=options)
     placeholder = types.Content(role="user", parts=[])  # `extra_body` replaces it
-    settings = {
-        "should_return_http_response": True,
-        "automatic_function_calling": types.AutomaticFunctionCallingConfig(disable=True),
-        "automatic_continuation": False,
-    }
+
+    class Config(types.GenerateContentConfig):
+        """Spares each request a deep copy of its history, and dozens of fruitless walks over these fields."""
+
+        def __deepcopy__(self, memo: Any = None) -> Self:
+            return self
+
+        def __contains__(self, key: str) -> bool:
+            return False
+
+    settings = Config(
+        should_return_http_response=True,
+        automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+        automatic_continuation=False,
+    )
+    no_options = types.HttpOptions()
 
     async def send(body: JsonObject) -> object:
-        config: Any = {**settings, "http_options": {"extra_body": body}}  # the SDK would deep-copy a typed one
+        config = settings.model_copy(update={"http_options": no_options.model_copy(update={"extra_body": body})})
         return await client.aio.models.generate_content(model=endpoint.model, contents=placeholder, config=config)
 
     return send
