@@ -286,7 +286,7 @@ def test_unused_tools_and_fixtures_are_reported_but_not_a_catch_all(em):
         ("unused_fixture", "6"),
         ("unused_tool", "9"),
     ]
-    assert "2 fixtures of read never answered (also at suites/shop.yaml:8" in em("audit", exits=0).stdout
+    assert "uses 2 fixtures of read (also at suites/shop.yaml:8" in em("audit", exits=0).stdout
 
 
 def test_it_can_be_called_inside_an_event_loop(em):

@@ -43,7 +43,7 @@ class Coverage:
             if identity in self._tools:
                 yield from self._unused_fixtures(tool.spec.name, tool.fixtures, "")
             else:
-                text = f"no audited case calls or checks the tool {tool.spec.name}; add a case for it"
+                text = f"no audited case calls or checks the tool {tool.spec.name}"
                 yield Finding("unused_tool", tool.where(()), "", text)
 
     def _unused_fixtures(self, tool: str, fixtures: FixtureSet, case_id: str) -> Iterator[Finding]:
@@ -54,5 +54,5 @@ class Coverage:
         unused = [each for each in fixtures.fixtures if each.fingerprint not in self.fixtures and each is not spare]
         if unused:
             others = f" (also at {listed((each.where(()) for each in unused[1:]), 3)})" if unused[1:] else ""
-            text = f"{plural(len(unused), 'fixture')} of {tool} never answered{others}; use or remove each"
+            text = f"no audited case uses {plural(len(unused), 'fixture')} of {tool}{others}"
             yield Finding("unused_fixture", unused[0].where(()), case_id, text)
