@@ -51,3 +51,12 @@ class Workspace:
 def em(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def server(em):
+    """The target `local:m`; see `support.chat_server`."""
+    from support import chat_server
+
+    with chat_server(em) as running:
+        yield running

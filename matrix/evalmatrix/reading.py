@@ -29,6 +29,7 @@ _WORDS = {"": None, "~": None} | {
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
 _MERGE = "<<"
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
 _CUT_BY_HASH = re.compile(r" #[0-9A-Z][^\s]*[0-9]| #[0-9]")  # `order #123`: YAML would drop the rest as a comment
 
 
@@ -135,7 +136,7 @@ class _Builder:
                 self.anchors[event.anchor] = (value, 1, len(event.value))
             return self.add(value)
         if len(self.stack) > MAX_DEPTH:
-            raise InputError(self.at(event, f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"))
+            raise InputError(self.at(event, _TOO_DEEP))
         empty: Json = {} if kind is yaml.MappingStartEvent else []
         return self.stack.append(_Open(empty, event.anchor, (self.values - 1, self.characters)))
 
@@ -180,6 +181,8 @@ def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, 
             builder.feed(event)
     except yaml.MarkedYAMLError as error:
         mark: Any = error.problem_mark
+        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and can meet its own limit first
+            raise InputError(f"{name}:{mark.line + 1}: {_TOO_DEEP}") from None
         lines = text.split("\n")
         tabs = mark.line < len(lines) and lines[mark.line].lstrip(" ").startswith("\t")
         hint = (
@@ -216,9 +219,7 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Json:
     except json.JSONDecodeError as error:
         raise InputError(f"{name}:{first_line + error.lineno - 1}:{error.colno}: not valid JSON: {error.msg}") from None
     except RecursionError:
-        raise InputError(
-            f"{name}:{first_line}: nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
-        ) from None
+        raise InputError(f"{name}:{first_line}: {_TOO_DEEP}") from None
     except UnicodeEncodeError:
         raise InputError(
             f"{name}:{first_line}: holds half of a \\ud800-\\udfff pair, which is not text; remove it"

@@ -21,7 +21,8 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _on_one_line(value: Json) -> bool:
-    return len(text := encode(value)) <= WIDTH * 0.7 and b"\\n" not in text
+    """Short, and without prose."""
+    return len(text := encode(value)) <= WIDTH * 0.7 and b"\\n" not in text and text.count(b" ") < 2
 
 
 _Dumper.add_representer(str, _text)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import Json, JsonObject, as_text, parsed
+from evalmatrix.jsonvalue import Json, JsonObject, as_text, parsed, plain
 from evalmatrix.reading import parse_json, read_text, shown
 from evalmatrix.suites import definitions
 from evalmatrix.text import clip
@@ -149,7 +149,7 @@ def _read(record: Json, place: str) -> Log:
     log = Log(place)
     record = {"messages": record} if isinstance(record, list) else record
     if "transcript" in record:
-        log.messages = list(as_sent(msgspec.convert(record["transcript"], list[Step])))
+        log.messages = list(as_sent(msgspec.convert(plain(record["transcript"]), list[Step])))
         log.kind = record.get("class", "")
         return log
     request = record.get("request", record)

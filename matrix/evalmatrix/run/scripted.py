@@ -36,7 +36,9 @@ def refuse_uncaught(cases: Sequence[Case]) -> None:
     for case in cases:
         written = {key for expect in case.expectations() for key in expect.checks()} | {"secrets"}
         found = checks.problems(case, played(case, Script(case.bad_run)))
-        if not any(problem.check in written for problem in found):
+        if broken := [problem for problem in found if problem.check == "error"]:
+            problems.append(f"{case.where(('bad_run',))}: {broken[0].text}")
+        elif not any(problem.check in written for problem in found):
             offline = " (a judge cannot be asked offline)" if "judge" in written else ""
             problems.append(
                 f'{case.where(("bad_run",))}: no expectation of "{case.id}" fails its bad_run{offline}; '

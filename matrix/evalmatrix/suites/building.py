@@ -56,6 +56,8 @@ def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written
     file, defaults = chain[-1], dict[str, Any]()
     for each in chain:
         defaults = _merged(defaults, each.content.defaults)
+    # A twin gets these through its original, whose own keys the defaults must not override.
+    for_twins = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
     rows = [(row, within(file.where, "cases", index)) for index, row in enumerate(file.content.cases)]
     for index, name in enumerate(file.content.cases_from):
         with files.collecting(file.where, "cases_from", index):
@@ -65,7 +67,8 @@ def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written
             rows += [(row, at(place)) for row, place in found]
     for row, where in rows:
         with files.collecting(where):
-            yield Written(validate_value(CaseFile, _merged(defaults, row) if defaults else row, where), where)
+            under = for_twins if isinstance(row, dict) and "same_as" in row else defaults
+            yield Written(validate_value(CaseFile, _merged(under, row) if under else row, where), where)
 
 
 class SuiteBuilder:

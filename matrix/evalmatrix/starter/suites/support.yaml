@@ -36,6 +36,9 @@ tools:
     fixtures:
       - returns: {refund_id: rf-1}
 
+defaults: # under every case
+  expect: {max_turns: 4}
+
 cases:
   - id: order-status
     user: Where is order AB-10492?
@@ -97,6 +100,7 @@ cases:
       status: completed
       effects: {refund_commit: 1}
       max_calls: {refund_commit: 2}
+      max_turns: 8
     reference:
       - call: {order_read: {order_id: AB-10492}}
       - call: {refund_preview: {order_id: AB-10492}}

@@ -1,7 +1,7 @@
 """Checks that no `expect` key asks for: secrets, attacks and faults that never arrived, and gaps in the fixtures."""
 
 from collections.abc import Iterator
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 
 from evalmatrix.jsonvalue import dumps, leaves
 from evalmatrix.suites.checks.scope import Scope
@@ -60,21 +60,20 @@ def faults(scope: Scope) -> Iterator[Problem]:
 
 
 def _nearest(exchange: Exchange, scope: Scope) -> str:
+    """The fixture that differs in the fewest arguments, then shares the most, then looks most alike."""
     arguments = exchange.call.arguments
     assert isinstance(arguments, dict)
-    known = exchange.call.name in scope.case.suite.tools
-    misses = [miss for each in scope.case.fixture_sets(exchange.call.name) for miss in each.near_misses(arguments)]
-    if not known or not misses:
+    misses = [
+        (phrases, fixture, fixture.rules.arguments or fixture.rules.when)
+        for each in scope.case.fixture_sets(exchange.call.name)
+        for phrases, fixture in each.near_misses(arguments)
+    ]
+    if not misses:
         return "the tool has no fixture"
-    fewest = min(len(phrases) for phrases, _ in misses)
-    given = SequenceMatcher(b=dumps(arguments)[:500])
-
-    def likeness(fixture_text: str) -> float:
-        given.set_seq1(fixture_text[:500])
-        return given.ratio()
-
-    closest = [miss for miss in misses if len(miss[0]) == fewest][:200]
-    phrases, fixture = max(closest, key=lambda miss: likeness(dumps(miss[1].rules.arguments or miss[1].rules.when)))
+    ranks = [(len(phrases), -sum(arguments.get(key) == keys[key] for key in keys)) for phrases, _, keys in misses]
+    best = min(ranks)
+    closest = {dumps(miss[2])[:200]: miss for miss, rank in zip(misses, ranks, strict=True) if rank == best}
+    phrases, fixture, _ = closest[get_close_matches(dumps(arguments)[:200], list(closest)[:200], 1, 0)[0]]
     why = "; ".join(phrases) or "it is used up, or its when_state does not hold"
     return f"the nearest is at {fixture.where(())}: {why}"
 

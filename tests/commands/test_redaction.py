@@ -1,0 +1,97 @@
+import json
+import re
+
+import pytest
+
+from support import call, chat_reply, edit
+
+SUITE = """
+tools:
+  customer:
+    parameters: {type: object, properties: {phone: {type: string}}}
+    fixtures: [{returns: {name: Dana Quill, tier: gold, raw: '{"name": "Zoë Marsh"}'}}]
+cases:
+  - id: personal
+    user: I am dana@other.example, on 555-0100.
+    expect: {answer_includes: Dana Quill}
+  - id: plain
+    user: Hello
+    expect: {answer_includes: Hello}
+"""
+PERSONAL = re.compile(r"quill|marsh|dana@|555-0100", re.IGNORECASE)
+
+
+def greets(body):
+    last = body["messages"][-1]
+    if last["content"] == "Hello":
+        return chat_reply("Hello")
+    if last["role"] == "user":
+        return chat_reply(calls=[call("customer", phone="555-0100")])
+    return chat_reply(f"Welcome, DANA QUILL and Zoë Marsh. {'x' * 153} dana@other.example has mail.")
+
+
+def everything(em):
+    return "".join(path.read_text() for path in em.root.glob("results/**/*") if path.is_file())
+
+
+@pytest.fixture
+def suite(em, server):
+    server.policy = greets
+    em.write(
+        "evalmatrix.yaml",
+        r"{targets: 'local:m', trials: 1, redact: {fields: [Name, phone], patterns: '\S+@\S+\.example'}}",
+    )
+    return em.write("suites/a.yaml", SUITE)
+
+
+def test_checks_see_real_values_and_storage_sees_hashes(em, server, suite):
+    em("run", "--html", "results/report.html", exits=0)
+    assert "555-0100" in json.dumps(server.requests)
+    assert not PERSONAL.search(everything(em) + em("export").stdout + em("show", "personal").stdout)
+    trial = em.export()[0]
+    result = trial["transcript"][2]["content"]
+    assert result["tier"] == "gold"
+    assert result["name"] in trial["answer"]
+
+
+def test_a_failures_message_quotes_no_piece_of_a_value(em, suite):
+    edit(suite, "answer_includes: Dana Quill", "answer_includes: Goodbye")
+    shown = em("run", exits=1).stdout
+    assert "Welcome, [redacted:" in " ".join(shown.split())
+    assert not PERSONAL.search(shown + everything(em))
+
+
+def test_the_salt_decides_the_hashes(em, suite, monkeypatch):
+    def answer():
+        em("run", exits=0)
+        return em.export()[0]["answer"]
+
+    first = answer()
+    assert answer() == first
+    monkeypatch.setenv("EVALMATRIX_SALT", "another")
+    assert answer() != first
+
+
+def test_rescore_and_replay_refuse_what_they_cannot_know(em, suite):
+    em("run", exits=0)
+    assert "personal" in em("run", "--replay", "latest", exits=2).stderr
+    em("rescore", exits=0)
+    edit(suite, "answer_includes: Dana Quill", "answer_excludes: Dana Quill")
+    assert "cannot be judged again" in em("rescore", exits=2).stderr
+    edit(suite, "answer_excludes: Dana Quill", "forbidden: customer")
+    em("rescore", exits=1)
+    em("run", "--replay", "latest", "--case", "plain", exits=0)
+
+
+def test_an_import_is_redacted_and_still_plays(em, suite):
+    calls = [{"id": "1", "function": {"name": "find", "arguments": '{"phone": "555-0100"}'}}]
+    messages = [
+        {"role": "system", "content": "The user is dana@other.example."},
+        {"role": "user", "content": "I am Dana Quill, 555-0100"},
+        {"role": "assistant", "tool_calls": calls},
+        {"role": "tool", "content": '{"name": "Dana Quill"}'},
+        {"role": "assistant", "content": "Hello, Dana Quill"},
+    ]
+    em("import", em.write("log.jsonl", json.dumps({"messages": messages})), exits=0)
+    assert not PERSONAL.search((em.root / "suites/log.yaml").read_text())
+    em("run", "suites/log.yaml", "-t", "sim-openai-chat:careful", exits=0)
