@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=schemas/project.json
+
+# What `evalmatrix run` runs without -t. These are simulated: they need no key, and say nothing about real models.
+targets:
+  - sim-openai:careful
+  - sim-anthropic:careful
+  - sim-google:careful
+
+trials: 5
+
+# Thresholds go under `gate`, overall and for each class; docs/gate.md lists them with their defaults.
+gate: {}
