@@ -11,10 +11,13 @@ from evalmatrix.reading import shown
 from evalmatrix.results.store import Store, StoredRun
 from evalmatrix.results.summary import Summary
 
+MOST_INDENTED = 5_000_000  # bytes; nobody reads more by eye, and indenting doubles it
+
 
 def _content(kind: str, summary: Summary, run: StoredRun, store: Store) -> bytes:
     if kind == "json":
-        return msgspec.json.format(encode(summary), indent=2) + b"\n"
+        compact = encode(summary)
+        return msgspec.json.format(compact, indent=2) + b"\n" if len(compact) < MOST_INDENTED else compact
     if kind == "junit":
         from evalmatrix.reports import junit
 

@@ -26,10 +26,15 @@ def _entities(match: re.Match[str]) -> str:
     return f"&#{ord(match[0])};"
 
 
-def text(words: str, width: int = 600) -> str:
-    """`words` as inert text. GitHub finds @mentions and #references after it has read escapes, so those are parted."""
-    line = one_line(clip(words, width))
-    return _ACTIVE.sub(lambda match: _entities(match) + "&#8203;" * (match[0] in "@#"), line)
+def _escaped(match: re.Match[str]) -> str:
+    """GitHub finds @mentions and #references after it has read escapes, so a zero-width space parts those."""
+    return _entities(match) + "&#8203;" * (match[0] in "@#")
+
+
+def text(words: str) -> str:
+    """`words` as inert text."""
+    parts = wording.code_parts(one_line(clip(words, 900)))
+    return "".join(f"`{part}`" if place % 2 else _ACTIVE.sub(_escaped, part) for place, part in enumerate(parts))
 
 
 def _tagged(words: str) -> str:

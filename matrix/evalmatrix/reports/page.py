@@ -29,7 +29,9 @@ def _inert(value: object) -> object:
 
 def _split_lead(reason: str) -> tuple[str, str]:
     """A long reason's first clause, and the rest, which the page folds away."""
-    match = re.fullmatch(r"(.{12,110}?[:;]|.{12,90}) (.+)", reason) if len(reason) > 130 else None
+    match = (
+        re.fullmatch(r"(.{12,110}?[:;](?![^(]*\))|.{12,120}?\),|.{12,90}) (.+)", reason) if len(reason) > 130 else None
+    )
     return (match[1], match[2]) if match else (reason, "")
 
 

@@ -55,6 +55,15 @@ class Pool:
         return [Raw(encoded) for encoded in self._places]
 
 
+class Example(NamedTuple):
+    """A trial that shows a cause."""
+
+    target: str
+    case: str
+    trial: int
+    text: str
+
+
 class Want(NamedTuple):
     target: str
     case: str
@@ -110,6 +119,9 @@ class PageData:
             for case_id, case in target.cases.items():
                 worst[case_id] = min(worst.get(case_id, (2,)), urgency(case))
         self._order = {case_id: place for place, case_id in enumerate(sorted(worst, key=worst.__getitem__))}
+        self._examples = {
+            name: [self._example(name, cause) for cause in target.causes] for name, target in summary.targets.items()
+        }
         self._cases = [self._case(case_id) for case_id in self._order]
         self._targets = [self._target(name, target) for name, target in summary.targets.items()]
         self._fixed_size = len(script_safe([self._cases, self._targets]))
@@ -128,14 +140,13 @@ class PageData:
         was = percent(case.reference.pass_rate) if case.reference and case.change else ""
         return self._pool.add([case.verdict, case.flags, case.outcomes, percent(case.metrics.pass_rate), was])
 
-    def _cause(self, target: TargetSummary, cause: Cause) -> JsonObject:
-        case_id, failure = next(wording.examples(target, cause), ("", None))
+    def _cause(self, cause: Cause, example: Example | None = None) -> JsonObject:
         return {
             "cause": one_line(clip(cause.cause, 300)),
             "trials": cause.trials,
             "unsafe": cause.unsafe,
             "cases": [self._order[case] for case in cause.cases],
-            "example": failure and [self._order[case_id], failure.trial, one_line(clip(failure.text, 300))],
+            "example": example and [self._order[example.case], example.trial, one_line(clip(example.text, 300))],
         }
 
     def _target(self, name: str, target: TargetSummary) -> JsonObject:
@@ -153,17 +164,19 @@ class PageData:
         return point | {
             "quoted": quoted(name),
             "cells": [self._cell(target.cases.get(case_id)) for case_id in self._order],
-            "causes": [self._cause(target, cause) for cause in target.causes],
-            "drifts": [self._cause(target, cause) for cause in target.drifts],
+            "causes": [*map(self._cause, target.causes, self._examples[name])],
+            "drifts": [*map(self._cause, target.drifts)],
         }
 
-    def _example(self, name: str, cause: Cause) -> Want:
-        target = self._summary.targets[name]
-        for case_id, failure in wording.examples(target, cause):
-            return Want(name, case_id, [failure.trial], failure.trial)
-        rows = self._run.rows(name, cause.cases[0])  # a case keeps examples of its first few causes only
-        number = next((row.trial for row in rows if any(each.cause == cause.cause for each in row.problems)), 1)
-        return Want(name, cause.cases[0], [number], number)
+    def _example(self, name: str, cause: Cause) -> Example:
+        for case_id, failure in wording.examples(self._summary.targets[name], cause):
+            return Example(name, case_id, failure.trial, failure.text)
+        return next(  # a case's summary has examples of its first few causes only
+            Example(name, row.case, row.trial, problem.text)
+            for row in self._run.rows(name, cause.cases[0])
+            for problem in row.problems
+            if (problem.cause, problem.unsafe) == (cause.cause, cause.unsafe)
+        )
 
     def _cells(self) -> Iterator[tuple[str, str, CaseSummary]]:
         for case_id in self._order:
@@ -189,13 +202,12 @@ class PageData:
         return self._fixed_size + self._pool.size > MOST_BYTES or self.traces >= MOST_TRACES
 
     def _fill(self) -> None:
-        ranked = ([(name, cause) for cause in target.causes] for name, target in self._summary.targets.items())
-        for name, cause in (each for rank in zip_longest(*ranked) for each in rank if each):
+        for name, case_id, number, _ in (
+            each for rank in zip_longest(*self._examples.values()) for each in rank if each
+        ):
             if not self._full():
-                self._add(want := self._example(name, cause))
-                if want.last in self._views.get((name, want.case), ()):
-                    continue
-            self.causes_without_trace += 1
+                self._add(Want(name, case_id, [number], number))
+            self.causes_without_trace += number not in self._views.get((name, case_id), ())
         for want in self._wants():
             if self._full() or self._read > MOST_READ:
                 break

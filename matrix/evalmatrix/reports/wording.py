@@ -1,5 +1,6 @@
 """The cells and sentences that several reports share. All is plain text, which each report escapes in its own way."""
 
+import re
 from collections.abc import Iterator
 
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
@@ -8,6 +9,12 @@ from evalmatrix.text import listed, plural
 
 COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "cost/trial")
 SIMULATED = "Simulated targets test suites and pipelines, and say nothing about real models"
+_OUR_CODE = re.compile(r"`(evalmatrix [a-z0-9 -]+|[a-z]+(?:_[a-z0-9]+)+)`")
+
+
+def code_parts(sentence: str) -> list[str]:
+    """Prose and code in turn. Only our own commands and keys count as code; any other backtick is text."""
+    return _OUR_CODE.split(sentence)
 
 
 def cells(name: str, metrics: Metrics, change: Change | None) -> list[str]:
@@ -90,7 +97,9 @@ def examples(target: TargetSummary, cause: Cause) -> Iterator[tuple[str, Failure
     """The cases of `cause` that keep an example of it."""
     for case in cause.cases:
         failures = target.cases[case].failures if case in target.cases else ()
-        yield from ((case, failure) for failure in failures if failure.cause == cause.cause)
+        yield from (
+            (case, failure) for failure in failures if (failure.cause, failure.unsafe) == (cause.cause, cause.unsafe)
+        )
 
 
 def failure_text(failure: Failure) -> str:

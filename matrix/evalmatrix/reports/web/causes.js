@@ -8,7 +8,7 @@ function causeRow(target, cause, drift) {
   const [exampleCase, exampleTrial, exampleText] = cause.example ?? [];
   const ordered = new Set([exampleCase ?? cause.cases[0], ...cause.cases]);
   const links = [...ordered].slice(0, CASES_OF_A_CAUSE).map((index) => {
-    const failure = detailOf(target, cases[index]).failures.find((each) => each.cause === cause.cause);
+    const failure = detailOf(target, cases[index]).failures.find((each) => each.cause === cause.cause && each.unsafe === cause.unsafe);
     const trial = index === exampleCase ? exampleTrial : failure?.trial;
     return el("a", { href: caseLink(cases[index], target, trial) }, cases[index].id);
   });

@@ -26,7 +26,7 @@ function placeName(point, length, taken, [left, top, right, bottom]) {
 
 function drawScatter(holder) {
   const measure = holder.dataset.measure;
-  const known = [...targets, ...baselines].filter((target) => target[measure].value != null && target.rate != null);
+  const known = [...baselines, ...targets].filter((target) => target[measure].value != null && target.rate != null);
   const unknown = targets.filter((target) => !known.includes(target)).map((target) => target.name);
   const missing = unknown.length ? el("p", { class: "quiet" }, `Not drawn, ${measure} unknown: ${unknown.join(", ")}`) : "";
   if (!known.length) return holder.replaceChildren(missing);
@@ -66,13 +66,15 @@ function drawScatter(holder) {
     const name = svg("text", { class: "name" }, shown);
     const group = svg("g", { class: target.verdict }, svg("title", {}, described(point)), name);
     chart.append(group);
-    const place = placeName(point, name.getComputedTextLength(), taken, [left, 0, width, bottom]);
+    const place = placeName(point, name.getComputedTextLength(), taken, [left, 0, width + 14, bottom]);
     fill(name, { x: place.x, y: place.y + 11 }, []);
     const nearest = place.x > x ? place.x - 2 : place.x + place.width + 2;
     fill(group, {}, [
       Math.abs(place.y + 7 - y) > 1 && svg("path", { class: "leader", d: `M${x} ${y}L${nearest} ${place.y + 7}` }),
       svg("path", { class: "whisker", d: `M${x - 4} ${low}h8M${x} ${low}V${high}M${x - 4} ${high}h8` }),
-      svg("circle", { class: target[measure].frontier ? "dot best" : "dot", cx: x, cy: y, r: 5 }),
+      baselines.includes(target)
+        ? svg("path", { class: "dot", d: `M${x} ${y - 8}l8 8l-8 8l-8-8z` })
+        : svg("circle", { class: target[measure].frontier ? "dot best" : "dot", cx: x, cy: y, r: 5 }),
     ]);
   }
 }
