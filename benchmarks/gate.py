@@ -1,6 +1,6 @@
 """How often the release gate raises an alarm, and how many trials it spends. Seeded; docs/gate.md has the results.
 
-    python benchmarks/gate.py [--repeats N] [--seed N] [quality] [spending]
+    python benchmarks/gate.py [--repeats N] [--seed N] [quality] [fixed] [spending]
 
 Simulated outcomes go through the product's own `Sampler.rounds` and `Gate`. Exits 1 if a target is missed.
 """
@@ -94,8 +94,8 @@ def run(cases: int, trials: int | None, baseline: Baseline | None, draw: Draw) -
     return gate.verdict, sum(row.target == NEW for row in rows) / cases
 
 
-def quality_repeat(rng: Random, suite: str, change: str) -> tuple[str, float, bool]:
-    """The auto gate's verdict and trials a case, and whether fixed exact tests on five trials raise an alarm."""
+def quality_repeat(rng: Random, suite: str, change: str, trials: int | None = None) -> tuple[str, float, bool]:
+    """The gate's verdict and trials a case, and whether fixed exact tests on five trials raise an alarm."""
     rates = SUITES[suite](rng)
     before = [sum(rng.random() < rate for _ in range(BASELINE_TRIALS)) for rate in rates]
     outcomes = [[rng.random() < rate for _ in range(20)] for rate in CHANGES[change](rates)]
@@ -107,7 +107,7 @@ def quality_repeat(rng: Random, suite: str, change: str) -> tuple[str, float, bo
 
     tables = [Table(sum(now[:5]), 5, was, BASELINE_TRIALS) for now, was in zip(outcomes, before, strict=True)]
     fixed = pooled_chance(tables) < 0.03 or min(map(case_chance, tables)) < 0.02 / len(tables)
-    return *run(len(rates), None, baseline_of([SavedCase(passed=was, **same) for was in before]), draw), fixed
+    return *run(len(rates), trials, baseline_of([SavedCase(passed=was, **same) for was in before]), draw), fixed
 
 
 def quality(repeats: int, seed: int) -> Iterator[tuple[dict[str, str], bool]]:
@@ -122,6 +122,18 @@ def quality(repeats: int, seed: int) -> Iterator[tuple[dict[str, str], bool]]:
                 met = fail >= (0.9 if change == "one collapses" else fmean(fixed) - 0.03)
             cells = {"fail": f"{fail:.1%}", "undecided": f"{undecided:.1%}", "trials a case": f"{fmean(spent):.2f}"}
             yield {"suite": suite, "change": change, **cells, "fixed five trials: fail": f"{fmean(fixed):.1%}"}, met
+
+
+def fixed_trials(repeats: int, seed: int) -> Iterator[tuple[dict[str, str], bool]]:
+    """False alarms on unchanged runs without `--trials auto`."""
+    for suite in SUITES:
+        cells, met = {"suite": suite}, True
+        for trials in (1, 5, 10):
+            rng = Random(f"{seed} {suite} {trials}")
+            seen = Counter(quality_repeat(rng, suite, "nothing", trials)[0] for _ in range(repeats))
+            cells |= {f"{trials}: {verdict}": f"{seen[verdict] / repeats:.1%}" for verdict in ("fail", "undecided")}
+            met &= seen["fail"] <= 0.05 * repeats
+        yield cells, met
 
 
 def spending_repeat(rng: Random, trials: int | None, stored: bool, cost: float, latency: float) -> str:
@@ -171,14 +183,14 @@ def spending(repeats: int, seed: int) -> Iterator[tuple[dict[str, str], bool]]:
 
 
 def main() -> int:
-    parts = {"quality": quality, "spending": spending}
+    parts = {"quality": quality, "fixed": fixed_trials, "spending": spending}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help="quality, spending; by default both")
+    parser.add_argument("parts", nargs="*", help="quality, fixed, spending; by default all")
     parser.add_argument("--repeats", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if options.repeats < 1 or not set(options.parts) <= parts.keys():
-        parser.error("give at least one repeat, and quality or spending")
+        parser.error("give at least one repeat, and parts from quality, fixed and spending")
     missed = False
     for part in options.parts or parts:
         results = list(parts[part](options.repeats, options.seed))

@@ -46,7 +46,7 @@ ROUNDS = (
     Round(12, 0.9, 0.0, 0.0),
 )
 CASE_ROUNDS = (1, 2, 3, 5, 7, 9, 12, 16)
-_SUSPECT = 0.04  # a case this unlikely, among all cases, is not proven broken but cannot pass
+_SUSPECT, _LARGE_DROP = 0.04, 0.3  # a case this unlikely among all, and this far down, is not proven but cannot pass
 _MOST_ERRORS = 3  # of one case, after which it gets no more trials
 _MORE_TRIALS = (3, 5, 10, 20, 50, 100)
 
@@ -128,46 +128,45 @@ def _test_group(match: Matchup, group: _Group, count: Count) -> _Result:
     return _Result(state, tables)
 
 
-def _follow_case(match: Matchup, case: str, count: Count) -> tuple[State, int]:
+def _case_state(table: Table, chance: float, accepted: float) -> State:
+    """`chance` is that of any case looking this bad."""
+    if chance < CASE_LEVEL and -table.change > accepted:
+        return "proven"
+    likely = chance < _SUSPECT and -table.change > max(accepted, _LARGE_DROP)
+    return "suspect" if likely or _collapsed(table) else "clear"
+
+
+def _follow_case(match: Matchup, case: str, count: Count, accepted: float) -> tuple[State, int]:
     """An auto run's test of one case, and the trials that it wants next. Every case has an equal share of the level."""
     trials, before, cases = match.tallies[case], match.before[case], len(match.paired)
     depths = [depth for depth in CASE_ROUNDS if depth >= match.least[case]]
     for depth, following in zip(depths, (*depths[1:], 0), strict=True):
         now = trials.first(depth)
         table = count(now, before) or Table(0, 0, before.passed, before.judged)
-        chance = case_chance(table) * cases
-        if chance < CASE_LEVEL:
-            return "proven", 0
-        if not following or trials.absent(following):
+        state = _case_state(table, case_chance(table) * cases, accepted)
+        if state == "proven" or not following or now.errors >= _MOST_ERRORS:
+            return state, 0
+        if trials.absent(following):
             break
-    at_best = table._replace(trials=table.trials + depths[-1] - depth)
-    provable = table.passed * 2 < table.trials and case_chance(at_best) * cases < CASE_LEVEL
-    if following and now.errors < _MOST_ERRORS and (provable or (not table.passed and _owed_more(table, now))):
-        return "suspect", following
-    return "suspect" if _collapsed(table) or chance < _SUSPECT else "clear", 0
+    failing_on = table._replace(trials=table.trials + depths[-1] - depth)
+    provable = table.passed * 2 < table.trials and case_chance(failing_on) * cases < CASE_LEVEL
+    one_pass_would_do = table.trials < USUAL_TRIALS and (_collapsed(table) or not now.judged)
+    return ("suspect", following) if provable or one_pass_would_do else (state, 0)
 
 
-def _owed_more(table: Table, now: Series) -> bool:
-    """Whether one more trial could lift a case out of undecided."""
-    return table.trials < USUAL_TRIALS and (_collapsed(table) or not now.judged)
-
-
-def _test_cases(match: Matchup, count: Count) -> tuple[dict[str, State], dict[str, int]]:
+def _test_cases(match: Matchup, count: Count, accepted: float) -> tuple[dict[str, State], dict[str, int]]:
     """The cases that are not clear, and the trials that they want."""
-    lower = [case for case in match.paired if match.tallies[case].passed < match.tallies[case].trials]
     states: dict[str, State] = {}
     wants: dict[str, int] = {}
     if match.manifest.auto:
-        for case in lower:
-            states[case], wants[case] = _follow_case(match, case, count)
+        for case in match.paired:
+            if match.tallies[case].passed < match.tallies[case].trials:
+                states[case], wants[case] = _follow_case(match, case, count, accepted)
     else:
         tables = _tables(match, match.even(match.paired), count)
-        chance_among = among(tables.values())
+        chance = among(tables.values())
         for case, table in tables.items():
-            chance = chance_among(table) if case_chance(table) < _SUSPECT else 1.0
-            states[case] = (
-                "proven" if chance < CASE_LEVEL else "suspect" if chance < _SUSPECT or _collapsed(table) else "clear"
-            )
+            states[case] = _case_state(table, chance(table) if case_chance(table) < _SUSPECT else 1.0, accepted)
     return {case: s for case, s in states.items() if s != "clear"}, {case: n for case, n in wants.items() if n}
 
 
@@ -197,15 +196,16 @@ def _group_finding(match: Matchup, group: _Group, result: _Result) -> Finding:
     faults = [case for case in lower if clearly_lower(result.tables[case])] or lower
     what = f"the pass rate{scope(group.kind)} fell from {percent(was)} in {match.label} to {percent(now)}"
     own = {case: f"{match.score(case)}, and {what}" for case in faults}
+    named = match.scores(faults, 6 if group.kind else 12)
     if result.state == "proven":
-        return Finding("fail", f"{what}, more than chance explains; most in {match.scores(faults)}", own, group.kind)
+        return Finding("fail", f"{what}, more than chance explains; most in {named}", own, group.kind)
     remedy = _settle(match, tables, lambda grown: detectable_drop(grown) <= was - now)
     text = f"{what}, beyond the tolerance of {points(group.tolerance)}, but that could be chance"
-    return Finding("undecided", f"{text}; most in {match.scores(faults)}. {remedy}", own, group.kind)
+    return Finding("undecided", f"{text}; most in {named}. {remedy}", own, group.kind)
 
 
 def _findings(match: Matchup, policy: GatePolicy, count: Count) -> tuple[list[Finding], dict[str, int]]:
-    states, wants = _test_cases(match, count)
+    states, wants = _test_cases(match, count, policy.accepted_drop)
     findings = []
     if broken := [case for case, state in states.items() if state == "proven"]:
         what = f"passes less often than in {match.label}, more than chance explains"

@@ -43,7 +43,7 @@ class GatePolicy(Thresholds):
     tolerance: Share = 0.05
     """A drop in the pass rate beyond this (0.05 is 5 points) is undecided until it is proven or goes away."""
     accepted_drop: Share = 0.0
-    """A proven drop in the overall or a class's pass rate up to this size does not fail. A broken case still does."""
+    """A proven drop in the pass rate up to this size does not fail: overall, in a class or in one case."""
     cost_tolerance: Amount = 0.2
     """How much more a trial may cost than in the reference, at list prices: 0.2 is 20% more."""
     latency_tolerance: Amount = 0.5

@@ -25,7 +25,7 @@ Flag: TypeAlias = Literal[
 ]
 
 
-class Part(Record, frozen=True, omit_defaults=False):
+class Part(Record, frozen=True, omit_defaults=False, gc=False):
     """The base of a summary's records. Every field is written, so that the JSON has one shape."""
 
 
