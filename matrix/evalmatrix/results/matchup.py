@@ -48,7 +48,7 @@ def other_side(
     name = against or target
     if baseline is None or (saved := baseline.targets.get(name)) is None:
         return None
-    label = f"{against} in the baseline" if against else "the baseline"
+    label = f"the baseline of {against}" if against else "the baseline"
     return Side(
         about=Reference(
             source="baseline", target=name, run=saved.run, started=saved.started, commit=saved.commit, label=label
