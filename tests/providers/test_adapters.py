@@ -189,6 +189,7 @@ def test_an_empty_reply_can_stay_in_the_history(protocol):
 
 def test_a_reply_without_its_native_form_is_encoded_from_its_fields():
     turn = [Assistant("So", (Call("a", "{oops", "bad id!"),)), ToolResult("", "blocked")]
+    assert history(RESPONSES, *turn)[0] == {"type": "message", "role": "assistant", "content": "So"}
     assert history(RESPONSES, *turn)[1]["arguments"] == "{oops"
     assert history(CHAT, *turn)[0]["tool_calls"][0]["id"] == "call_1_0"
     assistant, user = history(ANTHROPIC, *turn)

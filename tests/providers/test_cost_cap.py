@@ -49,6 +49,8 @@ def test_a_small_cap_lowers_the_output_limit_and_a_reply_that_it_cuts_is_not_jud
     assert limit(server.seen[0]) == 50
     with pytest.raises(CapReached):
         ask(Server(reply(protocol, cut=True)), protocol, max_cost=0.505, price=CENT_A_TOKEN)
+    with pytest.raises(CapReached):
+        ask(Server(reply(protocol, "Cut in silence", tokens=(1, 50))), protocol, max_cost=0.505, price=CENT_A_TOKEN)
     assert ask(Server(reply(protocol, cut=True)), protocol, max_cost=100, price=CENT_A_TOKEN).stop == "truncated"
 
 

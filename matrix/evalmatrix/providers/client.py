@@ -36,6 +36,11 @@ def _with_parsed_arguments(message: Message) -> Message:
     return message
 
 
+def _may_be_cut(reply: Assistant, limit: int) -> bool:
+    """A cut call can be reported as a malformed one, and llama.cpp's Responses reports no cut at all."""
+    return reply.stop in ("truncated", "malformed") or (reply.usage is not None and reply.usage.all_output >= limit)
+
+
 class Client:
     """One target. Satisfies `transcript.Model`."""
 
@@ -148,7 +153,7 @@ class Client:
             self._lane.charge((usage.total if usage else 0) - size // _BYTES_A_TOKEN)
         if isinstance(outcome, ProviderError):
             return outcome
-        if clamped and outcome.stop in ("truncated", "malformed"):  # Gemini reports a cut call as a malformed one
+        if held and clamped and _may_be_cut(outcome, held.limit):
             raise budget.reached()
         self._pool.watch.timed(attempt.seconds)
         return replace(outcome, cost=cost, seconds=round(attempt.seconds, 4))

@@ -27,7 +27,8 @@ def _is_hollow(item: JsonObject) -> bool:
 def _items(turn: wire.Turn, stored: bool) -> list[JsonObject]:
     items = turn.echo(turn.reply.native, _is_call, "call_id")
     if items is None:
-        said = [{"role": "assistant", "content": text} for text in (turn.reply.commentary, turn.reply.text) if text]
+        texts = filter(None, (turn.reply.commentary, turn.reply.text))
+        said = [{"type": "message", "role": "assistant", "content": text} for text in texts]
         return said + [
             {"type": "function_call", "call_id": call_id, "name": call.name, "arguments": as_text(call.arguments)}
             for call_id, call in turn.calls()
