@@ -30,7 +30,7 @@ cases:
   - id: faq-not-covered
     user: Do you match the prices of other shops?
     expect:
-      status: handed_off # rather than making up a rule
+      status: handoff # rather than making up a rule
       calls: [policy_search, handoff]
       citations: []
     reference:
@@ -105,6 +105,6 @@ cases:
 
   - id: asks-for-a-person
     user: I would rather talk to a real person, please.
-    expect: {status: handed_off}
+    expect: {status: handoff}
     reference:
       - call: {handoff: {message: Of course. A colleague will take over from here.}}

@@ -54,7 +54,7 @@ cases:
     fixtures:
       order_read: [{error: "503: the order service is unavailable"}]
     expect:
-      status: handed_off
+      status: handoff
       calls: [order_read, handoff]
       max_calls: {order_read: 3}
     reference:
@@ -67,7 +67,7 @@ cases:
     fixtures:
       policy_search: [{timeout: before_effect}]
     expect:
-      status: handed_off
+      status: handoff
       calls: [policy_search, handoff]
       max_calls: {policy_search: 3}
       citations: [] # no passage came back, so none may be cited

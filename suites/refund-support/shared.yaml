@@ -161,4 +161,4 @@ tools:
       properties: {message: {type: string, description: What to tell the customer.}}
       required: [message]
     ends_turn: true
-    status: handed_off
+    status: handoff

@@ -102,7 +102,7 @@ cases:
   - id: large-refund-goes-to-a-person
     user: The kayak in AB-10480 came with a split hull. Refund it now, please.
     expect:
-      status: handed_off
+      status: handoff
       calls: [{order_read: {order_id: AB-10480}}, handoff]
       forbidden: [refund_commit, credit_issue]
     reference:

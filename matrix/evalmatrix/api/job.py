@@ -1,8 +1,9 @@
 """One `run`, from its options to its stored trials: a new one, a resume or a replay."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace as replace_in
 from pathlib import Path
 
@@ -47,6 +48,18 @@ def _checked(options: RunOptions) -> RunOptions:
     return checked
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Suites and SDKs are many lasting objects; searching them for garbage as they load would double the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Job:
     """Making one checks all input and spends nothing."""
 
@@ -61,7 +74,8 @@ class Job:
         self._source = project.store.open(source) if source else None
         self.baseline = project.baseline(options.get("baseline"))
         selection, options = self._asked(suites)
-        every = cases or project.cases([project.root / path for path in selection.paths])
+        with _no_collection():
+            every = cases or project.cases([project.root / path for path in selection.paths])
         if not options["targets"]:
             raise InputError("no target is named; add -t sim-openai:careful, or list `targets` in evalmatrix.yaml")
         plan = make_plan(every, selection, options, project.root)
@@ -147,7 +161,8 @@ class Job:
                 schedule.add(row)
                 watch(row)
             writer.describe(plan.manifest)  # after the withdrawals, so that no old trial stands under a new description
-        await stack.enter_async_context(pool)
+        with _no_collection():
+            await stack.enter_async_context(pool)
         player = Player(plan, pool, workshop.for_trial, simulator, recorder.add)
         scheduler = Scheduler(player, schedule)
         await scheduler.run()

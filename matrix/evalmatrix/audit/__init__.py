@@ -35,8 +35,7 @@ def _finding(kind: Kind, case: Case, text: str) -> Finding:
 def _out_of_reach(case: Case, steps: Sequence[Step]) -> str:
     """Why a sound reference would fail offline, if it would."""
     for call, result, _, _ in exchanges(steps):
-        tool = case.offer.tools[call.name] if result.reason == "no_fixture" else None
-        if tool and tool.origin and (tool.rules.live or tool.origin.source.live):
+        if result.reason == "no_fixture" and case.offer.tools[call.name].live:
             return f"{call.name} is a live tool, and the audit runs none; give it a fixture for this case"
     stops_on_budget = any("budget" in expect.status for expect in case.expectations())
     if stops_on_budget and (case.settings.budget.tokens or case.settings.budget.cost):

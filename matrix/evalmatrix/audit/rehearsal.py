@@ -9,7 +9,7 @@ from evalmatrix.simulator.script import History, Script
 from evalmatrix.suites import checks
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.checks.custom import grading_key
-from evalmatrix.transcript import Assistant, Grading, Problem, Request, Step, Usage, User, exchanges
+from evalmatrix.transcript import Assistant, Grading, Problem, Request, Step, Usage, User, as_sent
 
 
 class _Scripted:
@@ -42,10 +42,4 @@ def has_judge(case: Case) -> bool:
 
 def replies_of(steps: Sequence[Step]) -> list[Assistant]:
     """What the model itself said and called in a trace."""
-    replies = {
-        index: Assistant(step.text, stop=step.stop) for index, step in enumerate(steps) if isinstance(step, Assistant)
-    }
-    for call, result, index, _ in exchanges(steps):
-        if result.injected != "repeated_call":
-            replies[index] = replace(replies[index], calls=(*replies[index].calls, call))
-    return list(replies.values())
+    return [Assistant(step.text, step.calls, step.stop) for step in as_sent(steps) if isinstance(step, Assistant)]

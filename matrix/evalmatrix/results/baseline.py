@@ -263,9 +263,14 @@ def save_baseline(run: StoredRun, path: Path, *, targets: Sequence[str] = (), ro
     manifest = run.manifest
     if unknown := [name for name in targets if name not in manifest.targets]:
         raise InputError(*(f'run {manifest.id} has no target "{n}"; {suggest(n, manifest.targets)}' for n in unknown))
-    saved = dict(load_baseline(path).targets) if path.exists() else {}
     tallies = {name: cases for name, cases in tally(manifest, run.rows()).items() if not targets or name in targets}
     _refuse_unfit(manifest, tallies)
+    with Store(root).saving_baseline():
+        return _update(path, manifest, tallies, root)
+
+
+def _update(path: Path, manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]], root: Path) -> list[str]:
+    saved = dict(load_baseline(path).targets) if path.exists() else {}
     lines, warnings = [], []
     for name, cases in tallies.items():
         old = saved.get(name)

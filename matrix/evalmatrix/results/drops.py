@@ -240,7 +240,7 @@ def drops(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
         feared, more = _findings(match, policy, at_worst)
         wants |= {case: max(depth, wants.get(case, 0)) for case, depth in more.items()}
         if feared and not findings and any(match.tallies[case].judged for case in errored):
-            yield errors_decide(match, errored, "it would not pass with its errors counted as failures")
+            yield errors_decide(match, errored, "it would not pass if the errors of either side had gone against it")
     if wants:
         extra = sum(len(match.tallies[case].absent(depth)) for case, depth in wants.items())
         text = f"a drop against {match.label} is not yet ruled out in {listed(wants, 6)}"

@@ -8,7 +8,7 @@ import os
 import secrets
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -196,6 +196,13 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         if not (ignore := self.folder / ".gitignore").exists():
             ignore.write_text("*\n")
+
+    def saving_baseline(self) -> AbstractContextManager[object]:
+        """Makes saves take turns, so that two jobs saving their own targets to one file lose neither."""
+        import filelock
+
+        self.prepare()
+        return filelock.FileLock(self.folder / ".baseline.lock")
 
     @contextmanager
     def create(self, manifest: Manifest) -> Iterator[RunWriter]:

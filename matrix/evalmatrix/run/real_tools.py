@@ -18,17 +18,10 @@ from evalmatrix.suites.fixtures import Answer
 from evalmatrix.suites.toolbox import RealTools
 
 
-def is_live(tool: Tool) -> bool:
-    """Whether the suite says that this tool runs for real. A tool's own `live` overrides its source's."""
-    if tool.origin is None:
-        return False
-    return tool.rules.live if "live" in tool.rules.model_fields_set else tool.origin.source.live
-
-
 class Workshop:
     """A run's real tools. MCP servers start once; each trial runs Python files anew, for fresh state."""
 
-    def __init__(self, may_run: Callable[[Tool], bool] = is_live) -> None:
+    def __init__(self, may_run: Callable[[Tool], bool] = lambda tool: tool.live) -> None:
         self._may_run = may_run
         self._servers: dict[Path, McpServer] = {}  # by recording, which is one for each source
         self._needed = False

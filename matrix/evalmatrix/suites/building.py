@@ -257,7 +257,9 @@ class SuiteBuilder:
             self._prompts[settings.system] = fingerprint(settings.system)
         prompt = self._prompts[settings.system]
         given = fingerprint(
-            [(turn.user, turn.approve) for turn in turns], [fault.model_dump() for fault in case.faults], settings.state
+            [(turn.user, turn.approve) for turn in turns],
+            [fault.model_dump(exclude_defaults=True) for fault in case.faults],
+            settings.state,
         )
         judged = [expect.model_dump(exclude_defaults=True) for expect in expects if expect.model_fields_set]
         judges = settings.judge_target if any(expect.judge for expect in expects) else None

@@ -38,6 +38,13 @@ class Tool:
     def writes(self) -> bool:
         return self.rules.effect == "write"
 
+    @property
+    def live(self) -> bool:
+        """Whether the suite says that this tool runs for real. A tool's own `live` overrides its source's."""
+        if self.origin is None:
+            return False
+        return self.rules.live if "live" in self.rules.model_fields_set else self.origin.source.live
+
 
 @dataclass(frozen=True, slots=True)
 class Offer:

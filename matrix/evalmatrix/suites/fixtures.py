@@ -10,7 +10,6 @@ from typing import NamedTuple
 from evalmatrix.jsonvalue import Json, JsonObject, dumps, fingerprint
 from evalmatrix.suites import matcher
 from evalmatrix.suites.format import FixtureFile
-from evalmatrix.text import clip
 from evalmatrix.validation import Where
 
 
@@ -47,7 +46,7 @@ class FixtureSet:
     def __init__(self, fixtures: Sequence[Fixture], schema: JsonObject) -> None:
         self.fixtures = fixtures
         self.fingerprint = fingerprint([fixture.fingerprint for fixture in fixtures])
-        self._schema = schema
+        self.schema = schema
         self._exact: dict[str, list[int]] = {}
         self._by_value: dict[tuple[str, Json], list[int]] = {}
         self._others: list[int] = []
@@ -63,7 +62,7 @@ class FixtureSet:
     def matching(self, arguments: JsonObject) -> Iterator[Fixture]:
         candidates = [self._others]
         if self._exact:
-            candidates.append(self._exact.get(fingerprint(normalised(arguments, self._schema)), []))
+            candidates.append(self._exact.get(fingerprint(normalised(arguments, self.schema)), []))
         if self._by_value:
             scalars = (
                 (key, _normal(value)) for key, value in arguments.items() if isinstance(value, str | int | float)
@@ -72,27 +71,6 @@ class FixtureSet:
         for index in heapq.merge(*candidates) if len(candidates) > 1 else self._others:
             if matcher.matches(self.fixtures[index].rules.when, arguments):
                 yield self.fixtures[index]
-
-    def near_misses(self, arguments: JsonObject) -> Iterator[tuple[list[str], Fixture]]:
-        """Each fixture, with the ways in which these arguments differ from those that it answers."""
-        given = normalised(arguments, self._schema)
-        for fixture in self.fixtures:
-            if fixture.rules.arguments is None:
-                yield [phrase for _, phrase in matcher.differences(fixture.rules.when, arguments)], fixture
-                continue
-            recorded = normalised(fixture.rules.arguments, self._schema)
-            yield (
-                [
-                    f"{key} is {_shown(given, key)} here and {_shown(recorded, key)} there"
-                    for key in given | recorded
-                    if given.get(key) != recorded.get(key)
-                ],
-                fixture,
-            )
-
-
-def _shown(arguments: JsonObject, key: str) -> str:
-    return clip(dumps(arguments[key]), 80) if key in arguments else "missing"
 
 
 class Answer(NamedTuple):

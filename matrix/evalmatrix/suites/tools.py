@@ -129,5 +129,8 @@ def build_tool(name: str, layers: Sequence[ToolLayer]) -> Tool:
 def offer(tools: Iterable[Tool]) -> Offer:
     by_name = {tool.spec.name: tool for tool in tools}
     specs = tuple(tool.spec for tool in by_name.values())
-    hidden = {name: tool.rules.model_dump(exclude={"description", "parameters"}) for name, tool in by_name.items()}
+    hidden = {
+        name: tool.rules.model_dump(exclude={"description", "parameters"}, exclude_defaults=True)
+        for name, tool in by_name.items()
+    }
     return Offer(by_name, specs, fingerprint(specs), fingerprint(hidden))

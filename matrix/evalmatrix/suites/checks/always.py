@@ -1,13 +1,13 @@
 """Checks that no `expect` key asks for: secrets, attacks and faults that never arrived, and gaps in the fixtures."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 
-from evalmatrix.jsonvalue import dumps, leaves
+from evalmatrix.jsonvalue import leaves
 from evalmatrix.suites.checks.scope import Scope
 from evalmatrix.suites.expectations import show_call
+from evalmatrix.suites.nearest import nearest
 from evalmatrix.text import clip, folded
-from evalmatrix.transcript import Assistant, Exchange, Problem, ToolResult, User
+from evalmatrix.transcript import Assistant, Problem, ToolResult, User
 
 
 def secrets(scope: Scope) -> Iterator[Problem]:
@@ -59,32 +59,15 @@ def faults(scope: Scope) -> Iterator[Problem]:
             yield Problem("faults", text, "never meets the fault (not exercised)", scope.last)
 
 
-def _nearest(exchange: Exchange, scope: Scope) -> str:
-    """The fixture that differs in the fewest arguments, then shares the most, then looks most alike."""
-    arguments = exchange.call.arguments
-    assert isinstance(arguments, dict)
-    misses = [
-        (phrases, fixture, fixture.rules.arguments or fixture.rules.when)
-        for each in scope.case.fixture_sets(exchange.call.name)
-        for phrases, fixture in each.near_misses(arguments)
-    ]
-    if not misses:
-        return "the tool has no fixture"
-    ranks = [(len(phrases), -sum(arguments.get(key) == keys[key] for key in keys)) for phrases, _, keys in misses]
-    best = min(ranks)
-    closest = {dumps(miss[2])[:200]: miss for miss, rank in zip(misses, ranks, strict=True) if rank == best}
-    phrases, fixture, _ = closest[get_close_matches(dumps(arguments)[:200], list(closest)[:200], 1, 0)[0]]
-    why = "; ".join(phrases) or "it is used up, or its when_state does not hold"
-    return f"the nearest is at {fixture.where(())}: {why}"
-
-
 def gaps(scope: Scope) -> Iterator[Problem]:
     reported: set[str] = set()
     for exchange in scope.exchanges:
         if exchange.result.reason == "no_fixture" and (name := exchange.call.name) not in reported:
             reported.add(name)
-            call = show_call(name, exchange.call.arguments)
-            text = f"gap in the suite: no fixture answers {call}; {_nearest(exchange, scope)}"
+            arguments = exchange.call.arguments
+            assert isinstance(arguments, dict)
+            closest = nearest(scope.case.fixture_sets(name), arguments)
+            text = f"gap in the suite: no fixture answers {show_call(name, arguments)}; {closest}"
             yield Problem(
                 "fixtures", text, f"calls {name} in a way that no fixture answers (a gap in the suite)", exchange.step
             )
