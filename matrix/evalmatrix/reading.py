@@ -29,6 +29,11 @@ _WORDS = {"": None, "~": None} | {
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
 _MERGE = "<<"
+_CAUSES = (
+    (r"^```", "remove the Markdown fence"),
+    (r"^[^\"]*\xa0", "replace the non-breaking space with a plain one"),
+    (r"^ *\t+[\w-]", "indent with spaces, not tabs"),
+)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
 _CUT_BY_HASH = re.compile(r" #[0-9A-Z][^\s]*[0-9]| #[0-9]")  # `order #123`: YAML would drop the rest as a comment
 
@@ -173,6 +178,12 @@ class _Builder:
         top.key = None
 
 
+def _hint(text: str, line: int, otherwise: str) -> str:
+    """The likely cause of a syntax error, from its line (counted from 0) and the one before."""
+    near = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    return next((hint for sign, hint in _CAUSES if re.search(sign, near, re.MULTILINE)), otherwise)
+
+
 def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, list[str]]:
     """The value, and the problems that did not stop the reading."""
     builder = _Builder(text, name, marks)
@@ -183,11 +194,7 @@ def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, 
         mark: Any = error.problem_mark
         if "nesting depth" in str(error.problem):  # the scanner looks ahead, and can meet its own limit first
             raise InputError(f"{name}:{mark.line + 1}: {_TOO_DEEP}") from None
-        lines = text.split("\n")
-        tabs = mark.line < len(lines) and lines[mark.line].lstrip(" ").startswith("\t")
-        hint = (
-            "indent with spaces, not tabs" if tabs else 'check the indentation, and quote text that holds ": " or " #"'
-        )
+        hint = _hint(text, mark.line, 'check the indentation, and quote text that holds ": " or " #"')
         raise InputError(f"{name}:{mark.line + 1}:{mark.column + 1}: not valid YAML: {error.problem}; {hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
@@ -217,7 +224,9 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Json:
         if "\\ud" in text or "\\uD" in text:
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        raise InputError(f"{name}:{first_line + error.lineno - 1}:{error.colno}: not valid JSON: {error.msg}") from None
+        usual = "JSON takes double quotes, no comment, and no comma before ] or }" if text.strip() else "it is empty"
+        place, hint = f"{name}:{first_line + error.lineno - 1}:{error.colno}", _hint(text, error.lineno - 1, usual)
+        raise InputError(f"{place}: not valid JSON: {error.msg}; {hint}") from None
     except RecursionError:
         raise InputError(f"{name}:{first_line}: {_TOO_DEEP}") from None
     except UnicodeEncodeError:

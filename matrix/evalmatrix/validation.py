@@ -3,11 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import Json, as_text
+from evalmatrix.jsonvalue import Json, as_text, dumps
 from evalmatrix.reading import Document
 from evalmatrix.text import clip, suggest
 
@@ -36,6 +45,15 @@ class FileModel(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_left_empty(cls, value: Any, info: ValidationInfo) -> Any:
+        """A key with nothing after it would read as a key left out, and so drop a check or a threshold in silence."""
+        if value is None and info.field_name != "returns":
+            key = cls.model_fields[info.field_name or ""].alias or info.field_name
+            raise ValueError(f'"{key}" is empty; fill it in or remove it')
+        return value
 
     @model_validator(mode="wrap")
     @classmethod
@@ -97,7 +115,7 @@ def _describe(detail: ErrorDetails) -> str:
         return f"{subject} is empty; fill it in or remove it"
     wanted = f"should be {_EXPECTED[kind]}" if kind in _EXPECTED else detail["msg"].removeprefix("Input ")
     hint = '; put quotes round text that holds ": "' if kind == "string_type" and isinstance(value, dict) else ""
-    return f"{subject} {wanted[0].lower()}{wanted[1:]}, not {clip(as_text(value), 60)}{hint}"
+    return f"{subject} {wanted[0].lower()}{wanted[1:]}, not {clip(dumps(value), 60)}{hint}"
 
 
 def validate_value(model: type[M], value: Json, where: Where) -> M:

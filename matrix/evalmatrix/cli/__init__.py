@@ -1,6 +1,7 @@
 """The `evalmatrix` command. Its modules parse, call and print; they import the rest only when a command runs."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -78,6 +79,8 @@ def cli() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000, 50)  # imports and suites make many lasting objects and little garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that cannot show a model's text is no failure
     try:
         cli()
     except Exception:

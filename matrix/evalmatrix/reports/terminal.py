@@ -53,6 +53,7 @@ def _tables(screen: Screen, summary: Summary) -> None:
             style = verdict if verdict in ("fail", "undecided") else "bold" if label == "all" else ""
             screen.line("  " + screen.paint(line.rstrip(), style))
         screen.say(wording.totals(target.metrics), "  ", style="dim")
+        _bullets(screen, target.info.notes, MOST_REASONS, "in requests, ", "dim")
 
 
 def _failures(screen: Screen, summary: Summary, name: str, target: TargetSummary) -> None:
@@ -117,7 +118,7 @@ def _verdict(screen: Screen, summary: Summary) -> None:
         screen.say(name, f"{label} ", style="bold", lead_style=target.verdict)
         _bullets(screen, target.reasons, MOST_REASONS)
         _bullets(screen, target.warnings, MOST_REASONS, "warning: ")
-        _bullets(screen, target.notes, MOST_REASONS, style="dim")
+        _bullets(screen, [note for note in target.notes if note not in target.info.notes], MOST_REASONS, style="dim")
     screen.gap()
     for reason in summary.reasons:
         screen.say(reason, "- ")

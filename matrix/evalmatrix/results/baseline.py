@@ -14,7 +14,7 @@ from evalmatrix.providers.rates import Rates
 from evalmatrix.reading import shown
 from evalmatrix.results.records import CaseInfo, Manifest
 from evalmatrix.results.stats import Table, case_chance, mean
-from evalmatrix.results.store import MAX_TRIALS, StoredRun, read_versioned, replace_file
+from evalmatrix.results.store import MAX_TRIALS, Store, StoredRun, read_versioned, replace_file
 from evalmatrix.results.tally import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Seen, Tally, tally
 from evalmatrix.results.verdicts import CASE_LEVEL, USUAL_TRIALS
 from evalmatrix.text import listed, plural, suggest

@@ -47,8 +47,6 @@ def _use(value: Json) -> Use:
 
 
 def _one_for_each_tool(value: Json) -> Json:
-    if value is None:
-        return value
     return [{tool: arguments} for tool, arguments in value.items()] if isinstance(value, dict) else as_list(value)
 
 

@@ -88,6 +88,8 @@ class Files:
             with self.collecting(where, "system_file"):
                 if (path := self.find(name, folder)) not in self._texts:
                     self._texts[path] = read_text(path)
+                if not self._texts[path].strip():
+                    raise ValueError(f"{shown(path)} is empty; write the prompt in it")
                 settings["system"] = self._texts[path]
         return settings
 

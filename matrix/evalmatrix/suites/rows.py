@@ -14,6 +14,7 @@ from evalmatrix.suites.format import CaseFile
 from evalmatrix.text import suggest
 
 _CASE_KEYS = [field.alias or name for name, field in CaseFile.model_fields.items()]
+_COLUMNS = sorted({*_CASE_KEYS, *Expect.model_fields})
 _TEXT_COLUMNS = {("id",), ("user",), ("system",), ("description",), ("same_as",), ("expect", "answer_matches")}
 
 
@@ -29,8 +30,8 @@ def _column(heading: str, place: str) -> tuple[str, ...]:
     if parts[0] in Expect.model_fields:
         return ("expect", *parts)
     if parts[0] not in _CASE_KEYS:
-        hint = suggest(parts[0], [*_CASE_KEYS, *Expect.model_fields])
-        raise InputError(f'{place}: unknown column "{heading}" (the first row must name the columns); {hint}')
+        rule = "the first row must name the columns, and notes go under description"
+        raise InputError(f'{place}: unknown column "{heading}" ({rule}); {suggest(parts[0], _COLUMNS)}')
     return tuple(parts)
 
 
