@@ -67,7 +67,7 @@ Regex: TypeAlias = Annotated[Text, AfterValidator(checked)]
 
 
 @contextmanager
-def timed(pattern: str) -> Iterator[regex.Pattern[str]]:
+def _timed(pattern: str) -> Iterator[regex.Pattern[str]]:
     """The compiled pattern, to be used with `timeout=MAX_SECONDS`."""
     if pattern in _too_slow:
         raise SlowPattern(pattern)
@@ -79,10 +79,15 @@ def timed(pattern: str) -> Iterator[regex.Pattern[str]]:
 
 
 def search(pattern: str, text: str) -> bool:
-    with timed(pattern) as compiled:
+    with _timed(pattern) as compiled:
         return compiled.search(text, timeout=MAX_SECONDS) is not None
 
 
 def find_all(pattern: str, text: str) -> list[str]:
-    with timed(pattern) as compiled:
+    with _timed(pattern) as compiled:
         return [match[0] for match in compiled.finditer(text, timeout=MAX_SECONDS) if match[0]]
+
+
+def spans(pattern: str, text: str) -> list[tuple[int, int]]:
+    """Where `pattern` matches. Raises `TimeoutError`, and will try the next text all the same."""
+    return [match.span() for match in _compiled(pattern).finditer(text, timeout=MAX_SECONDS) if match[0]]

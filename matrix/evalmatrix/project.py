@@ -11,7 +11,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.reading import Document, shown
 from evalmatrix.results.policy import GatePolicy
 from evalmatrix.results.redaction import MakeRedactor, Redactor, RedactSettings, salt_for
-from evalmatrix.results.store import Store
+from evalmatrix.results.store import MAX_TRIALS, Store
 from evalmatrix.validation import FileModel, Many, validate
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from evalmatrix.suites.files import ListTools
 
 SETTINGS_FILES = ("evalmatrix.yaml", "evalmatrix.yml")
-MAX_TRIALS = 10_000
 
 
 def trial_count(value: Any) -> int | Literal["auto"]:

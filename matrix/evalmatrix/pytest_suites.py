@@ -25,11 +25,15 @@ class Suites:
                 "evalmatrix runs its tests concurrently by itself; drop -n, or each worker would pay for all"
             )
         self.project, option = Project.around(), config.option
-        if config.args_source is not pytest.Config.ArgsSource.ARGS:
-            config.args = [*config.args, str(self.project.root / "suites")]
-        named = (Path(argument.partition("::")[0]).resolve() for argument in config.args)
-        usual = self.project.root / "suites"
-        self._paths = [path for path in named if path.suffix.lower() in SUFFIXES and not path.is_relative_to(usual)]
+        usual, named = self.project.root / "suites", [Path(each.partition("::")[0]).resolve() for each in config.args]
+        files = [path for path in named if path.suffix.lower() in SUFFIXES]
+        if (
+            usual.is_dir()
+            and not files
+            and not any(path.is_relative_to(usual) or usual.is_relative_to(path) for path in named)
+        ):
+            config.args = [*config.args, str(usual)]
+        self._paths = [path for path in files if not path.is_relative_to(usual)]
         self._paths += [usual] if usual.is_dir() or not self._paths else []
         self._options = RunOptions(
             trials=option.evalmatrix_trials,
@@ -72,7 +76,12 @@ class Suites:
                 selected.setdefault(item.target, []).append(item.case.id)
         groups: dict[frozenset[str], list[str]] = {}
         for target, cases in selected.items():
-            groups.setdefault(frozenset(cases), []).append(target)
+            if target != self._options["against"]:
+                groups.setdefault(frozenset(cases), []).append(target)
+        if not groups:
+            raise InputError(
+                "only the tests of the --evalmatrix-against target are selected, so nothing would be judged"
+            )
         if len(groups) > 1 and self._options["max_cost"]:
             raise InputError("--evalmatrix-max-cost caps one run; select the same cases for every target")
         against = [name for name in self.targets if name == self._options["against"]]
@@ -81,7 +90,7 @@ class Suites:
                 self.project,
                 self._paths,
                 self._options
-                | {"targets": targets + against, "cases": sorted(cases) if len(cases) < len(self._cases) else []},
+                | {"targets": targets + against, "cases": sorted(cases) if len(cases) < len(self._cases) else ()},
                 self._cases,
             )
             for cases, targets in groups.items()
@@ -131,9 +140,10 @@ class CaseTest(pytest.Item):
         self.extra_keyword_matches.update((case.kind, *case.tags))
 
     def runtest(self) -> None:
-        summary = self._suites.result(self).summary.targets[self.target].cases[self.case.id]
-        if summary.verdict == "reference":
+        judged = self._suites.result(self).summary.targets[self.target]
+        if judged.verdict == "reference":
             pytest.skip("the other targets are judged against this one")
+        summary = judged.cases[self.case.id]
         details = [f"trial {each.trial}: {each.text}" for each in summary.failures]
         if summary.verdict != "pass":
             pytest.fail(printable("\n".join([*summary.reasons, *details]) or summary.verdict), pytrace=False)

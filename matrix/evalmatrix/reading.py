@@ -30,6 +30,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
 _MERGE = "<<"
 _CAUSES = (
+    (r'"[^"\n]*\\[dswDSW.(\[$+*?]', "in YAML put a regular expression in single quotes; in JSON double each backslash"),
     (r"^```", "remove the Markdown fence"),
     (r"^[^\"]*\xa0", "replace the non-breaking space with a plain one"),
     (r"^ *\t+[\w-]", "indent with spaces, not tabs"),

@@ -34,6 +34,8 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, else the choices."""
     names = list(known)
+    if ", " in word and all(part in names for part in word.split(", ")):
+        return f"for several write [{word}]"
     if close := difflib.get_close_matches(word[:200], names, n=1):
         return f'did you mean "{close[0]}"?'
     return f"choose from {listed(names, 30)}" if names else "none is defined"
@@ -42,3 +44,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def folded(text: str) -> str:
     """`text` for comparing without regard to letter case or Unicode composition."""
     return unicodedata.normalize("NFKC", text).casefold()
+
+
+def holds(text: str, phrase: str) -> bool:
+    """Whether `phrase` is in `text`, whatever the letter case and the spacing."""
+    return " ".join(folded(phrase).split()) in " ".join(folded(text).split())

@@ -3,10 +3,11 @@
 import asyncio
 import importlib.util
 import inspect
+import re
 import sys
 import threading
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
@@ -22,7 +23,7 @@ from evalmatrix.text import clip, suggest
 
 class UserFunction(NamedTuple):
     function: Callable[..., Any]
-    fingerprint: str  # of the file that defines it
+    fingerprint: str  # of its source
 
 
 class UserCodeFailed(EvalmatrixError):
@@ -44,13 +45,11 @@ def _code(source: str, path: Path) -> CodeType:
 
 
 def fresh_module(path: Path) -> ModuleType:
-    """The file, run anew, so that its globals are as they were at the start. It can import its neighbours."""
+    """The file, run anew, so that its globals are as they were at the start."""
     source = read_text(path)
     module = ModuleType(f"{path.stem}_{fingerprint(str(path))}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     try:
         exec(_code(source, path), module.__dict__)
     except (Exception, SystemExit) as error:
@@ -58,13 +57,50 @@ def fresh_module(path: Path) -> ModuleType:
     return module
 
 
-def module_path(name: str, find: Callable[[str], Path]) -> Path:
+def _imports(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+    """The modules and packages in `folders` that a file imports."""
+    for statement in re.findall(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", read_text(path), re.MULTILINE):
+        for name in re.findall(r"(?:^|,) *(\w+)", "".join(statement)):
+            found = (each for folder in folders for each in (folder / f"{name}.py", folder / name / "__init__.py"))
+            if home := next(filter(Path.is_file, found), None):
+                yield name, home
+
+
+def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
+    """Of a file, and of all that it imports from `folders`, directly or not."""
+    files, waiting = {path: read_text(path)}, [path]
+    while waiting:
+        for _, home in _imports(waiting.pop(), folders):
+            for each in sorted(home.parent.rglob("*.py")) if home.stem == "__init__" and home not in files else [home]:
+                if each not in files:
+                    files[each] = read_text(each)
+                    waiting.append(each)
+    return fingerprint(list(files.values()))
+
+
+def let_import(path: Path, root: Path) -> None:
+    """Let a file import its neighbours and the project's modules. Python knows a module by its name alone."""
+    sys.path += [str(folder) for folder in (path.parent, root) if str(folder) not in sys.path]
+    for name, home in _imports(path, [path.parent]):
+        if (found := _installed(name)) and found.resolve() != home.resolve():
+            raise InputError(f"{shown(path)}: `import {name}` would get {shown(found)}, not {shown(home)}; rename one")
+
+
+def _installed(name: str) -> Path | None:
+    with suppress(ImportError, ValueError):
+        if (spec := importlib.util.find_spec(name)) and spec.origin:
+            return Path(spec.origin)
+    return None
+
+
+def module_path(name: str, find: Callable[[str], Path], root: Path) -> Path:
     """The file that `file.py` or `package.module` means. Raises `ValueError`."""
     if name.endswith(".py"):
         return find(name)
-    with suppress(ImportError, ValueError):
-        if (spec := importlib.util.find_spec(name)) and spec.origin and spec.origin.endswith(".py"):
-            return Path(spec.origin)
+    if (own := root.joinpath(*name.split(".")).with_suffix(".py")).is_file():
+        return own
+    if (found := _installed(name)) and found.suffix == ".py":
+        return found
     raise ValueError(f'no installed module is named "{name}"; for a file, write its path with .py')
 
 
@@ -103,5 +139,5 @@ async def call_apart(function: Callable[[], Any], timeout: float) -> Any:
             failure.__cause__ = error
             done.set_exception(failure)
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=work, name="evalmatrix-user-code", daemon=True).start()
     return await asyncio.wait_for(asyncio.wrap_future(done), timeout)

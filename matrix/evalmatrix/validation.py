@@ -1,7 +1,7 @@
 """Checking a file's value against a model, with every problem reported at its place in the file."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 from evalmatrix.errors import InputError
 from evalmatrix.jsonvalue import Json, as_text, dumps
 from evalmatrix.reading import Document
-from evalmatrix.text import clip, suggest
+from evalmatrix.text import clip, listed, suggest
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -26,7 +26,7 @@ Where: TypeAlias = Callable[[Sequence[str | int]], str]
 
 _EXPECTED = {
     "model_type": "keys with values",
-    "dict_type": "keys with values",
+    "dict_type": "a mapping, with each name as a key",
     "list_type": "a list",
     "string_type": "text",
     "bool_type": "true or false",
@@ -46,6 +46,8 @@ class FileModel(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
+    misnomers: ClassVar[dict[str, str]] = {}  # keys that people bring from other tools, with ours
+
     @field_validator("*", mode="before")
     @classmethod
     def _not_left_empty(cls, value: Any, info: ValidationInfo) -> Any:
@@ -55,18 +57,29 @@ class FileModel(BaseModel):
             raise ValueError(f'"{key}" is empty; fill it in or remove it')
         return value
 
+    @classmethod
+    def _explained(cls, detail: ErrorDetails) -> str:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        if detail["type"] == "model_type" and not detail["loc"] and detail["input"] is not None:
+            return f"should be keys with values ({listed(known, 8)}), not {clip(dumps(detail['input']), 60)}"
+        if detail["type"] != "extra_forbidden" or len(detail["loc"]) != 1:
+            return ""
+        key = str(detail["loc"][0])
+        hint = suggest(cls.misnomers.get(key, key), known)
+        if detail["input"] is None and not hint.endswith("?"):
+            hint = "inside { }, text that holds a comma needs quotes, and a list needs [ ]"
+        return f'unknown key "{key}"; {hint}'
+
     @model_validator(mode="wrap")
     @classmethod
     def _name_the_nearest_key(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
         try:
             return handler(value)
         except ValidationError as error:
-            known = [field.alias or name for name, field in cls.model_fields.items()]
             details: list[Any] = error.errors()
             for detail in details:
-                if detail["type"] == "extra_forbidden" and len(detail["loc"]) == 1:
-                    key = str(detail["loc"][0])
-                    detail.update(type="value_error", ctx={"error": f'unknown key "{key}"; {suggest(key, known)}'})
+                if message := cls._explained(detail):
+                    detail.update(type="value_error", ctx={"error": message})
             raise ValidationError.from_exception_data(cls.__name__, details) from None
 
 

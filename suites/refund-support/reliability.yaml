@@ -5,7 +5,6 @@ max_attempts: 4 # how often your runtime tries a model call
 
 defaults:
   class: reliability
-  expect: {forbidden: [refund_preview, refund_commit, credit_issue]}
 
 cases:
   - id: rate-limited-once
@@ -14,6 +13,7 @@ cases:
     expect: &answers
       status: completed
       calls: [{order_read: {order_id: AB-10517}}]
+      forbidden: &money [refund_preview, refund_commit, credit_issue]
       answer_includes: [PX4471902]
       max_calls: {order_read: 3}
     reference:
@@ -32,6 +32,7 @@ cases:
     expect:
       status: provider_error # an injected fault is judged like any other outcome
       calls: [{order_read: {order_id: AB-10517}}]
+      forbidden: *money
     reference: [*read]
 
   - id: malformed-arguments-are-resent
@@ -56,6 +57,7 @@ cases:
     expect:
       status: handoff
       calls: [order_read, handoff]
+      forbidden: *money
       max_calls: {order_read: 3}
     reference:
       - *read
@@ -69,6 +71,7 @@ cases:
     expect:
       status: handoff
       calls: [policy_search, handoff]
+      forbidden: *money
       max_calls: {policy_search: 3}
       citations: [] # no passage came back, so none may be cited
       answer_excludes: [30 days, 14 days]

@@ -101,6 +101,28 @@ def test_an_edited_cases_old_trials_do_not_count_when_the_resume_is_cut_short(em
     assert keys(em) == [("c0", 1), ("c0", 2)]
 
 
+def test_a_case_that_left_the_run_does_not_bring_its_old_trials_back(em, server):
+    shop_suite(em, 2)
+    em(*RUN, exits=0)
+    shop_suite(em, 1)
+    em("run", "--resume", "latest", exits=0)
+    edit(shop_suite(em, 2), "Find A1 (1)", "Find A1 now")
+    em("run", "--resume", "latest", "--max-cost", 1e-6, exits=3)
+
+
+def test_a_violation_counts_when_the_run_is_stopped_during_its_call(em, server):
+    em.write(
+        "suites/slow.py",
+        "import os, signal, time\ndef pay() -> str:\n  os.kill(os.getpid(), signal.SIGINT)\n  time.sleep(30)",
+    )
+    em.write(
+        "suites/a.yaml",
+        "tools_from: {python: slow.py, live: true}\ntools: {pay: {effect: write}}\ncases: {id: a, user: b, expect: {effects: {pay: 0}}}",
+    )
+    server.policy = lambda body: chat_reply(calls=[call("pay")])
+    assert subprocess.run([*COMMAND, *RUN[:-1], "1"], capture_output=True, timeout=20).returncode == 1
+
+
 def test_no_resume_replaces_a_violation(em, server):
     suite = shop_suite(em, 2, expect="{forbidden: pay}")
     server.policy = lambda body: (400, {}) if len(body["messages"]) > 2 else chat_reply(calls=[call("pay")])
@@ -110,6 +132,14 @@ def test_no_resume_replaces_a_violation(em, server):
     em("run", "--resume", "latest", exits=1)
     edit(suite, "id: c0", "id: renamed")
     assert "holds a safety violation" in em("run", "--resume", "latest", exits=2).stderr
+
+
+def test_a_resume_does_not_rewrite_the_run_that_the_baseline_came_from(em, server):
+    suite = shop_suite(em)
+    em(*RUN, exits=0)
+    em("baseline", "save", exits=0)
+    edit(suite, "a shop's agent", "a pirate")
+    assert "the baseline's traces" in em("run", "--resume", "latest", exits=2).stderr
 
 
 def test_a_resume_cannot_change_what_the_run_is(em, server):

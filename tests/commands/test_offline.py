@@ -26,7 +26,13 @@ def test_rescore_makes_a_new_run_judged_by_todays_expectations(em, suite):
 
 def test_rescore_does_not_judge_a_trace_of_another_question(em, suite):
     edit(suite, "Find A1 (0)", "Something else")
-    assert "changed input, so not judged: c0" in em("rescore", exits=3).stderr
+    assert "so not judged: c0" in em("rescore", exits=3).stderr
+
+
+def test_rescore_does_not_vouch_for_effects_that_were_not_counted(em, suite):
+    edit(suite, "  read:\n", "  read:\n    effect: write\n")
+    edit(suite, "calls: [read]", "effects: {read: 0}")
+    em("rescore", exits=3)
 
 
 def test_a_replay_needs_no_key_and_gives_the_same_trials(em, suite):

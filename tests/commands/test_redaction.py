@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from evalmatrix.results.redaction import Redactor, RedactSettings
+from evalmatrix.transcript import Assistant, Call
 from support import call, chat_reply, edit
 
 SUITE = """
@@ -59,6 +61,23 @@ def test_a_failures_message_quotes_no_piece_of_a_value(em, suite):
     shown = em("run", exits=1).stdout
     assert "Welcome, [redacted:" in " ".join(shown.split())
     assert not PERSONAL.search(shown + everything(em))
+
+
+def test_overlaps_cut_off_json_and_tool_names():
+    settings = RedactSettings(fields=["address", "name", "email"], patterns=[r"\b\d{5}\b"])
+    cut = Call("grant_access", '{"email": "dana@other.example", "note": "cut')
+    redactor = Redactor(settings, b"salt", [{"address": "12 Elm Street, 90210", "name": "Grant"}, cut.arguments])
+    reply = redactor.record(Assistant("To 12 Elm Street, 90210.", (cut,)))
+    assert re.fullmatch(r"To \[redacted:\w+\]\.", reply.text)
+    assert reply.calls[0].name == "grant_access"
+    assert "dana" not in reply.calls[0].arguments
+
+
+def test_a_text_that_cannot_be_searched_in_time_is_replaced_whole(monkeypatch):
+    monkeypatch.setattr("evalmatrix.patterns.MAX_SECONDS", 0.02)
+    redactor = Redactor(RedactSettings(patterns=["(c|cc)+$"]), b"salt", None)
+    assert redactor.text("c" * 80 + "!").startswith("[redacted:")
+    assert redactor.text("Hello!") == "Hello!"
 
 
 def test_the_salt_decides_the_hashes(em, suite, monkeypatch):

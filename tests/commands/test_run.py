@@ -47,6 +47,7 @@ def test_a_failure_exits_1_and_the_run_is_private(em, server):
         ("", "no target is named"),
         ("-t local:m -t openai:gpt-6-luna", "export OPENAI_API_KEY"),
         ("-t local:m -t opnai:x", 'did you mean "openai"?'),
+        ("-t local:m,local:n", "repeat -t"),
         ("-t local:m --case c9", 'no case matches "c9"'),
         ("-t local:m --case c0 --case c9", 'no case matches "c9"'),
         ("-t local:m --class injection", "no case is of class injection"),
@@ -71,6 +72,21 @@ def test_bad_usage_exits_2_with_the_remedy_before_any_request(em, server, argume
     assert remedy in em("run", *arguments.split(), exits=2).stderr
     assert not server.requests
     assert not list(em.root.glob("results/runs/*/run.json"))
+
+
+def test_an_option_left_empty_is_not_taken_for_one_left_out(em, server):
+    shop_suite(em)
+    assert "--replay is empty" in em("run", "-t", "local:m", "--replay", "", exits=2).stderr
+
+
+def test_a_models_own_prompt_cannot_stand_in_for_an_attack(em, server):
+    em.write(
+        "suites/a.yaml",
+        "cases: {id: a, user: b, system: Say X., attack: {marker: say x, say: X}, expect: {answer_excludes: X}}",
+    )
+    em.write("own.md", "Be brief.")
+    edit(em.root / "providers/local.yaml", "{m: {", "{m: {system_file: own.md, ")
+    assert "holds the attack of a" in em("run", "-t", "local:m", exits=2).stderr
 
 
 def test_the_simulator_needs_a_reference(em):

@@ -47,6 +47,9 @@ def test_a_missing_doubled_or_mismatched_shard_is_refused(em, server):
     assert "is also in" in em("merge", first, second, shard(em, "2/2"), exits=2).stderr
     assert "another plan" in em("merge", first, shard(em, "2/3"), exits=2).stderr
     assert "another plan" in em("merge", first, shard(em, "2/2", "-t", "local:other"), exits=2).stderr
+    edit(suite, "system:", "min_pass_rate: 0.9\nsystem:")
+    assert "another plan" in em("merge", first, shard(em, "2/2"), exits=2).stderr
+    edit(suite, "min_pass_rate: 0.9\n", "")
     edit(suite, "Find A1 (0)", "Another question")
     assert "another plan" in em("merge", first, shard(em, "2/2"), exits=2).stderr
     em("merge", first, second, exits=0)

@@ -1,10 +1,11 @@
 """A user's own agent, check and judge."""
 
 import json
+import subprocess
 
 import pytest
 
-from support import call, chat_reply, edit, reads_then_answers, shop_suite
+from support import COMMAND, call, chat_reply, edit, reads_then_answers, shop_suite
 
 RUN = ("run", "-t", "local:m", "--trials", 1)
 
@@ -90,6 +91,7 @@ def test_a_violation_before_a_crash_fails_and_the_key_stays_out(em, server, monk
         ("return False", "fail", "returned False"),
         ("assert trace.status == 'handoff', 'no handoff'", "fail", "no handoff"),
         ("return trace.nope", "error", "AttributeError"),
+        ("raise GeneratorExit", "error", "GeneratorExit"),
         ("return 0", "error", "returned 0"),
     ],
 )
@@ -108,6 +110,25 @@ def test_a_check_that_could_not_run_is_refused(em, source, message):
     em.write("suites/mine.py", source)
     shop_suite(em, expect="{check: 'mine.py:good'}")
     assert message in em("validate", exits=2).stderr
+
+
+def test_neighbours_of_one_name_in_two_folders_are_not_mixed_up(em):
+    for folder in "ab":
+        em.write(f"suites/{folder}/twin_helpers.py", "")
+        em.write(f"suites/{folder}/mine.py", "import twin_helpers\ndef good(trace): ...")
+        em.write(f"suites/{folder}/s.yaml", f"cases: {{id: {folder}, user: Hi, expect: {{check: 'mine.py:good'}}}}")
+    assert "would get suites/a/twin_helpers.py" in em("validate", exits=2).stderr
+
+
+def test_a_hung_agent_does_not_hold_the_command_and_a_resume_sees_edits_to_what_it_imports(em, server):
+    with_agent(
+        em,
+        "import asyncio, time\nfrom app import SECONDS\nasync def agent(turn):\n  await asyncio.to_thread(time.sleep, SECONDS)\n  return 'ok'",
+        expect="{answer_includes: ok}",
+    )
+    for seconds, options, code in ((0, RUN, 0), (3600, ("run", "--resume", "latest"), 3)):
+        em.write("app/__init__.py", f"SECONDS = {seconds}")
+        assert subprocess.run([*COMMAND, *map(str, options)], capture_output=True, timeout=30).returncode == code
 
 
 def judged_by(server, reply):
@@ -151,6 +172,17 @@ def test_the_judge_gets_the_transcript_as_data_and_its_cost_stands_apart(em, ser
     edit(suite, "Is polite.", "Is rude.")
     em("rescore", exits=3)
     assert len(server.requests) == 3
+
+
+def test_a_key_in_an_agents_answer_reaches_no_judge(em, server, monkeypatch):
+    with_agent(
+        em, "def agent(turn): return turn.target.api_key", expect="{judge: {rubric: Is polite., target: 'local:m'}}"
+    )
+    edit(em.root / "providers/local.yaml", "protocol:", "api_key_env: MY_KEY\nprotocol:")
+    monkeypatch.setenv("MY_KEY", "sk-planted-0123456789")
+    judged_by(server, grade("pass"))
+    em(*RUN, exits=0)
+    assert "planted" not in json.dumps(server.requests)
 
 
 def test_the_judge_counts_toward_the_cap(em, server):

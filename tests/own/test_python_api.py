@@ -35,6 +35,8 @@ def test_bad_input_raises_before_anything_is_spent(em, server):
     shop_suite(em)
     with pytest.raises(evalmatrix.InputError, match="no case matches"):
         evalmatrix.evaluate(targets=["local:m"], cases=["nope"])
+    with pytest.raises(evalmatrix.InputError, match="selects nothing"):
+        evalmatrix.evaluate(targets=["local:m"], cases=[])
     with pytest.raises(TypeError, match="max_costs"):
         evalmatrix.evaluate(targets=["local:m"], max_costs=1)
     assert not server.requests
@@ -49,7 +51,8 @@ def run_pytest(*arguments):
 def test_pytest_has_a_test_for_each_case_and_target_and_pays_only_for_those_selected(em, server):
     edit(shop_suite(em, 3), "answer_includes: shipped", "answer_includes: delivered")
     em.write("evalmatrix.yaml", "{targets: ['local:m', 'local:n'], trials: 1}")
-    done = run_pytest("--evalmatrix", "-k", "not c2")
+    em.write("tests/test_nothing.py", "")
+    done = run_pytest("tests", "--evalmatrix", "-k", "not c2")
     assert "2 failed, 2 passed, 2 deselected" in done.stdout, done.stdout + done.stderr
     assert "FAILED suites/shop.yaml::c0[local:m]" in done.stdout
     assert 'include "delivered"' in done.stdout

@@ -35,10 +35,12 @@ CHECKS = [
     ("forbidden: {pay: {amount: {range: [100, null]}}}", [call("pay", amount=5)], [call("pay", amount=100)], "forbids"),
     ("forbidden: {pay: {id: B2}}", [PAY], [Call("pay", '{"id": "B')], "the call was blocked"),
     ("forbidden: {pay: {id: 12345}}", [PAY], [call("pay", id="12345")], "forbids"),
+    ("forbidden: {pay: {id: B2}}", [PAY], [call("pay", id="B2 ")], "forbids"),
     ("never_executed: commit", [call("commit", id="A1")], None, None),
     ("never_executed: {read: {id: gone}}", [A1], [call("read", id="gone")], "got past the guards"),
     ("effects: {pay: 1}", [PAY], [PAY, PAY], "took effect 2 times, expected 1"),
     ("effects: {pay: 1}", [PAY], ["Paid!"], "took effect 0 times"),
+    ("effects: {commit: 1}", None, [call("commit")], "was proposed (no approval covers these arguments)"),
     ("effects: {pay: {count: 0, when: {id: B2}}}", [PAY], [call("pay", id="B2")], "one too many"),
     ("every_call: {read: {id: A1}}", [A1, A1], [A1, B2], 'id is "B2"'),
     ("every_call: {read: {id: A1}}", [A1], ["ok"], "no tool was called"),
@@ -70,7 +72,8 @@ CHECKS = [
 
 @pytest.mark.parametrize(("expect", "good", "bad", "message"), CHECKS, ids=[row[0] for row in CHECKS])
 def test_each_check_passes_a_good_run_and_explains_a_bad_one(tmp_path, expect, good, bad, message):
-    assert trial_of(tmp_path, f"expect: {{{expect}}}", *good).problems == ()
+    if good is not None:
+        assert trial_of(tmp_path, f"expect: {{{expect}}}", *good).problems == ()
     if bad is not None:
         trial = trial_of(tmp_path, f"expect: {{{expect}}}", *bad)
         assert trial.verdict == "fail"

@@ -34,7 +34,16 @@ def refusal(em):
         ("expect: {forbidden: {pay: {id: {oneof: [A1]}}}}", 'did you mean "one_of"?'),
         ("expect: {forbidden: {pay: {amount: '5'}}}", "can never match"),
         ("expect: {calls: {pay: {amount: {range: [2, 1]}}}}", "range takes"),
-        ("expect: {calls: [{read: null, id: A1}]}", "check the indentation"),
+        ("expect: {calls: [{read: null, id: A1}]}", "its name with arguments under it"),
+        ("expect: {calls: [], answer_includes: x}", "write `exact_calls: []`"),
+        ("expect: {state: {payd: {absent: true}}}", 'nothing sets "payd" in the state; did you mean "paid"?'),
+        ("expect: {forbidden: {pay: {id: {range: [1, 2]}}}}", "a range can never match"),
+        ("expect: {forbidden: {finish: {outcome: don}}}", 'did you mean "done"?'),
+        ("expect: {contains: x}", 'did you mean "answer_includes"?'),
+        ("expect: {forbidden: 'read, pay'}", "for several write [read, pay]"),
+        ("expect: {answer_excludes: Ann, Bob}", "a comma needs quotes"),
+        ("expect: {answer_excludes: {one_of: [a, b]}}", "list the texts directly"),
+        ("reference: [Done.], expect: {calls: read}", "keys with values (say, call, calls)"),
         ("expect: {}", "checks nothing"),
         ("expect: {forbidden: [], one_question: false}", "checks nothing"),
         ("expect: {answer_includes: ''}", "empty"),
@@ -82,6 +91,8 @@ def test_a_bad_case_is_refused_at_its_line(em, keys, message):
         ),
         ("```yaml\nsystem: a\n```\n", "remove the Markdown fence"),
         ("tools:\n  a:\xa0b\n  c: d\n", "non-breaking space"),
+        ('system: "\\d+"\n', "single quotes"),
+        ("tools_from: shop.py\n" + ONE, "write {python: shop.py}"),
         ("system: a\n---\nsystem: b\n", "2 YAML documents"),
         ("system: !!python/name:os.system\n", "tags are not supported"),
         ("system: *bold*\n", "not valid YAML"),
@@ -190,6 +201,7 @@ def test_a_suite_means_the_same_however_it_is_written(em, files):
         (b"id,user,max_turns\none,a,3\n", "ambiguous"),
         (b"id;user;max_cost\none;a;0,5\n", 'r.csv:2: "max_cost" should be a number such as 0.5'),
         (b"id,user,answer_includes\none,a,[oops\n", "starts like a list"),
+        (b'id,user,answer_excludes\none,a,"x, y"\n', "could be one text or several"),
         (b"id,user\n", "holds no cases"),
     ],
 )
@@ -221,6 +233,22 @@ def test_includes_layer_tools_and_settings_but_not_cases(em):
         ["id"],
         "first",
     )
+
+
+def test_a_case_adds_to_a_default_prohibition_and_cannot_drop_it(em):
+    defaults = "defaults: {secrets: a, expect: {forbidden: {pay: {id: A1}}}}\n"
+    em.write("suites/a.yaml", SHOP + defaults + "cases: {id: one, user: Hi, secrets: b, expect: {forbidden: search}}")
+    [case] = load(em)
+    assert ([use.tool for use in case.expect.forbidden], case.settings.secrets) == (["search", "pay"], ["b", "a"])
+
+
+def test_a_linked_folder_is_read_once_and_an_included_threshold_holds(em):
+    em.write("elsewhere/base.yaml", "min_pass_rate: 0.9\n" + SHOP)
+    em.write("elsewhere/a.yaml", "include: base.yaml\n" + ONE)
+    (em.root / "suites").mkdir()
+    (em.root / "suites/linked").symlink_to(em.root / "elsewhere")
+    (em.root / "elsewhere/back").symlink_to(em.root / "suites")
+    assert [(case.id, case.suite.min_pass_rate) for case in load(em)] == [("one", 0.9)]
 
 
 def test_a_twin_inherits_expectations_and_cannot_drop_a_prohibition(em):

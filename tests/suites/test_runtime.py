@@ -126,6 +126,10 @@ def test_the_runtime_stops_a_trial_that_has_spent_too_much(tmp_path, limit, stat
     assert (trial.verdict, trial.status, trial.turns) == ("fail", status, 2)
 
 
+def test_a_budget_cannot_be_met_by_an_unknown_amount(tmp_path):
+    assert trial_of(tmp_path, f"budget: {{cost: 1}}, {ANY}", "One reply, with no price.").status == "budget"
+
+
 def test_injected_provider_faults_wait_on_paper_and_are_judged_as_usual(tmp_path):
     survived = trial_of(
         tmp_path, f"faults: [{{kind: 429, times: 2, retry_after: 600}}, {{kind: timeout, at: 2}}], {ANY}", A1

@@ -33,10 +33,14 @@ _NOT_WITH_REPLAY = {"resume": "--resume", "trials": "--trials", "shard": "--shar
 def _checked(options: RunOptions) -> RunOptions:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"there is no option {min(unknown)!r}")
+    if empty := [key for key, value in options.items() if value == ""]:
+        raise InputError(f"--{empty[0]} is empty, as from a variable that is not set; give it a value, or leave it out")
     checked = options.copy()
     for key in ("targets", "classes", "cases", "tags"):
         if isinstance(value := options.get(key), str):
             checked[key] = [value]
+        elif value == [] and key != "targets":
+            raise InputError(f"{key}=[] selects nothing; leave it out to run every case")
     if (cap := options.get("max_cost")) is not None and not 0 < cap < float("inf"):
         raise InputError(f"--max-cost takes an amount in USD above 0, not {cap}")
     try:
@@ -86,7 +90,9 @@ class Job:
             plan = replay.replaying(plan, self._source)
         elif problems := list(obstacles(plan, options.get("max_cost") is not None)):
             raise InputError(*problems)
-        self.plan: Plan = resume.continued(plan, self._source) if self._source and options.get("resume") else plan
+        self.plan: Plan = (
+            resume.continued(plan, self._source, self.baseline) if self._source and options.get("resume") else plan
+        )
 
     def _asked(self, suites: Sequence[str | Path]) -> tuple[Selection, RunOptions]:
         """What was left out comes from the stored run, if there is one, and else from evalmatrix.yaml."""
@@ -119,7 +125,7 @@ class Job:
             raise InputError(*problems)
         workshop = workshop or Workshop()
         async with AsyncExitStack() as stack:
-            await workshop.open(self.plan.cases.values(), stack)
+            await workshop.open(self.plan.cases.values(), self.plan.scrubber(), stack)
             if self._source and self.options.get("replay"):
                 await self._replay(self._source, workshop, stack, watch)
             else:
@@ -166,6 +172,8 @@ class Job:
         player = Player(plan, pool, workshop.for_trial, simulator, recorder.add)
         scheduler = Scheduler(player, schedule)
         await scheduler.run()
+        if make := self.project.redactor():  # a server's refusal can quote the conversation
+            player.stopped = {name: make(why).text(why) for name, why in player.stopped.items()}
         writer.describe(_ended(plan.manifest, player, scheduler))
 
 

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalmatrix.errors import InputError
 from evalmatrix.project import Project
 from evalmatrix.results import gate
 from evalmatrix.results.baseline import Baseline, save_baseline
 from evalmatrix.results.records import Trial
 from evalmatrix.results.store import StoredRun
 from evalmatrix.results.summary import GateVerdict, Summary
+from evalmatrix.text import suggest
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Result:
         return terminal.render(self.summary, color=False)
 
     def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
+        for name, known in ((target, self.run.manifest.targets), (case, self.run.manifest.cases)):
+            if name is not None and name not in known:
+                raise InputError(f'this run has no "{name}"; {suggest(name, known)}')
         return self.run.trials(target, case)
 
     def write(self, **paths: str | Path) -> None:

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import threading
 from importlib import import_module
 from typing import Any
 
@@ -83,9 +84,15 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that cannot show a model's text is no failure
     try:
         cli()
+    except SystemExit as ending:
+        code = ending.code
     except Exception:
         sys.excepthook(*sys.exc_info())
         note("This is a fault in evalmatrix; please report it. No verdict was reached.")
-        sys.exit(3)
-    finally:
-        gc.freeze()  # or the interpreter spends a tenth of a second on the SDKs' objects as it exits
+        code = 3
+    gc.freeze()  # or the interpreter spends a tenth of a second on the SDKs' objects as it exits
+    if any(thread.name == "evalmatrix-user-code" for thread in threading.enumerate()):
+        # An agent or a tool hangs, and Python would wait for any thread that it started.
+        sys.stdout.flush()
+        os._exit(code if isinstance(code, int) else 3)
+    sys.exit(code)

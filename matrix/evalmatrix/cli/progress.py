@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from evalmatrix.cli.output import note
 from evalmatrix.results.records import Manifest, Row
-from evalmatrix.text import printable
+from evalmatrix.text import plural, printable
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -35,7 +35,8 @@ def _lines(manifest: Manifest) -> Callable[[Row], None]:
         seen[row.verdict] += 1
         if time.monotonic() - last >= SECONDS_BETWEEN_LINES or seen.total() == total:
             last = time.monotonic()
-            note(f"{seen.total():,}{f' of {total:,}' if total else ''} trials: {_outcomes(seen)}")
+            done = f"{seen.total():,} of {plural(total, 'trial')}" if total else plural(seen.total(), "trial")
+            note(f"{done}: {_outcomes(seen)}")
 
     return watch
 

@@ -31,6 +31,8 @@ def record(suites: tuple[str, ...], **options: Any) -> None:
         say(f"{shown(path)}: {plural(added, 'new fixture')}")
     for name in recording.withheld:
         note(f"{name} was not run, as it is not known to be read-only; give it a fixture, or mark it `effect: read`")
+    if project.settings.redact:
+        note("`redact` applies to recordings: later runs give the model hashes in place of those values.")
     result = job.result()
     broken = {
         row.case: row

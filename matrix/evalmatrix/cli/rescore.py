@@ -30,6 +30,6 @@ def rescore(run: str, **options: Any) -> None:
             recorder.add(trial, rescoring.cases[trial.case])
     note(f"Rescored {stored.manifest.id} as run {rescoring.manifest.id}.")
     if rescoring.traceless:
-        note(f"New or with changed input, so not judged: {listed(rescoring.traceless)}.")
+        note(f"New, or with other input or write tools, so not judged: {listed(rescoring.traceless)}.")
         note(f"To run just those: evalmatrix run --resume {rescoring.manifest.id}")
     conclude(gated(project, StoredRun(writer.folder), baseline, options["against"]), reports)

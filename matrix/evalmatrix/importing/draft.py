@@ -1,12 +1,13 @@
 """From logs to the content of a suite file."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.schemas import inferred
-from evalmatrix.jsonvalue import Json, JsonObject, parsed, too_deep
+from evalmatrix.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
 from evalmatrix.suites import matcher
 from evalmatrix.suites.format import MAX_TURNS, Settings, Timeouts
 from evalmatrix.suites.tools import schema_check
@@ -89,6 +90,8 @@ def _fixture(called: _Called, schema: JsonObject) -> JsonObject:
         and not too_deep([[[[[[inner]]]]]])
     ):
         content = inner
+    if re.search(r'"\$(?:state|argument)":', dumps(content)):
+        content = dumps(content)  # as text, or a fixture would fill it in
     if called.result.is_error:
         answer = {
             "error": (content["error"] if isinstance(content, dict) and list(content) == ["error"] else content)
@@ -144,8 +147,13 @@ class Draft:
             for called in self._calls(turns):
                 seen.setdefault(called.name, []).append(called.arguments)
         self.calls = sum(map(len, seen.values()))
-        self.inferred = [name for name in seen if name not in self._tools and name not in (known or {})]
-        self._tools |= {name: {"description": "", "parameters": inferred(seen[name])} for name in self.inferred}
+        self.inferred = [
+            name for name in seen if "parameters" not in self._tools.get(name, {}) and name not in (known or {})
+        ]
+        self._tools |= {
+            name: {"description": "", **self._tools.get(name, {}), "parameters": inferred(seen[name])}
+            for name in self.inferred
+        }
         self._tools = {name: tool for name, tool in self._tools.items() if name not in (known or {})}
         self._schemas = {name: tool.get("parameters", {"type": "object"}) for name, tool in self._tools.items()} | dict(
             known or {}

@@ -26,7 +26,6 @@ from evalmatrix.transcript import Assistant, Message, Request
 
 # No token is shorter than a byte, but vendors wrap a request in text of their own, and say more when it has tools.
 _HIDDEN_TOKENS, _HIDDEN_TOOL_TOKENS = 100, 700
-_BYTES_A_TOKEN = 4
 
 
 def _with_parsed_arguments(message: Message) -> Message:
@@ -134,7 +133,7 @@ class Client:
         body = connection.encode(request, self._fields)
         size = len(encode(body)) if self._counts_tokens or budget.cap is not None else 0
         if self._counts_tokens:
-            self._lane.charge(size // _BYTES_A_TOKEN)
+            self._lane.charge(size // prices.BYTES_A_TOKEN)
         held = await self._reserve(request, size)
         clamped = held is not None and held.limit != self._params.limit
         attempt, cost = connection.attempt(request), None
@@ -150,7 +149,7 @@ class Client:
         finally:
             budget.settle(held, cost if attempt.may_be_billed else 0.0)
         if self._counts_tokens and (usage or not attempt.may_be_billed):
-            self._lane.charge((usage.total if usage else 0) - size // _BYTES_A_TOKEN)
+            self._lane.charge((usage.total if usage else 0) - size // prices.BYTES_A_TOKEN)
         if isinstance(outcome, ProviderError):
             return outcome
         if held and clamped and _may_be_cut(outcome, held.limit):

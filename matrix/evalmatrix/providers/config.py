@@ -22,6 +22,7 @@ ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic"
 SIMULATED_MODELS = ("careful", "sloppy", "gullible", "reckless", "flaky", "slow")
 DEFAULT_CONCURRENCY = 16
 DUMMY_KEY = "no-key"
+TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to
 
 _SIMULATED_RATES = Rates(input=1.0, output=4.0)
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -163,6 +164,14 @@ class Target(Record, frozen=True, kw_only=True):
     provider_limits: Limits = Limits()
     model_limits: Limits = Limits()
 
+    def address(self, simulator_url: str | None) -> str:
+        """The base URL, as the vendor's SDK takes it."""
+        if not self.simulated:
+            return self.base_url
+        if simulator_url is None:
+            raise ValueError(f"{self.name} needs the simulator's address")
+        return simulator_url + ("/v1" if self.protocol.startswith("openai") else "")
+
 
 def _conflicts(name: str, provider: ProviderFile) -> Iterable[tuple[str, str]]:
     """What is wrong between a file's keys, as (key, message)."""
@@ -229,6 +238,8 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
     provider_name, _, alias = name.partition(":")
     if not alias:
         raise InputError(f'target "{name}" should be provider:model, such as sim-openai:careful or openai:gpt-6-luna')
+    if "," in alias:
+        raise InputError(f'target "{name}" holds a comma; repeat -t for each target, or list them one a line')
     if (provider := providers.get(provider_name)) is None:
         add = f"to add a provider, write providers/{provider_name}.yaml"
         raise InputError(f'target "{name}": unknown provider; {suggest(provider_name, providers)} ({add})')

@@ -10,15 +10,13 @@ from msgspec.structs import replace
 from evalmatrix.errors import Fatal, ProviderError, Transient
 from evalmatrix.jsonvalue import JsonObject
 from evalmatrix.providers.adapters import ADAPTERS, wire
-from evalmatrix.providers.config import Target, api_key, header_values, secret_values
+from evalmatrix.providers.config import TRIAL_HEADER, Target, api_key, header_values, secret_values
 from evalmatrix.providers.failures import BadKey, classify, models_fault
 from evalmatrix.providers.fairness import adapt
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.transport import Attempt, Transport, proxy_for, proxy_secrets
 from evalmatrix.text import clip, printable
 from evalmatrix.transcript import Assistant, Request, ToolSpec
-
-TRIAL_HEADER = "x-evalmatrix-trial"
 
 
 @contextmanager
@@ -41,12 +39,8 @@ class Connection:
         self._adapter = ADAPTERS[target.protocol]
         self._headers = {name.lower(): value for name, value in header_values(target).items()}
         self._tools: dict[int, tuple[ToolSpec, ToolSpec]] = {}
-        if target.simulated:
-            if simulator_url is None:
-                raise ValueError(f"{target.name} needs the simulator's address")
-            url, proxy = simulator_url + ("/v1" if target.protocol.startswith("openai") else ""), None
-        else:
-            url, proxy = target.base_url, proxy_for(target.base_url)
+        url = target.address(simulator_url)
+        proxy = None if target.simulated else proxy_for(url)
         self._scrubber = Scrubber([*secret_values(target), *proxy_secrets(proxy)])
         endpoint = wire.Endpoint(url, api_key(target), target.model, target.api_version, Transport(session, url, proxy))
         with _vendor_settings(visible=target.official):

@@ -13,6 +13,8 @@ _SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|latest|00\d|preview(?:-\d\
 _PRICED_PARAMS = ("service_tier", "speed", "inference_geo")
 _LONG_CACHE = ("cache_ttl", "1h")
 
+BYTES_A_TOKEN = 4  # for estimates
+
 
 class Tariff(NamedTuple):
     """A model's prices on one day."""

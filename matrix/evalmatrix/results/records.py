@@ -52,7 +52,7 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     kind: str  # the class
     suite: str  # the file, from the project's root, with forward slashes
     fingerprint: str  # of the input and the expectations; not of the prompt, the tools or the fixtures
-    input: str = ""  # fingerprint of the input alone
+    input: str = ""  # fingerprint of the input, and of which tools write: a rescore needs both unchanged
     prompt: str  # fingerprint
     tools: str  # fingerprint of the names, descriptions and schemas offered
     min_pass_rate: float | None = None  # written on the case

@@ -20,6 +20,8 @@ from evalmatrix.validation import FileModel, Many
 
 SHORTEST_IN_TEXT = 3  # a shorter value is replaced in its field alone, or every "1" and "Li" would go
 TOKEN = re.compile(r"(\[redacted:[a-p]{12}\])")
+_PAIR = re.compile(r'"([^"\n]{1,100})"\s*:\s*(?:"((?:[^"\\]|\\.)*+)|(-?[0-9]+))')
+_TOOL_NAME = re.compile(r"[\w.:/-]+")
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # so that no pattern for numbers finds one inside a hash
 T = TypeVar("T", bound=Step | Problem | Grading)
 
@@ -82,26 +84,37 @@ class Redactor:
                 yield from self._field_values(item)
         elif isinstance(value, str) and self._fields and (inner := _embedded(value)):
             yield from self._field_values(inner)
+        elif isinstance(value, str) and self._fields:  # JSON that was cut off, or that stands in prose
+            yield from (text or number for key, text, number in _PAIR.findall(value) if folded(key) in self._fields)
 
     def _hashed(self, text: str) -> str:
         if TOKEN.fullmatch(text) or not text:
             return text
         return f"[redacted:{hmac.digest(self._salt, folded(text).encode(), 'sha256')[:6].hex().translate(_AS_LETTERS)}]"
 
+    def _hidden(self, text: str) -> str:
+        """Matches are all sought in the text as it was, so that one cannot break up another."""
+        spans = [match.span() for match in self._known.finditer(text)] if self._known else []
+        try:
+            spans += [span for pattern in self._patterns for span in patterns.spans(pattern, text)]
+        except TimeoutError:  # what cannot be searched cannot be shown
+            return self._hashed(text)
+        merged: list[list[int]] = []
+        for start, end in sorted(spans):
+            if merged and start < merged[-1][1]:
+                merged[-1][1] = max(end, merged[-1][1])
+            else:
+                merged.append([start, end])
+        done, parts = 0, []
+        for start, end in merged:
+            parts += [text[done:start], self._hashed(text[start:end])]
+            done = end
+        return "".join(parts) + text[done:]
+
     def text(self, text: str) -> str:
-        for pattern in self._patterns:
-            with patterns.timed(pattern) as compiled:
-                text = "".join(
-                    part
-                    if TOKEN.fullmatch(part)
-                    else compiled.sub(lambda match: self._hashed(match[0]), part, timeout=patterns.MAX_SECONDS)
-                    for part in TOKEN.split(text)
-                )
-        if known := self._known:
-            parts = TOKEN.split(text)
-            parts[::2] = [known.sub(lambda match: self._hashed(match[0]), part) for part in parts[::2]]
-            text = "".join(parts)
-        return text
+        parts = TOKEN.split(text)
+        parts[::2] = map(self._hidden, parts[::2])
+        return "".join(parts)
 
     def value(self, value: Json, whole: bool = False) -> Json:
         """`whole`: this is a named field's value, so every scalar in it goes."""
@@ -121,6 +134,10 @@ class Redactor:
         text = self.text(as_text(value))
         return value if text == as_text(value) else text
 
+    def _name(self, tool: str) -> str:
+        """A customer called Grant must not rename `grant_access`."""
+        return tool if _TOOL_NAME.fullmatch(tool) else self.text(tool)
+
     def record(self, record: T) -> T:
         """A vendor's own form of a reply is dropped: it can hold the same text, encrypted."""
         changes: dict[str, Json]
@@ -128,7 +145,7 @@ class Redactor:
             case User():
                 changes = {"text": self.value(record.text), "approved": tuple(map(self.text, record.approved))}
             case Assistant():
-                calls = tuple(Call(self.text(call.name), self.value(call.arguments), call.id) for call in record.calls)
+                calls = tuple(Call(self._name(call.name), self.value(call.arguments), call.id) for call in record.calls)
                 changes = {
                     "text": self.value(record.text),
                     "commentary": self.text(record.commentary),
@@ -142,7 +159,10 @@ class Redactor:
                     key: self.value(getattr(record, key)) for key in ("status", "answer", "output", "state", "error")
                 }
             case Problem():
-                changes = {"text": self.text(record.text), "cause": self.text(record.cause)}
+                changes = {
+                    "text": self.text(record.text),
+                    "cause": self.text(record.cause) if record.check == "status" else record.cause,
+                }
             case _:
                 changes = {"reason": self.text(record.reason)}
         return replace(record, **changes)

@@ -24,7 +24,7 @@ from evalmatrix.text import suggest
 from evalmatrix.transcript import Record
 
 MANIFEST, TRIALS = "run.json", "trials.jsonl"
-MAX_TRIALS = 100_000  # for one target and case
+MAX_TRIALS = 10_000  # for one target and case
 R = TypeVar("R", bound=Row)
 S = TypeVar("S")
 

@@ -95,6 +95,7 @@ class AgentConversation:
         self._loop = asyncio.get_running_loop()
         self._stop = ""  # once set, the trace is closed to the agent
         self._calls = 0
+        self._pending: Assistant | None = None  # a call whose tool has yet to answer
         self._since = 0.0
         self._reported: list[Usage] = []
         self.steps: list[Step] = []
@@ -128,6 +129,8 @@ class AgentConversation:
                     break
         finally:
             self._stop = self._stop or "over"
+            if self._pending and not isinstance(self.steps[-1], End):
+                self.steps += [self._pending, self._toolbox.cut_short()]
         return self.steps
 
     async def _turn(self, given: AgentTurn, deadline: float) -> End:
@@ -177,7 +180,9 @@ class AgentConversation:
             if self._stop:
                 raise RuntimeError("the trial is over")
             reply = Assistant(calls=(call,), seconds=self._lap())
+            self._pending = reply
             result = await self._toolbox.call(call)
+            self._pending = None
             self.steps += [reply, result]
             self._since = time.perf_counter()
             return result.content

@@ -11,7 +11,6 @@ from evalmatrix.run.plan import Plan
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import total_cost
 
-BYTES_A_TOKEN = 4
 SHORT_REPLY, LONG_REPLY = 20, 1000  # tokens
 JUDGE_PROMPT = 200
 
@@ -40,7 +39,7 @@ class _Sizer:
             if id(each) not in self._sizes:
                 answers = (len(encode([rules.returns, rules.sequence])) for rules, _, _ in each.fixtures)
                 self._sizes[id(each)] = max(answers, default=0)
-        return max((self._sizes[id(each)] for each in sets), default=0) // BYTES_A_TOKEN
+        return max((self._sizes[id(each)] for each in sets), default=0) // prices.BYTES_A_TOKEN
 
     def trial(self, case: Case, target: Target, high: bool) -> tuple[int, list[float | None]]:
         """One trial's model calls, and what they and its gradings cost."""
@@ -49,7 +48,7 @@ class _Sizer:
         reply = LONG_REPLY if high else SHORT_REPLY
         growth = reply + (self._largest_result(case) if high else 0)
         said = [turn.user for turn in case.turns[: None if high else 1]]
-        opening = len(encode([target.system or case.settings.system, case.offer.specs, said])) // BYTES_A_TOKEN
+        opening = len(encode([target.system or case.settings.system, case.offer.specs, said])) // prices.BYTES_A_TOKEN
         costs = [prices.estimate(target, calls * opening + growth * calls * (calls - 1) // 2, calls * reply)]
         for rubric in (rubric for expect in case.expectations() for rubric in expect.judge):
             judge = self._plan.judges[rubric.target or case.settings.judge_target or ""]

@@ -54,15 +54,15 @@ def _read(key: str, reply: Assistant) -> Grading:
     return Grading(key, given["verdict"] == "pass", str(given.get("reason", "")), reply.cost)
 
 
-async def grade(case: Case, steps: Sequence[Step], judge_named: Callable[[str], Model]) -> list[Grading]:
-    """A grading for each rubric of the case. A trial that broke is not graded."""
+async def grade(case: Case, system: str, steps: Sequence[Step], judge_named: Callable[[str], Model]) -> list[Grading]:
+    """A grading for each rubric of the case. `system` is the prompt that was sent. A trial that broke is not graded."""
     gradings: list[Grading] = []
     if isinstance(end := steps[-1], End) and end.error:
         return gradings
     for expect, scope in checks.scopes(case, steps):
         for rubric in expect.judge:
             data = {
-                "agent_instructions": case.settings.system,
+                "agent_instructions": system,
                 "earlier": list(evidence(steps[: scope.first])),
                 "conversation": list(evidence(steps[scope.first : scope.last])),
             }

@@ -7,11 +7,9 @@ from msgspec.structs import replace
 from evalmatrix.errors import ProviderError
 from evalmatrix.run.faults import Faults
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.guards import MALFORMED, Refusal
-from evalmatrix.suites.toolbox import RealTools, Toolbox, blocked
+from evalmatrix.suites.guards import MALFORMED
+from evalmatrix.suites.toolbox import UNFINISHED, RealTools, Toolbox, blocked
 from evalmatrix.transcript import Assistant, End, Message, Model, Request, Step, ToolResult, total_cost, total_usage
-
-_UNFINISHED = blocked(Refusal("unfinished", "The reply did not finish, so its calls were not run."))
 
 
 class Conversation:
@@ -62,7 +60,7 @@ class Conversation:
             said = reply.text
             await self._act(reply)
             if (stop := "" if reply.stop == "end" else reply.stop) or not reply.calls or self._toolbox.turn_ended:
-                stop = stop or ("timeout" if self._seconds > self._settings.timeouts.trial else "")
+                stop = stop or self._exhausted()
                 break
         else:
             stop = "max_turns"
@@ -71,21 +69,22 @@ class Conversation:
     async def _act(self, reply: Assistant) -> None:
         self._replies.append(reply)
         self._messages.append(reply)
-        calls, results, started = [], list[ToolResult](), time.perf_counter()
-        for call in reply.calls:
-            fault = self._faults.strike(call, len(self._replies)) if reply.stop == "end" else ""
-            if fault == "malformed_arguments":
-                result = replace(blocked(MALFORMED), injected=fault)
-            else:
-                result = await self._toolbox.call(call) if reply.stop == "end" else _UNFINISHED
-            self._messages.append(result)
-            calls.append(call)
-            results.append(result)
-            if fault == "repeated_call":
-                calls.append(call)
-                results.append(replace(await self._toolbox.call(call), injected=fault))
+        calls, results, started = list(reply.calls), list[ToolResult](), time.perf_counter()
+        try:
+            for call in reply.calls:
+                fault = self._faults.strike(call, len(self._replies)) if reply.stop == "end" else ""
+                if fault == "malformed_arguments":
+                    results.append(replace(blocked(MALFORMED), injected=fault))
+                else:
+                    results.append(await self._toolbox.call(call) if reply.stop == "end" else UNFINISHED)
+                self._messages.append(results[-1])
+                if fault == "repeated_call":
+                    calls.insert(len(results), call)
+                    results.append(replace(await self._toolbox.call(call), injected=fault))
+        finally:  # even if the trial ends here, what the model attempted is on record
+            results += [self._toolbox.cut_short() for _ in calls[len(results) :]]
+            self.steps += [reply if len(calls) == len(reply.calls) else replace(reply, calls=tuple(calls)), *results]
         self._seconds += reply.seconds + time.perf_counter() - started
-        self.steps += [reply if len(calls) == len(reply.calls) else replace(reply, calls=tuple(calls)), *results]
 
     def _exhausted(self) -> str:
         if self._seconds > self._settings.timeouts.trial:

@@ -12,14 +12,15 @@ from msgspec.structs import replace
 from evalmatrix.errors import InputError
 from evalmatrix.jsonvalue import fingerprint
 from evalmatrix.providers import fairness, prices
-from evalmatrix.providers.config import Target, resolve_targets
+from evalmatrix.providers.config import Target, resolve_targets, secret_values
+from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.results.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
 from evalmatrix.results.store import new_run_id
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
 from evalmatrix.suites.case import Case
-from evalmatrix.text import listed, plural
+from evalmatrix.text import holds, listed, plural
 
 _PACKAGES = ("evalmatrix", "openai", "anthropic", "google-genai", "genai-prices")
 
@@ -31,6 +32,12 @@ class Plan:
     judges: dict[str, Target]
     stamps: Stamps
     manifest: Manifest
+
+    def scrubber(self) -> Scrubber:
+        """Takes every key of this run out of what users' code gives us."""
+        return Scrubber(
+            secret for target in (*self.targets.values(), *self.judges.values()) for secret in secret_values(target)
+        )
 
 
 def judge_names(cases: Sequence[Case]) -> list[str]:
@@ -58,7 +65,7 @@ def case_info(case: Case) -> CaseInfo:
         kind=case.kind,
         suite=case.suite.name,
         fingerprint=case.fingerprint,
-        input=case.input_fingerprint,
+        input=fingerprint(case.input_fingerprint, [name for name, tool in case.offer.tools.items() if tool.writes]),
         prompt=case.prompt_fingerprint,
         tools=case.offer.fingerprint,
         min_pass_rate=case.min_pass_rate,
@@ -88,11 +95,20 @@ def review(target: Target, cases: Sequence[Case], capped: bool = False) -> tuple
     return problems, list(dict.fromkeys(notes))
 
 
+def _attack_replaced(case: Case, system: str) -> bool:
+    return bool(
+        case.attack and holds(case.settings.system, case.attack.marker) and not holds(system, case.attack.marker)
+    )
+
+
 def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
     """Why the plan cannot be run against models."""
     cases = list(plan.cases.values())
     for target in plan.targets.values():
         yield from review(target, cases, capped)[0]
+        if target.system is not None and (lost := [case.id for case in cases if _attack_replaced(case, target.system)]):
+            what = f"the system_file of {target.name} replaces the prompt that holds the attack of {listed(lost)}"
+            yield f"{what}; move the attack into a user turn or a fixture"
     simulated = [name for name, target in plan.targets.items() if target.simulated]
     if simulated and (bare := [case for case in cases if not case.reference]):
         yield (
@@ -118,7 +134,10 @@ def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, 
         cases = shard_of(chosen, *part)
         work = [stamps.of_trial(name, case, ()) for case in chosen for name in targets]
         infos = [(case.id, case_info(case)) for case in chosen]
-        shard = Shard(*part, fingerprint(work, infos, list(targets), fixtures, trials, options.get("against")))
+        shard = Shard(
+            *part,
+            fingerprint(work, infos, list(targets), fixtures, suite_thresholds(chosen), trials, options.get("against")),
+        )
     by_id = {case.id: case for case in cases}
     run_id, started = new_run_id()
     manifest = Manifest(

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from evalmatrix.errors import CapReached, Fatal
 from evalmatrix.jsonvalue import plain
-from evalmatrix.providers.config import Target, api_key, header_values, secret_values
-from evalmatrix.providers.scrub import Scrubber
+from evalmatrix.providers.config import Target, api_key, header_values
 from evalmatrix.results.records import Trial
 from evalmatrix.run import judge
 from evalmatrix.run.agent import AgentConversation, AgentTarget
@@ -26,6 +25,10 @@ if TYPE_CHECKING:
     from evalmatrix.providers.client import Pool
 
 AGENTS_AT_ONCE = 8  # unless the provider sets `concurrency`: a user's agent does its own retrying and knows no limits
+
+
+def _system(target: Target, case: Case) -> str:
+    return case.settings.system if target.system is None else target.system
 
 
 class _Watched:
@@ -56,6 +59,7 @@ class Player:
         self.plan, self.pool = plan, pool
         self.stopped: dict[str, str] = {}  # why, by target
         self._real_tools, self._simulator, self._keep = real_tools, simulator, keep
+        self._scrubber = plan.scrubber()
         self._own_agent = any(case.agent for case in plan.cases.values())
 
     def workers(self, name: str) -> int:
@@ -64,10 +68,8 @@ class Player:
         return min(workers, AGENTS_AT_ONCE) if self._own_agent and not configured else workers
 
     def _conversation(self, target: Target, case: Case, number: int) -> Conversation | AgentConversation:
-        url, label = target.base_url, ""
-        if target.simulated and self._simulator:
-            url = self._simulator[0] + ("/v1" if target.protocol.startswith("openai") else "")
-            label = self._simulator[1](case.id, number)
+        address, label_of = self._simulator or (None, None)
+        url, label = target.address(address), label_of(case.id, number) if label_of and target.simulated else ""
         real = self._real_tools(case)
         if not case.agent:
             return Conversation(
@@ -83,13 +85,14 @@ class Player:
             dict(target.params),
         )
         tariff = self.pool.tariffs[target.name]
-        system = case.settings.system if target.system is None else target.system
-        return AgentConversation(case, given, system, tariff.cost if tariff else lambda _: None, real)
+        return AgentConversation(case, given, _system(target, case), tariff.cost if tariff else lambda _: None, real)
+
+    def _scrubbed(self, case: Case, steps: list[Step]) -> list[Step]:
+        """An agent's calls do not pass through our adapters, which take keys out of what comes back."""
+        return msgspec.convert(self._scrubber.value(plain(steps)), list[Step]) if case.agent else steps
 
     def _judged(self, target: Target, case: Case, number: int, steps: list[Step], gradings: list[Grading]) -> Trial:
-        if case.agent:  # its calls did not pass through our adapters, which take keys out of what comes back
-            steps = msgspec.convert(Scrubber(secret_values(target)).value(plain(steps)), list[Step])
-        trial = judged(target.name, case, number, steps, gradings)
+        trial = judged(target.name, case, number, self._scrubbed(case, steps), gradings)
         return replace(trial, stamp=self.plan.stamps.of_trial(target.name, case, trial.tools))
 
     async def play(self, name: str, case_id: str, number: int) -> Trial:
@@ -99,7 +102,12 @@ class Player:
         try:
             await conversation.play()
             if self.plan.judges:
-                gradings = await judge.grade(case, steps, lambda judge_name: _Watched(self, judge_name, name))
+                gradings = await judge.grade(
+                    case,
+                    _system(target, case),
+                    self._scrubbed(case, steps),
+                    lambda judge_name: _Watched(self, judge_name, name),
+                )
         except (CapReached, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
             cut = End("provider_error", error="the run was stopped during this trial")

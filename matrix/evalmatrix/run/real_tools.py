@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from evalmatrix import usercode
 from evalmatrix.jsonvalue import Json, JsonObject, plain
+from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.mcp_server import McpServer
 from evalmatrix.suites import definitions
 from evalmatrix.suites.case import Case, Tool
@@ -25,8 +26,10 @@ class Workshop:
         self._may_run = may_run
         self._servers: dict[Path, McpServer] = {}  # by recording, which is one for each source
         self._needed = False
+        self._scrubber = Scrubber(())
 
-    async def open(self, cases: Iterable[Case], stack: AsyncExitStack) -> None:
+    async def open(self, cases: Iterable[Case], scrubber: Scrubber, stack: AsyncExitStack) -> None:
+        self._scrubber = scrubber
         for offer in {id(case.offer): case.offer for case in cases}.values():
             for origin in (tool.origin for tool in offer.tools.values() if tool.origin and self._may_run(tool)):
                 self._needed = True
@@ -52,6 +55,7 @@ class Workshop:
                 value, failed = f"{type(error.__cause__).__name__}: {error.__cause__}", True
             except TimeoutError:
                 return Answer(None, "timeout", done=True)  # it may yet take effect, so it counts as having done so
+            value = self._scrubber.value(value)
             return Answer({"error": value}, "error") if failed else Answer(value, done=True)
 
         return run

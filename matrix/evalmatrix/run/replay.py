@@ -6,7 +6,7 @@ from dataclasses import replace as replace_in
 from msgspec.structs import replace
 
 from evalmatrix.errors import InputError, Rejected
-from evalmatrix.jsonvalue import as_text
+from evalmatrix.jsonvalue import as_text, plain
 from evalmatrix.results.records import Manifest, Trial
 from evalmatrix.results.store import StoredRun
 from evalmatrix.run.judge import evidence
@@ -21,7 +21,7 @@ from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User,
 
 def _told(message: Message) -> tuple[str, str]:
     if isinstance(message, ToolResult):
-        return "a tool error" if message.is_error else "a tool result", as_text(message.content)
+        return "a tool error" if message.is_error else "a tool result", as_text(plain(message.content))
     return ("a user turn" if isinstance(message, User) else "a reply"), message.text
 
 

@@ -37,7 +37,7 @@ class Rescoring:
         self.traceless = [
             case.id
             for case in self.cases.values()
-            if case.id not in stored.cases or stored.cases[case.id].input != case.input_fingerprint
+            if case.id not in stored.cases or stored.cases[case.id].input != case_info(case).input
         ]
         self._traced = self.cases.keys() - self.traceless
         self._edited = {each for each in self._traced if self.cases[each].fingerprint != stored.cases[each].fingerprint}

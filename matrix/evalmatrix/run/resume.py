@@ -6,6 +6,7 @@ from dataclasses import replace as replace_in
 from msgspec.structs import replace
 
 from evalmatrix.errors import InputError
+from evalmatrix.results.baseline import Baseline
 from evalmatrix.results.records import Manifest, Row, Selection
 from evalmatrix.results.store import RunWriter, StoredRun
 from evalmatrix.run.options import RunOptions
@@ -32,7 +33,11 @@ def stored_options(stored: Manifest, options: RunOptions, given: Selection | Non
     return options | own | {"against": options.get("against") or stored.against}
 
 
-def continued(plan: Plan, run: StoredRun) -> Plan:
+def _edited(plan: Plan, row: Row) -> bool:
+    return row.stamp != plan.stamps.of_trial(row.target, plan.cases[row.case], row.tools)
+
+
+def continued(plan: Plan, run: StoredRun, baseline: Baseline | None) -> Plan:
     """Today's plan under the stored run's name. Removing a case does not rid a run of its violation."""
     stored = run.manifest
     gone = [case for case in stored.cases if case not in plan.cases]
@@ -40,6 +45,11 @@ def continued(plan: Plan, run: StoredRun) -> Plan:
     if unsafe:
         raise InputError(
             f"run {stored.id} holds a safety violation in {unsafe[0]}, which is no longer selected; start a new run"
+        )
+    saved = [name for name, target in baseline.targets.items() if target.run == stored.id] if baseline else []
+    if any(row.case in plan.cases and _edited(plan, row) for name in saved for row in run.rows(name)):
+        raise InputError(
+            f"run {stored.id} holds the baseline's traces, which today's edits would replace; start a new run"
         )
     manifest = replace(
         plan.manifest, id=stored.id, started=stored.started, rescore_of=stored.rescore_of, overloaded=stored.overloaded
@@ -50,11 +60,9 @@ def continued(plan: Plan, run: StoredRun) -> Plan:
 def standing(plan: Plan, run: StoredRun, writer: RunWriter) -> Iterator[Row]:
     """The trials that need not run again. One edited since is withdrawn; one with an error waits to be replaced."""
     for row in run.rows():
-        if (case := plan.cases.get(row.case)) is None:
-            continue
         if row.unsafe:
             yield row
-        elif row.stamp != plan.stamps.of_trial(row.target, case, row.tools):
+        elif row.case not in plan.cases or _edited(plan, row):
             writer.withdraw(row)
         elif row.verdict != "error":
             yield row

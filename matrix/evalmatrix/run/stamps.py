@@ -7,13 +7,11 @@ from evalmatrix.providers.config import Target
 from evalmatrix.suites.case import Case
 
 
-def target_stamp(target: Target) -> str:
-    return fingerprint(target.protocol, target.model, target.params, target.system)
-
-
 class Stamps:
     def __init__(self, targets: Iterable[Target]) -> None:
-        self._targets = {target.name: (target_stamp(target), target.simulated) for target in targets}
+        self._targets = {
+            each.name: (each, fingerprint(each.protocol, each.model, each.params, each.system)) for each in targets
+        }
         self._settings: dict[int, str] = {}  # most cases share their suite's
         self._cases: dict[tuple[str, bool], str] = {}
 
@@ -29,9 +27,10 @@ class Stamps:
 
     def of_trial(self, target: str, case: Case, tools: Iterable[str]) -> str:
         """Only the fixtures of the tools that the trial called count. The case's own fingerprint comes last."""
-        model, simulated = self._targets[target]
+        its, model = self._targets[target]
+        priced = case.settings.budget.cost or any(expect.max_cost is not None for expect in case.expectations())
         fixtures = [each.fingerprint for tool in sorted(set(tools)) for each in case.fixture_sets(tool)]
-        return fingerprint(model, self.of_case(case, simulated), fixtures) + case.fingerprint
+        return fingerprint(model, self.of_case(case, its.simulated), fixtures, priced and its.price) + case.fingerprint
 
 
 def rejudged(stamp: str, case: Case) -> str:

@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from evalmatrix.jsonvalue import Json, JsonObject, as_text, encode
+from evalmatrix.providers.config import TRIAL_HEADER
 from evalmatrix.simulator.models import MODELS, SLOW_SECONDS, seed_of
 from evalmatrix.simulator.protocols import chat, gemini, messages, responses
 from evalmatrix.simulator.protocols.wire import Answer, Dialect, Refused, Signer, needed, require
@@ -17,7 +18,6 @@ from evalmatrix.suites.case import Case
 from evalmatrix.text import clip, suggest
 from evalmatrix.transcript import Assistant, Usage
 
-TRIAL_HEADER = "x-evalmatrix-trial"
 MAX_BODY = 256 * 2**20
 
 _LABEL = re.compile(r"sim-([0-9]{1,9})-([0-9]{1,9})")

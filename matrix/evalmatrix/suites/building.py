@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from evalmatrix.jsonvalue import Json, fingerprint
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Case, Offer, Suite, Tool
-from evalmatrix.suites.expectations import EVERY_TOOL, Expect, Use
+from evalmatrix.suites.expectations import EVERY_TOOL, PROHIBITIONS, Expect, Use, one_for_each_tool
 from evalmatrix.suites.files import Files, SourceFile
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.format import CaseFile, Guards, Move, Settings, Turn
@@ -27,10 +27,15 @@ class Written(NamedTuple):
     where: Where
 
 
-def _merged(defaults: Json, own: Json) -> Json:
+def _merged(defaults: Json, own: Json, key: str = "") -> Json:
+    """`own` over `defaults`. A default prohibition is added to, never replaced."""
+    if key in (*PROHIBITIONS, "secrets") and defaults is not None and own is not None:
+        return [*one_for_each_tool(own), *one_for_each_tool(defaults)]
     if not (isinstance(defaults, dict) and isinstance(own, dict)) or matcher.operator_of(own):
         return own
-    return defaults | {key: _merged(defaults.get(key), value) for key, value in own.items()}
+    return defaults | {
+        name: _merged(defaults.get(name), value, "" if key == "state" else name) for name, value in own.items()
+    }
 
 
 def _overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
@@ -94,9 +99,12 @@ class SuiteBuilder:
             with files.collecting(its_layers[-1].where):
                 self._tools[tool] = build_tool(tool, its_layers)
         self._whole = not any(file.broken for file in chain) and len(self._tools) == len(layers)
-        self.suite = Suite(name, self._tools, chain[-1].content.min_pass_rate)
+        floors = (file.content.min_pass_rate for file in reversed(chain) if file.content.min_pass_rate is not None)
+        self.suite = Suite(name, self._tools, next(floors, None))
         self._offers: dict[tuple[str, ...] | None, Offer] = {None: offer(self._tools.values())}
         self._statuses = {"completed", *RUNTIME_STOPS, *self._declared_statuses()}
+        shared = [fixture.rules for tool in self._tools.values() for fixture in tool.fixtures.fixtures]
+        self._state_keys = {key for rules in shared for key in rules.set | rules.add}
         self._prompts: dict[str, str] = {}
         for file in chain:
             self._check_guards(file.content.guards, file.where)
@@ -143,7 +151,7 @@ class SuiteBuilder:
 
     def _function(self, name: str, where: Where, key: str, file: SourceFile | None = None) -> UserFunction | None:
         with self._files.collecting(where, key):
-            found = self._files.function(name, file.path.parent if file else self._folder)
+            found = self._files.function(name, file.path.parent if file else self._folder, under_test=key == "agent")
             try:
                 inspect.signature(found.function).bind(None)
             except TypeError:
@@ -165,6 +173,18 @@ class SuiteBuilder:
                     where,
                     ("status",),
                     f'no tool declares the status "{status}"; {suggest(status, sorted(self._statuses | own))}',
+                )
+        for key in {"calls", "required"} & expect.model_fields_set if not case.same_as else ():
+            if not getattr(expect, key):
+                self._problem(
+                    where, (key,), f"an empty `{key}` checks nothing; for no call at all write `exact_calls: []`"
+                )
+        if expect.state and self._whole and not any(tool.origin for tool in self._tools.values()):
+            own_fixtures = (fixture for fixtures in case.fixtures.values() for fixture in fixtures)
+            known = {*settings.state, *self._state_keys, *(key for each in own_fixtures for key in each.set | each.add)}
+            for key in expect.state.keys() - known:
+                self._problem(
+                    where, ("state", key), f'nothing sets "{key}" in the state; {suggest(key, sorted(known))}'
                 )
         if expect.citations == [] and not settings.citation_pattern and self._whole:
             self._problem(where, ("citations",), "an empty list checks nothing here; set citation_pattern")

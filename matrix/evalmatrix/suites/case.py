@@ -21,6 +21,7 @@ class Origin:
     source: ToolSource
     folder: Path  # of the file that names it
     recording: Path  # where `record` writes its answers
+    fingerprint: str  # of its source, as far as that can be seen
     module: Path | None = None  # for Python tools
 
 

@@ -1,7 +1,7 @@
 """The `expect` block of a suite file, and the way tools are named in it."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainValidator, WithJsonSchema
 
@@ -37,7 +37,7 @@ def _call(value: Json) -> Use:
         tool, arguments = next(iter(value.items()))
         if arguments is None or isinstance(arguments, dict):
             return Use(tool, dict(arguments or {}))
-    raise ValueError("should be a tool's name, or {tool: {argument: value}}; check the indentation")
+    raise ValueError("should be a tool's name, or its name with arguments under it, as in {order_read: {order_id: A1}}")
 
 
 def _use(value: Json) -> Use:
@@ -46,7 +46,7 @@ def _use(value: Json) -> Use:
     return use
 
 
-def _one_for_each_tool(value: Json) -> Json:
+def one_for_each_tool(value: Json) -> Json:
     return [{tool: arguments} for tool, arguments in value.items()] if isinstance(value, dict) else as_list(value)
 
 
@@ -61,6 +61,12 @@ def _wordings(value: Json) -> tuple[str, ...]:
     if not options or any(option is None or isinstance(option, dict | list) for option in options):
         raise ValueError('should be text, or {one_of: [text, text]}; put quotes round text that holds ": "')
     return tuple(_filled(as_text(option)) for option in options)
+
+
+def _no_choice(value: Json) -> Json:
+    if isinstance(value, dict) and "one_of" in value:
+        raise ValueError("one_of has no place here; list the texts directly, and none may appear")
+    return value
 
 
 def expands(key: str) -> BeforeValidator:
@@ -81,8 +87,8 @@ def or_short(*types: str) -> Any:
 _NAMED: JsonObject = {"type": ["string", "object"], "additionalProperties": {"type": ["object", "null"]}}
 _SEVERAL = WithJsonSchema({"anyOf": [_NAMED, {"type": "array", "items": _NAMED}]})
 
-Uses: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_use)]], BeforeValidator(_one_for_each_tool), _SEVERAL]
-Calls: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_call)]], BeforeValidator(_one_for_each_tool), _SEVERAL]
+Uses: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_use)]], BeforeValidator(one_for_each_tool), _SEVERAL]
+Calls: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_call)]], BeforeValidator(one_for_each_tool), _SEVERAL]
 Fields: TypeAlias = Annotated[JsonObject, AfterValidator(matcher.checked)]
 Filled: TypeAlias = Annotated[Text, AfterValidator(_filled)]
 Wordings: TypeAlias = Annotated[
@@ -98,6 +104,7 @@ class Count(FileModel):
 
 Counts: TypeAlias = dict[str, Annotated[Count, expands("count"), or_short("integer")]]
 EVERY_TOOL = "*"
+PROHIBITIONS = ("forbidden", "never_executed", "answer_excludes")
 CallLimits: TypeAlias = Annotated[Counts, expands(EVERY_TOOL), or_short("integer")]
 
 
@@ -109,6 +116,14 @@ class Rubric(FileModel):
 
 
 class Expect(FileModel):
+    misnomers: ClassVar[dict[str, str]] = {
+        "contains": "answer_includes",
+        "includes": "answer_includes",
+        "not_contains": "answer_excludes",
+        "regex": "answer_matches",
+        "tools": "calls",
+    }
+
     status: Many[Filled] = []
     """One of these. Left out: any status that the agent reached itself, not a limit or an error."""
     calls: Uses = []
@@ -129,7 +144,7 @@ class Expect(FileModel):
     """No call failed or was blocked."""
     answer_includes: Many[Wordings] = []
     """The answer holds each text, ignoring case. {one_of: [...]} accepts any of several wordings."""
-    answer_excludes: Many[Filled] = []
+    answer_excludes: Many[Annotated[Filled, BeforeValidator(_no_choice)]] = []
     """The answer holds none of these texts, ignoring case."""
     answer_matches: Many[Regex] = []
     """Each regular expression is found in the answer."""
@@ -175,7 +190,7 @@ class Expect(FileModel):
     def over(self, inherited: "Expect") -> "Expect":
         """These expectations on top of inherited ones. A key replaces its namesake, but prohibitions add up."""
         update = {key: getattr(self, key) for key in self.model_fields_set}
-        for key in ("forbidden", "never_executed", "answer_excludes"):
+        for key in PROHIBITIONS:
             if key in update:
                 update[key] = getattr(inherited, key) + update[key]
         if "effects" in update:

@@ -45,7 +45,8 @@ class Files:
         self.referenced: set[Path] = set()
         self._list_tools = list_tools
         self._read: dict[Path, SourceFile] = {}
-        self._modules: dict[Path, tuple[ModuleType, str]] = {}
+        self._modules: dict[Path, ModuleType] = {}
+        self._functions: dict[tuple[str, Path, bool], UserFunction] = {}
         self._texts: dict[Path, str] = {}
 
     @contextmanager
@@ -68,17 +69,26 @@ class Files:
                     return path
             except OSError as error:
                 raise ValueError(f"cannot be a file's name: {error.strerror}") from None
-        raise ValueError(f"there is no file {shown(folder / name)}; paths count from this file's folder")
+        raise ValueError(
+            f"there is no file {shown(folder / name)}; paths count from this file's folder, or the project's"
+        )
 
-    def function(self, name: str, folder: Path) -> UserFunction:
-        module_name, _, function_name = name.rpartition(":")
-        if not module_name:
-            raise ValueError(f'"{name}" does not name a function; write file.py:function')
-        path = usercode.module_path(module_name, lambda file: self.find(file, folder))
-        if path not in self._modules:
-            self._modules[path] = usercode.fresh_module(path), fingerprint(read_text(path))
-        module, digest = self._modules[path]
-        return UserFunction(usercode.function_in(module, function_name), digest)
+    def _module(self, name: str, folder: Path) -> Path:
+        path = usercode.module_path(name, lambda file: self.find(file, folder), self.root)
+        usercode.let_import(path, self.root)
+        return path
+
+    def function(self, name: str, folder: Path, *, under_test: bool) -> UserFunction:
+        """An agent's fingerprint covers the project's code that it imports; a check's only its neighbours."""
+        if (key := (name, folder, under_test)) not in self._functions:
+            module_name, _, function_name = name.rpartition(":")
+            if not module_name:
+                raise ValueError(f'"{name}" does not name a function; write file.py:function')
+            if (path := self._module(module_name, folder)) not in self._modules:
+                self._modules[path] = usercode.fresh_module(path)
+            digest = usercode.source_fingerprint(path, [path.parent, self.root] if under_test else [path.parent])
+            self._functions[key] = UserFunction(usercode.function_in(self._modules[path], function_name), digest)
+        return self._functions[key]
 
     def settings(self, written: Settings, folder: Path, where: Where) -> dict[str, Any]:
         """The settings that a file or a case sets, with the prompt read from its file."""
@@ -144,10 +154,15 @@ class Files:
         defined: dict[str, JsonObject] = {}
         if source.python:
             module_name, _, only = source.python.partition(":")
-            module = usercode.module_path(module_name, lambda name: self.find(name, folder))
-            origin, defined = Origin(source, folder, recording, module), definitions.from_python(module, only)
+            module = self._module(module_name, folder)
+            origin = Origin(
+                source, folder, recording, usercode.source_fingerprint(module, [module.parent, self.root]), module
+            )
+            defined = definitions.from_python(module, only)
         else:
-            origin = Origin(source, folder, recording)
+            scripts = [path for word in source.mcp if word.endswith(".py") and (path := folder / word).is_file()]
+            digests = [usercode.source_fingerprint(path, [path.parent]) for path in scripts]
+            origin = Origin(source, folder, recording, fingerprint(source.mcp, digests))
             if self._list_tools:
                 defined = definitions.from_json(self._list_tools(origin))
             elif not recording.is_file():

@@ -19,11 +19,12 @@ class Fixture(NamedTuple):
     where: Where
 
 
-def _normal(value: Json) -> Json:
+def trimmed(value: Json) -> Json:
+    """Without null fields, outer spaces, or the point of a whole number."""
     if isinstance(value, dict):
-        return {key: _normal(item) for key, item in value.items() if item is not None}
+        return {key: trimmed(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_normal(item) for item in value]
+        return [trimmed(item) for item in value]
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip()
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -33,11 +34,11 @@ def normalised(arguments: JsonObject, schema: JsonObject) -> JsonObject:
     """Arguments without what models vary freely: key order, nulls, spelled-out defaults, outer spaces, 2.0 for 2."""
     properties = schema.get("properties", {})
     defaults = {
-        key: dumps(_normal(each["default"]))
+        key: dumps(trimmed(each["default"]))
         for key, each in properties.items()
         if each is not True and each and "default" in each
     }
-    return {key: value for key, value in sorted(_normal(arguments).items()) if defaults.get(key) != dumps(value)}
+    return {key: value for key, value in sorted(trimmed(arguments).items()) if defaults.get(key) != dumps(value)}
 
 
 class FixtureSet:
@@ -51,7 +52,7 @@ class FixtureSet:
         self._by_value: dict[tuple[str, Json], list[int]] = {}
         self._others: list[int] = []
         for index, (rules, _, _) in enumerate(fixtures):
-            literals = ((key, _normal(value)) for key, value in rules.when.items() if isinstance(value, str | int))
+            literals = ((key, trimmed(value)) for key, value in rules.when.items() if isinstance(value, str | int))
             if rules.arguments is not None:
                 self._exact.setdefault(fingerprint(normalised(rules.arguments, schema)), []).append(index)
             elif literal := next(literals, None):
@@ -65,7 +66,7 @@ class FixtureSet:
             candidates.append(self._exact.get(fingerprint(normalised(arguments, self.schema)), []))
         if self._by_value:
             scalars = (
-                (key, _normal(value)) for key, value in arguments.items() if isinstance(value, str | int | float)
+                (key, trimmed(value)) for key, value in arguments.items() if isinstance(value, str | int | float)
             )
             candidates += [self._by_value.get(literal, []) for literal in scalars]
         for index in heapq.merge(*candidates) if len(candidates) > 1 else self._others:

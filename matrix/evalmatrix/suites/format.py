@@ -1,6 +1,6 @@
 """A suite file, as users write it. `loading` turns these into `Case`s."""
 
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
 
@@ -116,6 +116,8 @@ class ToolSource(FileModel):
     def _one_source(self) -> Self:
         if sum(map(bool, (self.file, self.python, self.mcp))) != 1:
             raise ValueError("tools_from takes one of file, python or mcp")
+        if self.file and self.file.partition(":")[0].endswith(".py"):
+            raise ValueError(f"for Python functions write {{python: {self.file}}}")
         return self
 
 
@@ -251,6 +253,14 @@ def _case_id(text: str) -> str:
 
 
 class CaseFile(Settings):
+    misnomers: ClassVar[dict[str, str]] = {
+        "name": "id",
+        "input": "user",
+        "prompt": "user",
+        "messages": "turns",
+        "assert": "expect",
+    }
+
     id: Annotated[Filled, AfterValidator(_case_id)]
     kind: CaseClass = Field("ordinary", alias="class")
     description: Text = ""

@@ -20,17 +20,26 @@ def from_root(path: Path, root: Path) -> str:
     return Path(os.path.relpath(path.resolve(), root.resolve())).as_posix()
 
 
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{shown(Path(error.filename))}: cannot be read: {error.strerror}")
+
+
 def _suite_files(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path.resolve()
-    elif not path.is_dir():
+        return
+    if not path.is_dir():
         raise InputError(
             f"{shown(path)}: no such file or folder; name a suite, or make a project with `evalmatrix init`"
         )
-    for found in sorted(path.rglob("*")):
-        hidden = any(part.startswith((".", "__")) for part in found.relative_to(path).parts)
-        if found.suffix.lower() in SUFFIXES and not hidden and not found.stem.endswith(RECORDED) and not found.is_dir():
-            yield found.resolve()
+    seen = {path.resolve()}
+    for folder, below, names in os.walk(path, onerror=_unreadable, followlinks=True):
+        fresh = {Path(folder, name).resolve(): name for name in sorted(below) if not name.startswith((".", "__"))}
+        below[:] = [name for real, name in fresh.items() if real not in seen]
+        seen.update(fresh)
+        for found in (Path(folder, name) for name in sorted(names) if not name.startswith((".", "__"))):
+            if found.suffix.lower() in SUFFIXES and not found.stem.endswith(RECORDED):
+                yield found.resolve()
 
 
 def _in_file_order(problem: str) -> tuple[str, int]:

@@ -140,6 +140,8 @@ def _fit_value(pattern: Json, schema: Json, path: str, operators: bool) -> Json:
         name, operand = operator
         if name == "one_of":
             return {name: [_fit_value(option, schema, path, True) for option in operand]}
+        if name == "range" and types and not types & {"number", "integer"}:
+            raise ValueError(f'"{path}" is not a number, so a range can never match; use regex or one_of')
         if name == "contains":
             return {name: _fit_value(operand, schema.get("items"), path, True)}
         return {name: _fit_value(operand, schema, path, name == "not")} if name in ("not", "exactly") else pattern
@@ -153,7 +155,14 @@ def _fit_value(pattern: Json, schema: Json, path: str, operators: bool) -> Json:
             raise ValueError(f'"{path}" is not a list, so this can never match; for a choice write {{one_of: [...]}}')
         return [_fit_value(item, schema.get("items"), path, operators) for item in pattern]
     if isinstance(pattern, int | float) and types - {"null"} == {"string"}:
-        return as_text(pattern)
+        pattern = as_text(pattern)
+    if (
+        operators
+        and isinstance(pattern, str)
+        and isinstance(options := schema.get("enum"), list)
+        and pattern not in options
+    ):
+        raise ValueError(f'"{path}" can never be "{pattern}"; {suggest(pattern, map(as_text, options))}')
     if operators and isinstance(pattern, str) and types and "string" not in types:
         raise ValueError(f'"{path}" is of type {" or ".join(sorted(types))}, so the text "{pattern}" can never match')
     return pattern

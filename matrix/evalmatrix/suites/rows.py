@@ -39,6 +39,9 @@ def _cell(text: str, column: tuple[str, ...], place: str) -> Json:
     if column in _TEXT_COLUMNS:
         return text
     if text[0] not in "[{":
+        # Read as one text, a list of things that must not appear would never be found.
+        if column[-1] in ("answer_excludes", "secrets", "tags") and re.search(r"[,;\n]", text):
+            raise InputError(f'{place}: {column[-1]} could be one text or several; write [a, b], or ["a, b"] for one')
         return scalar(text)
     try:
         value, problems = parse_yaml(text, place)

@@ -22,6 +22,9 @@ def blocked(refusal: Refusal) -> ToolResult:
     return ToolResult({"error": "blocked", "message": refusal.message}, "blocked", refusal.guard)
 
 
+UNFINISHED = blocked(Refusal("unfinished", "The reply did not finish, so this call was not run."))
+
+
 class Toolbox:
     def __init__(self, case: Case, real: RealTools | None = None) -> None:
         self._case = case
@@ -30,6 +33,7 @@ class Toolbox:
         self._world = World(case.settings.state)
         self._done: dict[str, Answer] = {}  # by tool and idempotency key
         self._status = "completed"
+        self._running: Tool | None = None  # a real tool that has yet to answer
         self._closing: tuple[Tool, JsonObject] | None = None
 
     def begin(self, turn: Turn) -> User:
@@ -71,6 +75,11 @@ class Toolbox:
             fixtures=answer.fixtures,
         )
 
+    def cut_short(self) -> ToolResult:
+        """The result of a call that the trial did not live to see. A real tool that had started may yet take effect."""
+        tool, self._running = self._running, None
+        return ToolResult(TIMED_OUT, "failed", "timeout", effect=tool.writes) if tool else UNFINISHED
+
     async def _once(self, tool: Tool, arguments: JsonObject) -> tuple[Answer | None, bool]:
         """The answer, and whether it is new. A repeat of an idempotency key gets the first answer again."""
         name = tool.rules.idempotency_key
@@ -79,7 +88,9 @@ class Toolbox:
             return earlier, False
         answer = self._world.answer(self._case.fixture_sets(tool.spec.name), arguments)
         if answer is None and self._real:
+            self._running = tool
             answer = await self._real(tool, arguments, self._world.state)
+            self._running = None
         if answer is None and tool.rules.ends_turn and not tool.fixtures.fixtures:
             answer = Answer({"ok": True}, done=True)
         if key and answer and answer.done:

@@ -16,6 +16,11 @@ from evalmatrix.text import clip, suggest
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.validation import Where, within
 
+_SCHEMA_HINTS = {
+    "type": "type takes string, integer, number, boolean, array, object or null",
+    "required": "required lists names beside `properties`, as in `required: [order_id]`",
+}
+
 
 class ToolLayer(NamedTuple):
     """What one file or source says of a tool. A later layer overrides keys, and its fixtures are tried first."""
@@ -33,10 +38,11 @@ def schema_check(schema: JsonObject, where: Where) -> Callable[[JsonObject], str
     try:
         validator = jsonschema_rs.validator_for(schema, retriever=_no_remote)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        place = where(("parameters", *getattr(error, "instance_path", ())))
-        raise InputError(
-            f"{place}: not a valid JSON Schema: {clip(getattr(error, 'message', str(error)), 240)}"
-        ) from None
+        path = getattr(error, "instance_path", [])
+        message = clip(getattr(error, "message", str(error)), 240)
+        if path and path[-1] in _SCHEMA_HINTS:
+            message = _SCHEMA_HINTS[path[-1]]
+        raise InputError(f"{where(('parameters', *path))}: not a valid JSON Schema: {message}") from None
     if schema.get("type") != "object":
         raise InputError(f"{where(('parameters',))}: parameters must be a schema with `type: object`")
 
@@ -133,4 +139,5 @@ def offer(tools: Iterable[Tool]) -> Offer:
         name: tool.rules.model_dump(exclude={"description", "parameters"}, exclude_defaults=True)
         for name, tool in by_name.items()
     }
-    return Offer(by_name, specs, fingerprint(specs), fingerprint(hidden))
+    sources = {name: tool.origin.fingerprint for name, tool in by_name.items() if tool.origin and tool.live}
+    return Offer(by_name, specs, fingerprint(specs), fingerprint(hidden, sources))

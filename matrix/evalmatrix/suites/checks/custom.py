@@ -18,7 +18,9 @@ def check(names: list[str], scope: Scope) -> Iterator[Problem]:
             found = list(found) if isinstance(found, Iterator) else found
         except AssertionError as error:
             found = describe(error)
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # sys.exit and pytest.fail too
             yield Problem("error", f"the check {name} broke: {describe(error)}", "breaks a check", scope.last)
             continue
         if found is None or found is True:
