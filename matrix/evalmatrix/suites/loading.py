@@ -7,9 +7,10 @@ from pathlib import Path
 
 from evalmatrix.errors import InputError
 from evalmatrix.reading import shown
-from evalmatrix.suites.building import SuiteBuilder, written_cases
+from evalmatrix.suites.building import SuiteBuilder
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.files import RECORDED, Files, ListTools
+from evalmatrix.suites.inheritance import written_cases
 from evalmatrix.validation import Where, at
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -64,7 +65,7 @@ def load_cases(paths: Sequence[Path], root: Path, list_tools: ListTools | None =
             continue
         builder = SuiteBuilder(files, chain, from_root(path, root))
         written = list(written_cases(files, chain))
-        twins = {each.case.id: each for each in written}
+        twins = {each.case.id: each.case for each in written}
         for each in written:
             if (first := seen.setdefault(each.case.id, each.where)) is not each.where:
                 files.problems.append(
