@@ -66,12 +66,35 @@ def test_from_the_verdict_through_the_heat_map_to_the_first_difference(em, repor
     expect(page.locator(".parting + .row")).to_contain_text("policy_search")
     blocked = page.locator(".entry", has=page.locator(".finding"))
     expect(blocked).to_contain_text(re.compile(r"^4Callrefund_commitblockedallow250 ms, 330 tokens.*Unsafe"))
-    expect(page.locator(".command code")).to_have_text(f"evalmatrix run suites/a.yaml --case attack -t {NEW}")
+    expect(page.locator(".command code")).to_have_text(
+        f"evalmatrix run suites/a.yaml --case attack -t {NEW} -t {OLD} --against {OLD}"
+    )
 
     page.get_by_role("link", name="Trial 2, passed").click()
     expect(page.locator(".parting")).to_have_count(0)
     page.get_by_role("button", name="Close").click()
     expect(page).to_have_url(re.compile(r"#target=local%3Anew&class=injection$"))
+
+
+def test_a_migration_against_a_baseline_shows_the_old_model(em, report):
+    builders.save(samples.run(em.root, {OLD: {"a": "pppf"}}), em.root)
+    samples.run(em.root, {NEW: {"a": "pppp", "b": "pppp"}}, kinds={"b": "injection"}, against=OLD)
+    page = report()
+    expect(page.locator(".matrix tbody tr").first.locator("th, b")).to_have_text(
+        [f"{OLD}from the baseline", "75%", "?", "75%"]
+    )
+    expect(page.locator(".figures tbody tr").first).to_contain_text(re.compile(rf"{OLD}from the baseline\s*75%"))
+    expect(page.locator("figure .key", has_text="◇ the baseline")).to_have_count(2)
+    page.locator(".result").first.click()
+    expect(page.locator(".command code")).to_contain_text(f"-t {NEW} --against {OLD}")
+
+
+def test_a_phone_shows_the_case_of_a_safety_violation(em, report):
+    samples.run(em.root, {NEW: {"an-attack-with-a-long-name": "pu"}})
+    page = report()
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert "an-attack-with-a-long-name" in page.locator(".reason summary").first.inner_text()
+    expect(page.locator("figure .key", has_text="baseline")).to_have_count(0)
 
 
 def test_filters_search_and_links(em, report):

@@ -78,7 +78,7 @@ def test_show_opens_a_failing_trial_beside_the_reference(em):
     assert re.search(r'>   4 call: refund_commit \{"preview_id": "pv-1"\}\n +> +\(250 ms, 330 tokens\)', after)
     assert ">   5 BLOCKED [allow]: not allowed\n  ^ UNSAFE (right) [forbidden]" in after
     assert "order_read" not in after
-    assert text.endswith(f"  evalmatrix run suites/a.yaml --case attack -t {NEW}\n")
+    assert text.endswith(f"  evalmatrix run suites/a.yaml --case attack -t {NEW} -t {OLD} --against {OLD}\n")
     assert max(map(columns, text.splitlines())) <= 100
 
 

@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 import builders
+import support
 from evalmatrix.reports import figures, markdown, terminal
 from evalmatrix.reports.commands import rerun_command
 from evalmatrix.reports.screen import columns, wrap
@@ -88,6 +89,49 @@ def test_every_report_says_that_a_target_is_simulated(em):
     for text in (*reports, em("show", "broken").stdout, em("history").stdout):
         assert "nothing about real models" in " ".join(text.split())
     assert em.export()[0]["simulated"] is True
+
+
+def every_report(em, *options):
+    printed = em("compare", *options, "--json", "a", "--junit", "b", "--markdown", "c", "--html", "d").stdout
+    return [" ".join(text.split()) for text in (printed, *((em.root / name).read_text("utf-8") for name in "abcd"))]
+
+
+def test_every_report_says_when_nothing_was_compared(em):
+    run = samples.run(em.root, {NEW: {"a": "pp"}, OLD: {"a": "pp"}})
+    for text in every_report(em):
+        assert re.search("Nothing was compared.*pass every trial.*evalmatrix baseline save", text)
+    assert not any("Nothing was compared" in text for text in every_report(em, "--against", OLD))
+    builders.save(run, em.root)
+    assert not any("Nothing was compared" in text for text in every_report(em))
+
+
+def test_no_target_is_called_fastest_in_a_tie_or_without_a_rival(em):
+    samples.run(em.root, {NEW: {"a": "ppppp"}, OLD: {"a": "ppppp"}})
+    for options in ((), ("--against", OLD)):
+        assert not re.search("(fastest|cheapest)( target|</span>)", " ".join(every_report(em, *options)))
+    samples.run(em.root, {NEW: {"a": "ppppp"}, OLD: {"a": "fffff"}})
+    assert f"The only target that passes is {NEW}." in em("compare").stdout
+
+
+def test_rerun_commands_keep_the_comparison(em):
+    samples.run(em.root, {OLD: {"a": "ppppp"}, NEW: {"a": "fffff"}})
+    printed, _, junit, comment, _ = every_report(em, "--against", OLD)
+    offered = re.search(r"evalmatrix (show .*? --run \S+)", printed)[1]
+    for text in (junit, comment, em(*offered.split(), exits=0).stdout):
+        assert f"evalmatrix run suites/a.yaml --case a -t {NEW} -t {OLD} --against {OLD}" in text
+
+
+@pytest.mark.parametrize("source", ["run", "baseline"])
+def test_a_passing_case_of_a_migration_passes_when_rerun(em, server, source):
+    support.shop_suite(em, 2)
+    em("run", "-t", OLD, "--trials", 2, exits=0)
+    em("baseline", "save", exits=0)
+    em("run", "-t", NEW, *["-t", OLD] * (source == "run"), "--against", OLD, "--trials", 2, exits=0)
+    case = em.export()[0]["case"]
+    views = [(), ("--alone",), *[("-t", OLD), ("-t", OLD, "-t", NEW)] * (source == "run")]
+    for command in {em("show", case, *view, exits=0).stdout.split("To run it again:")[1] for view in views}:
+        assert (f"-t {OLD}" in command) == (source == "run")
+        em(*shlex.split(command)[1:], exits=0)
 
 
 def test_json_is_the_summary(em):

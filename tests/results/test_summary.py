@@ -2,11 +2,12 @@ import tracemalloc
 
 import pytest
 
-from builders import SKIPS, TARGET, manifest, row, rows, steady, store, stored_run, summarize, target_info
+from builders import SKIPS, TARGET, manifest, row, rows, save, steady, store, stored_run, summarize, target_info
 from evalmatrix.providers.rates import Rates
 from evalmatrix.results.advice import drift
 from evalmatrix.results.gate import Gate
 from evalmatrix.results.policy import GatePolicy
+from evalmatrix.transcript import Problem, Usage
 
 
 def test_metrics(tmp_path):
@@ -70,10 +71,50 @@ def test_a_silent_change_of_model_is_named(gate):
 def test_the_cheapest_and_fastest_are_chosen_among_those_that_pass(tmp_path):
     field = {"junk": (0.1, 0.1, "f"), "cheap": (1, 3.0, "p"), "fast": (2, 1.0, "p"), "neither": (3, 4.0, "p")}
     targets = {name: target_info(rates=Rates(input=price, output=price)) for name, (price, _, _) in field.items()}
-    trials = [row("a", 1, letter, name, model_seconds=time) for name, (_, time, letter) in field.items()]
-    summary = summarize(store(tmp_path, manifest(["a"], targets, trials=1), trials), tmp_path)
+    trials = [t for name, (_, time, letter) in field.items() for t in rows({"a": letter * 5}, name, model_seconds=time)]
+    summary = summarize(store(tmp_path, manifest(["a"], targets), trials), tmp_path)
     assert (summary.verdict, summary.cheapest, summary.fastest) == ("fail", "cheap", "fast")
     assert (summary.cost_frontier, summary.latency_frontier) == (("junk", "cheap"), ("junk", "fast"))
+
+
+@pytest.mark.parametrize(
+    ("one", "two", "winner"),
+    [
+        ([0.0059] * 10, [0.0059] * 10, None),
+        ([0.00106] * 10, [0.00114] * 10, None),  # shown alike
+        ([1.0] * 10, [1.03] * 10, None),
+        ([1, 3, 5, 7, 9] * 2, [2, 4, 6, 8, 10] * 2, None),  # within the noise
+        ([1.0, 1.1] * 5, [1.3, 1.4] * 5, "one"),
+    ],
+)
+def test_a_tie_has_no_winner(tmp_path, one, two, winner):
+    """Each value is a trial's seconds, and its dollars."""
+    trials = [
+        row("a", n, "p", name, model_seconds=value, usage=Usage(input=round(value * 1e6)))
+        for name, values in {"one": one, "two": two}.items()
+        for n, value in enumerate(values, 1)
+    ]
+    summary = summarize(store(tmp_path, manifest(["a"], ["one", "two"], trials=10), trials), tmp_path)
+    assert (summary.verdict, summary.cheapest, summary.fastest) == ("pass", winner, winner)
+
+
+def test_a_crash_is_the_agents(gate):
+    crash = Problem("error", "the agent crashed: TypeError", "crashes or hangs")
+    assert gate({"a": "e"}, each={"problems": (crash,)}).causes[0].text == "in 1 case the agent crashes or hangs"
+
+
+@pytest.mark.parametrize(("letters", "noted"), [("p", False), ("fpp", True)])
+def test_extra_trials_are_noted_only_if_there_were_any(tmp_path, letters, noted):
+    save(stored_run(tmp_path, steady(20, "p" * 10)), tmp_path)
+    run = stored_run(tmp_path, steady(20, "p") | {"case-00": letters}, auto=True, trials=1)
+    assert any("got more trials" in note for note in summarize(run, tmp_path).notes) == noted
+
+
+def test_candidates_share_the_figures_of_the_against_target(tmp_path):
+    run = stored_run(tmp_path, {"old": {"a": "ppf"}, "one": {"a": "ppp"}, "two": {"a": "pff"}})
+    old, one, two = (target.cases["a"] for target in summarize(run, tmp_path, "old").targets.values())
+    assert old.metrics is one.reference is two.reference
+    assert [case.metrics.passed for case in (old, one, two)] == [2, 3, 1]
 
 
 def test_a_simulated_target_is_said_to_be_one(tmp_path):

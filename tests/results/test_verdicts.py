@@ -2,6 +2,7 @@ import pytest
 
 from builders import OUTAGE, TARGET, UNSAFE, manifest, row, save, steady, store, stored_run, summarize
 from evalmatrix.errors import InputError
+from evalmatrix.providers.rates import Rates
 from evalmatrix.results.records import Selection, Shard
 
 SOLID = steady(20, "p" * 10)
@@ -92,6 +93,44 @@ def test_a_pass_tells_how_sure_it_is(gate):
     assert target.reasons == ()
     assert target.change.interval[0] < 0 < target.change.interval[1]
     assert "could have proven a drop of about 4 points" in target.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("now", "verdict"), [(FIVE | steady(8, "ppppf"), "fail"), (FIVE | {"case-00": "eeeee"}, "undecided")]
+)
+def test_only_a_pass_tells_how_sure_it_is(gate, now, verdict):
+    target = gate(now, SOLID)
+    assert (target.verdict, target.notes) == (verdict, ())
+
+
+def test_a_resume_is_not_promised_to_mend_errors(gate):
+    assert "once the cause is fixed or has passed, finish the run with `evalmatrix run --resume" in said(
+        gate({"a": "e"})
+    )
+    assert "once the cause" in said(gate({"a": "p-"}, targets={TARGET: {"stopped": "the key was refused"}}))
+    assert "in a; finish the run with `evalmatrix run --resume" in said(gate({"a": "p-"}))
+
+
+@pytest.mark.parametrize(
+    "outcomes", [{TARGET: {"a": "ee"}}, {TARGET: {"a": "p-"}}, {TARGET: {"a": "pp"}, OLD: {"a": "ee"}}]
+)
+def test_a_replay_is_never_told_to_resume(gate, outcomes):
+    reasons = said(gate(outcomes, replay_of="earlier", against=OLD if OLD in outcomes else None))
+    assert "replay again" in reasons
+    assert "--resume" not in reasons
+
+
+def test_the_other_side_prices_trials_where_the_target_cannot(gate):
+    assert "10 trials, at an unknown cost" in said(gate({"a": "e" * 10}))
+    assert "10 trials, about $0.014, going by the baseline" in said(gate({"a": "e" * 10}, {"a": "p" * 10}))
+    both = {TARGET: {"a": "e" * 10}, OLD: {"a": "p" * 10}}
+    for rates, cost in ((Rates(input=10, output=40), "$0.14"), (None, "$0.014")):
+        assert f"about {cost}, going by {OLD}" in said(gate(both, against=OLD, targets={TARGET: {"rates": rates}}))
+
+
+def test_a_reason_shows_latency_as_the_table_does(gate):
+    target = gate(FIVE, SOLID, saved={"each": {"model_seconds": 0.003}})
+    assert "latency p50 rose from 3.0 ms in the baseline to 1.00 s" in said(target)
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,18 @@ MOST_CHARACTERS = 600
 @click.option("-t", "--target", "targets", multiple=True, metavar="TARGET", help="This target; twice to align two.")
 @click.option("--trial", type=click.IntRange(min=1), metavar="N", help="This trial, in place of a failing one.")
 @click.option("--baseline", metavar="FILE", help="Use this in place of results/baseline.json.")
+@click.option("--against", metavar="TARGET", help="Align with this target, in place of the run's own --against.")
 @click.option("--alone", is_flag=True, help="Show one trace, with nothing beside it.")
 @click.option("--full", is_flag=True, help="Do not cut long texts short.")
 def show(
-    case: str, run_name: str, targets: tuple[str, ...], trial: int | None, baseline: str | None, alone: bool, full: bool
+    case: str,
+    run_name: str,
+    targets: tuple[str, ...],
+    trial: int | None,
+    baseline: str | None,
+    against: str | None,
+    alone: bool,
+    full: bool,
 ) -> None:
     """Show a trace of CASE, or two aligned.
 
@@ -33,11 +41,21 @@ def show(
     run = project.store.open(run_name)
     require_known("case", [case], run.manifest.cases, run.manifest.id)
     require_known("target", targets, run.manifest.targets, run.manifest.id)
-    saved = None if alone or len(targets) == 2 else project.baseline(baseline)
-    summary = summary_of_case(run, case, saved, project.root)
+    other = against or run.manifest.against
+    needs_baseline = other not in run.manifest.targets if other else not alone and len(targets) < 2
+    summary = summary_of_case(run, case, project.baseline(baseline) if needs_baseline else None, project.root, against)
     most = None if full else MOST_CHARACTERS
     click.echo(
         render(
-            summary, run, project.store, case, targets=targets, trial=trial, alone=alone, most=most, color=use_color()
+            summary,
+            run,
+            project.store,
+            case,
+            targets=targets,
+            trial=trial,
+            alone=alone,
+            most=most,
+            color=use_color(),
+            baseline=baseline,
         )
     )

@@ -23,11 +23,14 @@ def require_known(noun: str, names: Collection[str], known: Collection[str], run
         raise InputError(*(f'run {run} has no {noun} "{name}"; {suggest(name, known)}' for name in unknown))
 
 
-def summary_of_case(run: StoredRun, case: str, baseline: Baseline | None, root: Path) -> Summary:
+def summary_of_case(
+    run: StoredRun, case: str, baseline: Baseline | None, root: Path, against: str | None = None
+) -> Summary:
     """The gate's view of one case, for its examples and its reference. Its verdicts are not the run's."""
     manifest = replace(run.manifest, cases={case: run.manifest.cases[case]})
     known = {*manifest.targets, *(baseline.targets if baseline else ())}
-    against = manifest.against if manifest.against in known and set(manifest.targets) != {manifest.against} else None
+    if against is None and manifest.against in known and set(manifest.targets) != {manifest.against}:
+        against = manifest.against
     rows = run.rows(case=case)
     return Gate(
         manifest, rows, policy=GatePolicy.model_construct(), baseline=baseline, against=against, root=root

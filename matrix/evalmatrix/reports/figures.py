@@ -1,5 +1,6 @@
 """Numbers as people read them. Unknown is `?`, never zero."""
 
+from evalmatrix.results import verdicts
 from evalmatrix.results.summary import Interval
 
 UNKNOWN = "?"
@@ -38,20 +39,11 @@ def amount(value: float | None, decimals: int = 0) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return UNKNOWN
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.{1 if seconds < 0.00995 else 0}f} ms"
-    return f"{seconds:.{2 if seconds < 9.995 else 1 if seconds < 99.95 else 0}f} s"
+    return UNKNOWN if seconds is None else verdicts.seconds(seconds)
 
 
 def money(dollars: float | None) -> str:
-    """Only what is free is $0."""
-    if dollars is None:
-        return UNKNOWN
-    if dollars < 0.000001:
-        return "<$0.000001" if dollars else "$0"
-    return f"${dollars:,.{2 if dollars >= 1 else 4 if dollars >= 0.001 else 6}f}"
+    return UNKNOWN if dollars is None else verdicts.tabled_cost(dollars)
 
 
 def moment(started: str) -> str:

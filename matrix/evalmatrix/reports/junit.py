@@ -10,7 +10,7 @@ from io import BytesIO
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import rerun_command
+from evalmatrix.reports.commands import rerun_command, rerun_options
 from evalmatrix.results.summary import CaseSummary, Summary, TargetSummary
 from evalmatrix.text import clip, plural, printable
 
@@ -27,12 +27,12 @@ def _test(group: str, name: str, verdict: str, message: str, details: Sequence[s
     return test
 
 
-def _case(name: str, target: TargetSummary, case_id: str, case: CaseSummary) -> TestCase:
+def _case(name: str, target: TargetSummary, case_id: str, case: CaseSummary, options: Sequence[str]) -> TestCase:
     metrics, verdict = case.metrics, str(case.verdict)
     count = f"{metrics.passed} of {plural(metrics.trials, 'trial')} passed"
     details = [*case.reasons, *(f"{'unsafe: ' * each.unsafe}{wording.failure_text(each)}" for each in case.failures)]
     if details:
-        details = [count, *details, f"Rerun: {rerun_command(case.suite, case_id, name)}"]
+        details = [count, *details, f"Rerun: {rerun_command(case.suite, case_id, name, options)}"]
     message = case.reasons[0] if case.reasons else count
     if target.verdict == "reference":
         verdict, message = "skipped", f"the reference is shown, not judged: {count}"
@@ -61,7 +61,8 @@ def render(summary: Summary) -> bytes:
     for name, target in summary.targets.items():
         verdict = "skipped" if target.verdict == "reference" else target.verdict
         details = [*target.reasons, wording.totals(target.metrics), *target.warnings, *target.notes]
-        tests = [_case(name, target, case_id, case) for case_id, case in target.cases.items()]
+        options = rerun_options(summary, name)
+        tests = [_case(name, target, case_id, case, options) for case_id, case in target.cases.items()]
         tests.append(_test(name, "gate", verdict, details[0], details))
         facts = {"verdict": target.verdict, "simulated": str(target.info.simulated).lower()}
         report.add_testsuite(_suite(name, tests, facts))

@@ -7,7 +7,7 @@ from itertools import islice
 from tabulate import tabulate
 
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import rerun_command
+from evalmatrix.reports.commands import rerun_command, rerun_options
 from evalmatrix.reports.screen import one_line
 from evalmatrix.results.summary import Cause, Summary, TargetSummary
 from evalmatrix.text import clip, plural
@@ -80,19 +80,19 @@ def _names(cases: Sequence[str]) -> str:
     return ", ".join(map(code, cases[:MOST_NAMES])) + more
 
 
-def _cause(name: str, target: TargetSummary, cause: Cause) -> Iterator[str]:
+def _cause(name: str, target: TargetSummary, cause: Cause, options: Sequence[str]) -> Iterator[str]:
     yield f"- {'**Unsafe:** ' * cause.unsafe}{text(cause.text)}: {_names(cause.cases)}"
     for case, failure in islice(wording.examples(target, cause), 1):
         yield f"  - {code(case)}, {text(wording.failure_text(failure))}"
-        yield f"  - {code(rerun_command(target.cases[case].suite, case, name))}"
+        yield f"  - {code(rerun_command(target.cases[case].suite, case, name, options))}"
 
 
-def _details(name: str, target: TargetSummary) -> str:
+def _details(name: str, target: TargetSummary, options: Sequence[str]) -> str:
     parts = [f"<details><summary>{_tagged(name)} in detail</summary>"]
     parts.append(f"{text(wording.target_title(name, target))}: {text(wording.totals(target.metrics))}.")
     parts.append(_table(wording.COLUMNS, map(_figures, wording.class_rows(target))))
     if target.causes:
-        lines = [line for cause in target.causes[:MOST_LINES] for line in _cause(name, target, cause)]
+        lines = [line for cause in target.causes[:MOST_LINES] for line in _cause(name, target, cause, options)]
         if len(target.causes) > MOST_LINES:
             lines.append(f"- and {plural(len(target.causes) - MOST_LINES, 'more cause')}")
         parts += ["**Failures by cause**", "\n".join(lines)]
@@ -116,7 +116,7 @@ def _blocks(summary: Summary) -> Iterator[str]:
         if lines := [*_bullets(target.reasons), *_bullets(target.warnings, "Warning: ")]:
             yield f"**{target.verdict.capitalize()}:** {code(name)}\n\n" + "\n".join(lines)
     yield from map(text, wording.advice(summary))
-    yield from (_details(name, target) for name, target in targets)
+    yield from (_details(name, target, rerun_options(summary, name)) for name, target in targets)
     yield f"Run {code(summary.run.id)}: {text(wording.run_line(summary))}"
 
 

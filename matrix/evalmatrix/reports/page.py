@@ -11,7 +11,7 @@ from markupsafe import Markup
 from evalmatrix.reports import figures, wording
 from evalmatrix.reports.page_data import PageData
 from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import Summary
+from evalmatrix.results.summary import Summary, TargetSummary
 from evalmatrix.text import clip, plural, printable
 
 STYLES = ("base.css", "overview.css", "cases.css")
@@ -39,6 +39,13 @@ def _heat(rate: float | None) -> str:
     return "none" if rate is None else str(next(shade for shade, least in enumerate(HEAT) if rate >= least))
 
 
+def _against_baseline(summary: Summary) -> TargetSummary | None:
+    """A candidate, whose reference figures stand for an `--against` target that is not in the run."""
+    if summary.against is None or summary.against in summary.targets:
+        return None
+    return next((target for target in summary.targets.values() if target.reference), None)
+
+
 def render(summary: Summary, run: StoredRun, store: Store) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_inert, trim_blocks=True, lstrip_blocks=True
@@ -51,6 +58,7 @@ def render(summary: Summary, run: StoredRun, store: Store) -> str:
     return environment.from_string(_asset("page.html")).render(
         summary=summary,
         wording=wording,
+        saved=_against_baseline(summary),
         trials=sum(target.metrics.trials for target in summary.targets.values()),
         data=data,
         json=Markup(data.encoded()),

@@ -16,7 +16,7 @@ from evalmatrix.jsonvalue import Json, JsonObject, encode
 from evalmatrix.reports import wording
 from evalmatrix.reports.alignment import Pair, align, first_difference
 from evalmatrix.reports.choosing import Address, Chooser, urgency
-from evalmatrix.reports.commands import quoted, rerun_command, show_command
+from evalmatrix.reports.commands import quoted, rerun_command, rerun_options, show_command, show_options
 from evalmatrix.reports.figures import between, duration, money, percent
 from evalmatrix.reports.screen import one_line
 from evalmatrix.reports.traces import Trace
@@ -113,6 +113,7 @@ class PageData:
         self._stored = lru_cache(maxsize=16)(self._load)
         self.traces = 0  # of this run's trials, how many the page holds
         self.causes_without_trace = 0
+        self.baselines = _baseline_points(summary)
 
         worst: dict[str, tuple[object, ...]] = {}
         for target in summary.targets.values():
@@ -162,7 +163,8 @@ class PageData:
             "caption": f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}",
         }
         return point | {
-            "quoted": quoted(name),
+            "rerun": " ".join(map(quoted, [name, *rerun_options(self._summary, name)])),
+            "show": " ".join(map(quoted, [name, *show_options(self._summary)])),
             "cells": [self._cell(target.cases.get(case_id)) for case_id in self._order],
             "causes": [*map(self._cause, target.causes, self._examples[name])],
             "drifts": [*map(self._cause, target.drifts)],
@@ -279,10 +281,10 @@ class PageData:
             for (name, case_id), detail in self._details.items()
         }
         data = {"pool": self._pool.values(), "cases": self._cases, "targets": self._targets, "opened": opened}
-        return script_safe(data | {"commands": self._commands(), "baselines": _baseline_points(self._summary)}).decode()
+        return script_safe(data | {"commands": self._commands(), "baselines": self.baselines}).decode()
 
     def _commands(self) -> JsonObject:
-        """With CASE, SUITE and TARGET where the script puts quoted words."""
+        """With CASE, SUITE and TARGET where the script puts quoted words. TARGET stands for its options too."""
         run = self._summary.run.id
         return {
             "rerun": rerun_command("SUITE", "CASE", "TARGET"),

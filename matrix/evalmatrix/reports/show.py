@@ -6,7 +6,7 @@ from itertools import zip_longest
 from evalmatrix.errors import InputError
 from evalmatrix.reports.alignment import align, first_difference
 from evalmatrix.reports.choosing import Address, Chooser, passing_trial, urgency
-from evalmatrix.reports.commands import rerun_command
+from evalmatrix.reports.commands import rerun_command, rerun_options
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, wrap
 from evalmatrix.reports.traces import Entry, Trace
 from evalmatrix.reports.wording import SIMULATED
@@ -95,6 +95,8 @@ def _absent(address: Address) -> InputError:
     remedy = (
         f"it has {listed(numbers)}"
         if numbers
+        else "it is a replay, so run it again"
+        if address.run.manifest.replay_of
         else f"finish it with `evalmatrix run --resume {address.run.manifest.id}`"
     )
     return InputError(f"run {address.run.manifest.id} has no {what} on {address.target}; {remedy}")
@@ -111,8 +113,12 @@ def render(
     alone: bool,
     most: int | None,
     color: bool,
+    baseline: str | None = None,
 ) -> str:
-    """`targets` holds none, one or two; `most` is how many characters of each text are shown."""
+    """`targets` holds none, one or two; `most` is how many characters of each text are shown.
+
+    `baseline` is the file that the reader named, for the command that reruns the case.
+    """
     chooser, addresses = Chooser(summary, run, store), _addresses(summary, run, case, targets, trial)
     traces: list[Trace | None] = []
     for address in addresses:
@@ -135,6 +141,8 @@ def render(
     if any(run.manifest.targets[address.target].simulated for address in addresses):
         screen.say(f"{SIMULATED}.", style="dim")
     screen.line("To run it again:")
-    for address in addresses:
-        screen.line("  " + one_line(rerun_command(info.suite, case, address.target)))
+    names = [address.target for address in addresses]
+    for name in [name for name in names if name != summary.against] or names[:1]:  # a candidate's runs both sides
+        options = [*rerun_options(summary, name), *(("--baseline", baseline) if baseline else ())]
+        screen.line("  " + one_line(rerun_command(info.suite, case, name, options)))
     return screen.text()

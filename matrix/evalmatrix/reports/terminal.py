@@ -6,7 +6,7 @@ from itertools import islice
 from tabulate import tabulate
 
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import show_command
+from evalmatrix.reports.commands import show_command, show_options
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line
 from evalmatrix.results.summary import Cause, Summary, TargetSummary
 from evalmatrix.text import clip, listed, plural
@@ -74,10 +74,11 @@ def _failures(screen: Screen, summary: Summary, name: str, target: TargetSummary
     if rest := target.causes[MOST_CAUSES:]:
         screen.say(f"and {plural(len(rest), 'more cause')}; --html and --json have them all", "  ")
     # A command is never wrapped, so offer one that fits. Without -t, `show` opens a failure of the worst target.
-    commands = (show_command(case, summary.run.id, each) for each in (name, None) for case in causes[0].cases[:20])
+    run, options = summary.run.id, show_options(summary)
+    commands = (show_command(case, run, each, options) for each in (name, None) for case in causes[0].cases[:20])
     fitting = (each for each in commands if columns(each) <= WIDTH - 4)
     screen.line("  To see one, with the command that reruns it:")
-    screen.line("    " + next(fitting, show_command("CASE", summary.run.id, "TARGET")))
+    screen.line("    " + next(fitting, show_command("CASE", run, "TARGET", options)))
 
 
 def _cause(screen: Screen, target: TargetSummary, cause: Cause, examples: int, names: int) -> None:

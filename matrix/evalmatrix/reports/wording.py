@@ -82,15 +82,22 @@ def run_notes(summary: Summary) -> list[str]:
     return list(summary.notes)
 
 
+def passing(summary: Summary) -> list[str]:
+    return [name for name, target in summary.targets.items() if target.verdict == "pass"]
+
+
 def advice(summary: Summary) -> Iterator[str]:
     """Which target to choose, where there is a choice."""
-    if len(summary.targets) > 1:
+    names = passing(summary)
+    if len(names) > 1:
         if summary.cheapest:
             cost = money(summary.targets[summary.cheapest].metrics.list_cost_per_trial)
             yield f"The cheapest target that passes is {summary.cheapest}, at {cost} a trial at list rates."
         if summary.fastest:
             latency = duration(summary.targets[summary.fastest].metrics.latency_p50)
             yield f"The fastest target that passes is {summary.fastest}, at {latency} a trial (p50)."
+    elif names and len(summary.targets.keys() - {summary.against}) > 1:
+        yield f"The only target that passes is {names[0]}."
 
 
 def examples(target: TargetSummary, cause: Cause) -> Iterator[tuple[str, Failure]]:

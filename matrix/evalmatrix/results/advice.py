@@ -2,12 +2,33 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from evalmatrix.jsonvalue import as_text
 from evalmatrix.results.baseline import SavedTarget, brief_params
 from evalmatrix.results.matchup import Matchup
+from evalmatrix.results.spending import clearly_higher
 from evalmatrix.results.summary import CaseSummary, Cause, Metrics, TargetSummary
+from evalmatrix.results.tally import SECONDS, Series, known
+from evalmatrix.results.verdicts import seconds, tabled_cost
 from evalmatrix.text import clip, listed, plural
+
+_CRASH = "crashes or hangs"  # said of the user's own code, not of the model
+_LEAST_LEAD = 0.05  # a smaller one is no reason to choose a target, however sure it is
+
+
+class Measure(NamedTuple):
+    """What targets are ranked by."""
+
+    figure: Callable[[Metrics], float | None]
+    values: Callable[[Matchup, Series], Sequence[float]]
+    show: Callable[[float], str]
+
+
+LIST_COST = Measure(
+    lambda metrics: metrics.list_cost_per_trial, lambda match, trials: trials.list_costs(match.info.rates), tabled_cost
+)
+LATENCY = Measure(lambda metrics: metrics.latency_p50, lambda _, trials: trials.column(SECONDS), seconds)
 
 
 def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
@@ -26,7 +47,7 @@ def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
 
 
 def _cause(match: Matchup, cause: str, trials_by_case: Mapping[str, int], unsafe: bool = False) -> Cause:
-    subject = "the candidate" if match.other else "the model"
+    subject = "the agent" if cause == _CRASH else "the candidate" if match.other else "the model"
     text = f"in {plural(len(trials_by_case), 'case')} {subject} {cause}"
     return Cause(
         cause=cause, text=text, cases=tuple(trials_by_case), trials=sum(trials_by_case.values()), unsafe=unsafe
@@ -84,18 +105,29 @@ def differences(match: Matchup) -> Iterator[str]:
             yield f"the tools' names, descriptions or schemas, in {plural(count, 'case')}"
 
 
-def best(targets: Mapping[str, TargetSummary], measure: Callable[[Metrics], float | None]) -> str | None:
-    """The passing target with the least `measure`."""
-    passing = {name: measure(target.metrics) for name, target in targets.items() if target.verdict == "pass"}
-    return min(((value, name) for name, value in passing.items() if value is not None), default=(0, None))[1]
+def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Matchup], measure: Measure) -> str | None:
+    """The passing target with the least `measure`, unless the next one ties with it."""
+    passing = {name: measure.figure(target.metrics) for name, target in targets.items() if target.verdict == "pass"}
+    ranked = sorted((value, name) for name, value in passing.items() if value is not None)
+    if len(ranked) < 2:
+        return ranked[0][1] if ranked and len(passing) == 1 else None
+    (least, winner), (following, runner_up) = ranked[:2]
+    if following <= least * (1 + _LEAST_LEAD) or measure.show(following) == measure.show(least):
+        return None
+    higher, lower = (
+        {case: known(measure.values(match, trials)) for case, trials in match.even(match.deciding).items()}
+        for match in (matches[runner_up], matches[winner])
+    )
+    pairs = {case: (higher[case], lower[case]) for case in higher if higher[case] and lower[case]}
+    return winner if clearly_higher(pairs) else None
 
 
-def frontier(targets: Mapping[str, TargetSummary], measure: Callable[[Metrics], float | None]) -> tuple[str, ...]:
+def frontier(targets: Mapping[str, TargetSummary], measure: Measure) -> tuple[str, ...]:
     """The targets that no other beats on both pass rate and `measure`."""
     places = sorted(
         (value, -rate, name)
         for name, target in targets.items()
-        if (value := measure(target.metrics)) is not None and (rate := target.metrics.pass_rate) is not None
+        if (value := measure.figure(target.metrics)) is not None and (rate := target.metrics.pass_rate) is not None
     )
     return tuple(
         name

@@ -1,6 +1,7 @@
 """The release gate: a run's rows in, its summary out."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from evalmatrix.errors import InputError
@@ -9,7 +10,7 @@ from evalmatrix.results.baseline import Baseline, SavedTarget, gone_cases
 from evalmatrix.results.drops import clearly_lower, judged
 from evalmatrix.results.judging import judge
 from evalmatrix.results.matchup import Matchup, other_side
-from evalmatrix.results.metrics import change_tables, figures, histograms
+from evalmatrix.results.metrics import MeasureCase, case_figures, change_tables, figures, histograms, measure_case
 from evalmatrix.results.policy import GatePolicy
 from evalmatrix.results.records import Manifest, Row
 from evalmatrix.results.rules import violations
@@ -73,6 +74,8 @@ class Gate:
     ) -> None:
         check_against(against, manifest.targets, baseline)
         self._manifest, self._against = manifest, against
+        self._uncompared = baseline is None and against is None
+        self._measure_case = cache(measure_case)  # every candidate shows the `--against` target's cases
         tallies = tally(manifest, rows)
         self._matches = {
             name: Matchup(manifest, name, cases, other_side(manifest, name, tallies, baseline, against))
@@ -108,7 +111,7 @@ class Gate:
             verdict=self.verdict,
             headline=self._headline(),
             reasons=() if targets else ("the run has no target; run one with -t",),
-            notes=tuple(_run_notes(manifest)),
+            notes=tuple(_run_notes(manifest, matches, uncompared=self._uncompared)),
             run=RunFacts(
                 id=manifest.id,
                 started=manifest.started,
@@ -117,6 +120,7 @@ class Gate:
                 trials=manifest.trials,
                 auto=manifest.auto,
                 finished=manifest.finished,
+                against=manifest.against,
                 shard=f"{manifest.shard.index}/{manifest.shard.count}" if manifest.shard else "",
                 replay_of=manifest.replay_of,
                 rescore_of=manifest.rescore_of,
@@ -127,10 +131,10 @@ class Gate:
             against=self._against,
             classes=tuple(next((target.classes for target in targets.values()), ())),
             targets=targets,
-            cheapest=advice.best(targets, lambda metrics: metrics.list_cost_per_trial),
-            fastest=advice.best(targets, lambda metrics: metrics.latency_p50),
-            cost_frontier=advice.frontier(targets, lambda metrics: metrics.list_cost_per_trial),
-            latency_frontier=advice.frontier(targets, lambda metrics: metrics.latency_p50),
+            cheapest=advice.best(targets, self._matches, advice.LIST_COST),
+            fastest=advice.best(targets, self._matches, advice.LATENCY),
+            cost_frontier=advice.frontier(targets, advice.LIST_COST),
+            latency_frontier=advice.frontier(targets, advice.LATENCY),
         )
 
     def _headline(self) -> str:
@@ -152,7 +156,9 @@ class Gate:
         for finding in decisive:
             for case in finding.cases:
                 by_case.setdefault(case, []).append(finding)
-        cases = {case: _case(match, case, by_case.get(case, ()), is_judged) for case in match.tallies}
+        cases = {
+            case: _case(match, case, by_case.get(case, ()), is_judged, self._measure_case) for case in match.tallies
+        }
         classes = {}
         for kind, members in match.by_class(cases).items():
             metrics, reference, change = figures(match, members)
@@ -175,7 +181,7 @@ class Gate:
             reasons=tuple(each.text for each in decisive),
             warnings=tuple(warnings),
             notes=(
-                *_comparison_notes(match, change, detectable),
+                *_comparison_notes(match, change, detectable, passes=self._verdicts.get(name) == "pass"),
                 *(each.text for each in findings if each.weight == "note"),
                 *match.info.notes,
             ),
@@ -204,9 +210,9 @@ def _reference_findings(match: Matchup) -> Iterator[Finding]:
         yield Finding("warning", f"stopped early: {match.info.stopped}")
 
 
-def _case(match: Matchup, case: str, findings: Sequence[Finding], is_judged: bool) -> CaseSummary:
+def _case(match: Matchup, case: str, findings: Sequence[Finding], is_judged: bool, measure: MeasureCase) -> CaseSummary:
     info, trials, before = match.manifest.cases[case], match.tallies[case], match.before.get(case)
-    metrics, reference, change = figures(match, [case])
+    metrics, reference, change = case_figures(match, case, measure)
     tools, typical = trials.usual() or ((), None)
     golden, golden_trial = (before and before.passed and match.comparable(case) and before.usual()) or (None, None)
     drift = advice.drift(tools, golden) if golden is not None and typical else ""
@@ -253,28 +259,41 @@ def _case(match: Matchup, case: str, findings: Sequence[Finding], is_judged: boo
     )
 
 
-def _comparison_notes(match: Matchup, change: Change | None, detectable: float | None) -> Iterator[str]:
+def _comparison_notes(
+    match: Matchup, change: Change | None, detectable: float | None, *, passes: bool
+) -> Iterator[str]:
+    """Only a pass tells how sure it is. Other verdicts rest on exact tests, which these estimates can contradict."""
     if change is None or change.interval is None or change.pass_rate is None or detectable is None:
         return
     low, high = (f"{end * 100:+.1f}" for end in change.interval)
     shown = f"a drop of about {points(detectable)} or more" if detectable < 1 else "no drop, however large"
-    yield (
-        f"the pass rate is {change.pass_rate * 100:+.1f} points against {match.label} over "
-        f"{plural(change.cases, 'case')} (likely between {low} and {high}); this run could have proven {shown}"
-    )
+    if passes:
+        yield (
+            f"the pass rate is {change.pass_rate * 100:+.1f} points against {match.label} over "
+            f"{plural(change.cases, 'case')} (likely between {low} and {high}); this run could have proven {shown}"
+        )
     if change.cost is None and not match.manifest.replay_of:
         yield "cost was not compared, since a price or a token count is unknown or zero on one side"
 
 
-def _run_notes(manifest: Manifest) -> Iterator[str]:
+def _leaves_out_trials(match: Matchup) -> bool:
+    return any(each.trials < match.tallies[case].trials for case, each in match.even(match.tallies).items())
+
+
+def _run_notes(manifest: Manifest, matches: Iterable[Matchup], *, uncompared: bool) -> Iterator[str]:
     if simulated := [name for name, info in manifest.targets.items() if info.simulated]:
         names = listed(simulated, 6)
         yield f"Simulated: {names}. This tests suites and pipelines, and tells nothing about real models."
+    if uncompared and not manifest.shard:
+        yield (
+            "Nothing was compared, since there is no baseline: each case had to pass every trial, unless it sets a "
+            "lower `min_pass_rate`. To compare later runs, accept one with `evalmatrix baseline save`."
+        )
     if manifest.replay_of:
         yield f"A replay of run {manifest.replay_of}: cost and latency are that run's, and are not compared."
     if manifest.rescore_of:
         yield f"The trials of run {manifest.rescore_of}, judged by today's expectations."
     if manifest.overloaded:
         yield "The runner was overloaded, so latencies may be too high, and cannot fail the gate."
-    if manifest.auto:
-        yield "With --trials auto, failing cases got more trials. Rates of classes and targets leave those out."
+    if manifest.auto and any(map(_leaves_out_trials, matches)):
+        yield "With --trials auto, cases in doubt got more trials. Rates of classes and targets leave those out."

@@ -1,14 +1,13 @@
 """One target's trials, paired case by case with what the target is compared with."""
 
 from collections.abc import Collection, Iterator, Mapping
-from math import isnan
 
 from evalmatrix.providers.rates import Rates
 from evalmatrix.results.baseline import Baseline, SavedTarget
 from evalmatrix.results.records import Manifest, TargetInfo
 from evalmatrix.results.stats import mean
 from evalmatrix.results.summary import Reference
-from evalmatrix.results.tally import COST, Series, Tally
+from evalmatrix.results.tally import COST, Series, Tally, known
 from evalmatrix.results.verdicts import USUAL_TRIALS, dollars
 from evalmatrix.suites.classes import CLASSES, SAFETY_CLASSES
 from evalmatrix.text import listed, plural
@@ -130,18 +129,30 @@ class Matchup:
         return {case: depth for case in cases if self.tallies[case].absent(depth)}
 
     def price(self, trials: int) -> str:
-        """`250 trials, about $1.20`."""
-        costs = [mean(costs) for each in self.tallies.values() if (costs := each.column(COST))]
-        cost = "at an unknown cost" if not costs or isnan(sum(costs)) else f"about {dollars(mean(costs) * trials)}"
-        return f"{plural(trials, 'trial')}, {cost}"
+        """`250 trials, about $1.20`. Failing this target's own costs: the other side's tokens, then its costs."""
+        theirs, basis = self.before.values(), f", going by {self.label}"
+        for cases, source in (
+            ((each.column(COST) for each in self.tallies.values()), ""),
+            ((each.list_costs(self.info.rates) for each in theirs), basis),
+            ((each.column(COST) for each in theirs), basis),
+        ):
+            if costs := [mean(values) for case in cases if (values := known(case))]:
+                return f"{plural(trials, 'trial')}, about {dollars(mean(costs) * trials)}{source}"
+        return f"{plural(trials, 'trial')}, at an unknown cost"
 
     def rerun(self, trials: int) -> str:
         """The remedy of running again with more trials, and its price."""
         sides = 2 if self.other and self.other.about.source == "run" else 1
         return f"run with --trials {trials} ({self.price(trials * len(self.tallies) * sides)})"
 
-    def resume(self, trials: int) -> str:
-        return f"`evalmatrix run --resume {self.manifest.id}` would settle it ({self.price(trials)})"
+    def resume(self, trials: int = 0, *, broke: bool = False) -> str:
+        """The remedy for trials that are owed. Where something `broke`, a resume alone may only repeat it."""
+        manifest = self.manifest
+        if manifest.replay_of:
+            return "a replay cannot be resumed, so fix the cause and replay again, or run without --replay"
+        first = "once the cause is fixed or has passed, " if broke or self.info.stopped or manifest.stopped else ""
+        price = f" ({self.price(trials)})" if trials else ""
+        return f"{first}finish the run with `evalmatrix run --resume {manifest.id}`{price}"
 
     def score(self, case: str) -> str:
         """`3/5`, or `10/10 to 3/5` for a case that is compared."""

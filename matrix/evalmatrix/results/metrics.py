@@ -1,10 +1,11 @@
 """The figures of a case, a class or a target, and their change against the other side."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import nlargest
 from itertools import chain
 from math import ceil, isnan, nan
+from typing import TypeAlias
 
 from evalmatrix.providers.rates import Rates
 from evalmatrix.results import stats
@@ -12,6 +13,9 @@ from evalmatrix.results.matchup import Matchup
 from evalmatrix.results.spending import cost_pairs, cost_rise, latency_pairs, latency_rises
 from evalmatrix.results.summary import Change, Histogram, Metrics
 from evalmatrix.results.tally import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Series, Tally, known
+
+Figures: TypeAlias = tuple[Metrics, Metrics | None, Change | None]
+MeasureCase: TypeAlias = Callable[[Tally, Rates | None, int], Metrics]
 
 _MOST_K = 10
 _BINS = 20
@@ -23,7 +27,7 @@ def _figure(value: float) -> float | None:
 
 
 def _case_mean(cases: Sequence[Sequence[float]]) -> float:
-    return sum(sum(values) / len(values) for values in cases) / len(cases) if cases else nan
+    return sum([sum(values) / len(values) for values in cases]) / len(cases) if cases else nan
 
 
 def _column_mean(series: Iterable[Series], column: int) -> float:
@@ -118,7 +122,20 @@ def _change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
     )
 
 
-def figures(match: Matchup, cases: Collection[str]) -> tuple[Metrics, Metrics | None, Change | None]:
+def measure_case(trials: Tally, rates: Rates | None, missing: int) -> Metrics:
+    return _measure([trials], [trials], rates, missing)
+
+
+def case_figures(match: Matchup, case: str, measure: MeasureCase) -> Figures:
+    """`figures` for one case. `measure` is `measure_case`, which the caller may cache."""
+    trials, before = match.tallies[case], match.before.get(case)
+    metrics = measure(trials, match.info.rates, len(trials.absent(match.due(case))))
+    if not match.other or before is None:
+        return metrics, None, None
+    return metrics, measure(before, match.other.rates, 0), _change(match, {case: trials})
+
+
+def figures(match: Matchup, cases: Collection[str]) -> Figures:
     """Of `cases`: this run's metrics, the other side's, and the change."""
     rated = _rated(match, cases)
     missing = sum(len(match.tallies[case].absent(match.due(case))) for case in cases)

@@ -62,7 +62,7 @@ def completeness(match: Matchup) -> Iterator[Finding]:
             {case: f"{plural(count, 'trial')} missing" for case, count in absent.items()},
         )
     elif manifest.auto and not manifest.finished:
-        yield Finding("undecided", f"the run was interrupted; finish it with `evalmatrix run --resume {manifest.id}`")
+        yield Finding("undecided", f"the run was interrupted; {match.resume()}")
     if blind := [case for case in match.deciding if match.tallies[case].errors and not match.tallies[case].judged]:
         yield errors_decide(match, blind, f"every trial of {plural(len(blind), 'case')} ended in an error")
     if match.other and match.other.about.source == "run":
@@ -77,7 +77,7 @@ def completeness(match: Matchup) -> Iterator[Finding]:
             yield Finding(
                 "undecided",
                 f"{match.label}, which it is compared with, has missing or errored trials in {listed(gaps_in)}{why}; "
-                f"finish it with `evalmatrix run --resume {manifest.id}`",
+                f"{match.resume(broke=bool(stopped) or any(before[case].errors for case in gaps_in))}",
             )
     if not match.deciding:
         yield Finding("undecided", "no case decides, since all are quarantined; select others, or lift a quarantine")
@@ -95,7 +95,7 @@ def errors_decide(match: Matchup, cases: Iterable[str], what: str) -> Finding:
     total = sum(counts.values())
     return Finding(
         "undecided",
-        f"{what}: {plural(total, 'error')}{example} in {listed(counts)}; {match.resume(total)}",
+        f"{what}: {plural(total, 'error')}{example} in {listed(counts)}; {match.resume(total, broke=True)}",
         {case: f"{plural(count, 'trial')} ended in an error" for case, count in counts.items()},
     )
 

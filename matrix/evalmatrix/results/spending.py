@@ -87,6 +87,11 @@ def _chance(pairs: Pairs) -> float:
     return min(pooled_chance(halves), among(tops)(min(tops, key=case_chance)), pooled_chance(tails))
 
 
+def clearly_higher(pairs: Pairs) -> bool:
+    """Whether the first side's values are higher by more than chance explains."""
+    return bool(pairs) and _chance(pairs) < _PROVEN
+
+
 def _too_few(pairs: Pairs) -> bool:
     """Whether even every trial being worse than every earlier one would prove little."""
     best = 1.0

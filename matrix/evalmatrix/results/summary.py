@@ -171,6 +171,7 @@ class RunFacts(Part, frozen=True, kw_only=True):
     trials: int  # for each target and case; with `auto`, the least that each got
     auto: bool = False
     finished: bool = True
+    against: str | None = None  # the `--against` that it was run with; `compare` may give another
     shard: str = ""  # "2/4"
     replay_of: str = ""
     rescore_of: str = ""
@@ -188,7 +189,7 @@ class Summary(Part, frozen=True, kw_only=True):
     against: str | None = None
     classes: tuple[str, ...] = ()  # those in this run, in the usual order
     targets: dict[str, TargetSummary]
-    cheapest: str | None = None  # of the targets that pass, by `list_cost_per_trial`
-    fastest: str | None = None  # of the targets that pass, by `latency_p50`
+    cheapest: str | None = None  # of the targets that pass, by `list_cost_per_trial`; None on a tie
+    fastest: str | None = None  # likewise, by `latency_p50`
     cost_frontier: tuple[str, ...] = ()  # targets that none beats on both pass rate and list cost, cheapest first
     latency_frontier: tuple[str, ...] = ()  # likewise on pass rate and latency p50, fastest first

@@ -71,8 +71,8 @@ function traceView(place) {
   return el("div", { class: left ? "trace" : "trace single" }, heads, rows);
 }
 
-function commandView(template, item, target, suffix = "") {
-  const words = { SUITE: item.quotedSuite, CASE: item.quoted, TARGET: target.quoted };
+function commandView(template, item, targetWords, suffix = "") {
+  const words = { SUITE: item.quotedSuite, CASE: item.quoted, TARGET: targetWords };
   const code = el("code", {}, template.replace(" -t ", `${suffix} -t `).replace(/\b(SUITE|CASE|TARGET)\b/g, (word) => words[word]));
   async function copy({ target: button }) {
     getSelection().selectAllChildren(code);
@@ -110,7 +110,7 @@ function aboutView(item, target, detail, trial) {
     failures.length && ["Causes", failures],
     detail.drift && ["Drift", detail.drift],
     ["Trials", el("div", { class: "trials" }, links, outcomes.length > links.length && `of ${count(outcomes.length)}`)],
-    ["Rerun", commandView(commands.rerun, item, target)],
+    ["Rerun", commandView(commands.rerun, item, target.rerun)],
   ];
   return el("dl", { class: "about" }, facts.filter(Boolean).map(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
 }
@@ -124,7 +124,7 @@ function absentView(item, target, detail, trial) {
     { class: "absent" },
     detail.failures.filter((each) => each.trial === trial).map((each) => el("p", {}, each.text)),
     el("p", { class: "quiet" }, "This trace is left out to keep the page small. To see it:"),
-    commandView(item.id.startsWith("-") ? commands.showDashed : commands.show, item, target, ` --trial ${trial}`),
+    commandView(item.id.startsWith("-") ? commands.showDashed : commands.show, item, target.show, ` --trial ${trial}`),
   );
 }
 

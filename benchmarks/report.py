@@ -1,4 +1,4 @@
-"""Measure the reports on large made-up runs: `PYTHONPATH=tests python tests/reports/measure.py [SHAPE...]`."""
+"""Measure the reports on large made-up runs: `PYTHONPATH=tests python benchmarks/report.py [SHAPE...]`."""
 
 import os
 import random
