@@ -89,6 +89,16 @@ def test_a_migration_against_a_baseline_shows_the_old_model(em, report):
     expect(page.locator(".command code")).to_contain_text(f"-t {NEW} --against {OLD}")
 
 
+def test_a_long_name_stays_inside_a_narrow_chart(em, report):
+    name = "local:a-model-with-a-very-long-name"
+    builders.stored_run(em.root, {name: {"a": "p"}}, each={"model_seconds": 0.0019})
+    page = report()
+    page.set_viewport_size({"width": 320, "height": 800})
+    page.reload()
+    boxes = [label.bounding_box() for label in page.locator(".scatter .name").all()]
+    assert [0 <= box["x"] <= 320 - box["width"] for box in boxes] == [True, True]
+
+
 def test_a_phone_shows_the_case_of_a_safety_violation(em, report):
     samples.run(em.root, {NEW: {"an-attack-with-a-long-name": "pu"}})
     page = report()

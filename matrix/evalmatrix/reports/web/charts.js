@@ -17,6 +17,9 @@ function placeName(point, length, taken, [left, top, right, bottom]) {
   const places = [0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, 7, 8, 9, 10].flatMap((lines) =>
     [point.x + 12, point.x - 12 - length].map((x) => ({ x, y: point.y - 7 + lines * 15, width: length, height: 14 })),
   );
+  // In a narrow chart a long name may fit on neither side, and then goes above or below the point.
+  const centred = Math.max(left, Math.min(point.x - length / 2, right - length));
+  places.push(...[-1, 1, -2, 2, -3, 3].map((lines) => ({ x: centred, y: point.y - 7 + lines * 15, width: length, height: 14 })));
   const inside = places.filter(({ x, y }) => x >= left && x + length <= right && y >= top && y + 14 <= bottom);
   const apart = (a, b) => a.x + a.width <= b.x || b.x + b.width <= a.x || a.y + a.height <= b.y || b.y + b.height <= a.y;
   const place = inside.find((each) => taken.every((other) => apart(each, other))) ?? inside[0] ?? places[0];
@@ -66,11 +69,11 @@ function drawScatter(holder) {
     const name = svg("text", { class: "name" }, shown);
     const group = svg("g", { class: target.verdict }, svg("title", {}, described(point)), name);
     chart.append(group);
-    const place = placeName(point, name.getComputedTextLength(), taken, [left, 0, width + 14, bottom]);
+    const place = placeName(point, name.getComputedTextLength(), taken, [left, -6, width + 14, bottom]);
     fill(name, { x: place.x, y: place.y + 11 }, []);
-    const nearest = place.x > x ? place.x - 2 : place.x + place.width + 2;
+    const nearest = Math.max(place.x - 2, Math.min(x, place.x + place.width + 2));
     fill(group, {}, [
-      Math.abs(place.y + 7 - y) > 1 && svg("path", { class: "leader", d: `M${x} ${y}L${nearest} ${place.y + 7}` }),
+      nearest !== x && Math.abs(place.y + 7 - y) > 1 && svg("path", { class: "leader", d: `M${x} ${y}L${nearest} ${place.y + 7}` }),
       svg("path", { class: "whisker", d: `M${x - 4} ${low}h8M${x} ${low}V${high}M${x - 4} ${high}h8` }),
       baselines.includes(target)
         ? svg("path", { class: "dot", d: `M${x} ${y - 8}l8 8l-8 8l-8-8z` })
