@@ -89,6 +89,13 @@ def test_a_models_own_prompt_cannot_stand_in_for_an_attack(em, server):
     assert "holds the attack of a" in em("run", "-t", "local:m", exits=2).stderr
 
 
+def test_an_exported_trial_is_one_line_to_any_reader(em, server):
+    shop_suite(em)
+    server.policy = lambda body: chat_reply("a\u2028b\x85c")
+    em("run", "-t", "local:m", "--trials", 1, exits=1)
+    assert [trial["answer"] for trial in em.export()] == ["a\u2028b\x85c"]
+
+
 def test_the_simulator_needs_a_reference(em):
     em.write("suites/a.yaml", "cases: [{id: a, user: b, expect: {exact_calls: []}}]")
     assert "there is none in a" in em("run", "-t", SIMULATED[0], exits=2).stderr

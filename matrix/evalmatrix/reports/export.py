@@ -56,7 +56,11 @@ def exported(trial: Trial, manifest: Manifest) -> JsonObject:
 
 
 def json_lines(trials: Iterable[Trial], manifest: Manifest) -> Iterator[bytes]:
-    return (encode(exported(trial, manifest)) + b"\n" for trial in trials)
+    for trial in trials:
+        line = encode(exported(trial, manifest))
+        for separator in () if line.isascii() else "\x85\u2028\u2029":  # some readers split lines on these too
+            line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        yield line + b"\n"
 
 
 def _cell(value: Json) -> str:

@@ -59,7 +59,8 @@ def problems(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()
         except SlowPattern as error:
             found.append(Problem("error", str(error), "meets a regular expression that is too slow"))
     if broke := whole.end.error:
-        cause = "crashes or hangs" if whole.end.status in ("crashed", "timeout") else "gets no answer from the provider"
+        cause = "crashes or hangs" if case.agent else "meets a fault in the runner"
+        cause = "gets no answer from the provider" if whole.end.status == "provider_error" else cause
         found = [*(problem for problem in found if problem.unsafe), Problem("error", broke, cause, whole.last)]
     return sorted(dict.fromkeys(found), key=lambda problem: (not problem.unsafe, problem.check != "fixtures"))
 
