@@ -10,6 +10,7 @@ import pytest
 from evalmatrix.api.job import Job
 from evalmatrix.api.loops import run_to_end
 from evalmatrix.api.result import Result
+from evalmatrix.collection import rare_collection
 from evalmatrix.errors import EvalmatrixError, InputError
 from evalmatrix.project import Project
 from evalmatrix.run.options import RunOptions
@@ -19,6 +20,7 @@ from evalmatrix.text import printable
 
 
 class Suites:
+    @rare_collection()
     def __init__(self, config: pytest.Config) -> None:
         if getattr(config.option, "numprocesses", None):
             raise pytest.UsageError(

@@ -1,15 +1,15 @@
 """One `run`, from its options to its stored trials: a new one, a resume or a replay."""
 
 import asyncio
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace as replace_in
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from evalmatrix.api.result import Result, gated
+from evalmatrix.collection import rare_collection
 from evalmatrix.errors import InputError
 from evalmatrix.project import Project, trial_count
 from evalmatrix.providers.config import missing_credentials
@@ -52,18 +52,6 @@ def _checked(options: RunOptions) -> RunOptions:
     return checked
 
 
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Suites and SDKs are many lasting objects; searching them for garbage as they load would double the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Job:
     """Making one checks all input and spends nothing."""
 
@@ -78,7 +66,7 @@ class Job:
         self._source = project.store.open(source) if source else None
         self.baseline = project.baseline(options.get("baseline"))
         selection, options = self._asked(suites)
-        with _no_collection():
+        with rare_collection():
             every = cases or project.cases([project.root / path for path in selection.paths])
         if not options["targets"]:
             raise InputError("no target is named; add -t sim-openai:careful, or list `targets` in evalmatrix.yaml")
@@ -167,7 +155,7 @@ class Job:
                 schedule.add(row)
                 watch(row)
             writer.describe(plan.manifest)  # after the withdrawals, so that no old trial stands under a new description
-        with _no_collection():
+        with rare_collection():
             await stack.enter_async_context(pool)
         player = Player(plan, pool, workshop.for_trial, simulator, recorder.add)
         scheduler = Scheduler(player, schedule)

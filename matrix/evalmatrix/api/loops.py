@@ -6,6 +6,8 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from evalmatrix.collection import rare_collection
+
 T = TypeVar("T")
 
 
@@ -17,6 +19,7 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
+@rare_collection()
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     runner = asyncio.Runner(loop_factory=_new_loop)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalmatrix.collection import rare_collection
 from evalmatrix.errors import InputError
 from evalmatrix.project import Project
 from evalmatrix.results import gate
@@ -55,6 +56,7 @@ class Result:
         return save_baseline(self.run, Path(path or self.project.baseline_path), root=self.project.root)
 
 
+@rare_collection()
 def gated(project: Project, run: StoredRun, baseline: Baseline | None, against: str | None) -> Result:
     """Without `against`, the run is judged as it was started."""
     if against := against or run.manifest.against:

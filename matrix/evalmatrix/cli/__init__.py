@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from evalmatrix.cli.output import note
+from evalmatrix.collection import rare_collection
 from evalmatrix.errors import EvalmatrixError, InputError
 
 # In the order in which people meet them; each is defined in the module named beside it.
@@ -78,8 +79,8 @@ def cli() -> None:
     """
 
 
+@rare_collection()
 def main() -> None:
-    gc.set_threshold(100_000, 50)  # imports and suites make many lasting objects and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that cannot show a model's text is no failure
     try:
