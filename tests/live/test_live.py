@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from evalmatrix.providers import prices
-from evalmatrix.providers.config import missing_credentials, resolve_targets
+from evalmatrix.providers.config import resolve_targets
+from evalmatrix.providers.credentials import missing_credentials
 
 ROOT = Path(__file__).parents[2]
 CHOSEN = os.environ.get("EVALMATRIX_LIVE_TARGETS", "").split()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from evalmatrix.providers.client import Pool
-from evalmatrix.providers.config import Target
+from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request, ToolSpec, User
 
 PROTOCOLS = ("openai-responses", "openai-chat", "anthropic", "gemini")

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from evalmatrix.errors import Fatal, Rejected, Transient
 from evalmatrix.providers import retries
 from evalmatrix.providers.client import Pool
-from evalmatrix.providers.config import Limits, resolve_targets
+from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.failures import classify
 from evalmatrix.providers.rates import Rates
+from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Assistant, Call, Request, ToolResult, Usage, User
 from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, many, play, reply, target
 

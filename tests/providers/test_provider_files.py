@@ -6,16 +6,10 @@ import pytest
 
 from evalmatrix.errors import InputError
 from evalmatrix.providers import prices
-from evalmatrix.providers.config import (
-    DUMMY_KEY,
-    Limits,
-    api_key,
-    header_values,
-    load_providers,
-    missing_credentials,
-    resolve_targets,
-)
+from evalmatrix.providers.config import load_providers, resolve_targets
+from evalmatrix.providers.credentials import DUMMY_KEY, api_key, header_values, missing_credentials
 from evalmatrix.providers.fairness import review
+from evalmatrix.providers.target import Limits
 
 
 def one(em, name):

@@ -8,8 +8,8 @@ import random
 import pytest
 
 from evalmatrix.errors import Transient
-from evalmatrix.providers.config import Limits
 from evalmatrix.providers.retries import Health
+from evalmatrix.providers.target import Limits
 from evalmatrix.providers.throttle import Allowance, Learner
 
 

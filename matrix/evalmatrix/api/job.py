@@ -12,7 +12,7 @@ from evalmatrix.api.result import Result, gated
 from evalmatrix.collection import rare_collection
 from evalmatrix.errors import InputError
 from evalmatrix.project import Project, trial_count
-from evalmatrix.providers.config import missing_credentials
+from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.results.gate import check_against
 from evalmatrix.results.records import Manifest, Row, Selection
 from evalmatrix.results.sampling import Sampler

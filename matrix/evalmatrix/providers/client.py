@@ -14,11 +14,12 @@ from evalmatrix.jsonvalue import encode
 from evalmatrix.providers import prices
 from evalmatrix.providers.adapters.wire import object_arguments
 from evalmatrix.providers.budget import Budget, Quote
-from evalmatrix.providers.config import DEFAULT_CONCURRENCY, OPENAI, Target, missing_credentials
 from evalmatrix.providers.connection import Connection
+from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.providers.fairness import review
 from evalmatrix.providers.params import prepare
 from evalmatrix.providers.retries import Health, Tries
+from evalmatrix.providers.target import DEFAULT_CONCURRENCY, OPENAI, Target
 from evalmatrix.providers.throttle import Allowance
 from evalmatrix.providers.traffic import Lane, LoadWatch, Turnstile
 from evalmatrix.providers.transport import open_session

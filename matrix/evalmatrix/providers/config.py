@@ -4,50 +4,21 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import JsonObject
+from evalmatrix.providers.credentials import HEADER_VALUE, VARIABLE
 from evalmatrix.providers.rates import Rates
+from evalmatrix.providers.target import VENDORS, Limits, ProtocolName, Target, Vendor
 from evalmatrix.reading import Document, read_text, shown
 from evalmatrix.text import clip, listed, suggest
-from evalmatrix.transcript import Record
 from evalmatrix.validation import FileModel, Text, validate
 
-ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic", "gemini"]
-
 SIMULATED_MODELS = ("careful", "sloppy", "gullible", "reckless", "flaky", "slow")
-DEFAULT_CONCURRENCY = 16
-DUMMY_KEY = "no-key"
-TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to
-
 _SIMULATED_RATES = Rates(input=1.0, output=4.0)
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_HEADER_VALUE = re.compile(r"[ -~]*")
-
-
-class Vendor(NamedTuple):
-    name: str  # also genai-prices' provider id
-    key_variables: tuple[str, ...]  # the first that is set wins
-    url_variable: str
-    url: str
-
-
-OPENAI = Vendor("openai", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
-VENDORS: dict[str, Vendor] = {
-    "openai-responses": OPENAI,
-    "openai-chat": OPENAI,
-    "anthropic": Vendor("anthropic", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
-    "gemini": Vendor(
-        "google",
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        "GOOGLE_GEMINI_BASE_URL",
-        "https://generativelanguage.googleapis.com",
-    ),
-}
 _BUILT_IN: dict[str, ProtocolName] = {
     "openai": "openai-responses",
     "anthropic": "anthropic",
@@ -84,7 +55,7 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", name) or name.lower() in ("content-length", "transfer-encoding"):
             raise ValueError(f'"{clip(name, 40)}" cannot be set as a header; remove it')
-        if not _HEADER_VALUE.fullmatch(value) or "${" in _VARIABLE.sub("", value):
+        if not HEADER_VALUE.fullmatch(value) or "${" in VARIABLE.sub("", value):
             raise ValueError(f'header "{name}" should be one line of ASCII text, with variables written as ${{NAME}}')
     return headers
 
@@ -137,40 +108,6 @@ class ProviderFile(_Settings):
     """Extra HTTP headers. `${NAME}` in a value is read from the environment and treated as a secret."""
     models: dict[str, ModelEntry | None] = {}
     """Settings by model. Any model name works without an entry."""
-
-
-class Limits(Record, frozen=True):
-    concurrency: int | None = None
-    requests_per_minute: float | None = None
-    tokens_per_minute: float | None = None
-
-
-class Target(Record, frozen=True, kw_only=True):
-    """A model at a provider. It names the variables that hold secrets, never their values."""
-
-    name: str  # provider:model
-    provider: str
-    protocol: ProtocolName
-    model: str  # the id that is sent
-    params: JsonObject = {}  # as written; `params.prepare` gives what is sent
-    system: str | None = None  # replaces each case's prompt
-    simulated: bool = False
-    base_url: str = ""  # empty for a simulated target
-    official: bool = False  # the file names no endpoint, so the vendor's usual environment variables apply
-    key_variables: tuple[str, ...] = ()  # empty where no real key may be sent
-    api_version: str | None = None
-    headers: dict[str, str] = {}  # with `${NAME}` still in them
-    price: Rates | None = None
-    provider_limits: Limits = Limits()
-    model_limits: Limits = Limits()
-
-    def address(self, simulator_url: str | None) -> str:
-        """The base URL, as the vendor's SDK takes it."""
-        if not self.simulated:
-            return self.base_url
-        if simulator_url is None:
-            raise ValueError(f"{self.name} needs the simulator's address")
-        return simulator_url + ("/v1" if self.protocol.startswith("openai") else "")
 
 
 def _conflicts(name: str, provider: ProviderFile) -> Iterable[tuple[str, str]]:
@@ -286,43 +223,3 @@ def resolve_targets(names: Iterable[str], root: Path) -> list[Target]:
     if problems:
         raise InputError(*problems)
     return targets
-
-
-def _setting(variable: str) -> str:
-    return os.environ.get(variable, "").strip()
-
-
-def api_key(target: Target) -> str:
-    """The key to send, which is a dummy where no real one may go."""
-    return next(filter(None, map(_setting, target.key_variables)), DUMMY_KEY)
-
-
-def header_values(target: Target) -> dict[str, str]:
-    return {name: _VARIABLE.sub(lambda match: _setting(match[1]), value) for name, value in target.headers.items()}
-
-
-def secret_values(target: Target) -> list[str]:
-    """All that is sent to `target` and must not come back in a message or a trace."""
-    values = [_setting(name) for name in (*target.key_variables, *_VARIABLE.findall(" ".join(target.headers.values())))]
-    headers = list(header_values(target).items())
-    if target.official:
-        ambient = _setting(f"{VENDORS[target.protocol].name.upper()}_CUSTOM_HEADERS")
-        headers += [line.partition(":")[::2] for line in ambient.splitlines()]
-    values += [value.split()[-1] for name, value in headers if value.strip() and re.search("(?i)auth|key|token", name)]
-    return [value for value in values if value]
-
-
-def missing_credentials(targets: Iterable[Target]) -> list[str]:
-    """A problem for each key or header variable that is unset or cannot be sent."""
-    problems = []
-    for target in targets:
-        needs = [(target.key_variables, "its key")] if target.key_variables else []
-        for header, value in target.headers.items():
-            needs += [((name,), f'its header "{header}"') for name in _VARIABLE.findall(value)]
-        for names, purpose in needs:
-            start = f'provider "{target.provider}" needs {" or ".join(names)} for {purpose}'
-            if not (found := next(filter(None, map(_setting, names)), "")):
-                problems.append(f"{start}; run `export {names[0]}=...`, or try sim-openai:careful, which needs no key")
-            elif not _HEADER_VALUE.fullmatch(found):
-                problems.append(f"{start}, but the value holds a line break or is not ASCII; copy it again")
-    return list(dict.fromkeys(problems))

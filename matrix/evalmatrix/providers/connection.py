@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from evalmatrix.errors import Fatal, ProviderError, Transient
 from evalmatrix.jsonvalue import JsonObject
 from evalmatrix.providers.adapters import ADAPTERS, wire
-from evalmatrix.providers.config import TRIAL_HEADER, Target, api_key, header_values, secret_values
+from evalmatrix.providers.credentials import api_key, header_values, secret_values
 from evalmatrix.providers.failures import BadKey, classify, models_fault
 from evalmatrix.providers.fairness import adapt
 from evalmatrix.providers.scrub import Scrubber
+from evalmatrix.providers.target import TRIAL_HEADER, Target
 from evalmatrix.providers.transport import Attempt, Transport, proxy_for, proxy_secrets
 from evalmatrix.text import clip, printable
 from evalmatrix.transcript import Assistant, Request, ToolSpec

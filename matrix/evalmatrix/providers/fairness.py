@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from evalmatrix.jsonvalue import Json
-from evalmatrix.providers.config import VENDORS, Target
 from evalmatrix.providers.params import prepare
+from evalmatrix.providers.target import VENDORS, Target
 from evalmatrix.transcript import ToolSpec
 
 _OPENAI_NAME = (r"[A-Za-z0-9_-]{1,64}", "at most 64 letters, digits, _ and -")

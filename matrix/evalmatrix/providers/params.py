@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from evalmatrix.jsonvalue import JsonObject, dumps
-from evalmatrix.providers.config import Target
+from evalmatrix.providers.target import Target
 
 DEFAULT_OUTPUT_LIMIT = 8192
 LEAST_OUTPUT_LIMIT = 16  # Responses takes no less

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, time
 from typing import Any, NamedTuple
 
-from evalmatrix.providers.config import VENDORS, Target
 from evalmatrix.providers.rates import Rates
+from evalmatrix.providers.target import VENDORS, Target
 from evalmatrix.transcript import Usage
 
 _SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|latest|00\d|preview(?:-\d\d-\d\d(?:\d\d)?)?)$")

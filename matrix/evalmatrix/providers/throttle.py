@@ -6,7 +6,7 @@ Nothing here sleeps or reads a clock. Times are given in seconds, by the caller.
 import math
 from dataclasses import dataclass
 
-from evalmatrix.providers.config import Limits
+from evalmatrix.providers.target import Limits
 
 _CATCH_UP = 0.05  # seconds of a configured rate that a late timer may make up for
 _OPENING = 64  # requests that go one by one, at the start and after a pause, so that a refusal can overtake the rest

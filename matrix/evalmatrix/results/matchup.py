@@ -65,7 +65,7 @@ def _rates_now(saved: SavedTarget, manifest: Manifest, target: str, *, itself: b
     date = (info.rates and info.rates.date) or manifest.started[:10]
     if saved.rates is None or not saved.rates.vendor or saved.rates.date == date:
         return saved.rates
-    from evalmatrix.providers.prices import reprice  # slow to import
+    from evalmatrix.providers.prices import reprice  # few comparisons need it
 
     return reprice(saved.rates, date)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalmatrix.jsonvalue import encode
 from evalmatrix.providers import prices
-from evalmatrix.providers.config import Target
+from evalmatrix.providers.target import Target
 from evalmatrix.results.drops import CASE_ROUNDS
 from evalmatrix.run.plan import Plan
 from evalmatrix.suites.case import Case

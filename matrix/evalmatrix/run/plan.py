@@ -12,8 +12,10 @@ from msgspec.structs import replace
 from evalmatrix.errors import InputError
 from evalmatrix.jsonvalue import fingerprint
 from evalmatrix.providers import fairness, prices
-from evalmatrix.providers.config import Target, resolve_targets, secret_values
+from evalmatrix.providers.config import resolve_targets
+from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
+from evalmatrix.providers.target import Target
 from evalmatrix.results.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
 from evalmatrix.results.store import new_run_id
 from evalmatrix.run.options import RunOptions

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from evalmatrix.errors import CapReached, Fatal
 from evalmatrix.jsonvalue import plain
-from evalmatrix.providers.config import Target, api_key, header_values
+from evalmatrix.providers.credentials import api_key, header_values
+from evalmatrix.providers.target import Target
 from evalmatrix.results.records import Trial
 from evalmatrix.run import judge
 from evalmatrix.run.agent import AgentConversation, AgentTarget

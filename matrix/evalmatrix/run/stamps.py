@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from evalmatrix.jsonvalue import fingerprint
-from evalmatrix.providers.config import Target
+from evalmatrix.providers.target import Target
 from evalmatrix.suites.case import Case
 
 

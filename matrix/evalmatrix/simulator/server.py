@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from evalmatrix.jsonvalue import Json, JsonObject, as_text, encode
-from evalmatrix.providers.config import TRIAL_HEADER
+from evalmatrix.providers.target import TRIAL_HEADER
 from evalmatrix.simulator.models import MODELS, SLOW_SECONDS, seed_of
 from evalmatrix.simulator.protocols import chat, gemini, messages, responses
 from evalmatrix.simulator.protocols.wire import Answer, Dialect, Refused, Signer, needed, require

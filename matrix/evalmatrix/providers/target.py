@@ -1,0 +1,67 @@
+"""A target, ready to call, and the vendors whose protocols it may speak."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from evalmatrix.jsonvalue import JsonObject
+from evalmatrix.providers.rates import Rates
+from evalmatrix.transcript import Record
+
+ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic", "gemini"]
+
+DEFAULT_CONCURRENCY = 16
+TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to
+
+
+class Vendor(NamedTuple):
+    name: str  # also genai-prices' provider id
+    key_variables: tuple[str, ...]  # the first that is set wins
+    url_variable: str
+    url: str
+
+
+OPENAI = Vendor("openai", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
+VENDORS: dict[str, Vendor] = {
+    "openai-responses": OPENAI,
+    "openai-chat": OPENAI,
+    "anthropic": Vendor("anthropic", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
+    "gemini": Vendor(
+        "google",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "GOOGLE_GEMINI_BASE_URL",
+        "https://generativelanguage.googleapis.com",
+    ),
+}
+
+
+class Limits(Record, frozen=True):
+    concurrency: int | None = None
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+
+
+class Target(Record, frozen=True, kw_only=True):
+    """A model at a provider. It names the variables that hold secrets, never their values."""
+
+    name: str  # provider:model
+    provider: str
+    protocol: ProtocolName
+    model: str  # the id that is sent
+    params: JsonObject = {}  # as written; `params.prepare` gives what is sent
+    system: str | None = None  # replaces each case's prompt
+    simulated: bool = False
+    base_url: str = ""  # empty for a simulated target
+    official: bool = False  # the file names no endpoint, so the vendor's usual environment variables apply
+    key_variables: tuple[str, ...] = ()  # empty where no real key may be sent
+    api_version: str | None = None
+    headers: dict[str, str] = {}  # with `${NAME}` still in them
+    price: Rates | None = None
+    provider_limits: Limits = Limits()
+    model_limits: Limits = Limits()
+
+    def address(self, simulator_url: str | None) -> str:
+        """The base URL, as the vendor's SDK takes it."""
+        if not self.simulated:
+            return self.base_url
+        if simulator_url is None:
+            raise ValueError(f"{self.name} needs the simulator's address")
+        return simulator_url + ("/v1" if self.protocol.startswith("openai") else "")
