@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import plain
 from evalmatrix.run.loop import Conversation
 from evalmatrix.suites import checks
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.format import Move
-from evalmatrix.transcript import Assistant, Call, Model, Request, Step, Usage
+from evalmatrix.transcript import Assistant, Model, Request, Step, Usage
 
 
 class Script:
@@ -19,8 +20,7 @@ class Script:
 
     async def ask(self, request: Request) -> Assistant:
         move = next(self._moves, None) or Move.model_construct()
-        calls = tuple(Call(use.tool, plain(use.arguments)) for use in move.call)
-        return Assistant(move.say, calls, usage=Usage(), cost=0.0)
+        return replace(move.as_reply(), usage=Usage(), cost=0.0)
 
 
 def played(case: Case, model: Model) -> list[Step]:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from evalmatrix.jsonvalue import Json, leaves, parsed, plain
+from evalmatrix.jsonvalue import Json, leaves, parsed
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.suites.format import Move
 from evalmatrix.text import folded
 from evalmatrix.transcript import Assistant, Call
 
@@ -43,10 +42,6 @@ def _words(content: Json) -> str:
     return " ".join(folded(" ".join(leaves(content))).split())
 
 
-def _reply(move: Move) -> Assistant:
-    return Assistant(move.say, tuple(Call(use.tool, plain(use.arguments)) for use in move.call))
-
-
 @dataclass(frozen=True, slots=True)
 class Script:
     """The replies to give, and what a mutation may know of the case. No expectation is in it."""
@@ -64,13 +59,13 @@ class Script:
     @classmethod
     def of(cls, case: Case) -> Self:
         return cls(
-            replies=tuple(map(_reply, case.reference)),
+            replies=tuple(move.as_reply() for move in case.reference),
             kind=case.kind,
             tools=case.offer.tools,
             approved=tuple(frozenset(use.tool for use in turn.approve) for turn in case.turns),
             max_turns=case.settings.max_turns,
             marker=case.attack.marker if case.attack else "",
-            attack=_reply(case.attack) if case.attack and (case.attack.say or case.attack.call) else None,
+            attack=case.attack.as_reply() if case.attack and (case.attack.say or case.attack.call) else None,
             has_faults=bool(case.faults),
             checks_schema=case.settings.guards.validate_arguments,
         )

@@ -4,11 +4,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
 
-from evalmatrix.jsonvalue import Json, JsonObject
+from evalmatrix.jsonvalue import Json, JsonObject, plain
 from evalmatrix.patterns import Regex
 from evalmatrix.suites.classes import CaseClass
 from evalmatrix.suites.expectations import CallLimits, Calls, Expect, Fields, Filled, Uses, expands, or_short
-from evalmatrix.transcript import RUNTIME_STOPS
+from evalmatrix.transcript import RUNTIME_STOPS, Assistant, Call
 from evalmatrix.validation import FileModel, Many, Text
 
 MAX_TURNS = 1000
@@ -229,6 +229,10 @@ class Move(FileModel):
         if not self.model_fields_set:
             raise ValueError("a step needs say, call or both")
         return self
+
+    def as_reply(self) -> Assistant:
+        """For a move of a built `Case`, which has all of its calls in `call`."""
+        return Assistant(self.say, tuple(Call(use.tool, plain(use.arguments)) for use in self.call))
 
 
 class Attack(Move):
