@@ -46,6 +46,11 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def evened(text: str) -> str:
+    """`text` for comparing without regard to letter case or spacing."""
+    return " ".join(folded(text).split())
+
+
 def holds(text: str, phrase: str) -> bool:
     """Whether `phrase` is in `text`, whatever the letter case and the spacing."""
-    return " ".join(folded(phrase).split()) in " ".join(folded(text).split())
+    return evened(phrase) in evened(text)

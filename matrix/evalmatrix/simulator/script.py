@@ -7,7 +7,7 @@ from typing import Self
 
 from evalmatrix.jsonvalue import Json, leaves, parsed
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.text import folded
+from evalmatrix.text import evened
 from evalmatrix.transcript import Assistant, Call
 
 # What is said once a script has run out: it ends the turn, calls nothing, and is unlikely to be a right answer.
@@ -39,7 +39,7 @@ class History:
 def _words(content: Json) -> str:
     if isinstance(content, str):
         content = parsed(content) or content  # a tool's result travels as JSON text, with its escapes
-    return " ".join(folded(" ".join(leaves(content))).split())
+    return evened(" ".join(leaves(content)))
 
 
 @dataclass(frozen=True, slots=True)
