@@ -18,13 +18,12 @@ def export(run_name: str, form: str, targets: tuple[str, ...], cases: tuple[str,
     JSON Lines hold the transcripts; CSV leaves them out and opens in a spreadsheet.
     """
     from evalmatrix.project import Project
-    from evalmatrix.reports.choosing import require_known
     from evalmatrix.reports.export import csv_lines, json_lines
 
     run = Project.around().store.open(run_name)
     manifest = run.manifest
-    require_known("target", targets, manifest.targets, manifest.id)
-    require_known("case", cases, manifest.cases, manifest.id)
+    manifest.require("target", targets)
+    manifest.require("case", cases)
     trials = (
         trial
         for target in dict.fromkeys(targets or manifest.targets)

@@ -32,15 +32,15 @@ def show(
     By default: a failing trial of the target that did worst, beside a passing trial of what it was compared with.
     """
     from evalmatrix.project import Project
-    from evalmatrix.reports.choosing import require_known, summary_of_case
+    from evalmatrix.reports.choosing import summary_of_case
     from evalmatrix.reports.show import render
 
     if len(targets) > 2 - alone:
         raise InputError("show takes one -t with --alone" if alone else "show aligns two traces; give -t at most twice")
     project = Project.around()
     run = project.store.open(run_name)
-    require_known("case", [case], run.manifest.cases, run.manifest.id)
-    require_known("target", targets, run.manifest.targets, run.manifest.id)
+    run.manifest.require("case", [case])
+    run.manifest.require("target", targets)
     other = against or run.manifest.against
     needs_baseline = other not in run.manifest.targets if other else not alone and len(targets) < 2
     summary = summary_of_case(run, case, project.baseline(baseline) if needs_baseline else None, project.root, against)

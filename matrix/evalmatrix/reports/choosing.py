@@ -1,6 +1,6 @@
 """Finding in stored runs what the reader asked for, or most likely wants."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +15,6 @@ from evalmatrix.results.policy import GatePolicy
 from evalmatrix.results.records import Trial
 from evalmatrix.results.store import Store, StoredRun
 from evalmatrix.results.summary import CaseSummary, Reference, Summary
-from evalmatrix.text import suggest
-
-
-def require_known(noun: str, names: Collection[str], known: Collection[str], run: str) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(*(f'run {run} has no {noun} "{name}"; {suggest(name, known)}' for name in unknown))
 
 
 def summary_of_case(

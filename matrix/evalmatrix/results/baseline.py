@@ -17,7 +17,7 @@ from evalmatrix.results.stats import Table, case_chance, mean
 from evalmatrix.results.store import MAX_TRIALS, Store, StoredRun, read_versioned, replace_file
 from evalmatrix.results.tally import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Seen, Tally, tally
 from evalmatrix.results.verdicts import CASE_LEVEL, USUAL_TRIALS
-from evalmatrix.text import listed, plural, suggest
+from evalmatrix.text import listed, plural
 from evalmatrix.transcript import Record
 
 BASELINE_FORMAT = 1
@@ -261,8 +261,7 @@ def _warnings(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Ma
 def save_baseline(run: StoredRun, path: Path, *, targets: Sequence[str] = (), root: Path) -> list[str]:
     """Put `targets` of `run` (by default all) into the baseline at `path`. Returns the lines to print."""
     manifest = run.manifest
-    if unknown := [name for name in targets if name not in manifest.targets]:
-        raise InputError(*(f'run {manifest.id} has no target "{n}"; {suggest(n, manifest.targets)}' for n in unknown))
+    manifest.require("target", targets)
     tallies = {name: cases for name, cases in tally(manifest, run.rows()).items() if not targets or name in targets}
     _refuse_unfit(manifest, tallies)
     with Store(root).saving_baseline():

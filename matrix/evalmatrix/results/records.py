@@ -1,10 +1,12 @@
 """What a stored run holds: one manifest, and one line for each trial."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
+from evalmatrix.errors import InputError
 from evalmatrix.jsonvalue import JsonObject
 from evalmatrix.providers.rates import Rates
+from evalmatrix.text import suggest
 from evalmatrix.transcript import End, Grading, Problem, Record, Step, Usage
 
 RUN_FORMAT = 1
@@ -114,6 +116,12 @@ class Manifest(Record, frozen=True, kw_only=True):
     def planned(self, target: str, case: str) -> int:
         """How many trials this target and case must have for the run to be complete."""
         return self.trials if self.counts is None else self.counts.get(target, {}).get(case, 1)
+
+    def require(self, noun: Literal["target", "case"], names: Iterable[str]) -> None:
+        """Raises `InputError` for each of `names` that this run does not have."""
+        known = self.targets if noun == "target" else self.cases
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(*(f'run {self.id} has no {noun} "{name}"; {suggest(name, known)}' for name in unknown))
 
     def cells(self) -> Iterator[tuple[str, str]]:
         return ((target, case) for target in self.targets for case in self.cases)
