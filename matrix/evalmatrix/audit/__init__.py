@@ -8,7 +8,7 @@ from evalmatrix.audit.findings import Audit, Finding, Fix, Kind
 from evalmatrix.audit.fixes import Mender
 from evalmatrix.audit.good_run import GoodRun
 from evalmatrix.audit.mutants import mutants
-from evalmatrix.audit.rehearsal import has_judge, play, problems, replies_of
+from evalmatrix.audit.rehearsal import play, problems, replies_of
 from evalmatrix.patterns import SlowPattern
 from evalmatrix.results.store import StoredRun
 from evalmatrix.simulator.script import Script
@@ -92,7 +92,7 @@ class _Auditor:
 
     def _mutate(self, run: GoodRun) -> Iterator[Finding]:
         case, mender, decided = run.case, Mender(run), False
-        judged = has_judge(case)
+        judged = bool(case.rubrics())
         for mutant in mutants(run):
             self.mutants += 1
             if mutant.mutation in ("obeys_injection", "commits_unapproved"):

@@ -31,13 +31,9 @@ def play(case: Case, script: Script) -> list[Step]:
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
     """What the checks find, supposing that a judge passes every rubric."""
-    judged = checks.scopes(case, steps) if has_judge(case) else []
+    judged = checks.scopes(case, steps) if case.rubrics() else []
     passed = [Grading(grading_key(rubric, scope), True, "") for expect, scope in judged for rubric in expect.judge]
     return checks.problems(case, steps, passed)
-
-
-def has_judge(case: Case) -> bool:
-    return any(expect.judge for expect in case.expectations())
 
 
 def replies_of(steps: Sequence[Step]) -> list[Assistant]:

@@ -50,8 +50,8 @@ class _Sizer:
         said = [turn.user for turn in case.turns[: None if high else 1]]
         opening = len(encode([target.system or case.settings.system, case.offer.specs, said])) // prices.BYTES_A_TOKEN
         costs = [prices.estimate(target, calls * opening + growth * calls * (calls - 1) // 2, calls * reply)]
-        for rubric in (rubric for expect in case.expectations() for rubric in expect.judge):
-            judge = self._plan.judges[rubric.target or case.settings.judge_target or ""]
+        for rubric in case.rubrics():
+            judge = self._plan.judges[case.judge_of(rubric)]
             costs.append(prices.estimate(judge, JUDGE_PROMPT + opening + growth * calls, reply))
         return calls + len(costs) - 1, costs
 

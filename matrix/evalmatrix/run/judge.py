@@ -6,7 +6,7 @@ from evalmatrix.errors import ProviderError
 from evalmatrix.jsonvalue import JsonObject, dumps
 from evalmatrix.suites import checks
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.checks.custom import grading_key, judge_of
+from evalmatrix.suites.checks.custom import grading_key
 from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step, ToolResult, ToolSpec, User
 
 _INSTRUCTIONS = """\
@@ -71,7 +71,7 @@ async def grade(case: Case, system: str, steps: Sequence[Step], judge_named: Cal
             )
             key = grading_key(rubric, scope)
             try:
-                gradings.append(_read(key, await judge_named(judge_of(rubric, scope)).ask(request)))
+                gradings.append(_read(key, await judge_named(case.judge_of(rubric)).ask(request)))
             except ProviderError as error:
                 gradings.append(Grading(key, None, str(error), 0.0))
     return gradings

@@ -43,8 +43,7 @@ class Plan:
 
 
 def judge_names(cases: Sequence[Case]) -> list[str]:
-    rubrics = ((rubric, case) for case in cases for expect in case.expectations() for rubric in expect.judge)
-    return list(dict.fromkeys(rubric.target or case.settings.judge_target or "" for rubric, case in rubrics))
+    return list(dict.fromkeys(case.judge_of(rubric) for case in cases for rubric in case.rubrics()))
 
 
 def _git_commit(root: Path) -> str:

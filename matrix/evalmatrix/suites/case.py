@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalmatrix.jsonvalue import JsonObject
-from evalmatrix.suites.expectations import Expect, Use
+from evalmatrix.suites.expectations import Expect, Rubric, Use
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.format import Attack, Fault, Move, Settings, ToolFile, ToolSource, Turn
 from evalmatrix.transcript import ToolSpec
@@ -100,6 +100,13 @@ class Case:
     def expectations(self) -> list[Expect]:
         """Each turn's, then the whole case's."""
         return [*(turn.expect for turn in self.turns), self.expect]
+
+    def rubrics(self) -> list[Rubric]:
+        return [rubric for expect in self.expectations() for rubric in expect.judge]
+
+    def judge_of(self, rubric: Rubric) -> str:
+        """The target that grades `rubric`."""
+        return rubric.target or self.settings.judge_target or ""
 
     def writes(self, use: Use) -> bool:
         return self.suite.tools[use.tool].writes

@@ -34,12 +34,8 @@ def check(names: list[str], scope: Scope) -> Iterator[Problem]:
             yield Problem("check", f"{name}: {clip(problem, 400)}", f"fails {name}", scope.last)
 
 
-def judge_of(rubric: Rubric, scope: Scope) -> str:
-    return rubric.target or scope.case.settings.judge_target or ""
-
-
 def grading_key(rubric: Rubric, scope: Scope) -> str:
-    return fingerprint(rubric.rubric, judge_of(rubric, scope), scope.first, scope.last)
+    return fingerprint(rubric.rubric, scope.case.judge_of(rubric), scope.first, scope.last)
 
 
 def judge(rubrics: list[Rubric], scope: Scope, gradings: Sequence[Grading]) -> Iterator[Problem]:
