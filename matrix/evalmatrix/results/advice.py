@@ -9,7 +9,7 @@ from evalmatrix.results.baseline import SavedTarget, brief_params
 from evalmatrix.results.matchup import Matchup
 from evalmatrix.results.spending import clearly_higher
 from evalmatrix.results.summary import CaseSummary, Cause, Metrics, TargetSummary
-from evalmatrix.results.tally import SECONDS, Series, known
+from evalmatrix.results.tally import SECONDS, Series, answering_models, known
 from evalmatrix.results.verdicts import seconds, tabled_cost
 from evalmatrix.text import clip, listed, plural
 
@@ -80,8 +80,8 @@ def differences(match: Matchup) -> Iterator[str]:
         return
     ours, theirs = match.info, match.other.info
     saved = theirs if isinstance(theirs, SavedTarget) else None
-    answered = sorted({model for trials in match.tallies.values() for model in trials.models})
-    earlier = sorted(saved.answered if saved else {model for each in match.before.values() for model in each.models})
+    answered = answering_models(match.tallies)
+    earlier = tuple(sorted(saved.answered)) if saved else answering_models(match.before)
     if ours.model != theirs.model:
         yield f"model: {theirs.model} to {ours.model}"
     elif answered and earlier and answered != earlier:

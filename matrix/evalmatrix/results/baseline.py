@@ -15,7 +15,7 @@ from evalmatrix.reading import shown
 from evalmatrix.results.records import CaseInfo, Manifest
 from evalmatrix.results.stats import Table, case_chance, mean
 from evalmatrix.results.store import MAX_TRIALS, Store, StoredRun, read_versioned, replace_file
-from evalmatrix.results.tally import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Seen, Tally, tally
+from evalmatrix.results.tally import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Seen, Tally, answering_models, tally
 from evalmatrix.results.verdicts import CASE_LEVEL, USUAL_TRIALS
 from evalmatrix.text import listed, plural
 from evalmatrix.transcript import Record
@@ -162,7 +162,7 @@ def _saved_target(
         commit=manifest.commit,
         protocol=info.protocol,
         model=info.model,
-        answered=tuple(sorted({model for trials in tallies.values() for model in trials.models})),
+        answered=answering_models(tallies),
         params=dict(sorted(brief_params(info.params).items())),
         prompt=info.prompt,
         simulated=info.simulated,

@@ -29,7 +29,7 @@ from evalmatrix.results.summary import (
     TargetSummary,
     TargetVerdict,
 )
-from evalmatrix.results.tally import COST, SECONDS, tally
+from evalmatrix.results.tally import COST, SECONDS, answering_models, tally
 from evalmatrix.results.verdicts import Finding, points, worst
 from evalmatrix.text import listed, plural, suggest
 
@@ -186,7 +186,7 @@ class Gate:
                 *match.info.notes,
             ),
             info=match.info,
-            models=tuple(sorted({model for trials in match.tallies.values() for model in trials.models})),
+            models=answering_models(match.tallies),
             compared_with=match.other.about if match.other else None,
             metrics=metrics,
             reference=reference,

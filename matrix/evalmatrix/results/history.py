@@ -16,7 +16,7 @@ from evalmatrix.results.metrics import figures
 from evalmatrix.results.records import Manifest
 from evalmatrix.results.store import MANIFEST, TRIALS, Store, StoredRun, replace_file
 from evalmatrix.results.summary import Metrics, Part
-from evalmatrix.results.tally import tally
+from evalmatrix.results.tally import answering_models, tally
 from evalmatrix.transcript import Record
 
 DIGEST = "history.json"
@@ -67,7 +67,7 @@ def _measure(run: StoredRun) -> dict[str, Point]:
             commit=manifest.commit,
             target=name,
             simulated=match.info.simulated,
-            models=tuple(sorted({model for each in tallies.values() for model in each.models})),
+            models=answering_models(tallies),
             remarks=tuple(_remarks(manifest, metrics)),
             not_completed=1 - metrics.statuses.get("completed", 0) / metrics.trials if metrics.trials else None,
             metrics=metrics,

@@ -1,7 +1,7 @@
 """One target's trials of one case, boiled down to 25 bytes a trial."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from math import isnan, nan
 
@@ -165,3 +165,8 @@ def tally(manifest: Manifest, rows: Iterable[Row]) -> dict[str, dict[str, Tally]
     for row in rows:
         tallies[row.target][row.case].add(row)
     return tallies
+
+
+def answering_models(tallies: Mapping[str, Tally]) -> tuple[str, ...]:
+    """The models that answered in any of these cases, sorted."""
+    return tuple(sorted({model for trials in tallies.values() for model in trials.models}))
