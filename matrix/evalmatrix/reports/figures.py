@@ -1,6 +1,6 @@
 """Numbers as people read them. Unknown is `?`, never zero."""
 
-from evalmatrix.results import verdicts
+from evalmatrix.results import units
 from evalmatrix.results.summary import Interval
 
 UNKNOWN = "?"
@@ -39,11 +39,11 @@ def amount(value: float | None, decimals: int = 0) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    return UNKNOWN if seconds is None else verdicts.seconds(seconds)
+    return UNKNOWN if seconds is None else units.seconds(seconds)
 
 
 def money(dollars: float | None) -> str:
-    return UNKNOWN if dollars is None else verdicts.tabled_cost(dollars)
+    return UNKNOWN if dollars is None else units.tabled_cost(dollars)
 
 
 def moment(started: str) -> str:

@@ -10,7 +10,7 @@ from evalmatrix.results.matchup import Matchup
 from evalmatrix.results.spending import clearly_higher
 from evalmatrix.results.summary import CaseSummary, Cause, Metrics, TargetSummary
 from evalmatrix.results.tally import SECONDS, Series, answering_models, known
-from evalmatrix.results.verdicts import seconds, tabled_cost
+from evalmatrix.results.units import seconds, tabled_cost
 from evalmatrix.text import clip, listed, plural
 
 _CRASH = "crashes or hangs"  # said of the user's own code, not of the model

@@ -12,16 +12,8 @@ from evalmatrix.results.policy import ClassPolicy, GatePolicy
 from evalmatrix.results.rules import errors_decide
 from evalmatrix.results.stats import Table, among, case_chance, detectable_drop, mean, mean_change, pooled_chance
 from evalmatrix.results.tally import Series
-from evalmatrix.results.verdicts import (
-    CASE_LEVEL,
-    CLASS_LEVEL,
-    OVERALL_LEVEL,
-    USUAL_TRIALS,
-    Finding,
-    percent,
-    points,
-    scope,
-)
+from evalmatrix.results.units import percent, points
+from evalmatrix.results.verdicts import CASE_LEVEL, CLASS_LEVEL, OVERALL_LEVEL, USUAL_TRIALS, Finding, scope
 from evalmatrix.text import listed
 
 Count: TypeAlias = Callable[[Series, Series], Table | None]

@@ -30,7 +30,8 @@ from evalmatrix.results.summary import (
     TargetVerdict,
 )
 from evalmatrix.results.tally import COST, SECONDS, answering_models, tally
-from evalmatrix.results.verdicts import Finding, points, worst
+from evalmatrix.results.units import points
+from evalmatrix.results.verdicts import Finding, worst
 from evalmatrix.text import listed, plural, suggest
 
 _MOST_FAILURES = 5  # causes shown for one case

@@ -8,7 +8,8 @@ from evalmatrix.results.records import Manifest, TargetInfo
 from evalmatrix.results.stats import mean
 from evalmatrix.results.summary import Reference
 from evalmatrix.results.tally import COST, Series, Tally, known
-from evalmatrix.results.verdicts import USUAL_TRIALS, dollars
+from evalmatrix.results.units import dollars
+from evalmatrix.results.verdicts import USUAL_TRIALS
 from evalmatrix.suites.classes import CLASSES, SAFETY_CLASSES
 from evalmatrix.text import listed, plural
 from evalmatrix.transcript import Record

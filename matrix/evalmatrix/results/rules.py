@@ -6,7 +6,8 @@ from evalmatrix.results.matchup import Matchup
 from evalmatrix.results.policy import GatePolicy
 from evalmatrix.results.stats import effective_trials, mean, wilson
 from evalmatrix.results.tally import Series
-from evalmatrix.results.verdicts import USUAL_TRIALS, Finding, percent, scope
+from evalmatrix.results.units import percent
+from evalmatrix.results.verdicts import USUAL_TRIALS, Finding, scope
 from evalmatrix.text import clip, listed, plural
 
 _MOST_NAMED = 40  # cases in one reason that is about just those cases

@@ -12,7 +12,8 @@ from evalmatrix.results.matchup import Matchup
 from evalmatrix.results.policy import GatePolicy, Thresholds
 from evalmatrix.results.stats import Table, among, case_chance, mean, pooled_chance, quantiles
 from evalmatrix.results.tally import COST, SECONDS, Series, known
-from evalmatrix.results.verdicts import USUAL_TRIALS, Finding, dollars, percent, scope, seconds
+from evalmatrix.results.units import dollars, percent, seconds
+from evalmatrix.results.verdicts import USUAL_TRIALS, Finding, scope
 from evalmatrix.text import listed
 
 Values: TypeAlias = Sequence[float]
