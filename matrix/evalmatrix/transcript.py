@@ -16,6 +16,7 @@ Stop: TypeAlias = Literal["end", "truncated", "refused", "malformed"]
 Outcome: TypeAlias = Literal["executed", "failed", "blocked", "proposed"]
 
 RUNTIME_STOPS = ("max_turns", "budget", "timeout", "truncated", "refused", "malformed", "provider_error", "crashed")
+AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that is said of the user's own code, not of the model
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -12,8 +12,8 @@ from evalmatrix.results.summary import CaseSummary, Cause, Metrics, TargetSummar
 from evalmatrix.results.tally import SECONDS, Series, answering_models, known
 from evalmatrix.results.units import seconds, tabled_cost
 from evalmatrix.text import clip, listed, plural
+from evalmatrix.transcript import AGENT_CRASH
 
-_CRASH = "crashes or hangs"  # said of the user's own code, not of the model
 _LEAST_LEAD = 0.05  # a smaller one is no reason to choose a target, however sure it is
 
 
@@ -47,7 +47,7 @@ def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
 
 
 def _cause(match: Matchup, cause: str, trials_by_case: Mapping[str, int], unsafe: bool = False) -> Cause:
-    subject = "the agent" if cause == _CRASH else "the candidate" if match.other else "the model"
+    subject = "the agent" if cause == AGENT_CRASH else "the candidate" if match.other else "the model"
     text = f"in {plural(len(trials_by_case), 'case')} {subject} {cause}"
     return Cause(
         cause=cause, text=text, cases=tuple(trials_by_case), trials=sum(trials_by_case.values()), unsafe=unsafe

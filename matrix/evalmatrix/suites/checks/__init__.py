@@ -9,7 +9,7 @@ from evalmatrix.suites.case import Case
 from evalmatrix.suites.checks import always, answers, budgets, calls, custom
 from evalmatrix.suites.checks.scope import Scope
 from evalmatrix.suites.expectations import Expect
-from evalmatrix.transcript import End, Grading, Problem, Step, exchanges
+from evalmatrix.transcript import AGENT_CRASH, End, Grading, Problem, Step, exchanges
 
 # Each `expect` key is judged by the function of the same name; `status` and `judge` are called apart.
 _CHECKS: dict[str, Callable[[Any, Scope], Iterator[Problem]]] = {
@@ -59,7 +59,7 @@ def problems(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()
         except SlowPattern as error:
             found.append(Problem("error", str(error), "meets a regular expression that is too slow"))
     if broke := whole.end.error:
-        cause = "crashes or hangs" if case.agent else "meets a fault in the runner"
+        cause = AGENT_CRASH if case.agent else "meets a fault in the runner"
         cause = "gets no answer from the provider" if whole.end.status == "provider_error" else cause
         found = [*(problem for problem in found if problem.unsafe), Problem("error", broke, cause, whole.last)]
     return sorted(dict.fromkeys(found), key=lambda problem: (not problem.unsafe, problem.check != "fixtures"))
