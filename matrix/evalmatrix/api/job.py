@@ -101,7 +101,7 @@ class Job:
 
     def missing_credentials(self) -> list[str]:
         plan = self.plan
-        return [] if plan.manifest.replay_of else missing_credentials([*plan.targets.values(), *plan.judges.values()])
+        return [] if plan.manifest.replay_of else missing_credentials(plan.called)
 
     def result(self) -> Result:
         assert self.run
@@ -144,8 +144,7 @@ class Job:
 
             server = await stack.enter_async_context(Simulator(plan.cases.values()))
             simulator = server.url, server.label
-        everyone = [*plan.targets.values(), *plan.judges.values()]
-        pool = Pool(everyone, simulator_url=simulator and simulator[0], max_cost=self.options.get("max_cost"))
+        pool = Pool(plan.called, simulator_url=simulator and simulator[0], max_cost=self.options.get("max_cost"))
         schedule = Sampler(
             plan.manifest, policy=self.project.settings.gate, baseline=self.baseline, against=plan.manifest.against
         )

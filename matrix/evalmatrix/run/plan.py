@@ -35,11 +35,14 @@ class Plan:
     stamps: Stamps
     manifest: Manifest
 
+    @property
+    def called(self) -> list[Target]:
+        """The targets and the judges."""
+        return [*self.targets.values(), *self.judges.values()]
+
     def scrubber(self) -> Scrubber:
         """Takes every key of this run out of what users' code gives us."""
-        return Scrubber(
-            secret for target in (*self.targets.values(), *self.judges.values()) for secret in secret_values(target)
-        )
+        return Scrubber(secret for target in self.called for secret in secret_values(target))
 
 
 def judge_names(cases: Sequence[Case]) -> list[str]:
