@@ -19,7 +19,6 @@ _SYSTEMS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 @dataclass
 class Log:
-    place: str
     system: str = ""
     tools: dict[str, JsonObject] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)  # a call is followed by its result, if the log has one
@@ -145,8 +144,8 @@ def _reply(response: JsonObject) -> list[Json]:
     return response.get("output") or ([response] if response.get("role") == "assistant" else [])
 
 
-def _read(record: Json, place: str) -> Log:
-    log = Log(place)
+def _read(record: Json) -> Log:
+    log = Log()
     record = {"messages": record} if isinstance(record, list) else record
     if "transcript" in record:
         log.messages = list(as_sent(msgspec.convert(plain(record["transcript"]), list[Step])))
@@ -185,7 +184,7 @@ def read_logs(path: Path) -> list[Log]:
     logs, problems = [], []
     for record, place in _records(path):
         try:
-            logs.append(_read(record, place))
+            logs.append(_read(record))
         except (ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
             why = str(error) if isinstance(error, ValueError) else f"a part has an unexpected shape ({error!r})"
             problems.append(f"{place}: not a conversation: {clip(why, 200)}; log the whole request body")
