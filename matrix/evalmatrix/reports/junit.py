@@ -66,7 +66,7 @@ def render(summary: Summary) -> bytes:
         tests.append(_test(name, "gate", verdict, details[0], details))
         facts = {"verdict": target.verdict, "simulated": str(target.info.simulated).lower()}
         report.add_testsuite(_suite(name, tests, facts))
-    details = [summary.headline, *summary.reasons, *wording.run_notes(summary)]
+    details = [summary.headline, *summary.reasons, *summary.notes]
     overall = _test("evalmatrix", "verdict", summary.verdict, summary.headline, details)
     report.add_testsuite(_suite("evalmatrix", [overall], {"verdict": summary.verdict, "run": summary.run.id}))
     report.update_statistics()  # type: ignore[no-untyped-call]

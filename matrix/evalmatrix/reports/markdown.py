@@ -109,7 +109,7 @@ def _blocks(summary: Summary) -> Iterator[str]:
     yield f"## evalmatrix: {summary.verdict.upper()}"
     yield text(summary.headline)
     yield "\n".join(_bullets(summary.reasons))
-    yield from (f"> {text(note)}" for note in wording.run_notes(summary)[:MOST_LINES])
+    yield from (f"> {text(note)}" for note in summary.notes[:MOST_LINES])
     yield _overview(summary)
     targets = sorted(summary.targets.items(), key=lambda item: (item[1].verdict != "fail", not item[1].reasons))
     for name, target in targets:

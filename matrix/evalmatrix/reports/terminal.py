@@ -108,7 +108,7 @@ def _advice(screen: Screen, summary: Summary) -> None:
     screen.gap()
     for line in wording.advice(summary):
         screen.say(line)
-    for note in wording.run_notes(summary):
+    for note in summary.notes:
         screen.say(note, "Note: ", style="dim", lead_style="dim")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
 from evalmatrix.results.summary import Cause, Change, Failure, Metrics, Summary, TargetSummary
-from evalmatrix.text import listed, plural
+from evalmatrix.text import plural
 
 COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "cost/trial")
 SIMULATED = "Simulated targets test suites and pipelines, and say nothing about real models"
@@ -72,14 +72,6 @@ def totals(metrics: Metrics) -> str:
     if metrics.judge_cost:
         parts.append(f"judge {money(metrics.judge_cost)}")
     return ", ".join(parts)
-
-
-def run_notes(summary: Summary) -> list[str]:
-    """The summary's notes, which never leave out that a target is simulated."""
-    simulated = [name for name, target in summary.targets.items() if target.info.simulated]
-    if simulated and not any("simulated" in note.lower() for note in summary.notes):
-        return [f"{SIMULATED}: {listed(simulated)}.", *summary.notes]
-    return list(summary.notes)
 
 
 def passing(summary: Summary) -> list[str]:
