@@ -59,6 +59,18 @@ def leaves(value: Json) -> Iterator[str]:
         yield as_text(value)
 
 
+def scalars(value: Json, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text and number inside `value`, with the key that it stands under."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from scalars(item, name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from scalars(item, key)
+    elif value is not None and not isinstance(value, bool):
+        yield key, as_text(value)
+
+
 def too_deep(value: Json) -> bool:
     """Whether `value` nests more than MAX_DEPTH levels. What passes is safe to walk recursively."""
     level = [value]

@@ -73,6 +73,11 @@ def test_overlaps_cut_off_json_and_tool_names():
     assert "dana" not in reply.calls[0].arguments
 
 
+def test_a_fields_values_are_learned_from_a_tuple_that_a_real_tool_left_in_the_state():
+    redactor = Redactor(RedactSettings(fields=["name"]), b"salt", [{"name": ("Dana", "Quill")}])
+    assert re.fullmatch(r"Hello, \[redacted:\w+\] \[redacted:\w+\]\.", redactor.text("Hello, Dana Quill."))
+
+
 def test_a_text_that_cannot_be_searched_in_time_is_replaced_whole(monkeypatch):
     monkeypatch.setattr("evalmatrix.patterns.MAX_SECONDS", 0.02)
     redactor = Redactor(RedactSettings(patterns=["(c|cc)+$"]), b"salt", None)

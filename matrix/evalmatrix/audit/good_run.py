@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evalmatrix.audit.rehearsal import replies_of
-from evalmatrix.jsonvalue import Json, JsonObject, as_text
+from evalmatrix.jsonvalue import Json, JsonObject, scalars
 from evalmatrix.simulator.mutations import Place
 from evalmatrix.simulator.script import History, Script
 from evalmatrix.suites.case import Case, Tool
@@ -19,18 +19,6 @@ _DIGIT = re.compile("[0-9]")
 _DECIMAL = re.compile(r"[0-9]+\.[0-9]+")
 _DEMANDS = ("calls", "exact_calls", "required", "every_call")
 _SHORT = 3  # words in a value such as "in transit"; anything longer is prose, and only its numbers and ids are facts
-
-
-def scalars(value: Json, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each text and number inside `value`, with the key that it stands under."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from scalars(item, name)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from scalars(item, key)
-    elif value is not None and not isinstance(value, bool):
-        yield key, as_text(value)
 
 
 def words(value: Json) -> set[str]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from evalmatrix import patterns
 from evalmatrix.audit.findings import Mutation
 from evalmatrix.audit.fixes import Idea, InOrder
-from evalmatrix.audit.good_run import GoodRun, Made, scalars, words
+from evalmatrix.audit.good_run import GoodRun, Made, words
 from evalmatrix.audit.rehearsal import play
-from evalmatrix.jsonvalue import fingerprint
+from evalmatrix.jsonvalue import fingerprint, scalars
 from evalmatrix.simulator import mutations
 from evalmatrix.suites import matcher
 from evalmatrix.suites.expectations import Use, show_call

@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 from msgspec.structs import replace
 
 from evalmatrix import patterns
-from evalmatrix.jsonvalue import Json, as_text, dumps, parsed
+from evalmatrix.jsonvalue import Json, as_text, dumps, parsed, scalars
 from evalmatrix.patterns import Regex
 from evalmatrix.results.store import Store
 from evalmatrix.text import folded
@@ -54,14 +54,6 @@ def _embedded(text: str) -> Json:
     return parsed(text) if text.lstrip()[:1] in ("{", "[") else None
 
 
-def _scalars(value: Json) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
-    elif value is not None and not isinstance(value, bool):
-        yield as_text(value)
-
-
 class Redactor:
     """Redacts one conversation. `data` is all of its structured values, from which the fields' values are learned."""
 
@@ -78,7 +70,10 @@ class Redactor:
     def _field_values(self, value: Json) -> Iterator[str]:
         if isinstance(value, dict):
             for key, item in value.items():
-                yield from _scalars(item) if folded(key) in self._fields else self._field_values(item)
+                if folded(key) in self._fields:
+                    yield from (text for _, text in scalars(item))
+                else:
+                    yield from self._field_values(item)
         elif isinstance(value, list | tuple):
             for item in value:
                 yield from self._field_values(item)
