@@ -17,7 +17,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _names_suites(argument: str) -> bool:
     path = Path(argument.partition("::")[0]).absolute()
-    return any(each.name == "suites" and each.with_name("evalmatrix.yaml").is_file() for each in (path, *path.parents))
+    folders = (each for each in (path, *path.parents) if each.name == "suites")
+    return any(each.with_name(name).is_file() for each in folders for name in ("evalmatrix.yaml", "evalmatrix.yml"))
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -67,6 +67,14 @@ def test_pytest_fails_when_the_gate_does_though_every_case_passed(em, server):
     assert done.returncode == 1
 
 
+def test_pytest_finds_the_suites_of_a_project_whose_settings_end_in_yml(em, server):
+    shop_suite(em)
+    (em.root / "evalmatrix.yaml").unlink(missing_ok=True)
+    em.write("evalmatrix.yml", "{targets: 'local:m', trials: 1}")
+    done = run_pytest("suites")
+    assert "1 passed" in done.stdout, done.stdout + done.stderr
+
+
 def test_the_plugin_loads_nothing_in_other_test_runs(em):
     shop_suite(em)
     em.write(
