@@ -134,7 +134,7 @@ class Reference(Part, frozen=True, kw_only=True):
     run: str  # the id of the run that holds its trials; a baseline's may no longer be on disk
     started: str
     commit: str = ""
-    label: str  # "the baseline", "the baseline of openai:gpt-5" or "openai:gpt-5"
+    label: str  # "the baseline", "the baseline of openai:gpt-6-luna" or "openai:gpt-6-luna"
 
 
 class TargetSummary(Part, frozen=True, kw_only=True):
