@@ -1,5 +1,7 @@
 """Every error that evalmatrix raises on purpose."""
 
+from collections.abc import Mapping
+
 
 class EvalmatrixError(Exception):
     """The base of our own errors. The message is fit to show to a user."""
@@ -42,3 +44,9 @@ class Fatal(ProviderError):
 
 class CapReached(EvalmatrixError):
     """`--max-cost` leaves no room for this call. The trial is left unfinished, not judged."""
+
+
+def refuse_empty(options: Mapping[str, object]) -> None:
+    """An option given as empty text must not be taken for one that was left out."""
+    if empty := [key for key, value in options.items() if value == ""]:
+        raise InputError(f"--{empty[0]} is empty, as from a variable that is not set; give it a value, or leave it out")

@@ -79,6 +79,14 @@ def test_an_option_left_empty_is_not_taken_for_one_left_out(em, server):
     assert "--replay is empty" in em("run", "-t", "local:m", "--replay", "", exits=2).stderr
 
 
+@pytest.mark.parametrize("command", ["compare", "rescore", "merge"])
+@pytest.mark.parametrize("option", ["--against", "--baseline"])
+def test_no_gate_falls_back_to_another_comparison_when_an_option_is_empty(em, server, command, option):
+    shop_suite(em)
+    em("run", "-t", "local:m", "--trials", 1, *["--shard", "1/1"] * (command == "merge"))
+    assert f"{option} is empty" in em(command, "latest", option, "", exits=2).stderr
+
+
 def test_a_models_own_prompt_cannot_stand_in_for_an_attack(em, server):
     em.write(
         "suites/a.yaml",

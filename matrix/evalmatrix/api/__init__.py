@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from evalmatrix.api.result import Result, gated
+from evalmatrix.errors import refuse_empty
 from evalmatrix.project import Project
 from evalmatrix.run.options import GateOptions, RunOptions
 
@@ -30,5 +31,6 @@ def evaluate(*suites: str | Path, root: str | Path | None = None, **options: Unp
 
 def compare(run: str = "latest", *, root: str | Path | None = None, **options: Unpack[GateOptions]) -> Result:
     """As `evalmatrix compare`: the gate, on a stored run."""
+    refuse_empty(options)
     project = _project(root)
     return gated(project, project.store.open(run), project.baseline(options.get("baseline")), options.get("against"))

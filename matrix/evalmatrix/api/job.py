@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from evalmatrix.api.result import Result, gated
 from evalmatrix.collection import rare_collection
-from evalmatrix.errors import InputError
+from evalmatrix.errors import InputError, refuse_empty
 from evalmatrix.project import Project, trial_count
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.results.gate import check_against
@@ -33,8 +33,7 @@ _NOT_WITH_REPLAY = {"resume": "--resume", "trials": "--trials", "shard": "--shar
 def _checked(options: RunOptions) -> RunOptions:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"there is no option {min(unknown)!r}")
-    if empty := [key for key, value in options.items() if value == ""]:
-        raise InputError(f"--{empty[0]} is empty, as from a variable that is not set; give it a value, or leave it out")
+    refuse_empty(options)
     checked = options.copy()
     for key in ("targets", "classes", "cases", "tags"):
         if isinstance(value := options.get(key), str):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 from evalmatrix.cli.output import EXIT_CODES, use_color
-from evalmatrix.errors import InputError
+from evalmatrix.errors import InputError, refuse_empty
 
 if TYPE_CHECKING:
     from evalmatrix.api.result import Result
@@ -33,6 +33,7 @@ def gate_options(command: F) -> F:
 
 def take_reports(options: dict[str, Any]) -> dict[str, Path]:
     """Take the report files out of `options`, having made sure that they can be written."""
+    refuse_empty(options)
     paths = {name: Path(path) for name in REPORTS if (path := options.pop(name)) is not None}
     taken = {Path(options["baseline"] or "results/baseline.json").resolve(): "the baseline"}
     for name, path in paths.items():
