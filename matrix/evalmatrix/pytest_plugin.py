@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+_SIGNS_OF_A_PROJECT = ("evalmatrix.yaml", "evalmatrix.yml", "results/baseline.json", "results/runs/.gitignore")
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("evalmatrix")
@@ -18,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def _names_suites(argument: str) -> bool:
     path = Path(argument.partition("::")[0]).absolute()
     folders = (each for each in (path, *path.parents) if each.name == "suites")
-    return any(each.with_name(name).is_file() for each in folders for name in ("evalmatrix.yaml", "evalmatrix.yml"))
+    return any((each.parent / sign).exists() for each in folders for sign in _SIGNS_OF_A_PROJECT)
 
 
 def pytest_configure(config: pytest.Config) -> None:

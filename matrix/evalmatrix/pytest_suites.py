@@ -70,6 +70,11 @@ class Suites:
             return SuiteTests.from_parent(parent, path=file_path, suites=self)
         return None
 
+    @pytest.hookimpl(tryfirst=True)  # before -k and -m, which may leave out whatever they like
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if items and not any(isinstance(item, CaseTest) for item in items):
+            raise pytest.UsageError("evalmatrix collected no case; name the project's suites/, and do not --ignore it")
+
     def _jobs(self, session: pytest.Session) -> list[Job]:
         """One, unless targets were left with different cases. A target to be judged against joins each."""
         selected: dict[str, list[str]] = {}

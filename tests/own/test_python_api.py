@@ -75,6 +75,15 @@ def test_pytest_finds_the_suites_of_a_project_whose_settings_end_in_yml(em, serv
     assert "1 passed" in done.stdout, done.stdout + done.stderr
 
 
+def test_pytest_does_not_pass_over_suites_that_it_was_given(em, server):
+    shop_suite(em, expect="{answer_includes: delivered}")
+    em.write("tests/test_other.py", "def test(): assert 1 + 1 == 2")
+    em("run", "-t", "local:m", "--trials", 1, exits=1)
+    assert "no target is named" in run_pytest("tests", "suites").stderr
+    ignored = run_pytest("--evalmatrix-target", "local:m", "--ignore", "suites")
+    assert (ignored.returncode, "collected no case" in ignored.stdout + ignored.stderr) == (4, True)
+
+
 def test_the_plugin_loads_nothing_in_other_test_runs(em):
     shop_suite(em)
     em.write(
