@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import COMMAND
+from support import COMMAND, call, chat_reply
 
 resource = pytest.importorskip("resource")
 
@@ -57,3 +57,23 @@ def test_includes_that_go_too_deep_are_refused(em):
 def test_a_regular_expression_that_would_run_for_years_is_stopped(em):
     em.write("suites/a.yaml", CASE % ("(a|aa)+$", "a" * 90 + "b"))
     assert "ran past the limit of 1 s" in refused(em)
+
+
+def test_replies_past_each_limit_cost_their_trial_alone(em, server):
+    nested = []
+    for _ in range(200):
+        nested = [nested]
+    replies = {
+        "large": (chat_reply("x" * 64 * 2**20), "larger than the limit of 8 MiB"),
+        "deep": ((200, {**chat_reply("ok")[1], "extra": nested}), "nested deeper than the limit of 64"),
+        "busy": (chat_reply(calls=[call("read")] * 1001), "limit of 1,000 tool calls"),
+        "plain": (chat_reply("ok"), ""),
+    }
+    server.policy = lambda body: replies[body["messages"][0]["content"]][0]
+    cases = "".join(f"  - {{id: {name}, user: {name}, expect: {{answer_includes: ok}}}}\n" for name in replies)
+    em.write("suites/a.yaml", f"cases:\n{cases}")
+    done = subprocess.run([*COMMAND, "run", "-t", "local:m", "--trials", "1"], preexec_fn=capped, capture_output=True)
+    assert done.returncode == 3, done.stderr
+    trials = em.export()
+    assert [trial["verdict"] for trial in trials] == ["error", "error", "error", "pass"]
+    assert all(replies[trial["case"]][1] in "".join(trial["problems"]) for trial in trials)
