@@ -1,7 +1,7 @@
 """A run with its verdict."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from evalmatrix.collection import rare_collection
@@ -17,10 +17,13 @@ from evalmatrix.text import suggest
 
 @dataclass(frozen=True)
 class Result:
-    summary: Summary = field(repr=False)
-    verdict: GateVerdict
-    run: StoredRun = field(repr=False)
-    project: Project = field(repr=False)
+    summary: Summary
+    run: StoredRun
+    project: Project
+
+    @property
+    def verdict(self) -> GateVerdict:
+        return self.summary.verdict
 
     @property
     def passed(self) -> bool:
@@ -29,6 +32,9 @@ class Result:
     def __bool__(self) -> bool:
         """So that `assert evaluate(...)` cannot pass on a failed gate."""
         return self.passed
+
+    def __repr__(self) -> str:
+        return f"Result(verdict={self.verdict!r})"
 
     def __str__(self) -> str:
         from evalmatrix.reports import terminal
@@ -59,7 +65,6 @@ class Result:
 @rare_collection()
 def gated(project: Project, run: StoredRun, baseline: Baseline | None, against: str | None) -> Result:
     """Without `against`, the run is judged as it was started."""
-    if against := against or run.manifest.against:
-        gate.check_against(against, run.manifest.targets, baseline)
+    against = against or run.manifest.against
     summary = gate.compare(run, policy=project.settings.gate, baseline=baseline, against=against, root=project.root)
-    return Result(summary, summary.verdict, run, project)
+    return Result(summary, run, project)
