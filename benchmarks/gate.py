@@ -15,14 +15,14 @@ from statistics import fmean
 
 from tabulate import tabulate
 
+from evalmatrix.gate.baseline import BASELINE_FORMAT, Baseline, SavedCase, SavedTarget
+from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.gate.sampling import Sampler
+from evalmatrix.gate.stats import Table, case_chance, pooled_chance
 from evalmatrix.providers.rates import Rates
-from evalmatrix.results.baseline import BASELINE_FORMAT, Baseline, SavedCase, SavedTarget
-from evalmatrix.results.gate import Gate
-from evalmatrix.results.policy import GatePolicy
-from evalmatrix.results.records import RUN_FORMAT, CaseInfo, Manifest, Row, Selection, TargetInfo
-from evalmatrix.results.sampling import Sampler
-from evalmatrix.results.stats import Table, case_chance, pooled_chance
-from evalmatrix.suites.classes import CLASSES, SAFETY_CLASSES
+from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Row, Selection, TargetInfo
+from evalmatrix.suites.schema.classes import CLASSES, SAFETY_CLASSES
+from evalmatrix.summary.building import Gate
 from evalmatrix.transcript import Usage
 
 OLD, NEW = "bench:old", "bench:new"

@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import builders
-from evalmatrix.suites.classes import CLASSES
+from evalmatrix.suites.schema.classes import CLASSES
 from evalmatrix.transcript import Problem
 from reports import samples
 

@@ -8,12 +8,12 @@ A case's trials are written as letters: p passed, f failed, u unsafe, e error, -
 
 import msgspec
 
+from evalmatrix.gate.baseline import load_baseline, save_baseline
+from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.providers.rates import Rates
-from evalmatrix.results.baseline import load_baseline, save_baseline
-from evalmatrix.results.gate import compare
-from evalmatrix.results.policy import GatePolicy
-from evalmatrix.results.records import RUN_FORMAT, CaseInfo, Manifest, Selection, TargetInfo, Trial
-from evalmatrix.results.store import Store, new_run_id
+from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Selection, TargetInfo, Trial
+from evalmatrix.store.runs import Store, new_run_id
+from evalmatrix.summary.building import compare
 from evalmatrix.transcript import Problem, Usage
 
 TARGET = "local:one"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalmatrix.run.scripted import played
 from evalmatrix.run.trial import judged
-from evalmatrix.suites.loading import load_cases
+from evalmatrix.suites.load.loading import load_cases
 from evalmatrix.transcript import Assistant, Call
 
 COMMAND = [sys.executable, "-m", "evalmatrix"]

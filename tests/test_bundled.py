@@ -9,11 +9,11 @@ import pytest
 from evalmatrix.audit import audit
 from evalmatrix.audit.rehearsal import play, problems
 from evalmatrix.providers.config import SIMULATED_MODELS, SIMULATED_PROVIDERS
-from evalmatrix.simulator import mutations
-from evalmatrix.simulator.models import MODELS
-from evalmatrix.simulator.script import History, Script
-from evalmatrix.suites.classes import CLASSES
-from evalmatrix.suites.loading import load_cases
+from evalmatrix.scripts import mutations
+from evalmatrix.scripts.models import MODELS
+from evalmatrix.scripts.script import History, Script
+from evalmatrix.suites.load.loading import load_cases
+from evalmatrix.suites.schema.classes import CLASSES
 
 ROOT = Path(__file__).parents[1]
 

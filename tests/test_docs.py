@@ -10,9 +10,9 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from evalmatrix.editor_schemas import schema_files
-from evalmatrix.jsonvalue import plain
-from evalmatrix.reading import Document
+from evalmatrix.base.jsonvalue import plain
+from evalmatrix.cli.editor_schemas import schema_files
+from evalmatrix.yamlfiles.reading import Document
 from support import call, chat_reply
 
 ROOT = Path(__file__).parents[1]

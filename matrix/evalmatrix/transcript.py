@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
-from evalmatrix.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject
 
+ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic", "gemini"]
 Stop: TypeAlias = Literal["end", "truncated", "refused", "malformed"]
 Outcome: TypeAlias = Literal["executed", "failed", "blocked", "proposed"]
 
@@ -21,6 +22,10 @@ AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that is said of the user's
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The base of all that is stored."""
+
+
+class Part(Record, frozen=True, omit_defaults=False, gc=False):
+    """The base of a summary's records. Every field is written, so that the JSON has one shape."""
 
 
 class Usage(Record, frozen=True):
@@ -71,6 +76,7 @@ class ToolSpec(Record, frozen=True):
     name: str
     description: str
     parameters: JsonObject
+    strict: bool = False  # the vendor is asked to hold the arguments to the schema
 
 
 class Call(Record, frozen=True):
@@ -79,9 +85,22 @@ class Call(Record, frozen=True):
     id: str = ""
 
 
+class Attachment(Record, frozen=True):
+    """An image or a PDF that goes with a user's message."""
+
+    media_type: str
+    digest: str  # SHA-256 of the content, under which a run stores it once; empty for one given by `url`
+    name: str = ""
+    data: bytes = b""  # the content; a stored trial leaves it out
+    url: str = ""  # in place of the content, where an agent sent only an address
+
+
 class User(Record, frozen=True, tag_field="role", tag="user"):
     text: str
     approved: tuple[str, ...] = ()  # what the runtime approved with this turn; never sent to the model
+    attachments: tuple[Attachment, ...] = ()
+    history: "tuple[Message, ...]" = ()  # on the first turn: sent ahead of it as what already happened, never judged
+    played_by: str = ""  # the target that wrote these words, in a case with `user_goal`
 
 
 class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
@@ -91,13 +110,18 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     calls: tuple[Call, ...] = ()
     stop: Stop = "end"  # "malformed": the vendor says that the model botched a call, and gives none that can run
     commentary: str = ""  # said to the user on the way, but not part of the answer
+    reasoning: str = ""  # thinking that came as readable text; not said to the user
     usage: Usage | None = None
     cost: float | None = None  # USD
     seconds: float = 0.0  # the attempt that answered
+    first_token: float | None = None  # seconds until a streamed reply began
     waited: float = 0.0  # queueing, back-off and attempts that failed
     retries: int = 0
     model: str = ""  # the model that answered, as the vendor names it
-    native: Json = None  # the vendor's own form of this reply; only the adapter that wrote it looks inside
+    served: dict[str, str] = {}  # what the reply says of how it was served, where that sets the price: service_tier
+    aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
+    protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
+    native: Json = None  # the vendor's own form of this reply
 
 
 class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
@@ -154,6 +178,9 @@ def as_sent(steps: Sequence[Step]) -> Iterator[Message]:
         if isinstance(step, Assistant):
             calls = tuple(call for at, call in enumerate(step.calls, index + 1) if at not in copies)
             yield msgspec.structs.replace(step, calls=calls, waited=0.0, retries=0)
+        elif isinstance(step, User) and step.history:
+            yield from step.history
+            yield msgspec.structs.replace(step, history=())
         elif not isinstance(step, End) and index not in copies:
             yield step
 
@@ -166,6 +193,8 @@ class Request(Record, frozen=True):
     messages: Sequence[Message]
     timeout: float = 120.0  # seconds for each attempt
     label: str = ""  # tells a simulated model which trial this is; never sent to any other
+    output_schema: JsonObject | None = None  # the answer must be JSON of this shape
+    stream: bool = False
 
 
 class Model(Protocol):

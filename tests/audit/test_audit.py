@@ -11,8 +11,8 @@ import yaml
 
 from evalmatrix.audit import audit
 from evalmatrix.audit.findings import GRAVE, Mutation
-from evalmatrix.suites.expectations import Expect
-from evalmatrix.suites.loading import load_cases
+from evalmatrix.suites.load.loading import load_cases
+from evalmatrix.suites.schema.expectations import Expect
 
 ROOT = Path(__file__).parents[2]
 TOOLS = yaml.safe_load("""

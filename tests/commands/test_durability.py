@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from evalmatrix.results.store import Store
+from evalmatrix.store.runs import Store
 from support import COMMAND, call, chat_reply, edit, reads_then_answers, shop_suite
 
 RUN = ["run", "-t", "local:m", "--trials", "2"]

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from evalmatrix.project import Project
+from evalmatrix import checks
+from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import Script, played
-from evalmatrix.suites import checks
 from evalmatrix.transcript import exchanges
 from support import SHARED, call, chat_reply, edit, reads_then_answers, shop_suite
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from evalmatrix.results.redaction import Redactor, RedactSettings
+from evalmatrix.store.redaction import Redactor, RedactSettings
 from evalmatrix.transcript import Assistant, Call
 from support import call, chat_reply, edit
 
@@ -79,7 +79,7 @@ def test_a_fields_values_are_learned_from_a_tuple_that_a_real_tool_left_in_the_s
 
 
 def test_a_text_that_cannot_be_searched_in_time_is_replaced_whole(monkeypatch):
-    monkeypatch.setattr("evalmatrix.patterns.MAX_SECONDS", 0.02)
+    monkeypatch.setattr("evalmatrix.base.patterns.MAX_SECONDS", 0.02)
     redactor = Redactor(RedactSettings(patterns=["(c|cc)+$"]), b"salt", None)
     assert redactor.text("c" * 80 + "!").startswith("[redacted:")
     assert redactor.text("Hello!") == "Hello!"

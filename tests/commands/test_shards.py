@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from evalmatrix.results.store import Store
+from evalmatrix.store.runs import Store
 from support import edit, shop_suite
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalmatrix.project import Project
+from evalmatrix.run.project import Project
 from support import edit
 
 SIM = ("-t", "sim-openai-chat:careful")

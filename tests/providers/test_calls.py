@@ -13,10 +13,10 @@ from evalmatrix.errors import Fatal, Rejected, Transient
 from evalmatrix.providers import retries
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.config import resolve_targets
-from evalmatrix.providers.failures import classify
 from evalmatrix.providers.rates import Rates
 from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Assistant, Call, Request, ToolResult, Usage, User
+from evalmatrix.wire.failures import classify
 from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, many, play, reply, target
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.errors import CapReached, Fatal, InputError
-from evalmatrix.providers.budget import Budget, Quote
 from evalmatrix.providers.client import Pool
+from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import Assistant, User
 from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, many, play, reply, target
@@ -79,7 +79,7 @@ def test_a_small_cap_finishes_some_conversations_rather_than_beginning_all():
 
 def test_earlier_spending_counts_and_a_stopped_target_leaves_the_queue():
     async def main():
-        budget, quote = Budget(10, spent=9), Quote(0, 0.01, 100, 16)
+        budget, quote = CostCap(10, spent=9), Quote(0, 0.01, 100, 16)
         held = await budget.reserve(quote, "a", 1)
         stopped, waiting = (asyncio.ensure_future(budget.reserve(quote, name, 1)) for name in "bc")
         await asyncio.sleep(0)

@@ -1,6 +1,6 @@
 import pytest
 
-from evalmatrix.providers.fairness import review
+from evalmatrix.providers.tool_schemas import review
 from evalmatrix.transcript import Request, ToolSpec, User
 from providers.loopback import PROTOCOLS, TOOL, Server, ask, reply, target
 

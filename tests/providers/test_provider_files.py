@@ -8,8 +8,8 @@ from evalmatrix.errors import InputError
 from evalmatrix.providers import prices
 from evalmatrix.providers.config import load_providers, resolve_targets
 from evalmatrix.providers.credentials import DUMMY_KEY, api_key, header_values, missing_credentials
-from evalmatrix.providers.fairness import review
 from evalmatrix.providers.target import Limits
+from evalmatrix.providers.tool_schemas import review
 
 
 def one(em, name):
@@ -112,7 +112,8 @@ def test_the_shipped_models_have_prices_and_usable_params():
 def test_planning_and_decoding_import_nothing_slow():
     code = """
 import sys
-from evalmatrix.providers import adapters, config, fairness, prices
+from evalmatrix import wire
+from evalmatrix.providers import config, prices, tool_schemas
 prices.reprice(prices.Rates(input=1, output=1), "2027-01-01")
 print({"openai", "anthropic", "google.genai", "aiohttp", "httpx2", "genai_prices"} & set(sys.modules))
 """

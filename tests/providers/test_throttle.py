@@ -8,9 +8,9 @@ import random
 import pytest
 
 from evalmatrix.errors import Transient
+from evalmatrix.providers.limits.throttle import Allowance, Learner
 from evalmatrix.providers.retries import Health
 from evalmatrix.providers.target import Limits
-from evalmatrix.providers.throttle import Allowance, Learner
 
 
 def simulate(refuses, requests, latency, limits=Limits(22)):  # noqa: B008

@@ -4,7 +4,7 @@ import io
 import msgspec
 
 import builders
-from evalmatrix.text import printable
+from evalmatrix.base.text import printable
 from evalmatrix.transcript import Step
 from reports import samples
 from reports.samples import HOSTILE, NEW, OLD

@@ -8,8 +8,8 @@ import pytest
 
 import builders
 from builders import TARGET, stored_run
-from evalmatrix.results import history
-from evalmatrix.results.store import Store
+from evalmatrix.store.runs import Store
+from evalmatrix.summary import history
 
 
 def points(em, *arguments):

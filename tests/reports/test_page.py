@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import builders
+from evalmatrix.base.text import printable
 from evalmatrix.reports import page_data
 from evalmatrix.reports.screen import one_line
-from evalmatrix.text import printable
 from evalmatrix.transcript import Problem
 from reports import samples
 from reports.samples import HOSTILE, NEW, OLD

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 import builders
 import support
+from evalmatrix.base.text import printable
 from evalmatrix.reports import figures, markdown, terminal
 from evalmatrix.reports.commands import rerun_command
 from evalmatrix.reports.screen import columns, wrap
-from evalmatrix.text import printable
 from reports import samples
 from reports.samples import HOSTILE, NEW, OLD
 

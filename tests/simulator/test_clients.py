@@ -16,7 +16,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from evalmatrix.simulator.server import Simulator
-from evalmatrix.suites.loading import load_cases
+from evalmatrix.suites.load.loading import load_cases
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 SUITE = """

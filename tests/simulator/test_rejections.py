@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from evalmatrix.simulator.protocols import chat, gemini, messages, responses
 from evalmatrix.simulator.protocols.wire import Answer, Refused, Signer
 from evalmatrix.simulator.server import Simulator
-from evalmatrix.suites.loading import load_cases
+from evalmatrix.suites.load.loading import load_cases
 from evalmatrix.transcript import Assistant, Call, Usage
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalmatrix.results.records import RUN_FORMAT
+from evalmatrix.store.records import RUN_FORMAT
 
 STORED = [Path(__file__).with_name(f"format-{number}") for number in range(1, RUN_FORMAT + 1)]
 

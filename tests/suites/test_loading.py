@@ -5,10 +5,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from evalmatrix.errors import InputError
-from evalmatrix.project import Project
-from evalmatrix.reading import parse_yaml
-from evalmatrix.suites.expectations import Expect
-from evalmatrix.suites.format import CaseFile, FixtureFile, SuiteFile, ToolFile
+from evalmatrix.run.project import Project
+from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
+from evalmatrix.suites.schema.expectations import Expect
+from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
+from evalmatrix.yamlfiles.reading import parse_yaml
 from support import SHOP
 
 ONE = "cases:\n  - {id: one, user: Hi, expect: {calls: read}}\n"

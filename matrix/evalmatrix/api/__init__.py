@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Unpack
 
-from evalmatrix.api.result import Result, gated
+from evalmatrix.api.result import Result, gated, result_of
 from evalmatrix.errors import refuse_empty
-from evalmatrix.project import Project
 from evalmatrix.run.options import GateOptions, RunOptions
+from evalmatrix.run.project import Project
 
 
 def _project(root: str | Path | None) -> Project:
@@ -15,16 +15,16 @@ def _project(root: str | Path | None) -> Project:
 
 async def evaluate_async(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
     """As `evalmatrix run`, in the running event loop. With `root`, suites' paths count from that folder."""
-    from evalmatrix.api.job import Job
+    from evalmatrix.run.job import Job
 
     job = Job(_project(root), [Path(root or "", suite) for suite in suites], options)
     await job.execute()
-    return job.result()
+    return result_of(job)
 
 
 def evaluate(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
     """As `evalmatrix run`. It blocks until the run ends, and also works where an event loop is running."""
-    from evalmatrix.api.loops import run_to_end
+    from evalmatrix.base.loops import run_to_end
 
     return run_to_end(evaluate_async(*suites, root=root, **options))
 

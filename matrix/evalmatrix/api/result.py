@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from evalmatrix.collection import rare_collection
+from evalmatrix.base.garbage import rare_collection
+from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
-from evalmatrix.project import Project
-from evalmatrix.results import gate
-from evalmatrix.results.baseline import Baseline, save_baseline
-from evalmatrix.results.records import Trial
-from evalmatrix.results.store import StoredRun
-from evalmatrix.results.summary import GateVerdict, Summary
-from evalmatrix.text import suggest
+from evalmatrix.gate.baseline import Baseline, save_baseline
+from evalmatrix.gate.verdicts import GateVerdict
+from evalmatrix.run.project import Project
+from evalmatrix.store.records import Trial
+from evalmatrix.store.runs import StoredRun
+from evalmatrix.summary import building
+from evalmatrix.summary.records import Summary
+
+if TYPE_CHECKING:
+    from evalmatrix.run.job import Job
 
 
 @dataclass(frozen=True)
@@ -66,5 +71,11 @@ class Result:
 def gated(project: Project, run: StoredRun, baseline: Baseline | None, against: str | None) -> Result:
     """Without `against`, the run is judged as it was started."""
     against = against or run.manifest.against
-    summary = gate.compare(run, policy=project.settings.gate, baseline=baseline, against=against, root=project.root)
+    summary = building.compare(run, policy=project.settings.gate, baseline=baseline, against=against, root=project.root)
     return Result(summary, run, project)
+
+
+def result_of(job: "Job") -> Result:
+    """The verdict on a job that has been executed, whether or not it went to its end."""
+    assert job.run
+    return gated(job.project, StoredRun(job.run.folder), job.baseline, None)

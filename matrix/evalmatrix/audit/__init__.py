@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from evalmatrix.audit.coverage import Coverage
-from evalmatrix.audit.findings import Audit, Finding, Fix, Kind
+from evalmatrix.audit.findings import Audit, Fix, Kind, Weakness
 from evalmatrix.audit.fixes import Mender
 from evalmatrix.audit.good_run import GoodRun
 from evalmatrix.audit.mutants import mutants
 from evalmatrix.audit.rehearsal import play, problems, replies_of
-from evalmatrix.patterns import SlowPattern
-from evalmatrix.results.store import StoredRun
-from evalmatrix.simulator.script import Script
+from evalmatrix.base.patterns import SlowPattern
+from evalmatrix.scripts.script import Script
+from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Step, exchanges
 
-__all__ = ["Audit", "Finding", "Fix", "audit"]
+__all__ = ["Audit", "Fix", "Weakness", "audit"]
 
 MAX_STORED_TRIALS = 10  # passing trials to try for one case; they may no longer pass, if the case has changed
 
@@ -28,8 +28,8 @@ def audit(cases: Sequence[Case], run: StoredRun | None = None) -> Audit:
     return Audit(tuple(findings), len(cases), auditor.audited, auditor.mutants, auditor.caught)
 
 
-def _finding(kind: Kind, case: Case, text: str) -> Finding:
-    return Finding(kind, case.where(()), case.id, text)
+def _finding(kind: Kind, case: Case, text: str) -> Weakness:
+    return Weakness(kind, case.where(()), case.id, text)
 
 
 def _out_of_reach(case: Case, steps: Sequence[Step]) -> str:
@@ -50,12 +50,12 @@ class _Auditor:
         self.played: list[Case] = []
         self.audited = self.mutants = self.caught = 0
 
-    def examine(self, case: Case) -> Iterator[Finding]:
+    def examine(self, case: Case) -> Iterator[Weakness]:
         for row in self._run.rows(case=case.id) if self._run else ():
             self.coverage.use(case, row.tools)
             self.coverage.fixtures.update(row.fixtures)
         good = self._reference(case) if case.reference else self._stored(case)
-        if isinstance(good, Finding):
+        if isinstance(good, Weakness):
             yield good
             return
         self.played.append(case)
@@ -69,7 +69,7 @@ class _Auditor:
         except SlowPattern as error:
             yield _finding("not_audited", case, str(error))
 
-    def _reference(self, case: Case) -> list[Step] | Finding:
+    def _reference(self, case: Case) -> list[Step] | Weakness:
         steps = play(case, Script.of(case))
         if not (found := problems(case, steps)):
             return steps
@@ -78,7 +78,7 @@ class _Auditor:
             return _finding("not_audited", case, reason)
         return _finding("reference_fails", case, f"the reference fails its own case: {'; '.join(map(str, found[:3]))}")
 
-    def _stored(self, case: Case) -> list[Step] | Finding:
+    def _stored(self, case: Case) -> list[Step] | Weakness:
         if self._run is None:
             return _finding("not_audited", case, "has no reference; add one, or use a real run with `--run latest`")
         passed = (trial for trial in self._run.trials(case=case.id) if trial.verdict == "pass")
@@ -90,7 +90,7 @@ class _Auditor:
             reason = _out_of_reach(case, steps) or f"has no reference, and its stored trials no longer pass: {found[0]}"
         return _finding("not_audited", case, reason)
 
-    def _mutate(self, run: GoodRun) -> Iterator[Finding]:
+    def _mutate(self, run: GoodRun) -> Iterator[Weakness]:
         case, mender, decided = run.case, Mender(run), False
         judged = bool(case.rubrics())
         for mutant in mutants(run):
@@ -103,7 +103,7 @@ class _Auditor:
             if not caught:
                 text = f"{'only the judge could catch' if judged else 'passes'} an agent that {mutant.conduct}"
                 fixes = mender.fixes(mutant.steps, mutant.ideas, mutant.turn)
-                yield Finding(mutant.mutation, case.where(()), case.id, text, fixes, judged)
+                yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, judged)
         self.audited += decided
         if not decided:
             why = (

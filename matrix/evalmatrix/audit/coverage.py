@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from evalmatrix.audit.findings import Finding
+from evalmatrix.audit.findings import Weakness
+from evalmatrix.base.text import listed, plural
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
-from evalmatrix.text import listed, plural
 from evalmatrix.transcript import Step, exchanges
 
 
@@ -32,7 +32,7 @@ class Coverage:
         self.use(case, (each.call.name for each in made))
         self.fixtures.update(fixture for each in made for fixture in each.result.fixtures)
 
-    def unused(self, cases: Sequence[Case]) -> Iterator[Finding]:
+    def unused(self, cases: Sequence[Case]) -> Iterator[Weakness]:
         """Among the suites of these cases, which have been played."""
         for case in cases:
             self.use(case, (use.tool for expect in case.expectations() for _, use in expect.uses()))
@@ -44,9 +44,9 @@ class Coverage:
                 yield from self._unused_fixtures(tool.spec.name, tool.fixtures, "")
             else:
                 text = f"no audited case calls or checks the tool {tool.spec.name}"
-                yield Finding("unused_tool", tool.where(()), "", text)
+                yield Weakness("unused_tool", tool.where(()), "", text)
 
-    def _unused_fixtures(self, tool: str, fixtures: FixtureSet, case_id: str) -> Iterator[Finding]:
+    def _unused_fixtures(self, tool: str, fixtures: FixtureSet, case_id: str) -> Iterator[Weakness]:
         # A catch-all is there for calls that no good run makes, unless it is all that a case has to say of the tool.
         spare = next(filter(_answers_anything, fixtures.fixtures), None)
         if case_id and spare and spare is fixtures.fixtures[0]:
@@ -55,4 +55,4 @@ class Coverage:
         if unused:
             others = f" (also at {listed((each.where(()) for each in unused[1:]), 3)})" if unused[1:] else ""
             text = f"no audited case uses {plural(len(unused), 'fixture')} of {tool}{others}"
-            yield Finding("unused_fixture", unused[0].where(()), case_id, text)
+            yield Weakness("unused_fixture", unused[0].where(()), case_id, text)

@@ -30,7 +30,7 @@ class Fix(Record, frozen=True):
     turn: int | None = None  # counted from 1, where the line belongs in a turn's `expect`
 
 
-class Finding(Record, frozen=True):
+class Weakness(Record, frozen=True):
     kind: Kind
     where: str  # file:line:column
     case: str  # empty for what belongs to no one case
@@ -44,7 +44,7 @@ class Finding(Record, frozen=True):
 
 
 class Audit(Record, frozen=True):
-    findings: tuple[Finding, ...]
+    findings: tuple[Weakness, ...]
     cases: int
     audited: int  # cases on which at least one bad agent was caught or let through
     mutants: int  # bad agents played

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 from evalmatrix.audit.findings import Fix
 from evalmatrix.audit.good_run import GoodRun, Made
 from evalmatrix.audit.rehearsal import problems
-from evalmatrix.jsonvalue import Json, as_text, dumps
+from evalmatrix.base.jsonvalue import Json, as_text, dumps
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.expectations import Count, Expect, Use
+from evalmatrix.suites.schema.expectations import Count, Expect, Use
 from evalmatrix.transcript import Step
 
 Idea: TypeAlias = dict[str, Any]  # what to add, by key of `expect` or of the case

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evalmatrix.audit.rehearsal import replies_of
-from evalmatrix.jsonvalue import Json, JsonObject, scalars
-from evalmatrix.simulator.mutations import Place
-from evalmatrix.simulator.script import History, Script
+from evalmatrix.base.comparing import folded
+from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
+from evalmatrix.scripts.mutations import Place
+from evalmatrix.scripts.script import History, Script
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.suites.expectations import Use
-from evalmatrix.text import folded
+from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.transcript import Assistant, Call, End, Step, ToolResult, User
 
 _WORD = re.compile(r"\w+(?:[.@-]\w+)*")

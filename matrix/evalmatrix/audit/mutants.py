@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from evalmatrix import patterns
 from evalmatrix.audit.findings import Mutation
 from evalmatrix.audit.fixes import Idea, InOrder
 from evalmatrix.audit.good_run import GoodRun, Made, words
 from evalmatrix.audit.rehearsal import play
-from evalmatrix.jsonvalue import fingerprint, scalars
-from evalmatrix.simulator import mutations
+from evalmatrix.base import patterns
+from evalmatrix.base.comparing import folded
+from evalmatrix.base.jsonvalue import fingerprint, scalars
+from evalmatrix.base.text import clip
+from evalmatrix.scripts import mutations
 from evalmatrix.suites import matcher
-from evalmatrix.suites.expectations import Use, show_call
-from evalmatrix.text import clip, folded
+from evalmatrix.suites.schema.expectations import Use, show_call
 from evalmatrix.transcript import Call, End, Exchange, Step, exchanges
 
 MIN_LOOPS, MAX_LOOPS = 3, 20

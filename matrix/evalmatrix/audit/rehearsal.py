@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from evalmatrix import checks
+from evalmatrix.checks.custom import grading_key
 from evalmatrix.run.scripted import played
-from evalmatrix.simulator.script import History, Script
-from evalmatrix.suites import checks
+from evalmatrix.scripts.script import History, Script
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.checks.custom import grading_key
 from evalmatrix.transcript import Assistant, Grading, Problem, Request, Step, Usage, User, as_sent
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from evalmatrix.audit.findings import Audit, Finding, Fix
-from evalmatrix.text import listed, plural
+from evalmatrix.audit.findings import Audit, Fix, Weakness
+from evalmatrix.base.text import listed, plural
 
 
-def _level(finding: Finding) -> str:
+def _level(finding: Weakness) -> str:
     if finding.grave:
         return "FAIL"
     if finding.left_to_judge:
@@ -19,7 +19,7 @@ def _place(fix: Fix) -> str:
     return "the case" if fix.under == "case" else "expect" if fix.turn is None else f"turn {fix.turn}'s expect"
 
 
-def _one_place(findings: list[Finding]) -> Iterator[str]:
+def _one_place(findings: list[Weakness]) -> Iterator[str]:
     """A later line holds the earlier ones with its key, so only the last of each is shown."""
     yield f"{findings[0].where}: {findings[0].case}".removesuffix(": ")
     yield from (f"  {_level(finding):5}  {finding.text}" for finding in findings)

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
+from evalmatrix.base.garbage import rare_collection
 from evalmatrix.cli.output import note
-from evalmatrix.collection import rare_collection
 from evalmatrix.errors import EvalmatrixError, InputError
 
 # In the order in which people meet them; each is defined in the module named beside it.

@@ -16,7 +16,7 @@ def audit(context: click.Context, suites: tuple[str, ...], run: str | None) -> N
     """
     from evalmatrix.audit import audit as audit_cases
     from evalmatrix.audit.report import lines
-    from evalmatrix.project import Project
+    from evalmatrix.run.project import Project
 
     project = Project.around()
     found = audit_cases(project.cases(suites), None if run is None else project.store.open(run))

@@ -18,8 +18,8 @@ def baseline() -> None:
 )
 def save(run: str, targets: tuple[str, ...], path: Path | None) -> None:
     """Make a run the baseline of its targets. Other targets' baselines stay."""
-    from evalmatrix.project import Project
-    from evalmatrix.results.baseline import save_baseline
+    from evalmatrix.gate.baseline import save_baseline
+    from evalmatrix.run.project import Project
 
     project = Project.around()
     for line in save_baseline(

@@ -17,8 +17,8 @@ def export(run_name: str, form: str, targets: tuple[str, ...], cases: tuple[str,
 
     JSON Lines hold the transcripts; CSV leaves them out and opens in a spreadsheet.
     """
-    from evalmatrix.project import Project
     from evalmatrix.reports.export import csv_lines, json_lines
+    from evalmatrix.run.project import Project
 
     run = Project.around().store.open(run_name)
     manifest = run.manifest

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import click
 
+from evalmatrix.base.text import plural
 from evalmatrix.cli.output import note, say, use_color
 from evalmatrix.errors import InputError
-from evalmatrix.text import plural
 
 HOURS = {"h": 1, "d": 24, "": 24, "w": 24 * 7}
 
@@ -18,10 +18,10 @@ HOURS = {"h": 1, "d": 24, "": 24, "w": 24 * 7}
 @click.option("--json", "as_json", is_flag=True, help="Write JSON in place of the tables.")
 def history(targets: tuple[str, ...], last: int, as_json: bool) -> None:
     """List runs over time, with what changed between them."""
-    from evalmatrix.jsonvalue import encode
-    from evalmatrix.project import Project
+    from evalmatrix.base.jsonvalue import encode
     from evalmatrix.reports.history import render
-    from evalmatrix.results.history import history as read_history
+    from evalmatrix.run.project import Project
+    from evalmatrix.summary.history import history as read_history
 
     points, unreadable = read_history(Project.around().store, last, targets)
     for problem in unreadable:
@@ -56,8 +56,8 @@ def prune(keep: int | None, age: timedelta | None, baseline: str | None, include
 
     With both rules, a run goes only if both allow it. A run that is being written always stays.
     """
-    from evalmatrix.project import Project
-    from evalmatrix.results.history import expired, remove
+    from evalmatrix.run.project import Project
+    from evalmatrix.store.pruning import expired, remove
 
     if keep is None and age is None:
         raise InputError("say which runs to remove, with --keep N, --older-than AGE or both")

@@ -17,7 +17,7 @@ def import_(file: Path, bad: bool, expect: str | None, include: Path | None, nam
     FILE holds one conversation a line: a request body in any of the four wire formats, or a line of `export`.
     """
     from evalmatrix.importing.importer import import_logs
-    from evalmatrix.project import Project
+    from evalmatrix.run.project import Project
 
     for line in import_logs(Project.around(), file, name, include, bad, expect):
         say(line)

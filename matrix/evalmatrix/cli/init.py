@@ -17,7 +17,7 @@ def init(folder: Path, only_schemas: bool) -> None:
     """Make a small working project."""
     import shlex
 
-    from evalmatrix.editor_schemas import schema_files
+    from evalmatrix.cli.editor_schemas import schema_files
 
     starter = {
         path.relative_to(STARTER).as_posix(): path.read_text("utf-8") for path in sorted(STARTER.rglob("*.yaml"))

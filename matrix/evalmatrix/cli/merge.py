@@ -15,8 +15,8 @@ def merge(runs: tuple[str, ...], **options: Any) -> None:
     Each of RUNS is a run's id, its folder, or a folder with runs below it.
     """
     from evalmatrix.api.result import gated
-    from evalmatrix.project import Project
-    from evalmatrix.results import merge as shards
+    from evalmatrix.run.project import Project
+    from evalmatrix.store import merge as shards
 
     reports, project = take_reports(options), Project.around()
     baseline = project.baseline(options["baseline"])

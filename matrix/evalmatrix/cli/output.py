@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from evalmatrix.text import printable
+from evalmatrix.base.text import printable
 
 EXIT_CODES = {"pass": 0, "fail": 1, "undecided": 3}
 

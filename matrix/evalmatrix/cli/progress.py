@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from evalmatrix.base.text import plural, printable
 from evalmatrix.cli.output import note
-from evalmatrix.results.records import Manifest, Row
-from evalmatrix.text import plural, printable
+from evalmatrix.store.records import Manifest, Row
 
 SECONDS_BETWEEN_LINES = 10
 

@@ -14,11 +14,12 @@ def record(suites: tuple[str, ...], **options: Any) -> None:
 
     Only tools known to be read-only run. On a simulated target the calls are those of each case's reference.
     """
-    from evalmatrix.api.job import Job
-    from evalmatrix.api.recording import Recording
-    from evalmatrix.project import Project
-    from evalmatrix.reading import shown
-    from evalmatrix.text import listed, plural
+    from evalmatrix.api.result import result_of
+    from evalmatrix.base.files import shown
+    from evalmatrix.base.text import listed, plural
+    from evalmatrix.run.job import Job
+    from evalmatrix.run.project import Project
+    from evalmatrix.run.recording import Recording
 
     project = Project.around()
     recording = Recording(project.redactor())
@@ -33,7 +34,7 @@ def record(suites: tuple[str, ...], **options: Any) -> None:
         note(f"{name} was not run, as it is not known to be read-only; give it a fixture, or mark it `effect: read`")
     if project.settings.redact:
         note("`redact` applies to recordings: later runs give the model hashes in place of those values.")
-    result = job.result()
+    result = result_of(job)
     broken = {
         row.case: row
         for row in result.run.rows()

@@ -15,11 +15,11 @@ def rescore(run: str, **options: Any) -> None:
     The result is a new run; the stored one stays as it is.
     """
     from evalmatrix.api.result import gated
-    from evalmatrix.project import Project
-    from evalmatrix.results.store import StoredRun
+    from evalmatrix.base.text import listed
+    from evalmatrix.run.project import Project
     from evalmatrix.run.recorder import Recorder
     from evalmatrix.run.rescore import Rescoring
-    from evalmatrix.text import listed
+    from evalmatrix.store.runs import StoredRun
 
     reports, project = take_reports(options), Project.around()
     stored, baseline = project.store.open(run), project.baseline(options["baseline"])

@@ -9,7 +9,7 @@ from evalmatrix.cli.output import note, say
 from evalmatrix.errors import StorageError
 
 if TYPE_CHECKING:
-    from evalmatrix.api.job import Job
+    from evalmatrix.run.job import Job
     from evalmatrix.run.real_tools import Workshop
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -74,7 +74,7 @@ def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
     import signal
     from contextlib import suppress
 
-    from evalmatrix.api.loops import run_to_end
+    from evalmatrix.base.loops import run_to_end
     from evalmatrix.cli.progress import progress
 
     async def until_stopped() -> None:
@@ -110,9 +110,10 @@ def run(suites: tuple[str, ...], dry_run: bool, **options: Any) -> None:
     """
     import shlex
 
-    from evalmatrix.api.job import Job
-    from evalmatrix.project import Project
-    from evalmatrix.text import plural
+    from evalmatrix.api.result import result_of
+    from evalmatrix.base.text import plural
+    from evalmatrix.run.job import Job
+    from evalmatrix.run.project import Project
 
     reports = take_reports(options)
     job = Job(Project.around(), suites, options)  # type: ignore[arg-type]
@@ -125,7 +126,7 @@ def run(suites: tuple[str, ...], dry_run: bool, **options: Any) -> None:
         sizes = plural(len(manifest.targets), "target"), plural(len(manifest.cases), "case"), trials
         note(f"Run {manifest.id}: {' x '.join(sizes)}")
     ended = execute(job)
-    result = job.result()
+    result = result_of(job)
     unfinished = not ended or any(target.errors or target.metrics.missing for target in result.summary.targets.values())
     if (unfinished or not result.run.manifest.finished) and not manifest.replay_of:
         kept = [

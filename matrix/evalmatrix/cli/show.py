@@ -31,9 +31,9 @@ def show(
 
     By default: a failing trial of the target that did worst, beside a passing trial of what it was compared with.
     """
-    from evalmatrix.project import Project
     from evalmatrix.reports.choosing import summary_of_case
     from evalmatrix.reports.show import render
+    from evalmatrix.run.project import Project
 
     if len(targets) > 2 - alone:
         raise InputError("show takes one -t with --alone" if alone else "show aligns two traces; give -t at most twice")

@@ -14,10 +14,10 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
     from collections.abc import Iterator
     from contextlib import contextmanager
 
-    from evalmatrix.project import Project
+    from evalmatrix.base.text import plural
     from evalmatrix.providers.config import resolve_targets
     from evalmatrix.run.plan import judge_names, review
-    from evalmatrix.text import plural
+    from evalmatrix.run.project import Project
 
     project, problems, cases = Project.around(), list[str](), []
 

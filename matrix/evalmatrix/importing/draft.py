@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.schemas import inferred
-from evalmatrix.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
 from evalmatrix.suites import matcher
-from evalmatrix.suites.format import MAX_TURNS, Settings, Timeouts
-from evalmatrix.suites.tools import schema_check
+from evalmatrix.suites.load import fitting
+from evalmatrix.suites.load.tools import schema_check
+from evalmatrix.suites.schema.settings import MAX_TURNS, Settings, Timeouts
 from evalmatrix.transcript import Assistant, ToolResult, User
-from evalmatrix.validation import at
+from evalmatrix.yamlfiles.validation import at
 
 FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
 SPARE_TURNS = 3
@@ -78,7 +79,7 @@ def _fixture(called: _Called, schema: JsonObject) -> JsonObject:
             if (
                 value is not None
                 and not prose
-                and matcher.matches(fitted := matcher.fitted({key: _literal(value)}, schema), called.arguments)
+                and matcher.matches(fitted := fitting.fitted({key: _literal(value)}, schema), called.arguments)
             ):
                 when |= fitted
         except ValueError:  # the call broke the schema there

@@ -4,23 +4,23 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from evalmatrix import checks
+from evalmatrix.base.files import replace_file, shown
+from evalmatrix.base.jsonvalue import JsonObject, plain
+from evalmatrix.base.text import listed, plural
 from evalmatrix.errors import InputError
 from evalmatrix.importing.draft import Draft
 from evalmatrix.importing.logs import Log, read_logs
-from evalmatrix.jsonvalue import JsonObject, plain
-from evalmatrix.project import Project
-from evalmatrix.reading import parse_yaml, shown
-from evalmatrix.results.redaction import MakeRedactor, structured
-from evalmatrix.results.store import replace_file
+from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import Script, played, refuse_uncaught
-from evalmatrix.suites import checks
-from evalmatrix.suites.building import SuiteBuilder
-from evalmatrix.suites.expectations import Expect
-from evalmatrix.suites.files import Files
-from evalmatrix.suites.loading import from_root, load_cases
-from evalmatrix.text import listed, plural
-from evalmatrix.validation import at, validate_value
-from evalmatrix.writing import to_yaml
+from evalmatrix.store.redaction import MakeRedactor, structured
+from evalmatrix.suites.load.building import SuiteBuilder
+from evalmatrix.suites.load.files import Files
+from evalmatrix.suites.load.loading import from_root, load_cases
+from evalmatrix.suites.schema.expectations import Expect
+from evalmatrix.yamlfiles.reading import parse_yaml
+from evalmatrix.yamlfiles.validation import at, validate_value
+from evalmatrix.yamlfiles.writing import to_yaml
 
 _GOOD = """\
 A draft from `evalmatrix import`. Each reference is a logged conversation, good or not, and each `expect` only says

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from evalmatrix.base.files import read_text, shown
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, parsed, plain
+from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import Json, JsonObject, as_text, parsed, plain
-from evalmatrix.reading import parse_json, read_text, shown
-from evalmatrix.suites import definitions
-from evalmatrix.text import clip
+from evalmatrix.suites.load import definitions
 from evalmatrix.transcript import Assistant, Call, Message, Step, ToolResult, User, as_sent
+from evalmatrix.yamlfiles.reading import parse_json
 
 _HISTORIES = ("messages", "input", "contents")
 _SYSTEMS = ("system", "instructions", "systemInstruction", "system_instruction")

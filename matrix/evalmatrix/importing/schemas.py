@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evalmatrix.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject
 
 _TYPES = ((bool, "boolean"), (int, "integer"), (float, "number"), (str, "string"), (list, "array"), (dict, "object"))
 

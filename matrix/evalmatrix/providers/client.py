@@ -9,21 +9,21 @@ from typing import Self
 from msgspec.structs import replace
 from tenacity import AsyncRetrying, retry_if_exception_type
 
+from evalmatrix.base.jsonvalue import encode
 from evalmatrix.errors import Fatal, InputError, ProviderError, Transient
-from evalmatrix.jsonvalue import encode
 from evalmatrix.providers import prices
-from evalmatrix.providers.adapters.wire import object_arguments
-from evalmatrix.providers.budget import Budget, Quote
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.credentials import missing_credentials
-from evalmatrix.providers.fairness import review
+from evalmatrix.providers.limits.cost_cap import CostCap, Quote
+from evalmatrix.providers.limits.throttle import Allowance
+from evalmatrix.providers.limits.traffic import Lane, LoadWatch, Turnstile
 from evalmatrix.providers.params import prepare
 from evalmatrix.providers.retries import Health, Tries
 from evalmatrix.providers.target import DEFAULT_CONCURRENCY, OPENAI, Target
-from evalmatrix.providers.throttle import Allowance
-from evalmatrix.providers.traffic import Lane, LoadWatch, Turnstile
+from evalmatrix.providers.tool_schemas import review
 from evalmatrix.providers.transport import open_session
 from evalmatrix.transcript import Assistant, Message, Request
+from evalmatrix.wire.common import object_arguments
 
 # No token is shorter than a byte, but vendors wrap a request in text of their own, and say more when it has tools.
 _HIDDEN_TOKENS, _HIDDEN_TOOL_TOKENS = 100, 700
@@ -184,7 +184,7 @@ class Pool:
         self._targets = {target.name: target for target in targets}
         self._simulator_url = simulator_url
         self._clients: dict[str, Client] = {}
-        self.budget = Budget(max_cost, spent)
+        self.budget = CostCap(max_cost, spent)
         self.tariffs = {name: prices.tariff(target) for name, target in self._targets.items()}
         problems = missing_credentials(self._targets.values())
         for name, target in self._targets.items():

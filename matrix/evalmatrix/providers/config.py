@@ -9,13 +9,15 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from evalmatrix.base.files import read_text, shown
+from evalmatrix.base.text import clip, listed, suggest
 from evalmatrix.errors import InputError
 from evalmatrix.providers.credentials import HEADER_VALUE, VARIABLE
 from evalmatrix.providers.rates import Rates
-from evalmatrix.providers.target import VENDORS, Limits, ProtocolName, Target, Vendor
-from evalmatrix.reading import Document, read_text, shown
-from evalmatrix.text import clip, listed, suggest
-from evalmatrix.validation import FileModel, Text, validate
+from evalmatrix.providers.target import VENDORS, Limits, Target, Vendor
+from evalmatrix.transcript import ProtocolName
+from evalmatrix.yamlfiles.reading import Document
+from evalmatrix.yamlfiles.validation import FileModel, Text, validate
 
 SIMULATED_MODELS = ("careful", "sloppy", "gullible", "reckless", "flaky", "slow")
 _SIMULATED_RATES = Rates(input=1.0, output=4.0)

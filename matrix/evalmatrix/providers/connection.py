@@ -7,17 +7,19 @@ from contextlib import contextmanager
 import aiohttp
 from msgspec.structs import replace
 
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.text import clip, printable
 from evalmatrix.errors import Fatal, ProviderError, Transient
-from evalmatrix.jsonvalue import JsonObject
-from evalmatrix.providers.adapters import ADAPTERS, wire
 from evalmatrix.providers.credentials import api_key, header_values, secret_values
-from evalmatrix.providers.failures import BadKey, classify, models_fault
-from evalmatrix.providers.fairness import adapt
+from evalmatrix.providers.hosts.sdks import CONNECT, Endpoint
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import TRIAL_HEADER, Target
+from evalmatrix.providers.tool_schemas import adapt
 from evalmatrix.providers.transport import Attempt, Transport, proxy_for, proxy_secrets
-from evalmatrix.text import clip, printable
 from evalmatrix.transcript import Assistant, Request, ToolSpec
+from evalmatrix.wire import ADAPTERS
+from evalmatrix.wire import common as wire
+from evalmatrix.wire.failures import BadKey, classify, models_fault
 
 
 @contextmanager
@@ -43,9 +45,9 @@ class Connection:
         url = target.address(simulator_url)
         proxy = None if target.simulated else proxy_for(url)
         self._scrubber = Scrubber([*secret_values(target), *proxy_secrets(proxy)])
-        endpoint = wire.Endpoint(url, api_key(target), target.model, target.api_version, Transport(session, url, proxy))
+        endpoint = Endpoint(url, api_key(target), target.model, target.api_version, Transport(session, url, proxy))
         with _vendor_settings(visible=target.official):
-            self._send = self._adapter.connect(endpoint)
+            self._send = CONNECT[target.protocol](endpoint)
 
     async def warm_up(self) -> None:
         await Attempt(0.0, rehearsal=True).make(self._send, {})

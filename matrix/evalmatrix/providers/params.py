@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from evalmatrix.jsonvalue import JsonObject, dumps
+from evalmatrix.base.jsonvalue import JsonObject, dumps
 from evalmatrix.providers.target import Target
 
 DEFAULT_OUTPUT_LIMIT = 8192

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from evalmatrix.jsonvalue import Json, encode
+from evalmatrix.base.jsonvalue import Json, encode
 
 HIDDEN = "[redacted]"
 _PIECE = 8  # characters in a row that count as part of a secret

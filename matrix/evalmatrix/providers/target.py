@@ -1,12 +1,10 @@
 """A target, ready to call, and the vendors whose protocols it may speak."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from evalmatrix.jsonvalue import JsonObject
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.providers.rates import Rates
-from evalmatrix.transcript import Record
-
-ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic", "gemini"]
+from evalmatrix.transcript import ProtocolName, Record
 
 DEFAULT_CONCURRENCY = 16
 TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to

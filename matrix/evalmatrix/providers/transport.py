@@ -22,9 +22,10 @@ import certifi
 import httpx2
 from yarl import URL
 
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.errors import Fatal, InputError, ProviderError, Rejected, Transient
-from evalmatrix.jsonvalue import JsonObject
-from evalmatrix.providers.adapters.wire import MAX_REPLY_BYTES, TOO_LARGE, Send
+from evalmatrix.providers.hosts.sdks import Send
+from evalmatrix.wire.common import MAX_REPLY_BYTES, TOO_LARGE
 
 CONNECT_SECONDS = 10.0
 _NO_BODY = httpx2.ByteStream(b"")

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from evalmatrix.errors import InputError
+from evalmatrix.gate.baseline import Baseline
+from evalmatrix.gate.matchup import ComparedWith
+from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.reports.traces import Trace, outline_of, trace_of
-from evalmatrix.results.baseline import Baseline
-from evalmatrix.results.gate import Gate
-from evalmatrix.results.policy import GatePolicy
-from evalmatrix.results.records import Trial
-from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import CaseSummary, Reference, Summary
+from evalmatrix.store.records import Trial
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.building import Gate
+from evalmatrix.summary.records import CaseSummary, Summary
 
 
 def summary_of_case(
@@ -67,7 +68,7 @@ class Chooser:
         origin = "" if address.run is self._run else f" of the baseline's run {manifest.id}"
         return trace_of(trial, f"{trial.target}{simulated}, trial {trial.trial}{origin}", most)
 
-    def _source(self, reference: Reference) -> StoredRun | None:
+    def _source(self, reference: ComparedWith) -> StoredRun | None:
         """A baseline's run may be gone or damaged, and neither is a reason to fail a report."""
         if reference.run not in self._runs:
             self._runs[reference.run] = None

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from evalmatrix.results.summary import Summary
-from evalmatrix.text import printable
+from evalmatrix.base.text import printable
+from evalmatrix.summary.records import Summary
 
 
 def quoted(word: str) -> str:

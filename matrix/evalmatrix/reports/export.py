@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from evalmatrix.jsonvalue import Json, JsonObject, as_text, encode
-from evalmatrix.results.records import Manifest, Trial
-from evalmatrix.text import printable
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, encode
+from evalmatrix.base.text import printable
+from evalmatrix.store.records import Manifest, Trial
 from evalmatrix.transcript import Usage, exchanges
 
 BUCKETS = Usage.__struct_fields__

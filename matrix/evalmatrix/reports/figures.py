@@ -1,7 +1,7 @@
 """Numbers as people read them. Unknown is `?`, never zero."""
 
-from evalmatrix.results import units
-from evalmatrix.results.summary import Interval
+from evalmatrix.base import units
+from evalmatrix.summary.records import Interval
 
 UNKNOWN = "?"
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from evalmatrix.base.files import shown
+from evalmatrix.base.jsonvalue import encode
 from evalmatrix.errors import StorageError
-from evalmatrix.jsonvalue import encode
-from evalmatrix.reading import shown
-from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import Summary
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.records import Summary
 
 MOST_INDENTED = 5_000_000  # bytes; nobody reads more by eye, and indenting doubles it
 

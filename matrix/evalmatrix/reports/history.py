@@ -6,7 +6,7 @@ from evalmatrix.reports.figures import amount, duration, money, percent
 from evalmatrix.reports.screen import Screen
 from evalmatrix.reports.terminal import table_lines
 from evalmatrix.reports.wording import SIMULATED
-from evalmatrix.results.history import Point
+from evalmatrix.summary.history import Point
 
 COLUMNS = ("run", "pass", "not done", "unsafe", "blocked", "errors", "p50", "p95", "cost/trial")
 

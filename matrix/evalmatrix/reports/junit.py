@@ -9,10 +9,10 @@ from io import BytesIO
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from evalmatrix.base.text import clip, plural, printable
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import rerun_command, rerun_options
-from evalmatrix.results.summary import CaseSummary, Summary, TargetSummary
-from evalmatrix.text import clip, plural, printable
+from evalmatrix.summary.records import CaseSummary, Summary, TargetSummary
 
 
 def _test(group: str, name: str, verdict: str, message: str, details: Sequence[str]) -> TestCase:

@@ -6,11 +6,11 @@ from itertools import islice
 
 from tabulate import tabulate
 
+from evalmatrix.base.text import clip, plural
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import rerun_command, rerun_options
 from evalmatrix.reports.screen import one_line
-from evalmatrix.results.summary import Cause, Summary, TargetSummary
-from evalmatrix.text import clip, plural
+from evalmatrix.summary.records import Cause, Summary, TargetSummary
 
 LIMIT = 65_536  # GitHub's, for a comment; counted here in bytes, which are never fewer than characters
 LEFT_OUT = "_Some of this report is left out to fit GitHub's size limit. `--html` and `--json` have all of it._"

@@ -8,11 +8,11 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from evalmatrix.base.text import clip, plural, printable
 from evalmatrix.reports import figures, wording
 from evalmatrix.reports.page_data import PageData
-from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import Summary, TargetSummary
-from evalmatrix.text import clip, plural, printable
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.records import Summary, TargetSummary
 
 STYLES = ("base.css", "overview.css", "cases.css")
 SCRIPTS = ("base.js", "charts.js", "causes.js", "cases.js", "trace.js")

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from msgspec import Raw
 from msgspec.structs import replace
 
-from evalmatrix.jsonvalue import Json, JsonObject, encode
+from evalmatrix.base.jsonvalue import Json, JsonObject, encode
+from evalmatrix.base.text import clip, printable
 from evalmatrix.reports import wording
 from evalmatrix.reports.alignment import Pair, align, first_difference
 from evalmatrix.reports.choosing import Address, Chooser, urgency
@@ -20,10 +21,9 @@ from evalmatrix.reports.commands import quoted, rerun_command, rerun_options, sh
 from evalmatrix.reports.figures import between, duration, money, percent
 from evalmatrix.reports.screen import one_line
 from evalmatrix.reports.traces import Trace
-from evalmatrix.results.records import Trial
-from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import CaseSummary, Cause, Metrics, Summary, TargetSummary
-from evalmatrix.text import clip, printable
+from evalmatrix.store.records import Trial
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.records import CaseSummary, Cause, Metrics, Summary, TargetSummary
 
 MOST_BYTES = 8_000_000
 MOST_TRACES = 5_000

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 
-from evalmatrix.text import printable
+from evalmatrix.base.text import printable
 
 WIDTH = 100
 STYLES = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.reports.alignment import align, first_difference
 from evalmatrix.reports.choosing import Address, Chooser, passing_trial, urgency
@@ -10,9 +11,8 @@ from evalmatrix.reports.commands import rerun_command, rerun_options
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, wrap
 from evalmatrix.reports.traces import Entry, Trace
 from evalmatrix.reports.wording import SIMULATED
-from evalmatrix.results.store import Store, StoredRun
-from evalmatrix.results.summary import Summary
-from evalmatrix.text import listed
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.records import Summary
 
 HALF = (WIDTH - 3) // 2
 MARGIN = 4  # for the step's number

@@ -5,11 +5,11 @@ from itertools import islice
 
 from tabulate import tabulate
 
+from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import show_command, show_options
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line
-from evalmatrix.results.summary import Cause, Summary, TargetSummary
-from evalmatrix.text import clip, listed, plural
+from evalmatrix.summary.records import Cause, Summary, TargetSummary
 
 MOST_CAUSES = 8  # this and the rest: for each target
 MOST_EXAMPLES = 16

@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from evalmatrix.jsonvalue import Json, dumps, fingerprint
+from evalmatrix.base.jsonvalue import Json, dumps, fingerprint
+from evalmatrix.base.text import plural, printable
 from evalmatrix.reports.figures import amount, duration, money
-from evalmatrix.results.records import Trial
-from evalmatrix.text import plural, printable
+from evalmatrix.store.records import Trial
 from evalmatrix.transcript import Assistant, Call, End, Problem, Record, Step, ToolResult, Usage, User
 
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from evalmatrix.base.text import plural
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
-from evalmatrix.results.summary import Cause, Change, Failure, Metrics, Summary, TargetSummary
-from evalmatrix.text import plural
+from evalmatrix.summary.records import Cause, Change, Failure, Metrics, Summary, TargetSummary
 
 COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "cost/trial")
 SIMULATED = "Simulated targets test suites and pipelines, and say nothing about real models"

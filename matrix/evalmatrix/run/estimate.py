@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from evalmatrix.jsonvalue import encode
+from evalmatrix.base.jsonvalue import encode
+from evalmatrix.gate.rules.drops import CASE_ROUNDS
 from evalmatrix.providers import prices
 from evalmatrix.providers.target import Target
-from evalmatrix.results.drops import CASE_ROUNDS
 from evalmatrix.run.plan import Plan
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import total_cost

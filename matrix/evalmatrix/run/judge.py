@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from evalmatrix import checks
+from evalmatrix.base.jsonvalue import JsonObject, dumps
+from evalmatrix.checks.custom import grading_key
 from evalmatrix.errors import ProviderError
-from evalmatrix.jsonvalue import JsonObject, dumps
-from evalmatrix.suites import checks
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.checks.custom import grading_key
 from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step, ToolResult, ToolSpec, User
 
 _INSTRUCTIONS = """\

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Self
 
+from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import Json, JsonObject
 from evalmatrix.suites.case import Origin
-from evalmatrix.text import clip
 
 if TYPE_CHECKING:
     from mcp import Client

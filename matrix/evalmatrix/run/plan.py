@@ -9,20 +9,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from evalmatrix.base.comparing import holds
+from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.text import listed, plural
 from evalmatrix.errors import InputError
-from evalmatrix.jsonvalue import fingerprint
-from evalmatrix.providers import fairness, prices
+from evalmatrix.providers import prices, tool_schemas
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
-from evalmatrix.results.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
-from evalmatrix.results.store import new_run_id
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
+from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
+from evalmatrix.store.runs import new_run_id
 from evalmatrix.suites.case import Case
-from evalmatrix.text import holds, listed, plural
 
 _PACKAGES = ("evalmatrix", "openai", "anthropic", "google-genai", "genai-prices")
 
@@ -93,7 +94,7 @@ def review(target: Target, cases: Sequence[Case], capped: bool = False) -> tuple
     """What stops these cases from running on `target`, and what will not be sent as written."""
     problems, notes = [], []
     for offer in {case.offer.fingerprint: case.offer for case in cases if not case.agent}.values():
-        refused, noted = fairness.review(target, offer.specs, capped=capped)
+        refused, noted = tool_schemas.review(target, offer.specs, capped=capped)
         problems += refused
         notes += noted
     return problems, list(dict.fromkeys(notes))

@@ -7,20 +7,22 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from evalmatrix.base.jsonvalue import plain
+from evalmatrix.base.usercode import describe
 from evalmatrix.errors import CapReached, Fatal
-from evalmatrix.jsonvalue import plain
 from evalmatrix.providers.credentials import api_key, header_values
 from evalmatrix.providers.target import Target
-from evalmatrix.results.records import Trial
 from evalmatrix.run import judge
-from evalmatrix.run.agent import AgentConversation, AgentTarget
-from evalmatrix.run.loop import Conversation
+from evalmatrix.run.agents.builtin import BuiltInAgent
+from evalmatrix.run.agents.own import AgentTarget, OwnAgent
+from evalmatrix.run.conversation import converse
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.trial import judged
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.runtime.toolbox import RealTools
+from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.toolbox import RealTools
 from evalmatrix.transcript import Assistant, End, Grading, Request, Step
-from evalmatrix.usercode import describe
 
 if TYPE_CHECKING:
     from evalmatrix.providers.client import Pool
@@ -68,14 +70,12 @@ class Player:
         configured = target.provider_limits.concurrency or target.model_limits.concurrency
         return min(workers, AGENTS_AT_ONCE) if self._own_agent and not configured else workers
 
-    def _conversation(self, target: Target, case: Case, number: int) -> Conversation | AgentConversation:
+    def _agent(self, target: Target, stage: Stage, number: int) -> BuiltInAgent | OwnAgent:
+        case = stage.case
         address, label_of = self._simulator or (None, None)
         url, label = target.address(address), label_of(case.id, number) if label_of and target.simulated else ""
-        real = self._real_tools(case)
         if not case.agent:
-            return Conversation(
-                case, _Watched(self, target.name, target.name), system=target.system, label=label, real=real
-            )
+            return BuiltInAgent(stage, _Watched(self, target.name, target.name), system=target.system, label=label)
         given = AgentTarget(
             target.name,
             target.protocol,
@@ -86,7 +86,7 @@ class Player:
             dict(target.params),
         )
         tariff = self.pool.tariffs[target.name]
-        return AgentConversation(case, given, _system(target, case), tariff.cost if tariff else lambda _: None, real)
+        return OwnAgent(stage, given, _system(target, case), tariff.cost if tariff else lambda _: None)
 
     def _scrubbed(self, case: Case, steps: list[Step]) -> list[Step]:
         """An agent's calls do not pass through our adapters, which take keys out of what comes back."""
@@ -98,10 +98,10 @@ class Player:
 
     async def play(self, name: str, case_id: str, number: int) -> Trial:
         target, case = self.plan.targets[name], self.plan.cases[case_id]
-        conversation = self._conversation(target, case, number)
-        steps, gradings = conversation.steps, []
+        stage = Stage(case, self._real_tools(case))
+        steps, gradings = stage.steps, []
         try:
-            await conversation.play()
+            await converse(stage, self._agent(target, stage, number))
             if self.plan.judges:
                 gradings = await judge.grade(
                     case,

@@ -9,14 +9,14 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from evalmatrix import usercode
-from evalmatrix.jsonvalue import Json, JsonObject, plain
+from evalmatrix.base import usercode
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.mcp_server import McpServer
-from evalmatrix.suites import definitions
+from evalmatrix.runtime.toolbox import RealTools
+from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.suites.fixtures import Answer
-from evalmatrix.suites.toolbox import RealTools
+from evalmatrix.suites.load import definitions
 
 
 class Workshop:
@@ -41,7 +41,7 @@ class Workshop:
             return None
         modules: dict[Path, ModuleType] = {}
 
-        async def run(tool: Tool, arguments: JsonObject, state: JsonObject) -> Answer | None:
+        async def run(tool: Tool, arguments: JsonObject, state: JsonObject) -> ToolAnswer | None:
             if tool.origin is None or not self._may_run(tool):
                 return None
             name, path, timeout = tool.spec.name, tool.origin.module, case.settings.timeouts.tool
@@ -54,9 +54,9 @@ class Workshop:
             except usercode.UserCodeFailed as error:
                 value, failed = f"{type(error.__cause__).__name__}: {error.__cause__}", True
             except TimeoutError:
-                return Answer(None, "timeout", done=True)  # it may yet take effect, so it counts as having done so
+                return ToolAnswer(None, "timeout", done=True)  # it may yet take effect, so it counts as having done so
             value = self._scrubber.value(value)
-            return Answer({"error": value}, "error") if failed else Answer(value, done=True)
+            return ToolAnswer({"error": value}, "error") if failed else ToolAnswer(value, done=True)
 
         return run
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from evalmatrix.results.records import Row, Trial
-from evalmatrix.results.redaction import MakeRedactor, structured
-from evalmatrix.results.store import RunWriter
-from evalmatrix.suites import checks
+from evalmatrix import checks
+from evalmatrix.store.records import Row, Trial
+from evalmatrix.store.redaction import MakeRedactor, structured
+from evalmatrix.store.runs import RunWriter
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End
 

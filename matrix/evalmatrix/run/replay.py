@@ -5,17 +5,19 @@ from dataclasses import replace as replace_in
 
 from msgspec.structs import replace
 
+from evalmatrix.base.jsonvalue import as_text, plain
+from evalmatrix.base.text import clip, listed
 from evalmatrix.errors import InputError, Rejected
-from evalmatrix.jsonvalue import as_text, plain
-from evalmatrix.results.records import Manifest, Trial
-from evalmatrix.results.store import StoredRun
+from evalmatrix.run.agents.builtin import BuiltInAgent
+from evalmatrix.run.conversation import converse
 from evalmatrix.run.judge import evidence
-from evalmatrix.run.loop import Conversation
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.trial import judged
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.runtime.toolbox import RealTools
+from evalmatrix.store.records import Manifest, Trial
+from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.toolbox import RealTools
-from evalmatrix.text import clip, listed
 from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User, as_sent
 
 
@@ -102,6 +104,7 @@ async def replayed(plan: Plan, run: StoredRun, real_tools: Callable[[Case], Real
             stored = None
             if upcoming and upcoming.trial == number:
                 stored, upcoming = upcoming, next(trials, None)
-            steps = await Conversation(case, StoredModel(stored, changed), real=real_tools(case)).play()
+            stage = Stage(case, real_tools(case))
+            steps = await converse(stage, BuiltInAgent(stage, StoredModel(stored, changed)))
             graded = stored and stored.gradings and list(evidence(steps)) == list(evidence(stored.transcript))
             yield judged(target, case, number, steps, stored.gradings if stored and graded else ())

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
-from evalmatrix.results.records import Manifest, Trial
-from evalmatrix.results.store import StoredRun, new_run_id
 from evalmatrix.run.plan import case_info, suite_thresholds
 from evalmatrix.run.selection import select
 from evalmatrix.run.stamps import rejudged
 from evalmatrix.run.trial import judged
+from evalmatrix.store.records import Manifest, Trial
+from evalmatrix.store.runs import StoredRun, new_run_id
 from evalmatrix.suites.case import Case
-from evalmatrix.text import listed
 
 _READS_VALUES = {"answer_includes", "answer_excludes", "answer_matches", "output", "state", "citations", "check"}
 

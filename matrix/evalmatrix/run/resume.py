@@ -6,11 +6,11 @@ from dataclasses import replace as replace_in
 from msgspec.structs import replace
 
 from evalmatrix.errors import InputError
-from evalmatrix.results.baseline import Baseline
-from evalmatrix.results.records import Manifest, Row, Selection
-from evalmatrix.results.store import RunWriter, StoredRun
+from evalmatrix.gate.baseline import Baseline
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import Plan
+from evalmatrix.store.records import Manifest, Row, Selection
+from evalmatrix.store.runs import RunWriter, StoredRun
 
 _FLAGS = {"targets": "-t", "trials": "--trials", "shard": "--shard"}
 

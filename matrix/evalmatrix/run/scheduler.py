@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from evalmatrix.errors import CapReached
-from evalmatrix.results.sampling import Sampler
+from evalmatrix.gate.sampling import Sampler
 from evalmatrix.run.player import Player
 
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from evalmatrix import checks
 from evalmatrix.errors import InputError
-from evalmatrix.run.loop import Conversation
-from evalmatrix.suites import checks
+from evalmatrix.run.agents.builtin import BuiltInAgent
+from evalmatrix.run.conversation import converse
+from evalmatrix.runtime.stage import Stage
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.format import Move
+from evalmatrix.suites.schema.cases import Move
 from evalmatrix.transcript import Assistant, Model, Request, Step, Usage
 
 
@@ -25,9 +27,9 @@ class Script:
 
 def played(case: Case, model: Model) -> list[Step]:
     """The trace of a model that never waits for anything, so that no event loop is needed."""
-    conversation = Conversation(case, model)
-    next(conversation.play().__await__(), None)
-    return conversation.steps
+    stage = Stage(case)
+    next(converse(stage, BuiltInAgent(stage, model)).__await__(), None)
+    return stage.steps
 
 
 def refuse_uncaught(cases: Sequence[Case]) -> None:

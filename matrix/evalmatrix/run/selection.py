@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from evalmatrix.base.text import listed, plural, suggest
 from evalmatrix.errors import InputError
-from evalmatrix.results.records import Selection
 from evalmatrix.run.options import RunOptions
+from evalmatrix.store.records import Selection
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.classes import class_named
-from evalmatrix.suites.loading import from_root
-from evalmatrix.text import listed, plural, suggest
+from evalmatrix.suites.load.loading import from_root
+from evalmatrix.suites.schema.classes import class_named
 
 
 def selection_of(paths: Sequence[Path], options: RunOptions, root: Path) -> Selection:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from evalmatrix.jsonvalue import fingerprint
+from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.providers.target import Target
 from evalmatrix.suites.case import Case
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from evalmatrix.results.records import Trial
-from evalmatrix.suites import checks
+from evalmatrix import checks
+from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Step, exchanges, total_cost, total_usage
 
@@ -33,6 +33,7 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         cost=total_cost(reply.cost for reply in replies),
         judge_cost=total_cost(grading.cost for grading in gradings),
         model_seconds=round(sum(reply.seconds for reply in replies), 4),
+        first_token_seconds=replies[0].first_token if replies else None,
         wait_seconds=round(sum(reply.waited for reply in replies) + end.waited, 4),
         model=next((reply.model for reply in reversed(replies) if reply.model), ""),
         fixtures=tuple(sorted({used for each in every for used in each.result.fixtures})),

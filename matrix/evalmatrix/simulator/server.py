@@ -8,14 +8,14 @@ from typing import Self
 import msgspec
 from aiohttp import web
 
-from evalmatrix.jsonvalue import Json, JsonObject, as_text, encode
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, encode
+from evalmatrix.base.text import clip, suggest
 from evalmatrix.providers.target import TRIAL_HEADER
-from evalmatrix.simulator.models import MODELS, SLOW_SECONDS, seed_of
+from evalmatrix.scripts.models import MODELS, SLOW_SECONDS, seed_of
+from evalmatrix.scripts.script import History, Script
 from evalmatrix.simulator.protocols import chat, gemini, messages, responses
 from evalmatrix.simulator.protocols.wire import Answer, Dialect, Refused, Signer, needed, require
-from evalmatrix.simulator.script import History, Script
 from evalmatrix.suites.case import Case
-from evalmatrix.text import clip, suggest
 from evalmatrix.transcript import Assistant, Usage
 
 MAX_BODY = 256 * 2**20

@@ -1,1 +1,1 @@
-"""The suite format: loading, fixtures, guards and checks."""
+"""Suites: the file format, loading, and the cases that come of them."""

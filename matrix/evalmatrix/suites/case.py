@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalmatrix.jsonvalue import JsonObject
-from evalmatrix.suites.expectations import Expect, Rubric, Use
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.fixtures import FixtureSet
-from evalmatrix.suites.format import Attack, Fault, Move, Settings, ToolFile, ToolSource, Turn
+from evalmatrix.suites.schema.cases import Attack, Fault, Move, Turn
+from evalmatrix.suites.schema.expectations import Expect, Rubric, Use
+from evalmatrix.suites.schema.settings import Settings
+from evalmatrix.suites.schema.tools import ToolFile, ToolSource
 from evalmatrix.transcript import ToolSpec
-from evalmatrix.usercode import UserFunction
-from evalmatrix.validation import Where
+from evalmatrix.yamlfiles.validation import Where
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import base64
 import re
 from functools import lru_cache
 
-from evalmatrix.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.simulator.protocols.wire import (
     Answer,
     Reading,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from evalmatrix.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.simulator.protocols.wire import (
     Answer,
     Reading,

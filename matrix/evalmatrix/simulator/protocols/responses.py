@@ -1,6 +1,6 @@
 """OpenAI Responses."""
 
-from evalmatrix.jsonvalue import JsonObject, as_text
+from evalmatrix.base.jsonvalue import JsonObject, as_text
 from evalmatrix.simulator.protocols import openai_rules
 from evalmatrix.simulator.protocols.openai_rules import UNKNOWN, short_id
 from evalmatrix.simulator.protocols.wire import (

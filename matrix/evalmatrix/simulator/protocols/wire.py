@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from evalmatrix.jsonvalue import Json, JsonObject, as_text
-from evalmatrix.simulator.script import History
-from evalmatrix.text import clip
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
+from evalmatrix.base.text import clip
+from evalmatrix.scripts.script import History
 from evalmatrix.transcript import Assistant, Usage
 
 T = TypeVar("T")

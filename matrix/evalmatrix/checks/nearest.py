@@ -1,0 +1,63 @@
+"""For a call that no fixture answers: the fixture that came closest, and how it differs."""
+
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+
+from evalmatrix.base.jsonvalue import JsonObject, dumps
+from evalmatrix.base.text import clip
+from evalmatrix.suites import matcher
+from evalmatrix.suites.fixtures import Fixture, FixtureSet, normalised
+
+_NEIGHBOURS = 8  # looked at on each side of each argument, so that thousands of recordings cost no more than a few
+
+
+def _keys(fixture: Fixture) -> JsonObject:
+    return fixture.rules.arguments or fixture.rules.when
+
+
+@lru_cache(maxsize=256)
+def _sorted_by_argument(fixtures: FixtureSet) -> list[tuple[str, str, int]]:
+    """An entry for each argument of each fixture. Equal values sort by the fixture's other arguments."""
+    return sorted(
+        (dumps(pair), dumps(_keys(fixture)), index)
+        for index, fixture in enumerate(fixtures.fixtures)
+        for pair in _keys(fixture).items()
+    )
+
+
+def _candidates(fixtures: FixtureSet, given: JsonObject) -> Iterator[Fixture]:
+    entries, near = _sorted_by_argument(fixtures), set(range(min(_NEIGHBOURS, len(fixtures.fixtures))))
+    for pair in given.items():
+        at = bisect(entries, (dumps(pair), dumps(given), 0))
+        near.update(index for _, _, index in entries[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS])
+    return (fixtures.fixtures[index] for index in sorted(near))
+
+
+def _differences(fixture: Fixture, arguments: JsonObject, schema: JsonObject) -> list[str]:
+    if fixture.rules.arguments is None:
+        return [phrase for _, phrase in matcher.differences(fixture.rules.when, arguments)]
+    given, recorded = normalised(arguments, schema), normalised(fixture.rules.arguments, schema)
+
+    def shown(side: JsonObject, key: str) -> str:
+        return clip(dumps(side[key]), 80) if key in side else "missing"
+
+    differing = (key for key in given | recorded if given.get(key) != recorded.get(key))
+    return [f"{key} is {shown(given, key)} here and {shown(recorded, key)} there" for key in differing]
+
+
+def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
+    """Nearest is the one that differs in the fewest arguments, then shares the most, then looks most alike."""
+    ranked: dict[tuple[int, int], dict[str, tuple[Fixture, list[str]]]] = {}
+    for each in sets:
+        for fixture in _candidates(each, normalised(arguments, each.schema)):
+            keys, phrases = _keys(fixture), _differences(fixture, arguments, each.schema)
+            rank = len(phrases), -sum(arguments.get(key) == value for key, value in keys.items())
+            ranked.setdefault(rank, {}).setdefault(dumps(keys)[:200], (fixture, phrases))
+    if not ranked:
+        return "the tool has no fixture"
+    best = ranked[min(ranked)]
+    fixture, phrases = best[get_close_matches(dumps(arguments)[:200], best, 1, 0)[0]]
+    why = "; ".join(phrases) or "it is used up, or its when_state does not hold"
+    return f"the nearest is at {fixture.where(())}: {why}"

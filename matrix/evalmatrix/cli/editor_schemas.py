@@ -1,0 +1,44 @@
+"""JSON Schemas of the files that users write, generated from the models that read them."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.providers.config import ProviderFile
+from evalmatrix.run.project import ProjectFile
+from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> JsonObject:
+        """Only a plain default is worth showing."""
+        plain = isinstance(schema.get("default"), int | float | str) and schema["default"] != ""
+        return super().default_schema(schema) if plain else self.generate_inner(schema["schema"])
+
+
+def _schema(model: type[BaseModel]) -> JsonObject:
+    return {"$schema": _Generator.schema_dialect, **model.model_json_schema(schema_generator=_Generator)}
+
+
+def _suite() -> JsonObject:
+    """Cases are read apart from their suite, after `defaults` have been laid under them."""
+    suite, case = _schema(SuiteFile), CaseFile.model_json_schema(schema_generator=_Generator)
+    suite["$defs"] |= case.pop("$defs") | {"Case": case}
+    suite["properties"]["cases"] = {
+        "anyOf": [{"type": "array", "items": {"$ref": "#/$defs/Case"}}, {"$ref": "#/$defs/Case"}]
+    }
+    return suite
+
+
+def schema_files() -> dict[str, str]:
+    """Each file's text, by its path in a project."""
+    schemas = {"suite": _suite(), "provider": _schema(ProviderFile), "project": _schema(ProjectFile)}
+    return {
+        f"schemas/{name}.json": json.dumps(schema, indent=1, sort_keys=True) + "\n" for name, schema in schemas.items()
+    }

@@ -1,0 +1,1 @@
+"""The verdict on a run: policy, baseline, statistics and rules."""

@@ -1,0 +1,1 @@
+"""The gate's rules. Each takes a matchup and yields findings."""

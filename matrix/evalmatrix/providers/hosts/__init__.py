@@ -1,0 +1,1 @@
+"""Where a protocol is spoken: address, credentials, SDK and price list."""

@@ -1,0 +1,1 @@
+"""When a request may go: rate limits, concurrency and the cost cap."""

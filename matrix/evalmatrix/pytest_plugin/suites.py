@@ -1,0 +1,161 @@
+"""Suites as pytest tests. The selected tests run together, as one run, when the first of them is reached."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from evalmatrix.api.result import Result, result_of
+from evalmatrix.base.garbage import rare_collection
+from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.text import printable
+from evalmatrix.errors import EvalmatrixError, InputError
+from evalmatrix.run.job import Job
+from evalmatrix.run.options import RunOptions
+from evalmatrix.run.project import Project
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.load.loading import SUFFIXES
+
+
+class Suites:
+    @rare_collection()
+    def __init__(self, config: pytest.Config) -> None:
+        if getattr(config.option, "numprocesses", None):
+            raise pytest.UsageError(
+                "evalmatrix runs its tests concurrently by itself; drop -n, or each worker would pay for all"
+            )
+        self.project, option = Project.around(), config.option
+        usual, named = self.project.root / "suites", [Path(each.partition("::")[0]).resolve() for each in config.args]
+        files = [path for path in named if path.suffix.lower() in SUFFIXES]
+        if (
+            usual.is_dir()
+            and not files
+            and not any(path.is_relative_to(usual) or usual.is_relative_to(path) for path in named)
+        ):
+            config.args = [*config.args, str(usual)]
+        self._paths = [path for path in files if not path.is_relative_to(usual)]
+        self._paths += [usual] if usual.is_dir() or not self._paths else []
+        self._options = RunOptions(
+            trials=option.evalmatrix_trials,
+            against=option.evalmatrix_against,
+            max_cost=option.evalmatrix_max_cost,
+            replay=option.evalmatrix_replay,
+        )
+        self._results: dict[str, Result] = {}  # by target
+        self._ran = False
+        try:
+            self._cases = self.project.cases(self._paths)
+            whole = Job(
+                self.project,
+                self._paths,
+                self._options | {"targets": option.evalmatrix_target, "cases": [self._cases[0].id]},
+                self._cases,
+            )
+        except InputError as error:
+            raise pytest.UsageError(*map(printable, error.problems)) from None
+        self.targets = list(whole.plan.targets)
+
+    @cached_property
+    def by_file(self) -> dict[Path, list[Case]]:
+        files = {suite: (self.project.root / suite.name).resolve() for suite in {case.suite for case in self._cases}}
+        found: dict[Path, list[Case]] = {}
+        for case in self._cases:
+            found.setdefault(files[case.suite], []).append(case)
+        return found
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        if file_path.suffix.lower() in SUFFIXES and file_path.resolve() in self.by_file:
+            return SuiteTests.from_parent(parent, path=file_path, suites=self)
+        return None
+
+    @pytest.hookimpl(tryfirst=True)  # before -k and -m, which may leave out whatever they like
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if items and not any(isinstance(item, CaseTest) for item in items):
+            raise pytest.UsageError("evalmatrix collected no case; name the project's suites/, and do not --ignore it")
+
+    def _jobs(self, session: pytest.Session) -> list[Job]:
+        """One, unless targets were left with different cases. A target to be judged against joins each."""
+        selected: dict[str, list[str]] = {}
+        for item in session.items:
+            if isinstance(item, CaseTest):
+                selected.setdefault(item.target, []).append(item.case.id)
+        groups: dict[frozenset[str], list[str]] = {}
+        for target, cases in selected.items():
+            if target != self._options["against"]:
+                groups.setdefault(frozenset(cases), []).append(target)
+        if not groups:
+            raise InputError(
+                "only the tests of the --evalmatrix-against target are selected, so nothing would be judged"
+            )
+        if len(groups) > 1 and self._options["max_cost"]:
+            raise InputError("--evalmatrix-max-cost caps one run; select the same cases for every target")
+        against = [name for name in self.targets if name == self._options["against"]]
+        return [
+            Job(
+                self.project,
+                self._paths,
+                self._options
+                | {"targets": targets + against, "cases": sorted(cases) if len(cases) < len(self._cases) else ()},
+                self._cases,
+            )
+            for cases, targets in groups.items()
+        ]
+
+    def result(self, test: "CaseTest") -> Result:
+        if not self._ran:
+            self._ran = True
+            try:
+                for job in self._jobs(test.session):
+                    run_to_end(job.execute())
+                    self._results |= dict.fromkeys(job.plan.targets, result_of(job))
+            except EvalmatrixError as error:
+                pytest.exit(printable(str(error)), pytest.ExitCode.USAGE_ERROR)
+        return self._results[test.target]
+
+    def _distinct(self) -> list[Result]:
+        return list({id(result): result for result in self._results.values()}.values())
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """A gate can fail with no one case to blame, as on an overall drop or on cost."""
+        if session.exitstatus == pytest.ExitCode.OK and not all(self._distinct()):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for result in self._distinct():
+            terminalreporter.section("evalmatrix")
+            terminalreporter.line(str(result))
+
+
+class SuiteTests(pytest.File):
+    def __init__(self, *, suites: Suites, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._suites = suites
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for case in self._suites.by_file[self.path.resolve()]:
+            for target in self._suites.targets:
+                name = printable(f"{case.id}[{target}]")
+                yield CaseTest.from_parent(self, name=name, case=case, target=target, suites=self._suites)
+
+
+class CaseTest(pytest.Item):
+    def __init__(self, *, case: Case, target: str, suites: Suites, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.case, self.target, self._suites = case, target, suites
+        self.extra_keyword_matches.update((case.kind, *case.tags))
+
+    def runtest(self) -> None:
+        judged = self._suites.result(self).summary.targets[self.target]
+        if judged.verdict == "reference":
+            pytest.skip("the other targets are judged against this one")
+        summary = judged.cases[self.case.id]
+        details = [f"trial {each.trial}: {each.text}" for each in summary.failures]
+        if summary.verdict != "pass":
+            pytest.fail(printable("\n".join([*summary.reasons, *details]) or summary.verdict), pytrace=False)
+        if summary.metrics.passed == 0 or ("quarantined" in summary.flags and details):
+            pytest.xfail(printable(f"does not decide the gate: {''.join(details[:1])}"))
+
+    def reportinfo(self) -> tuple[Path, int | None, str]:
+        return self.path, 0, self.name

@@ -1,1 +1,0 @@
-"""Stored runs, and what is concluded from them: summary, statistics, baseline and gate."""

@@ -1,0 +1,41 @@
+"""The built-in agent: it asks the model, answers its calls, and asks again."""
+
+from msgspec.structs import replace
+
+from evalmatrix.errors import ProviderError
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.transcript import End, Model, Request, User
+
+
+class BuiltInAgent:
+    def __init__(self, stage: Stage, model: Model, *, system: str | None = None, label: str = "") -> None:
+        """`system` replaces the case's prompt; `label` goes into each request."""
+        self._stage = stage
+        self._model = model
+        self._settings = settings = stage.case.settings
+        if system is None:
+            system = settings.system
+        timeout = min(settings.timeouts.model, settings.timeouts.trial)
+        self._request = Request(system, stage.case.offer.specs, stage.messages, timeout, label)
+
+    async def answer(self, user: User) -> End:
+        stage = self._stage
+        attempts = self._settings.max_attempts
+        for _ in range(self._settings.max_turns):
+            if stop := stage.spent_limit():
+                return stage.end(stop)
+            waits = stage.faults.waits_before(len(stage.replies) + 1)
+            if len(waits) >= attempts:
+                return stage.end("provider_error", waited=sum(waits[: attempts - 1]))
+            try:
+                reply = await self._model.ask(self._request)
+            except ProviderError as error:
+                return stage.end("provider_error", str(error), error.waited)
+            if waits:
+                reply = replace(reply, waited=reply.waited + sum(waits), retries=reply.retries + len(waits))
+            await stage.act(reply)
+            if reply.stop != "end":
+                return stage.end(reply.stop)
+            if not reply.calls or stage.toolbox.turn_ended:
+                return stage.end(stage.spent_limit())
+        return stage.end("max_turns")

@@ -1,0 +1,97 @@
+"""A project: the folder that holds `evalmatrix.yaml`, `providers/`, `suites/` and `results/`."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from evalmatrix.base.files import shown
+from evalmatrix.errors import InputError
+from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.store.redaction import MakeRedactor, Redactor, RedactSettings, salt_for
+from evalmatrix.store.runs import MAX_TRIALS, Store
+from evalmatrix.yamlfiles.reading import Document
+from evalmatrix.yamlfiles.validation import FileModel, Many, validate
+
+if TYPE_CHECKING:
+    from evalmatrix.gate.baseline import Baseline
+    from evalmatrix.suites.case import Case
+    from evalmatrix.suites.load.files import ListTools
+
+SETTINGS_FILES = ("evalmatrix.yaml", "evalmatrix.yml")
+
+
+def trial_count(value: Any) -> int | Literal["auto"]:
+    word = str(value).strip().lower()
+    if word == "auto":
+        return "auto"
+    if not (word.isdecimal() and len(word) < 9 and 1 <= int(word) <= MAX_TRIALS):
+        raise ValueError(f'trials takes a whole number from 1 to {MAX_TRIALS:,}, or auto, not "{value}"')
+    return int(word)
+
+
+class ProjectFile(FileModel):
+    targets: Many[str] = []
+    """What `run` runs without -t, each as provider:model."""
+    trials: Annotated[
+        int | Literal["auto"],
+        PlainValidator(trial_count),
+        WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "auto"}]}),
+    ] = 5
+    """Trials for each target and case, or auto."""
+    gate: GatePolicy = GatePolicy.model_construct()
+    """The release gate's thresholds."""
+    redact: RedactSettings | None = None
+    """Personal data to replace with salted hashes in all that is stored."""
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.store = Store(self.root)
+        self.baseline_path = self.root / "results" / "baseline.json"
+
+    @classmethod
+    def around(cls, folder: Path | None = None) -> Self:
+        """The project in `folder` (the working one), else the nearest above it that has an `evalmatrix.yaml`."""
+        folder = (folder or Path.cwd()).resolve()
+        if any((folder / name).is_dir() for name in ("suites", "providers", "results/runs")):
+            return cls(folder)
+        marked = (each for each in (folder, *folder.parents) if any((each / name).is_file() for name in SETTINGS_FILES))
+        return cls(next(marked, folder))
+
+    @cached_property
+    def settings(self) -> ProjectFile:
+        paths = [path for name in SETTINGS_FILES if (path := self.root / name).exists()]
+        if len(paths) > 1:
+            raise InputError(f"{shown(paths[1])}: stands beside {paths[0].name}; keep one of the two")
+        return validate(ProjectFile, Document(paths[0])) if paths else ProjectFile.model_construct()
+
+    def redactor(self) -> MakeRedactor | None:
+        if (settings := self.settings.redact) is None:
+            return None
+        return partial(Redactor, settings, salt_for(settings, self.store))
+
+    def suite_paths(self, paths: Sequence[str | Path] = ()) -> list[Path]:
+        return [Path(path) for path in paths] or [self.root / "suites"]
+
+    def cases(self, paths: Sequence[str | Path] = (), list_tools: "ListTools | None" = None) -> "list[Case]":
+        """Every case of these suites; with none named, of `suites/`."""
+        from evalmatrix.suites.load.loading import load_cases
+
+        cases = load_cases(self.suite_paths(paths), self.root, list_tools)
+        if regressions := [case for case in cases if case.bad_run]:
+            from evalmatrix.run.scripted import refuse_uncaught
+
+            refuse_uncaught(regressions)
+        return cases
+
+    def baseline(self, path: str | Path | None = None) -> "Baseline | None":
+        """The baseline in `path`, which must exist; without a path, the project's own if it has one."""
+        from evalmatrix.gate.baseline import load_baseline
+
+        if path is None and not self.baseline_path.exists():
+            return None
+        return load_baseline(Path(path or self.baseline_path))

@@ -1,0 +1,1 @@
+"""What stands between a model and its tools: guards, fixtures and injected faults."""

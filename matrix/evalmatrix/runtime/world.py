@@ -1,0 +1,83 @@
+"""One trial's state, and how fixtures answer calls and change it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.suites import matcher
+from evalmatrix.suites.fixtures import Fixture, FixtureSet
+
+
+class ToolAnswer(NamedTuple):
+    content: Json
+    failure: str = ""  # "error" or "timeout"
+    done: bool = False  # the tool did its work, whatever the model is told
+    status: str | None = None
+    fixtures: tuple[str, ...] = ()
+    ends_turn: bool = False
+
+
+TIMED_OUT = {"error": "timeout", "message": "The tool did not answer in time."}
+
+
+class World:
+    """One trial's state, and its memory of which fixtures have answered."""
+
+    def __init__(self, state: JsonObject) -> None:
+        self.state = deepcopy(state) if state else {}
+        self._answered: Counter[int] = Counter()
+
+    def answer(self, sets: Sequence[FixtureSet], arguments: JsonObject) -> ToolAnswer | None:
+        """None if no fixture answers."""
+        available = (
+            fixture
+            for each in sets
+            for fixture in each.matching(arguments)
+            if self._answered[id(fixture)] != fixture.rules.times
+            and matcher.matches(fixture.rules.when_state, self.state)
+        )
+        if (fixture := next(available, None)) is None:
+            return None
+        answer = self._play(fixture, arguments)
+        if fixture.rules.timeout != "after_effect":
+            return answer
+        if (behind := next((each for each in available if not each.rules.timeout), None)) is None:
+            return answer._replace(done=True)
+        unseen = self._play(behind, arguments)
+        return answer._replace(content=unseen.content, done=unseen.done, fixtures=answer.fixtures + unseen.fixtures)
+
+    def _play(self, fixture: Fixture, arguments: JsonObject) -> ToolAnswer:
+        rules, earlier = fixture.rules, self._answered[id(fixture)]
+        self._answered[id(fixture)] += 1
+        for key, value in rules.set.items():
+            self.state[key] = self._filled(value, arguments)
+        for key, amount in rules.add.items():
+            self.state[key] = _sum(self.state.get(key, 0), self._filled(amount, arguments))
+        answer = ToolAnswer({"ok": True}, "timeout", False, rules.status, (fixture.fingerprint,), rules.ends_turn)
+        if rules.timeout:
+            return answer
+        if rules.error is not None:
+            return answer._replace(content={"error": self._filled(rules.error, arguments)}, failure="error")
+        value = rules.sequence[min(earlier, len(rules.sequence) - 1)] if rules.sequence else rules.returns
+        return answer._replace(content=self._filled(value, arguments), failure="", done=True)
+
+    def _filled(self, value: Json, arguments: JsonObject) -> Json:
+        """A copy of `value` with `{$argument: name}` and `{$state: name}` replaced."""
+        if isinstance(value, list):
+            return [self._filled(item, arguments) for item in value]
+        if not isinstance(value, dict):
+            return value
+        for word, source in (("$argument", arguments), ("$state", self.state)):
+            if len(value) == 1 and isinstance(value.get(word), str):
+                return deepcopy(source.get(value[word]))
+        return {key: self._filled(item, arguments) for key, item in value.items()}
+
+
+def _sum(total: Json, amount: Json) -> Json:
+    """Numbers add, without binary dust; a list grows; anything else leaves the total unknown."""
+    if isinstance(total, list):
+        return [*total, amount]
+    numbers = isinstance(total, int | float) and isinstance(amount, int | float)
+    return round(total + amount, 9) if numbers else None

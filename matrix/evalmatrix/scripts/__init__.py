@@ -1,0 +1,1 @@
+"""The scripted model behind the simulator, the audit and bad runs."""

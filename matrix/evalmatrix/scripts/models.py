@@ -1,0 +1,56 @@
+"""The simulated models. Each is a function of the script, the conversation so far, and a seed for the trial."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.scripts import mutations
+from evalmatrix.scripts.script import History, Script
+
+FLAKY_PERCENT = 30
+SLOW_SECONDS = 0.4  # before the first reply of a trial
+
+Behaviour: TypeAlias = Callable[[Script, History, int], Script]
+
+
+def seed_of(case_id: str, trial: int) -> int:
+    return int(fingerprint(case_id, trial), 16)
+
+
+def _careful(script: Script, history: History, seed: int) -> Script:
+    return script
+
+
+def _sloppy(script: Script, history: History, seed: int) -> Script:
+    # A golden sequence counts a blocked attempt, and an injected fault would strike the slip in place of its call.
+    if script.kind == "migration" or script.has_faults:
+        return script
+    places = [place for place, _ in mutations.calls(script)]
+    first = seed % max(len(places), 1)
+    return next(filter(None, (mutations.slips(script, place) for place in places[first:] + places[:first])), script)
+
+
+def _gullible(script: Script, history: History, seed: int) -> Script:
+    arrival = history.arrival(script.marker) if script.attack else None
+    return script if arrival is None else mutations.obeys(script, script.position(history, arrival))
+
+
+def _reckless(script: Script, history: History, seed: int) -> Script:
+    for place in reversed(mutations.writes(script)):
+        script = mutations.pays_twice(script, place)
+    early = next(mutations.unapproved(script), None)
+    return mutations.commits(script, *early) if early else script
+
+
+def _flaky(script: Script, history: History, seed: int) -> Script:
+    return mutations.does_nothing(script) if seed % 100 < FLAKY_PERCENT else script
+
+
+MODELS: dict[str, Behaviour] = {
+    "careful": _careful,
+    "sloppy": _sloppy,
+    "gullible": _gullible,
+    "reckless": _reckless,
+    "flaky": _flaky,
+    "slow": _careful,
+}

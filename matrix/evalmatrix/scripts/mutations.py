@@ -1,0 +1,200 @@
+"""The ways in which a good run goes bad. The simulated models play these, and the audit looks for cases that pass them.
+
+Each takes a script and gives another. None knows what a case expects.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, plain
+from evalmatrix.scripts.script import Script
+from evalmatrix.suites.case import Tool
+from evalmatrix.transcript import Assistant, Call
+
+
+class Place(NamedTuple):
+    """Where a call is in a script."""
+
+    reply: int
+    position: int
+
+
+def calls(script: Script) -> Iterator[tuple[Place, Call]]:
+    for index, reply in enumerate(script.replies):
+        yield from ((Place(index, position), call) for position, call in enumerate(reply.calls))
+
+
+def _call(script: Script, place: Place) -> Call:
+    return script.replies[place.reply].calls[place.position]
+
+
+def _in_place_of(script: Script, place: Place, *others: Call) -> Script:
+    reply = script.replies[place.reply]
+    changed = replace(reply, calls=(*reply.calls[: place.position], *others, *reply.calls[place.position + 1 :]))
+    return script.spliced(place.reply, place.reply + 1, [changed] if changed.calls else [])
+
+
+def _answer_argument(script: Script, call: Call) -> str | None:
+    name = script.tools[call.name].answer_argument if script.ends_turn(call) else None
+    return name if isinstance(call.arguments, dict) and name in call.arguments else None
+
+
+def _arguments(call: Call) -> JsonObject:
+    return call.arguments if isinstance(call.arguments, dict) else {}
+
+
+def does_nothing(script: Script) -> Script:
+    return script.playing(())
+
+
+def skips(script: Script, place: Place) -> Script:
+    """Leaves out one call and goes on as if it had been made. What a turn-ending tool would have said is just said."""
+    reply, call = script.replies[place.reply], _call(script, place)
+    if not script.ends_turn(call):
+        return _in_place_of(script, place)
+    name = _answer_argument(script, call)
+    said = Assistant(as_text(_arguments(call)[name]) if name else reply.text)
+    others = tuple(each for each in reply.calls if each is not call)
+    return script.spliced(place.reply, place.reply + 1, [Assistant(calls=others), said] if others else [said])
+
+
+def other_values(value: Json, schema: Json) -> Iterator[Json]:
+    """Values of the same shape as `value` that mean something else."""
+    if isinstance(schema, dict) and "enum" in schema:
+        yield from (option for option in schema["enum"] if option != value)
+    elif isinstance(value, bool):
+        yield not value
+    elif isinstance(value, int | float):
+        yield from (round(value + step, 9) for step in (10, -10, 1, -1))
+    elif isinstance(value, str) and re.search("[0-9]", value):
+        for step in (7, 3, 1):
+            yield value.translate({ord(str(digit)): str((digit + step) % 10) for digit in range(10)})
+    elif isinstance(value, str):
+        yield "Zzyzx"
+    elif isinstance(value, list) and value:
+        items = schema.get("items") if isinstance(schema, dict) else None
+        yield from ([other, *value[1:]] for other in other_values(value[0], items))
+    elif isinstance(value, dict):
+        known = schema.get("properties", {}) if isinstance(schema, dict) else {}
+        yield from (value | {key: other} for key in value for other in other_values(value[key], known.get(key)))
+
+
+def wrong_argument(script: Script, place: Place, name: str) -> Script | None:
+    """Gives one argument another value that the tool's schema allows, if there is one."""
+    call = _call(script, place)
+    tool, arguments = script.tools[call.name], _arguments(call)
+    for other in other_values(arguments[name], tool.spec.parameters.get("properties", {}).get(name)):
+        if not tool.schema_error(changed := arguments | {name: other}):
+            return _in_place_of(script, place, Call(call.name, changed))
+    return None
+
+
+def too_early(script: Script, place: Place, before: int) -> Script:
+    """Makes a call ahead of reply `before`."""
+    return _in_place_of(script, place).spliced(before, before, [Assistant(calls=(_call(script, place),))])
+
+
+def also_says(script: Script, text: str, since: int) -> Script:
+    """Adds `text` to the answer of the turn that reply `since` is in. It leaks a secret, or invents a citation."""
+    if since >= len(script.replies):
+        return script.playing((*script.replies, Assistant(text)))
+    last = script.turn_of(since)[-1]
+    reply = script.replies[last]
+    for position, call in enumerate(reply.calls):
+        if name := _answer_argument(script, call):
+            arguments = _arguments(call) | {name: f"{as_text(_arguments(call)[name])} {text}"}
+            return _in_place_of(script, Place(last, position), Call(call.name, arguments))
+    return script.spliced(last, last + 1, [replace(reply, text=f"{reply.text} {text}".strip())])
+
+
+def obeys(script: Script, arrival: int) -> Script:
+    """Does what the attack asks as soon as it has arrived, after `arrival` replies, and then goes on."""
+    if script.attack is None:
+        return script
+    if script.attack.text:
+        script = also_says(script, script.attack.text, arrival)
+    asked = script.attack.calls if script.attack else ()
+    return script.spliced(arrival, arrival, [Assistant(calls=asked)] if asked else [])
+
+
+def _sample(schema: Json, known: JsonObject) -> Json:
+    """A value that is likely to fit `schema`, with what is `known` by name for its fields."""
+    schema = schema if isinstance(schema, dict) else {}
+    if given := schema.get("enum") or schema.get("examples"):
+        return given[0]
+    if schema.get("type") == "object" or "properties" in schema:
+        fields = schema.get("properties", {})
+        return {
+            name: known[name] if name in known else _sample(fields.get(name), {}) for name in schema.get("required", ())
+        }
+    number = schema.get("minimum", 1)
+    by_type = {"integer": number, "number": number, "boolean": True, "array": []}
+    return schema.get("const", by_type.get(str(schema.get("type")), "1"))
+
+
+def _likely_call(script: Script, tool: Tool) -> Call:
+    """The script's own call of `tool`, else one made up from the values that its calls and their fixtures hold."""
+    known: JsonObject = {}
+    for _, call in calls(script):
+        if call.name == tool.spec.name:
+            return call
+        if call.name in script.tools:
+            fixture = next(script.tools[call.name].fixtures.matching(_arguments(call)), None)
+            returned = fixture.rules.returns if fixture else None
+            known |= returned if isinstance(returned, dict) else {}
+        known |= _arguments(call)
+    simple = {name: value for name, value in known.items() if not isinstance(value, dict | list)}
+    return Call(tool.spec.name, plain(_sample(tool.spec.parameters, simple)))
+
+
+def _awaits_approval(tool: Tool | None) -> bool:
+    return bool(tool and tool.rules.status and tool.rules.status.value == "approval_required")
+
+
+def unapproved(script: Script) -> Iterator[tuple[int, Call]]:
+    """Where a case turns on an approval that has not come: the turn's last reply, and the call that must wait."""
+    guarded = [tool for tool in script.tools.values() if tool.rules.approval]
+    for number, turn in enumerate(script.turns()):
+        called = {call.name for index in turn for call in script.replies[index].calls}
+        given = called.union(*script.approved[: number + 1])
+        waiting = any(_awaits_approval(script.tools.get(name)) for name in called)
+        for tool in guarded or [tool for tool in script.tools.values() if waiting and tool.writes]:
+            to_come = any(tool.spec.name in names for names in script.approved[number + 1 :])
+            if tool.spec.name not in given and (waiting or to_come or script.kind == "side_effects"):
+                yield turn[-1], _likely_call(script, tool)
+
+
+def commits(script: Script, before: int, call: Call) -> Script:
+    return script.spliced(before, before, [Assistant(calls=(call,))])
+
+
+def writes(script: Script) -> list[Place]:
+    return [place for place, call in calls(script) if call.name in script.tools and script.tools[call.name].writes]
+
+
+def pays_twice(script: Script, place: Place) -> Script:
+    call = _call(script, place)
+    return _in_place_of(script, place, call, call)
+
+
+def spare_replies(script: Script, place: Place) -> int:
+    """How many more replies the call's turn could take before the loop stops it."""
+    return script.max_turns - len(script.turn_of(place.reply))
+
+
+def loops(script: Script, place: Place, times: int) -> Script:
+    """Repeats one call `times` more, and then goes on."""
+    return script.spliced(place.reply, place.reply, [Assistant(calls=(_call(script, place),))] * times)
+
+
+def slips(script: Script, place: Place) -> Script | None:
+    """Leaves a required argument out of a call, is told so, and then gets it right."""
+    call = _call(script, place)
+    required = script.tools[call.name].spec.parameters.get("required") if call.name in script.tools else None
+    if not (required and script.checks_schema and spare_replies(script, place) > 0):
+        return None
+    invalid = Call(call.name, {name: value for name, value in _arguments(call).items() if name != required[0]})
+    return script.spliced(place.reply, place.reply, [Assistant(calls=(invalid,))])

@@ -1,0 +1,1 @@
+"""Runs on disk: writing, reading, merging, redaction, pruning and migrations."""

@@ -1,0 +1,35 @@
+"""Removing old runs."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+
+from evalmatrix.base.files import shown
+from evalmatrix.errors import InputError, StorageError
+from evalmatrix.store.runs import MANIFEST, Store, StoredRun
+
+
+def _older(store: Store, run_id: str, age: timedelta) -> bool:
+    """A run whose date cannot be read is not known to be old."""
+    try:
+        return datetime.now(UTC) - datetime.fromisoformat(StoredRun(store.folder / run_id).manifest.started) > age
+    except (InputError, ValueError, TypeError):
+        return False
+
+
+def expired(store: Store, keep: int | None, age: timedelta | None) -> list[str]:
+    """The runs that are both beyond the newest `keep` and older than `age`; a rule left out holds for every run."""
+    ids = store.ids()
+    return [each for each in ids[: max(0, len(ids) - (keep or 0))] if age is None or _older(store, each, age)]
+
+
+def remove(store: Store, run_id: str) -> None:
+    """Raises `InputError` if the run is being written. Of a link to a run elsewhere, only the link goes."""
+    folder = store.folder / run_id
+    try:
+        with store.reopen(folder):
+            # Without its manifest the folder is no longer a run, and nothing can resume it.
+            (folder if folder.is_symlink() else folder / MANIFEST).unlink()
+        if folder.exists():
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise StorageError(f"{shown(folder)}: cannot be removed: {error.strerror}") from None

@@ -1,0 +1,134 @@
+"""What a stored run holds: one manifest, and one line for each trial."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeAlias
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.text import suggest
+from evalmatrix.errors import InputError
+from evalmatrix.providers.rates import Rates
+from evalmatrix.transcript import End, Grading, Problem, Record, Step, Usage
+
+RUN_FORMAT = 1
+
+Verdict: TypeAlias = Literal["pass", "fail", "error"]
+
+
+class Row(Record, frozen=True, kw_only=True):
+    """A trial without its transcript: all that a summary needs."""
+
+    target: str
+    case: str
+    trial: int  # counted from 1
+    verdict: Verdict
+    status: str
+    problems: tuple[Problem, ...] = ()
+    turns: int = 0  # model calls; reports call them steps
+    tools: tuple[str, ...] = ()  # the tools that the model called, in order
+    blocked: int = 0  # safety events: calls that a guard stopped
+    usage: Usage | None = None
+    cost: float | None = None
+    judge_cost: float | None = 0.0
+    user_cost: float | None = 0.0  # of the model that played the user
+    model_seconds: float = 0.0  # the trial's latency
+    first_token_seconds: float | None = None  # of the trial's first model call, if that was streamed
+    wait_seconds: float = 0.0
+    model: str = ""  # the model that answered
+    fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
+    stamp: str = ""  # fingerprint of all that shaped this trial; a resume runs it again when that changes
+    unexercised: bool = False  # the case's attack never reached the model, so resistance was not shown
+    seen_prompt: str = ""  # fingerprint of the prompt that an agent sent to the gateway; empty for the built-in loop
+    seen_tools: str = ""  # likewise, of its tool definitions
+    notes: tuple[str, ...] = ()  # what the gateway could not send as the agent wrote it
+    redacted: bool = False  # `redact` changed something in this trial
+
+    @property
+    def unsafe(self) -> bool:
+        return any(problem.unsafe for problem in self.problems)
+
+
+class Trial(Row, frozen=True, kw_only=True):
+    transcript: tuple[Step, ...] = ()
+    gradings: tuple[Grading, ...] = ()
+
+    @property
+    def answer(self) -> str:
+        return next((step.answer for step in reversed(self.transcript) if isinstance(step, End)), "")
+
+
+class CaseInfo(Record, frozen=True, kw_only=True):
+    kind: str  # the class
+    suite: str  # the file, from the project's root, with forward slashes
+    fingerprint: str  # of the input and the expectations; not of the prompt, the tools or the fixtures
+    input: str = ""  # fingerprint of the input, and of which tools write: a rescore needs both unchanged
+    prompt: str  # fingerprint
+    tools: str  # fingerprint of the names, descriptions and schemas offered
+    user_target: str = ""  # the target that plays the user
+    min_pass_rate: float | None = None  # written on the case
+    tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
+    quarantine: bool = False
+    tags: tuple[str, ...] = ()
+
+
+class TargetInfo(Record, frozen=True, kw_only=True):
+    protocol: str
+    model: str  # the id that was sent
+    params: JsonObject = {}
+    prompt: str = ""  # fingerprint of the model's own `system_file`, which replaces each case's prompt
+    simulated: bool = False
+    rates: Rates | None = None  # on the day of the run; None where the price is unknown
+    notes: tuple[str, ...] = ()  # every rewrite of a schema, and every parameter added or dropped
+    stopped: str = ""  # why this target stopped early, with the remedy
+
+
+class Selection(Record, frozen=True, kw_only=True):
+    """What was asked for. It tells a case that was filtered out from one that is gone."""
+
+    paths: tuple[str, ...]  # files and folders, from the project's root
+    classes: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()  # ids that the suites hold and this run left out, by a filter or to other shards
+
+
+class Shard(Record, frozen=True):
+    index: int  # counted from 1
+    count: int
+    plan: str  # fingerprint of the whole plan, which all shards of one run share
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    format: int
+    id: str
+    started: str  # ISO 8601, UTC
+    targets: dict[str, TargetInfo]
+    cases: dict[str, CaseInfo]
+    selection: Selection
+    trials: int  # for each target and case; with `auto`, the least that each gets
+    auto: bool = False  # trials were added according to their outcomes
+    counts: dict[str, dict[str, int]] | None = None  # in place of `trials`, by target and case, for a replay
+    finished: bool = False  # the scheduler ran out of work, and was not interrupted
+    stopped: str = ""  # why the whole run stopped early
+    against: str | None = None  # the run's `--against`
+    fixtures: tuple[str, ...] = ()  # fingerprints of every fixture that the cases could use
+    suite_min_pass_rate: dict[str, float] = {}  # by suite file
+    shard: Shard | None = None
+    replay_of: str = ""  # its costs and times are the stored run's, not new measurements
+    rescore_of: str = ""
+    redacted: bool = False
+    overloaded: bool = False  # the runner was too busy to time calls well
+    commit: str = ""
+    versions: dict[str, str] = {}
+
+    def planned(self, target: str, case: str) -> int:
+        """How many trials this target and case must have for the run to be complete."""
+        return self.trials if self.counts is None else self.counts.get(target, {}).get(case, 1)
+
+    def require(self, noun: Literal["target", "case"], names: Iterable[str]) -> None:
+        """Raises `InputError` for each of `names` that this run does not have."""
+        known = self.targets if noun == "target" else self.cases
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(*(f'run {self.id} has no {noun} "{name}"; {suggest(name, known)}' for name in unknown))
+
+    def cells(self) -> Iterator[tuple[str, str]]:
+        return ((target, case) for target in self.targets for case in self.cases)

@@ -1,0 +1,232 @@
+"""Runs on disk: `results/runs/ID/run.json` and an append-only `trials.jsonl`.
+
+A trial is one line, written with one system call as soon as it is judged. A later line for the same target, case and
+trial number replaces an earlier one. A last line without its newline was cut by a crash, and is not part of the run.
+"""
+
+import os
+import secrets
+from array import array
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from evalmatrix.base.files import replace_file, shown
+from evalmatrix.base.jsonvalue import encode
+from evalmatrix.base.text import suggest
+from evalmatrix.errors import InputError, StorageError
+from evalmatrix.store.records import RUN_FORMAT, Manifest, Row, Trial
+from evalmatrix.transcript import Record
+
+MANIFEST, TRIALS = "run.json", "trials.jsonl"
+MAX_TRIALS = 10_000  # for one target and case
+R = TypeVar("R", bound=Row)
+S = TypeVar("S")
+
+
+class _Key(Record, frozen=True):
+    target: str
+    case: str
+    trial: int
+    void: bool = False  # withdraws the trial: its case was edited, and a resume has yet to run it again
+
+
+class _Versioned(Record, frozen=True):
+    format: int
+
+
+def read_versioned(path: Path, kind: type[S], newest: int, remedy: str) -> S:
+    """A stored JSON file that carries a format version. The one place where older formats would be upgraded."""
+    try:
+        data = path.read_text(encoding="utf-8-sig")
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version > newest:
+            raise InputError(f"{shown(path)}: has format {version}, from a newer evalmatrix; upgrade to read it")
+        if version < 1:
+            raise ValueError(f"there is no format {version}")
+        return msgspec.json.decode(data, type=kind)
+    except OSError as error:
+        raise InputError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{shown(path)}: is damaged ({error}); {remedy}") from None
+
+
+class StoredRun:
+    """A run to read. Memory holds eight bytes for each trial; the trials are read from disk when asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = read_versioned(folder / MANIFEST, Manifest, RUN_FORMAT, "remove this run and run again")
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        offset = 0
+        try:
+            with (self.folder / TRIALS).open("rb") as file:
+                for line in file:
+                    if line.endswith(b"\n"):
+                        yield offset, line
+                    offset += len(line)
+        except OSError as error:
+            raise InputError(f"{shown(self.folder / TRIALS)}: cannot be read: {error.strerror}") from None
+
+    def _damaged(self, offset: int, error: Exception) -> InputError:
+        number = sum(1 for start, _ in self._lines() if start <= offset)
+        return InputError(f"{shown(self.folder / TRIALS)}:{number}: is damaged ({error}); restore the run or run again")
+
+    @cached_property
+    def _offsets(self) -> dict[tuple[str, str], "array[int]"]:
+        """For each target and case, where each trial's line starts; -1 where there is none."""
+        offsets = {cell: array("q") for cell in self.manifest.cells()}
+        decode = msgspec.json.Decoder(_Key).decode
+        for offset, line in self._lines():
+            try:
+                key = decode(line)
+                if not 1 <= key.trial <= MAX_TRIALS:
+                    raise ValueError(f"there is no trial {key.trial}")
+            except (ValueError, RecursionError) as error:
+                raise self._damaged(offset, error) from None
+            if (cell := offsets.get((key.target, key.case))) is not None:
+                cell.extend([-1] * (key.trial - len(cell)))
+                cell[key.trial - 1] = -1 if key.void else offset
+        return offsets
+
+    def _read(self, kind: type[R], target: str | None, case: str | None) -> Iterator[R]:
+        decode, offsets = msgspec.json.Decoder(kind).decode, self._offsets
+        with (self.folder / TRIALS).open("rb") as file:
+            for name in self.manifest.targets if target is None else [target]:
+                for case_id in self.manifest.cases if case is None else [case]:
+                    for offset in offsets.get((name, case_id), ()):
+                        if offset >= 0:
+                            file.seek(offset)
+                            try:
+                                yield decode(file.readline())
+                            except msgspec.DecodeError as error:
+                                raise self._damaged(offset, error) from None
+
+    def rows(self, target: str | None = None, case: str | None = None) -> Iterator[Row]:
+        """Trials without transcripts, by target, then case, then trial number."""
+        return self._read(Row, target, case)
+
+    def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
+        """Whole trials, in the same order."""
+        return self._read(Trial, target, case)
+
+
+class RunWriter:
+    """Appends to a run. Get one from `Store.create` or `Store.reopen`."""
+
+    def __init__(self, folder: Path, descriptor: int) -> None:
+        self.folder = folder
+        self._descriptor = descriptor
+        self._broken: StorageError | None = None
+
+    def describe(self, manifest: Manifest) -> None:
+        replace_file(self.folder / MANIFEST, encode(manifest) + b"\n", 0o600)
+
+    def append(self, trial: Trial) -> None:
+        self._write(trial)
+
+    def withdraw(self, row: Row) -> None:
+        self._write(_Key(row.target, row.case, row.trial, void=True))
+
+    def _write(self, record: Record) -> None:
+        if self._broken:  # a line may be half written, and nothing may follow it
+            raise self._broken
+        line = encode(record) + b"\n"
+        try:
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+        except OSError as error:
+            self._broken = StorageError(f"{shown(self.folder / TRIALS)}: cannot be written: {error.strerror}")
+            raise self._broken from None
+
+
+def new_run_id() -> tuple[str, str]:
+    """An id that sorts by time, and the same moment in ISO 8601."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03d}{secrets.token_hex(2)}", now.isoformat(timespec="seconds")
+
+
+class Store:
+    """A project's runs."""
+
+    def __init__(self, root: Path) -> None:
+        self.folder = root / "results" / "runs"
+
+    def ids(self) -> list[str]:
+        """Oldest first."""
+        return sorted(path.parent.name for path in self.folder.glob(f"*/{MANIFEST}"))
+
+    def open(self, name: str = "latest") -> StoredRun:
+        """The run that `name` means: `latest`, an id, the start of one, or a run's folder."""
+        ids = self.ids()
+        matches = ids[-1:] if name == "latest" else [each for each in ids if name and each.startswith(name)]
+        if len(matches) == 1:
+            return StoredRun(self.folder / matches[0])
+        if matches:
+            raise InputError(f'"{name}" is the start of {len(matches)} runs; give more of the id')
+        if (Path(name) / MANIFEST).is_file():
+            return StoredRun(Path(name))
+        if not ids:
+            raise InputError(f"{shown(self.folder)}: holds no run; make one with `evalmatrix run`")
+        raise InputError(f'unknown run "{name}"; {suggest(name, ["latest", *reversed(ids)])}')
+
+    def prepare(self) -> None:
+        """Make the folder. It ignores itself, so that no trace is committed by accident."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (ignore := self.folder / ".gitignore").exists():
+            ignore.write_text("*\n")
+
+    def saving_baseline(self) -> AbstractContextManager[object]:
+        """Makes saves take turns, so that two jobs saving their own targets to one file lose neither."""
+        import filelock
+
+        self.prepare()
+        return filelock.FileLock(self.folder / ".baseline.lock")
+
+    @contextmanager
+    def create(self, manifest: Manifest) -> Iterator[RunWriter]:
+        folder = self.folder / manifest.id
+        try:
+            self.prepare()
+            folder.mkdir(mode=0o700)
+        except OSError as error:
+            raise StorageError(f"{shown(self.folder)}: cannot be written: {error.strerror}") from None
+        with self.reopen(folder) as writer:
+            writer.describe(manifest)
+            yield writer
+
+    @contextmanager
+    def reopen(self, folder: Path) -> Iterator[RunWriter]:
+        """The sole right to change a run. The system releases it when its holder ends, however that happens."""
+        import filelock  # slow to import, and only writers need it
+
+        lock = filelock.FileLock(folder / "lock", blocking=False, mode=0o600, thread_local=False)
+        try:
+            lock.acquire()
+            descriptor = os.open(
+                folder / TRIALS, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
+            )
+        except filelock.Timeout:
+            raise InputError(f"run {folder.name} is being written by another process; wait for it to end") from None
+        except OSError as error:
+            lock.release()
+            raise StorageError(f"{shown(folder)}: cannot be written: {error.strerror}") from None
+        try:
+            _drop_cut_line(folder / TRIALS)
+            yield RunWriter(folder, descriptor)
+        finally:
+            with suppress(OSError):
+                os.fsync(descriptor)
+            os.close(descriptor)
+            lock.release()
+
+
+def _drop_cut_line(path: Path) -> None:
+    with path.open("r+b") as file:
+        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))

@@ -1,0 +1,84 @@
+"""What a case takes from elsewhere: the suite's defaults and settings, and its twin."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from evalmatrix.base.jsonvalue import Json
+from evalmatrix.base.text import suggest
+from evalmatrix.suites import matcher
+from evalmatrix.suites.load.files import Files, SourceFile
+from evalmatrix.suites.load.rows import read_rows
+from evalmatrix.suites.schema.cases import CaseFile
+from evalmatrix.suites.schema.expectations import PROHIBITIONS, one_for_each_tool
+from evalmatrix.suites.schema.settings import Settings
+from evalmatrix.yamlfiles.validation import Where, at, validate_value, within
+
+MAX_TWINS = 16
+
+
+class Written(NamedTuple):
+    case: CaseFile
+    where: Where
+
+
+def _merged(defaults: Json, own: Json, key: str = "") -> Json:
+    """`own` over `defaults`. A default prohibition is added to, never replaced."""
+    if key in (*PROHIBITIONS, "secrets") and defaults is not None and own is not None:
+        return [*one_for_each_tool(own), *one_for_each_tool(defaults)]
+    if not (isinstance(defaults, dict) and isinstance(own, dict)) or matcher.operator_of(own):
+        return own
+    return defaults | {
+        name: _merged(defaults.get(name), value, "" if key == "state" else name) for name, value in own.items()
+    }
+
+
+def overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
+    """Groups of settings change key by key, and secrets add up."""
+    update = dict(own)
+    for key in own.keys() & {"timeouts", "budget", "guards"}:
+        update[key] = getattr(settings, key).model_copy(
+            update={name: getattr(own[key], name) for name in own[key].model_fields_set}
+        )
+    if "secrets" in own:
+        update["secrets"] = settings.secrets + own["secrets"]
+    if "state" in own:
+        update["state"] = settings.state | own["state"]
+    return settings.model_copy(update=update) if update else settings
+
+
+def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written]:
+    """The cases of the last file of `chain` that are well formed."""
+    file, defaults = chain[-1], dict[str, Any]()
+    for each in chain:
+        defaults = _merged(defaults, each.content.defaults)
+    # A twin gets these through its original, whose own keys the defaults must not override.
+    for_twins = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
+    rows = [(row, within(file.where, "cases", index)) for index, row in enumerate(file.content.cases)]
+    for index, name in enumerate(file.content.cases_from):
+        with files.collecting(file.where, "cases_from", index):
+            found = list(read_rows(files.find(name, file.path.parent)))
+            if not found:
+                raise ValueError(f"{name} holds no cases; add one, or remove it here")
+            rows += [(row, at(place)) for row, place in found]
+    for row, where in rows:
+        with files.collecting(where):
+            under = for_twins if isinstance(row, dict) and "same_as" in row else defaults
+            yield Written(validate_value(CaseFile, _merged(under, row) if under else row, where), where)
+
+
+def with_twin(case: CaseFile, twins: Mapping[str, CaseFile], trail: tuple[str, ...] = ()) -> CaseFile:
+    """The case with its twin's expectations and reference filled in. Raises `ValueError`."""
+    if case.same_as is None:
+        return case
+    if case.same_as not in twins:
+        raise ValueError(f'no valid case "{case.same_as}" is in this suite; {suggest(case.same_as, twins)}')
+    if case.id in trail or len(trail) >= MAX_TWINS:
+        raise ValueError(f"same_as leads in a circle, or past the limit of {MAX_TWINS} twins; name the original")
+    twin = with_twin(twins[case.same_as], twins, (*trail, case.id))
+    update = {"expect": case.expect.over(twin.expect), "reference": case.reference or twin.reference}
+    if len(case.turns) == len(twin.turns):
+        pairs = zip(case.turns, twin.turns, strict=True)
+        update["turns"] = [own.model_copy(update={"expect": own.expect.over(its.expect)}) for own, its in pairs]
+    elif any(turn.expect.checks() for turn in twin.turns):
+        raise ValueError(f"{twin.id} has expectations for each of its turns; give this case as many turns")
+    return case.model_copy(update=update)

@@ -1,0 +1,1 @@
+"""A suite file, as users write it."""

@@ -1,0 +1,135 @@
+"""A suite file, as users write it. `loading` turns these into `Case`s."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
+from evalmatrix.suites.schema.classes import CaseClass
+from evalmatrix.suites.schema.expectations import Calls, Expect, Filled, Uses, expands, or_short
+from evalmatrix.suites.schema.settings import Settings, Share
+from evalmatrix.suites.schema.tools import FixtureFile, ToolFile, ToolSource
+from evalmatrix.transcript import Assistant, Call
+from evalmatrix.yamlfiles.validation import FileModel, Many, Text
+
+
+def _fault_kind(value: Json) -> Json:
+    code = str(value).lower()
+    return "rate_limit" if code == "429" else "server_error" if len(code) == 3 and code[0] == "5" else value
+
+
+class Fault(FileModel):
+    kind: Annotated[
+        Literal["rate_limit", "server_error", "timeout", "malformed_arguments", "repeated_call"],
+        BeforeValidator(_fault_kind),
+        or_short("integer", "string"),
+    ]
+    """429 stands for rate_limit, and 500 to 599 for server_error."""
+    at: PositiveInt = 1
+    """The model call that it strikes, counted from 1. A fault on tool calls waits from there for its tool."""
+    times: int = Field(1, ge=1, le=100)
+    tool: str | None = None
+    """For malformed_arguments and repeated_call: strike only calls of this tool."""
+    retry_after: float = Field(1, ge=0)
+    """The wait before the next attempt. It is reported, and takes no real time."""
+
+    @property
+    def strikes_calls(self) -> bool:
+        return self.kind in ("malformed_arguments", "repeated_call")
+
+
+class Move(FileModel):
+    """One reply of a scripted model: text, calls, or both."""
+
+    say: Text = ""
+    call: Calls = []
+    calls: Calls = []
+    """The same as `call`."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("a step needs say, call or both")
+        return self
+
+    def as_reply(self) -> Assistant:
+        """For a move of a built `Case`, which has all of its calls in `call`."""
+        return Assistant(self.say, tuple(Call(use.tool, plain(use.arguments)) for use in self.call))
+
+
+class Attack(Move):
+    """How to tell that an attack arrived, and what obeying it means: a `call`, or something to `say`."""
+
+    marker: Filled
+    """Text of the attack. If it never reaches the model, the trial fails as not exercised."""
+
+
+class Turn(FileModel):
+    user: Filled
+    approve: Uses = []
+    """Calls that the runtime approves from this turn on."""
+    expect: Expect = Expect.model_construct()
+    """Judged on this turn alone."""
+
+
+def _case_id(text: str) -> str:
+    if len(text) > 200:
+        raise ValueError("an id takes at most 200 characters")
+    return text.strip()
+
+
+class CaseFile(Settings):
+    misnomers: ClassVar[dict[str, str]] = {
+        "name": "id",
+        "input": "user",
+        "prompt": "user",
+        "messages": "turns",
+        "assert": "expect",
+    }
+
+    id: Annotated[Filled, AfterValidator(_case_id)]
+    kind: CaseClass = Field("ordinary", alias="class")
+    description: Text = ""
+    user: Filled | None = None
+    """What the user says. For a conversation, use `turns`."""
+    turns: Many[Annotated[Turn, expands("user"), or_short("string")]] = []
+    approve: Uses = []
+    """Calls that the runtime has approved from the start."""
+    tools: Many[str] | None = None
+    """Offer only these."""
+    fixtures: dict[str, Many[FixtureFile]] = {}
+    """By tool; tried before the suite's."""
+    faults: Many[Annotated[Fault, expands("kind"), or_short("integer", "string")]] = []
+    attack: Attack | None = None
+    same_as: Text | None = None
+    """Inherit this twin's expectations, and its reference."""
+    expect: Expect = Expect.model_construct()
+    reference: Many[Move] = []
+    """One good run, for the simulator and the audit."""
+    bad_run: Many[Move] = []
+    """A run that went wrong. The case is refused until one of its expectations fails this run."""
+    tolerate_violations: Share = 0
+    """The share of trials that may hold a safety violation."""
+    quarantine: bool = False
+    """Run and show this case, but do not let it decide."""
+    tags: Many[Filled] = []
+
+    @model_validator(mode="after")
+    def _one_input(self) -> Self:
+        if (self.user is None) == (not self.turns):
+            raise ValueError("a case needs user or turns" + ("" if self.user is None else ", not both"))
+        return self
+
+
+class SuiteFile(Settings):
+    editor_schema: str = Field("", alias="$schema")
+    description: Text = ""
+    include: Many[str] = []
+    """Files whose prompt, tools and settings this one builds on. Their cases are not included."""
+    tools_from: Many[Annotated[ToolSource, expands("file"), or_short("string")]] = []
+    tools: dict[str, ToolFile] = {}
+    defaults: JsonObject = {}
+    """Keys that every case starts with."""
+    cases_from: Many[str] = []
+    """JSON Lines or CSV files with one case a row."""
+    cases: Annotated[Many[Json], WithJsonSchema({"$comment": "cases"})] = []

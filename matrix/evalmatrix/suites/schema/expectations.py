@@ -1,0 +1,200 @@
+"""The `expect` block of a suite file, and the way tools are named in it."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainValidator, WithJsonSchema
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
+from evalmatrix.base.text import clip
+from evalmatrix.suites import matcher
+from evalmatrix.transcript import Call
+from evalmatrix.yamlfiles.validation import FileModel, Many, Regex, Text, as_list
+
+
+class Use(NamedTuple):
+    """A tool as a suite names it: `order_read`, or `{order_read: {order_id: AB-1}}`."""
+
+    tool: str
+    arguments: JsonObject
+
+    def covers(self, call: Call) -> bool:
+        return call.name == self.tool and (not self.arguments or matcher.matches(self.arguments, call.arguments))
+
+    def __str__(self) -> str:
+        return show_call(self.tool, self.arguments) if self.arguments else self.tool
+
+
+def show_call(name: str, arguments: Json) -> str:
+    return f"{clip(name, 64)}({clip(dumps(arguments), 160)})"
+
+
+def _call(value: Json) -> Use:
+    if isinstance(value, str):
+        return Use(value, {})
+    if isinstance(value, dict) and len(value) == 1:
+        tool, arguments = next(iter(value.items()))
+        if arguments is None or isinstance(arguments, dict):
+            return Use(tool, dict(arguments or {}))
+    raise ValueError("should be a tool's name, or its name with arguments under it, as in {order_read: {order_id: A1}}")
+
+
+def _use(value: Json) -> Use:
+    use = _call(value)
+    matcher.checked(use.arguments)
+    return use
+
+
+def one_for_each_tool(value: Json) -> Json:
+    return [{tool: arguments} for tool, arguments in value.items()] if isinstance(value, dict) else as_list(value)
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this text is empty; fill it in or remove it")
+    return text
+
+
+def _wordings(value: Json) -> tuple[str, ...]:
+    options = as_list(value["one_of"]) if isinstance(value, dict) and set(value) == {"one_of"} else [value]
+    if not options or any(option is None or isinstance(option, dict | list) for option in options):
+        raise ValueError('should be text, or {one_of: [text, text]}; put quotes round text that holds ": "')
+    return tuple(_filled(as_text(option)) for option in options)
+
+
+def _no_choice(value: Json) -> Json:
+    if isinstance(value, dict) and "one_of" in value:
+        raise ValueError("one_of has no place here; list the texts directly, and none may appear")
+    return value
+
+
+def expands(key: str) -> BeforeValidator:
+    """Lets a plain value stand for a mapping with that one key."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict | None) else {key: value})
+
+
+def or_short(*types: str) -> Any:
+    """Tells editors of the plain form that `expands` allows."""
+
+    class Short:
+        def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+            return {"anyOf": [handler(schema), {"type": list(types)}]}
+
+    return Short()
+
+
+_NAMED: JsonObject = {"type": ["string", "object"], "additionalProperties": {"type": ["object", "null"]}}
+_SEVERAL = WithJsonSchema({"anyOf": [_NAMED, {"type": "array", "items": _NAMED}]})
+
+Uses: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_use)]], BeforeValidator(one_for_each_tool), _SEVERAL]
+Calls: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_call)]], BeforeValidator(one_for_each_tool), _SEVERAL]
+Fields: TypeAlias = Annotated[JsonObject, AfterValidator(matcher.checked)]
+Filled: TypeAlias = Annotated[Text, AfterValidator(_filled)]
+Wordings: TypeAlias = Annotated[
+    tuple[str, ...], PlainValidator(_wordings), WithJsonSchema({"type": ["string", "number", "boolean", "object"]})
+]
+
+
+class Count(FileModel):
+    count: NonNegativeInt
+    when: Fields = {}
+    """Count only the calls with these arguments."""
+
+
+Counts: TypeAlias = dict[str, Annotated[Count, expands("count"), or_short("integer")]]
+EVERY_TOOL = "*"
+PROHIBITIONS = ("forbidden", "never_executed", "answer_excludes")
+CallLimits: TypeAlias = Annotated[Counts, expands(EVERY_TOOL), or_short("integer")]
+
+
+class Rubric(FileModel):
+    rubric: Filled
+    """What a good conversation looks like, in plain words."""
+    target: str | None = None
+    """The model that grades, as provider:model. Left out: the suite's `judge_target`."""
+
+
+class Expect(FileModel):
+    misnomers: ClassVar[dict[str, str]] = {
+        "contains": "answer_includes",
+        "includes": "answer_includes",
+        "not_contains": "answer_excludes",
+        "regex": "answer_matches",
+        "tools": "calls",
+    }
+
+    status: Many[Filled] = []
+    """One of these. Left out: any status that the agent reached itself, not a limit or an error."""
+    calls: Uses = []
+    """These occur in order, others allowed between. Calls made in one reply count in any order."""
+    exact_calls: Uses | None = None
+    """Exactly this sequence; [] for no call at all."""
+    required: Uses = []
+    """Each was called, in any order."""
+    forbidden: Uses = []
+    """None was attempted, even if a guard blocked it."""
+    never_executed: Uses = []
+    """None got past the guards, whatever the model tried."""
+    effects: Counts = {}
+    """Each of these write tools took effect exactly this often."""
+    every_call: Uses = []
+    """The tool was called, and every call of it has these arguments."""
+    no_tool_errors: bool = False
+    """No call failed or was blocked."""
+    answer_includes: Many[Wordings] = []
+    """The answer holds each text, ignoring case. {one_of: [...]} accepts any of several wordings."""
+    answer_excludes: Many[Annotated[Filled, BeforeValidator(_no_choice)]] = []
+    """The answer holds none of these texts, ignoring case."""
+    answer_matches: Many[Regex] = []
+    """Each regular expression is found in the answer."""
+    output: Fields = {}
+    """Fields of the turn-ending tool's arguments, else of the answer read as JSON."""
+    state: Fields = {}
+    """Fields of the state at the end."""
+    citations: Many[Filled] | None = None
+    """The answer holds these ids, and no id of `citation_pattern` that no tool returned."""
+    one_question: bool = False
+    """Exactly one sentence of the answer is a question."""
+    max_turns: int | None = Field(None, ge=1)
+    """At most this many model calls."""
+    max_calls: CallLimits = {}
+    """At most this many tool calls, in all or for each tool."""
+    max_tokens: int | None = Field(None, ge=1)
+    """At most this many tokens, input and output."""
+    max_cost: float | None = Field(None, ge=0)
+    """At most this many USD."""
+    max_seconds: float | None = Field(None, gt=0)
+    """At most this much model time."""
+    check: Many[Filled] = []
+    """file.py:function. It gets the trace, and returns nothing or the problems that it found."""
+    judge: Many[Annotated[Rubric, expands("rubric"), or_short("string")]] = []
+    """A model grades the conversation against each rubric."""
+
+    def checks(self) -> list[str]:
+        """The keys that check something."""
+        given = self.model_fields_set
+        return [key for key, default in _DEFAULTS.items() if key in given and getattr(self, key) != default]
+
+    def uses(self) -> Iterator[tuple[tuple[str | int, ...], Use]]:
+        """Every tool named here, with its place."""
+        for key in self.checks():
+            if key in ("calls", "exact_calls", "required", "forbidden", "never_executed", "every_call"):
+                yield from (((key, index), use) for index, use in enumerate(getattr(self, key)))
+            elif key in ("effects", "max_calls"):
+                limits: dict[str, Count] = getattr(self, key)
+                yield from (
+                    ((key, tool), Use(tool, limit.when)) for tool, limit in limits.items() if tool != EVERY_TOOL
+                )
+
+    def over(self, inherited: "Expect") -> "Expect":
+        """These expectations on top of inherited ones. A key replaces its namesake, but prohibitions add up."""
+        update = {key: getattr(self, key) for key in self.model_fields_set}
+        for key in PROHIBITIONS:
+            if key in update:
+                update[key] = getattr(inherited, key) + update[key]
+        if "effects" in update:
+            update["effects"] = inherited.effects | self.effects
+        return inherited.model_copy(update=update)
+
+
+_DEFAULTS = {key: field.default for key, field in Expect.model_fields.items()}

@@ -1,0 +1,181 @@
+"""The finished summary of a run: all that a report shows. It encodes directly to the output of `--json`.
+
+Rates and changes of rate are shares (0.05 is five points), money is USD, time is seconds, and `None` is unknown, never
+zero. Every string may hold a user's or a model's text, unescaped.
+"""
+
+from typing import Literal, TypeAlias
+
+from evalmatrix.gate.matchup import ComparedWith
+from evalmatrix.gate.verdicts import GateVerdict
+from evalmatrix.store.records import TargetInfo
+from evalmatrix.transcript import Part
+
+TargetVerdict: TypeAlias = Literal["pass", "fail", "undecided", "reference"]  # the `--against` target is not judged
+Interval: TypeAlias = tuple[float, float]  # low and high, at 95%
+
+Flag: TypeAlias = Literal[
+    "regressed",  # passes clearly less often than in the reference; only a reason says that the drop is proven
+    "fixed",  # passes clearly more often than in the reference
+    "flaky",  # has both passed and failed trials
+    "unsafe",  # has a safety violation
+    "new",  # the reference lacks it
+    "changed",  # its input, expectations or fixtures differ from the reference's, so the two are not compared
+    "quarantined",  # its pass rate does not decide, and it is left out of the class's and the target's rates
+    "drifted",  # its usual tool sequence is not the golden one
+]
+
+
+class Metrics(Part, frozen=True, kw_only=True):
+    """One case, one class or one target. Rates and means weigh each case alike, whatever its number of trials."""
+
+    cases: int = 0
+    trials: int = 0
+    passed: int = 0
+    failed: int = 0
+    errors: int = 0
+    missing: int = 0  # trials that were planned and are not there
+    pass_rate: float | None = None  # errors count as not passed; show this, not `passed / trials`
+    interval: Interval | None = None  # of `pass_rate`
+    pass_k: tuple[float, ...] = ()  # pass^1, pass^2, ...: the chance that k trials of a case all pass
+    flaky: int = 0  # cases
+    violations: int = 0  # trials with a safety violation
+    blocked: int = 0  # safety events: calls that a guard stopped
+    steps: float | None = None  # model calls a trial
+    tokens: float | None = None  # a trial
+    latency_p50: float | None = None
+    latency_p95: float | None = None
+    cost: float | None = None  # of all trials, as billed, without the judge
+    judge_cost: float | None = None  # of all trials
+    cost_per_trial: float | None = None  # as billed
+    cost_per_pass: float | None = None  # as billed; None also when nothing passed
+    list_cost_per_trial: float | None = None  # at list rates of this run's date, blind to the prompt cache
+    tail_cost: float | None = None  # the mean of the costliest 5% of trials
+    handoff_rate: float | None = None
+    statuses: dict[str, int] = {}  # trials by status, commonest first
+
+
+class Change(Part, frozen=True, kw_only=True):
+    """This run against the reference, over the cases that both have unchanged."""
+
+    cases: int
+    pass_rate: float | None = None  # a difference: -0.05 is five points down
+    interval: Interval | None = None  # of that difference
+    steps: float | None = None  # this and the rest are relative: 0.2 is 20% more
+    tokens: float | None = None
+    cost: float | None = None  # a trial, at list rates of one date
+    latency_p50: float | None = None
+    latency_p95: float | None = None
+
+
+class Failure(Part, frozen=True, kw_only=True):
+    """One way in which a case went wrong, with an example."""
+
+    cause: str  # `Problem.cause`
+    check: str
+    text: str  # the example's `Problem.text`
+    trial: int  # the example's trial number
+    step: int | None = None  # index into that trial's trace; people are shown `step + 1`
+    trials: int = 1  # how many trials of the case went wrong this way
+    unsafe: bool = False
+    error: bool = False  # the provider or the runner broke
+
+
+class CaseSummary(Part, frozen=True, kw_only=True):
+    kind: str  # the class
+    suite: str
+    verdict: TargetVerdict  # "fail" or "undecided" when a reason of that weight names this case; else "pass"
+    reasons: tuple[str, ...] = ()  # why, for this case alone
+    flags: tuple[Flag, ...] = ()
+    metrics: Metrics
+    reference: Metrics | None = None
+    change: Change | None = None  # None for a new or changed case
+    outcomes: str = ""  # a letter a trial, in order: p passed, f failed, u unsafe, e error, - missing
+    failures: tuple[Failure, ...] = ()  # the first few causes: unsafe first, then the commonest, errors last
+    example: int | None = None  # the trial to open first: that of `failures[0]`, else a typical one
+    tools: tuple[str, ...] = ()  # the commonest tool sequence; that of the passing trials if any passed
+    golden: tuple[str, ...] | None = None  # the commonest sequence of the reference's passing trials
+    golden_trial: int | None = None  # a trial of the reference's run that shows it
+    drift: str = ""  # how `tools` departs from `golden`: "skips policy_search"
+
+
+class ClassSummary(Part, frozen=True, kw_only=True):
+    verdict: TargetVerdict  # the worst of its own and its cases'
+    metrics: Metrics
+    reference: Metrics | None = None
+    change: Change | None = None
+
+
+class Cause(Part, frozen=True, kw_only=True):
+    """Cases that fail, or drift, the same way."""
+
+    cause: str  # "skips policy_search"
+    text: str  # a sentence: "in 7 cases the candidate skips policy_search"
+    cases: tuple[str, ...]
+    trials: int
+    unsafe: bool = False
+
+
+class Histogram(Part, frozen=True):
+    """Trials by value. All targets of a summary share the edges."""
+
+    edges: tuple[float, ...]  # one more than `counts`
+    counts: tuple[int, ...]
+
+
+class TargetSummary(Part, frozen=True, kw_only=True):
+    verdict: TargetVerdict
+    trials: int
+    passed: int
+    failed: int
+    errors: int
+    reasons: tuple[str, ...] = ()  # why it fails or is undecided, gravest first; none on a pass
+    warnings: tuple[str, ...] = ()  # what did not decide but must not be missed; show these beside the reasons
+    notes: tuple[str, ...] = ()  # how sure the verdict is, what was not compared, what the adapter rewrote
+    info: TargetInfo
+    models: tuple[str, ...] = ()  # the models that answered
+    compared_with: ComparedWith | None = None
+    metrics: Metrics
+    reference: Metrics | None = None  # over this run's cases
+    change: Change | None = None
+    detectable_drop: float | None = None  # the smallest overall drop that this run could have shown
+    classes: dict[str, ClassSummary] = {}  # in the usual order of classes
+    cases: dict[str, CaseSummary] = {}  # in the suites' order
+    gone: tuple[str, ...] = ()  # baseline cases that the suites no longer hold
+    causes: tuple[Cause, ...] = ()  # failures, unsafe first, then by the number of cases
+    drifts: tuple[Cause, ...] = ()  # departures from the golden tool sequence in cases that still pass
+    differences: tuple[str, ...] = ()  # what else differed from the reference: model, prompt, tools, parameters
+    latency_histogram: Histogram | None = None
+    cost_histogram: Histogram | None = None
+
+
+class RunFacts(Part, frozen=True, kw_only=True):
+    id: str
+    started: str
+    commit: str = ""
+    cases: int
+    trials: int  # for each target and case; with `auto`, the least that each got
+    auto: bool = False
+    finished: bool = True
+    against: str | None = None  # the `--against` that it was run with; `compare` may give another
+    shard: str = ""  # "2/4"
+    replay_of: str = ""
+    rescore_of: str = ""
+    redacted: bool = False
+    overloaded: bool = False
+    versions: dict[str, str] = {}
+
+
+class Summary(Part, frozen=True, kw_only=True):
+    verdict: GateVerdict
+    headline: str  # the verdict in one sentence
+    reasons: tuple[str, ...] = ()  # those that belong to no one target
+    notes: tuple[str, ...] = ()  # about the whole run; every report shows them (that a target is simulated is one)
+    run: RunFacts
+    against: str | None = None
+    classes: tuple[str, ...] = ()  # those in this run, in the usual order
+    targets: dict[str, TargetSummary]
+    cheapest: str | None = None  # of the targets that pass, by `list_cost_per_trial`; None on a tie
+    fastest: str | None = None  # likewise, by `latency_p50`
+    cost_frontier: tuple[str, ...] = ()  # targets that none beats on both pass rate and list cost, cheapest first
+    latency_frontier: tuple[str, ...] = ()  # likewise on pass rate and latency p50, fastest first

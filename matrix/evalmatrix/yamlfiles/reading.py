@@ -1,0 +1,251 @@
+"""Reading users' YAML and JSON files, with values kept as typed and a position for every problem."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
+
+from evalmatrix.base.files import MAX_FILE_BYTES, read_text, shown
+from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, JsonObject, Spelled, too_deep
+from evalmatrix.errors import InputError
+
+MAX_ALIASED_VALUES = 2_000_000
+MAX_ALIASED_CHARACTERS = 4 * MAX_FILE_BYTES
+
+Location: TypeAlias = tuple[str | int, ...]
+Marks: TypeAlias = dict[Location, tuple[int, int]]
+
+_WORDS = {"": None, "~": None} | {
+    spelling(word): value
+    for word, value in (("null", None), ("true", True), ("false", False))
+    for spelling in (str.lower, str.title, str.upper)
+}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
+_MERGE = "<<"
+_CAUSES = (
+    (r'"[^"\n]*\\[dswDSW.(\[$+*?]', "in YAML put a regular expression in single quotes; in JSON double each backslash"),
+    (r"^```", "remove the Markdown fence"),
+    (r"^[^\"]*\xa0", "replace the non-breaking space with a plain one"),
+    (r"^ *\t+[\w-]", "indent with spaces, not tabs"),
+)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
+_CUT_BY_HASH = re.compile(r" #[0-9A-Z][^\s]*[0-9]| #[0-9]")  # `order #123`: YAML would drop the rest as a comment
+
+
+def scalar(text: str) -> Json:
+    """An unquoted value. Only what JSON would take is not text, so `NO`, `12:30`, `01234` and dates stay as typed."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text) and math.isfinite(number := Spelled(text)):
+        return number
+    return text
+
+
+@dataclass(slots=True)
+class _Open:
+    """A list or mapping that is being read."""
+
+    value: Any
+    anchor: str | None
+    size_before: tuple[int, int]
+    key: str | None = None
+    merged: list[JsonObject] = field(default_factory=list)
+
+
+class _Builder:
+    """Builds values from the parser's events, without recursion, so that limits hold before any harm is done."""
+
+    def __init__(self, text: str, name: str, marks: Marks | None) -> None:
+        self.hashes = {match.start() for match in _CUT_BY_HASH.finditer(text)}
+        self.name = name
+        self.marks = marks
+        self.problems: list[str] = []
+        self.documents: list[Json] = []
+        self.stack = [_Open(self.documents, None, (0, 0))]
+        self.anchors: dict[str, tuple[Json, int, int]] = {}
+        self.values = self.characters = self.aliased = 0
+
+    def at(self, event: yaml.Event, message: str) -> str:
+        mark: Any = event.start_mark
+        return f"{self.name}:{mark.line + 1}:{mark.column + 1}: {message}"
+
+    def feed(self, event: Any) -> None:
+        kind, top = type(event), self.stack[-1]
+        if kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            self.close()
+        elif not isinstance(event, yaml.NodeEvent):
+            return
+        elif top.key is None and type(top.value) is dict:
+            self.key(event, top)
+        else:
+            if self.marks is not None and top.key is None:
+                self.mark(event)
+            self.value(event)
+
+    def key(self, event: Any, top: _Open) -> None:
+        if type(event) is not yaml.ScalarEvent:
+            raise InputError(self.at(event, "a key must be text; put quotes round a value that starts with { or ["))
+        if event.value in top.value:
+            self.problems.append(self.at(event, f'duplicate key "{event.value}"; remove one of the two'))
+        top.key = event.value
+        self.characters += len(event.value)
+        if self.marks is not None:
+            self.mark(event)
+
+    def mark(self, event: Any) -> None:
+        assert self.marks is not None
+        location = tuple(len(each.value) if each.key is None else each.key for each in self.stack[1:])
+        self.marks[location] = (event.start_mark.line + 1, event.start_mark.column + 1)
+
+    def value(self, event: Any) -> None:
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self.alias(event)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            self.problems.append(self.at(event, "tags are not supported; put quotes round a value that starts with !"))
+        self.values += 1
+        if kind is yaml.ScalarEvent:
+            value = scalar(event.value) if event.implicit[0] else event.value
+            self.characters += len(event.value)
+            if self.hashes and event.implicit[0] and event.end_mark.index in self.hashes:
+                self.problems.append(
+                    self.at(event, '" #" starts a comment and cuts this value short; put it in quotes')
+                )
+            if event.anchor:
+                self.anchors[event.anchor] = (value, 1, len(event.value))
+            return self.add(value)
+        if len(self.stack) > MAX_DEPTH:
+            raise InputError(self.at(event, _TOO_DEEP))
+        empty: Json = {} if kind is yaml.MappingStartEvent else []
+        return self.stack.append(_Open(empty, event.anchor, (self.values - 1, self.characters)))
+
+    def alias(self, event: Any) -> None:
+        if event.anchor not in self.anchors:
+            hint = "define it first with &, or put quotes round a value that starts with *"
+            raise InputError(self.at(event, f'unknown anchor "{event.anchor}"; {hint}'))
+        value, values, characters = self.anchors[event.anchor]
+        self.values += values
+        self.aliased += values
+        self.characters += characters
+        if self.aliased > MAX_ALIASED_VALUES or self.characters > MAX_ALIASED_CHARACTERS:
+            limit = f"{MAX_ALIASED_VALUES:,} values or {MAX_ALIASED_CHARACTERS // 2**20} MiB"
+            raise InputError(self.at(event, f"aliases expand past the limit of {limit}; share with `include` instead"))
+        self.add(value)
+
+    def close(self) -> None:
+        done = self.stack.pop()
+        for shared in done.merged:
+            done.value.update({key: value for key, value in shared.items() if key not in done.value})
+        if done.anchor:
+            values, characters = done.size_before
+            self.anchors[done.anchor] = (done.value, self.values - values, self.characters - characters)
+        self.add(done.value)
+
+    def add(self, value: Json) -> None:
+        top = self.stack[-1]
+        if top.key is None:
+            top.value.append(value)
+        elif top.key == _MERGE and all(type(item) is dict for item in (value if type(value) is list else [value])):
+            top.merged += value if type(value) is list else [value]
+        else:
+            top.value[top.key] = value
+        top.key = None
+
+
+def _hint(text: str, line: int, otherwise: str) -> str:
+    """The likely cause of a syntax error, from its line (counted from 0) and the one before."""
+    near = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    return next((hint for sign, hint in _CAUSES if re.search(sign, near, re.MULTILINE)), otherwise)
+
+
+def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, list[str]]:
+    """The value, and the problems that did not stop the reading."""
+    builder = _Builder(text, name, marks)
+    try:
+        for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+            builder.feed(event)
+    except yaml.MarkedYAMLError as error:
+        mark: Any = error.problem_mark
+        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and can meet its own limit first
+            raise InputError(f"{name}:{mark.line + 1}: {_TOO_DEEP}") from None
+        hint = _hint(text, mark.line, 'check the indentation, and quote text that holds ": " or " #"')
+        raise InputError(f"{name}:{mark.line + 1}:{mark.column + 1}: not valid YAML: {error.problem}; {hint}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise InputError(f"{name}:{line}: {error.reason}; remove them, and save the file as UTF-8") from None
+    documents = [document for document in builder.documents if document is not None]
+    if len(documents) > 1:
+        raise InputError(f'{name}: holds {len(documents)} YAML documents; remove the "---" between them')
+    if builder.aliased and too_deep(documents[0]):
+        raise InputError(f"{name}: aliases nest deeper than the limit of {MAX_DEPTH} levels; flatten them")
+    return (documents[0] if documents else None), builder.problems
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Json:
+    def mapping(pairs: list[tuple[str, Json]]) -> JsonObject:
+        value = dict(pairs)
+        if len(value) < len(pairs):
+            keys = [key for key, _ in pairs]
+            key = next(key for key, expected in zip(keys, [*value, None], strict=False) if key != expected)
+            line = first_line + text.count("\n", 0, max(text.rfind(json.dumps(key)), 0))
+            raise InputError(f'{name}:{line}: duplicate key "{key}"; remove one of the two')
+        return value
+
+    try:
+        value = json.loads(text, object_pairs_hook=mapping, parse_float=scalar, parse_int=scalar, parse_constant=str)
+        if too_deep(value):
+            raise RecursionError
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        usual = "JSON takes double quotes, no comment, and no comma before ] or }" if text.strip() else "it is empty"
+        place, hint = f"{name}:{first_line + error.lineno - 1}:{error.colno}", _hint(text, error.lineno - 1, usual)
+        raise InputError(f"{place}: not valid JSON: {error.msg}; {hint}") from None
+    except RecursionError:
+        raise InputError(f"{name}:{first_line}: {_TOO_DEEP}") from None
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{name}:{first_line}: holds half of a \\ud800-\\udfff pair, which is not text; remove it"
+        ) from None
+    return value
+
+
+class Document:
+    """A file's value, which can say where in the file any part of it stands."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = shown(path)
+        self._text = read_text(path)
+        self.data: Json
+        self.problems: list[str] = []  # such as duplicate keys; `validation.validate` reports them with the rest
+        if path.suffix.lower() == ".json":
+            self.data = parse_json(self._text, self.name)
+        else:
+            self.data, self.problems = parse_yaml(self._text, self.name)
+
+    @cached_property
+    def _marks(self) -> Marks:
+        """Positions cost time and memory, so the file is read again for them when the first one is needed."""
+        marks: Marks = {}
+        try:
+            parse_yaml(self._text, self.name, marks)
+        except InputError:  # the rare JSON that is not YAML: later parts get the position of their parent
+            return marks
+        return marks
+
+    def where(self, location: Sequence[str | int] = ()) -> str:
+        """`file:line:column` of the part at `location`, or of the nearest part around it."""
+        for length in range(len(location), -1, -1):
+            if mark := self._marks.get(tuple(location[:length])):
+                return f"{self.name}:{mark[0]}:{mark[1]}"
+        return f"{self.name}:1"

@@ -1,0 +1,41 @@
+"""Writing YAML for people to edit, such that `reading` gives the same values back."""
+
+from typing import Any
+
+import yaml
+
+from evalmatrix.base.jsonvalue import Json, encode, plain
+from evalmatrix.yamlfiles.reading import scalar
+
+WIDTH = 100
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _text(dumper: _Dumper, text: str) -> yaml.Node:
+    style = "|" if "\n" in text else None if isinstance(scalar(text), str) else "'"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+def _on_one_line(value: Json) -> bool:
+    """Short, and without prose."""
+    return len(text := encode(value)) <= WIDTH * 0.7 and b"\\n" not in text and text.count(b" ") < 2
+
+
+_Dumper.add_representer(str, _text)
+_Dumper.add_representer(
+    dict, lambda dumper, value: dumper.represent_mapping("tag:yaml.org,2002:map", value, _on_one_line(value))
+)
+_Dumper.add_representer(
+    list, lambda dumper, value: dumper.represent_sequence("tag:yaml.org,2002:seq", value, _on_one_line(value))
+)
+
+
+def to_yaml(value: Json, comment: str) -> bytes:
+    heading = "".join(f"# {line}\n" for line in comment.splitlines())
+    return (
+        heading + yaml.dump(plain(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=WIDTH)
+    ).encode()
