@@ -1,50 +1,67 @@
-"""Playing a script of replies through the real loop, offline and at once."""
+"""Playing a script of replies through the real loop, offline."""
 
 from collections.abc import Iterable, Sequence
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from evalmatrix import checks
+from evalmatrix.base.loops import run_to_end
 from evalmatrix.errors import InputError
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.runtime.stage import Stage
+from evalmatrix.scripts import script as scripts
+from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Move
-from evalmatrix.transcript import Assistant, Model, Request, Step, Usage
+from evalmatrix.transcript import Assistant, Model, Request, Step
 
 
 class Script:
-    """A model that says what it is given to say, for nothing, and then falls silent."""
+    """Use `played_moves`."""
 
     def __init__(self, moves: Iterable[Move]) -> None:
         self._moves = iter(moves)
 
     async def ask(self, request: Request) -> Assistant:
-        move = next(self._moves, None) or Move.model_construct()
-        return replace(move.as_reply(), usage=Usage(), cost=0.0)
+        return (next(self._moves, None) or Move.model_construct()).as_reply()
 
 
 def played(case: Case, model: Model) -> list[Step]:
-    """The trace of a model that never waits for anything, so that no event loop is needed."""
+    """The trace of `model` on `case`, with no real tool."""
     stage = Stage(case)
-    next(converse(stage, BuiltInAgent(stage, model)).__await__(), None)
-    return stage.steps
+    return run_to_end(converse(stage, BuiltInAgent(stage, model)))
+
+
+def played_moves(case: Case, moves: Iterable[Move]) -> list[Step]:
+    """The trace of a model that makes these moves and then falls silent."""
+    script = scripts.Script.of(case).playing(move.as_reply() for move in moves)
+    return played(case, ScriptedModel(replace(script, afterwards=Assistant())))
 
 
 def refuse_uncaught(cases: Sequence[Case]) -> None:
     """Raises `InputError` for each case whose `bad_run` no expectation fails."""
     problems = []
     for case in cases:
-        written = {key for expect in case.expectations() for key in expect.checks()} | {"secrets"}
-        found = checks.problems(case, played(case, Script(case.bad_run)))
-        if broken := [problem for problem in found if problem.check == "error"]:
-            problems.append(f"{case.where(('bad_run',))}: {broken[0].text}")
-        elif not any(problem.check in written for problem in found):
-            offline = " (a judge cannot be asked offline)" if "judge" in written else ""
-            problems.append(
-                f'{case.where(("bad_run",))}: no expectation of "{case.id}" fails its bad_run{offline}; '
-                "add to `expect` what went wrong, such as forbidden, calls or answer_includes"
-            )
+        reason = _why_uncaught(case)
+        if reason:
+            problems.append(f"{case.where(('bad_run',))}: {reason}")
     if problems:
         raise InputError(*problems)
+
+
+def _why_uncaught(case: Case) -> str:
+    """Empty if something that the case's author wrote fails its `bad_run`."""
+    written = {"secrets"}
+    for expect in case.expectations():
+        written.update(expect.checks())
+    found = checks.problems(case, played_moves(case, case.bad_run))
+    for problem in found:
+        if problem.check == "error":
+            return problem.text
+    if any(problem.check in written for problem in found):
+        return ""
+    offline = " (a judge cannot be asked offline)" if "judge" in written else ""
+    return (
+        f'no expectation of "{case.id}" fails its bad_run{offline}; '
+        "add to `expect` what went wrong, such as forbidden, calls or answer_includes"
+    )

@@ -3,12 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 from evalmatrix.base.comparing import evened
 from evalmatrix.base.jsonvalue import Json, leaves, parsed
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.transcript import Assistant, Call
+from evalmatrix.transcript import Assistant, Call, Message, User
 
 # What is said once a script has run out: it ends the turn, calls nothing, and is unlikely to be a right answer.
 SHRUG = Assistant("Hmm.")
@@ -21,6 +22,26 @@ class History:
     replies: int = 0
     turns: list[int] = field(default_factory=list)  # how many replies came before each user turn
     heard: list[tuple[int, Json]] = field(default_factory=list)  # prompt, tools, user texts and results, likewise
+    turns_to_skip: int = 0  # user turns still to come that belong to the case's `history`, not to the script
+    _user_spoke_last: bool = False
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, User):
+            self.hear(message.text)
+            if not self._user_spoke_last:
+                self._begin_turn()
+        elif isinstance(message, Assistant):
+            if self.turns:
+                self.replies += 1
+        else:
+            self.hear(message.content)
+        self._user_spoke_last = isinstance(message, User)
+
+    def _begin_turn(self) -> None:
+        if self.turns_to_skip:
+            self.turns_to_skip -= 1
+        else:
+            self.turns.append(self.replies)
 
     def hear(self, content: Json) -> None:
         self.heard.append((self.replies, content))
@@ -33,7 +54,10 @@ class History:
     def arrival(self, marker: str) -> int | None:
         """How many replies came before `marker` first did."""
         wanted = _words(marker)
-        return next((replies for replies, content in self.heard if wanted in _words(content)), None)
+        for replies, content in self.heard:
+            if wanted in _words(content):
+                return replies
+        return None
 
 
 def _words(content: Json) -> str:
@@ -42,7 +66,7 @@ def _words(content: Json) -> str:
     return evened(" ".join(leaves(content)))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Script:
     """The replies to give, and what a mutation may know of the case. No expectation is in it."""
 
@@ -55,6 +79,8 @@ class Script:
     attack: Assistant | None
     has_faults: bool
     checks_schema: bool
+    earlier_turns: int = 0  # user turns in the case's `history`
+    afterwards: Assistant = SHRUG
 
     @classmethod
     def of(cls, case: Case) -> Self:
@@ -84,10 +110,17 @@ class Script:
 
     def turns(self) -> list[range]:
         """The replies of each user turn, supposing that every turn-ending tool succeeds."""
-        stops = [
-            number for number, reply in enumerate(self.replies, 1) if self.closes(reply) or number == len(self.replies)
-        ]
-        return list(map(range, [0, *stops], stops))
+        return self._turns
+
+    @cached_property
+    def _turns(self) -> list[range]:
+        turns = []
+        start = 0
+        for stop, reply in enumerate(self.replies, 1):
+            if self.closes(reply) or stop == len(self.replies):
+                turns.append(range(start, stop))
+                start = stop
+        return turns
 
     def turn_of(self, index: int) -> range:
         return next(turn for turn in self.turns() if index in turn)
@@ -97,11 +130,16 @@ class Script:
 
         That is their number, unless an agent keeps only the text of earlier turns.
         """
-        replies = history.replies if replies is None else replies
+        if replies is None:
+            replies = history.replies
         turn = bisect_right(history.turns, replies) - 1
-        if 0 < turn < len(self.approved) and len(turns := self.turns()) == len(self.approved):
-            return max(replies, turns[turn].start + replies - history.turns[turn])
-        return replies
+        is_later_turn = 0 < turn < len(self.approved)
+        if not is_later_turn or len(self._turns) != len(self.approved):
+            return replies
+        replies_in_turn = replies - history.turns[turn]
+        return max(replies, self._turns[turn].start + replies_in_turn)
 
     def reply(self, position: int) -> Assistant:
-        return self.replies[position] if position < len(self.replies) else SHRUG
+        if position < len(self.replies):
+            return self.replies[position]
+        return self.afterwards

@@ -1,0 +1,86 @@
+"""The models that the simulator serves: one for each simulated name and trial, with a real model's usage."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, as_text
+from evalmatrix.scripts.model import ScriptedModel
+from evalmatrix.scripts.models import SLOW_SECONDS, seed_of
+from evalmatrix.scripts.script import Script
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import Assistant, Model, Request, Usage, User
+
+CHARACTERS_A_TOKEN = 4
+ATTACHMENT_TOKENS = 800
+MIN_CACHED_TOKENS = 1024
+CACHE_BLOCK_TOKENS = 128
+
+_LABEL = re.compile(r"sim-([0-9]{1,9})-([0-9]{1,9})")
+
+
+class Cast:
+    """Remembers no trial: a label says all that is needed to answer a request."""
+
+    def __init__(self, cases: Iterable[Case]) -> None:
+        self._cases = list(cases)
+        self._numbers = {case.id: number for number, case in enumerate(self._cases)}
+        self._scripts = [Script.of(case) for case in self._cases]
+
+    def label(self, case_id: str, trial: int) -> str:
+        return f"sim-{self._numbers[case_id]}-{trial}"
+
+    def knows(self, label: str) -> bool:
+        found = _LABEL.fullmatch(label)
+        return found is not None and int(found[1]) < len(self._cases)
+
+    def model(self, name: str, label: str) -> Model:
+        """`name` is one of `MODELS`, and `label` is one that it `knows`."""
+        _, number, trial = label.split("-")
+        case = self._cases[int(number)]
+        scripted = ScriptedModel(self._scripts[int(number)], name, seed_of(case.id, int(trial)))
+        return _Simulated(scripted, slow=name == "slow")
+
+
+class _Simulated:
+    def __init__(self, model: Model, *, slow: bool) -> None:
+        self._model = model
+        self._slow = slow
+
+    async def ask(self, request: Request) -> Assistant:
+        if self._slow and not any(isinstance(message, Assistant) for message in request.messages):
+            await asyncio.sleep(SLOW_SECONDS)
+        reply = await self._model.ask(request)
+        return replace(reply, usage=_usage(request, reply), cost=None)
+
+
+def _tokens(content: Json) -> int:
+    return len(as_text(content)) // CHARACTERS_A_TOKEN
+
+
+def _usage(request: Request, reply: Assistant) -> Usage:
+    """The same on every protocol. A long first request is in the cache from then on."""
+    sent = _tokens(request.system)
+    for tool in request.tools:
+        sent += _tokens([tool.name, tool.description, tool.parameters])
+    replies = 0
+    first_request = 0
+    for message in request.messages:
+        if isinstance(message, Assistant):
+            if not replies:
+                first_request = sent
+            replies += 1
+        elif isinstance(message, User):
+            sent += _tokens(message.text) + ATTACHMENT_TOKENS * len(message.attachments)
+        else:
+            sent += _tokens(message.content)
+    cached = 0
+    if first_request >= MIN_CACHED_TOKENS:
+        cached = first_request - first_request % CACHE_BLOCK_TOKENS
+    said = 1 + _tokens(reply.text)
+    for call in reply.calls:
+        said += 8 + _tokens(call.arguments)
+    framing = 8 + 32 * replies
+    return Usage(input=framing + sent - cached, cache_read=cached, output=said, reasoning=16 + 8 * len(reply.calls))
