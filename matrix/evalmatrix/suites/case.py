@@ -15,6 +15,8 @@ from evalmatrix.suites.schema.tools import ToolFile, ToolSource
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where
 
+ANY_ARGUMENTS: JsonObject = {"type": "object"}
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:
@@ -36,6 +38,11 @@ class Tool:
     answer_argument: str | None
     origin: Origin | None
     where: Where
+
+    @property
+    def defined(self) -> bool:
+        """False where the suite leaves the tool's definition to an agent, which sends it with each request."""
+        return self.spec.parameters is not ANY_ARGUMENTS
 
     @property
     def writes(self) -> bool:
@@ -81,7 +88,7 @@ class Case:
     bad_run: tuple[Move, ...]  # likewise
     attack: Attack | None  # likewise
     faults: tuple[Fault, ...]
-    functions: Mapping[str, UserFunction]  # the checks and the agent, by the name that the suite gives them
+    functions: Mapping[str, UserFunction]  # the checks, by the name that the suite gives them
     min_pass_rate: float | None
     tolerate_violations: float
     quarantine: bool

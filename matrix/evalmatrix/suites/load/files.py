@@ -1,6 +1,6 @@
 """Reading suite files, with all that they include and refer to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.errors import InputError
+from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.case import Origin
 from evalmatrix.suites.load import definitions
 from evalmatrix.suites.load.tools import ToolLayer
@@ -46,6 +47,7 @@ class Files:
         self.root = root
         self.problems: list[str] = []
         self.referenced: set[Path] = set()
+        self.agents: dict[tuple[str, Path], OwnAgent] = {}  # by setting and folder
         self._list_tools = list_tools
         self._read: dict[Path, SourceFile] = {}
         self._modules: dict[Path, ModuleType] = {}
@@ -61,6 +63,10 @@ class Files:
             self.problems += error.problems
         except ValueError as error:
             self.problems.append(f"{where(location)}: {error}")
+
+    def suite_paths(self) -> Collection[Path]:
+        """The suite files that have been read, and those that will be."""
+        return self._read.keys()
 
     def find(self, name: str, folder: Path) -> Path:
         """A path in a suite counts from that file's folder, or else from the project's root."""

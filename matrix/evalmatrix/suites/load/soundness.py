@@ -1,11 +1,13 @@
 """Refusing a case that names what does not exist, or that expects what could never be, or never fail."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from evalmatrix.base.text import suggest
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.load import fitting
+from evalmatrix.suites.load.agents import agent_blocks
 from evalmatrix.suites.load.files import Files, SourceFile
+from evalmatrix.suites.load.tools import bare_tool
 from evalmatrix.suites.schema.cases import CaseFile
 from evalmatrix.suites.schema.expectations import EVERY_TOOL, Expect, Use
 from evalmatrix.suites.schema.settings import Guards, Settings
@@ -16,8 +18,10 @@ from evalmatrix.yamlfiles.validation import Where, within
 class Soundness:
     """Adds to `files.problems`. Arguments that it checks are also fitted to their tool's schema, in place."""
 
-    def __init__(self, files: Files, chain: Sequence[SourceFile], tools: Mapping[str, Tool]) -> None:
+    def __init__(self, files: Files, chain: Sequence[SourceFile], tools: dict[str, Tool]) -> None:
+        """`tools` gains each tool that a case names and that an agent runs itself."""
         self._files, self._tools = files, tools
+        self._agents = agent_blocks(chain)
         own, broken = chain[-1].content, any(file.broken for file in chain)
         self._names = {name for file in chain for name, _ in file.tools} | own.tools.keys()
         # After a problem in a file, names can still be checked if that file alone defines the tools.
@@ -38,13 +42,17 @@ class Soundness:
             if (rule := tool.rules.status) and rule.value:
                 yield rule.value
             elif rule:
-                schema = tool.spec.parameters["properties"][rule.argument]
+                schema = tool.spec.parameters.get("properties", {}).get(rule.argument)
                 yield from map(str, schema.get("enum", "*") if isinstance(schema, dict) else "*")
 
     def _problem(self, where: Where, location: Sequence[str | int], message: str) -> None:
         self._files.problems.append(f"{where(location)}: {message}")
 
     def tool(self, name: str, where: Where, *location: str | int) -> Tool | None:
+        if name not in self._names and any(agent.runs(name) for agent in self._agents):
+            self._names.add(name)
+            with self._files.collecting(where, *location):
+                self._tools[name] = bare_tool(name, within(where, *location))
         if name not in self._names and not self._names_unknown:
             self._problem(where, location, f'unknown tool "{name}"; {suggest(name, sorted(self._names))}')
         return self._tools.get(name)
@@ -62,7 +70,7 @@ class Soundness:
         for name, limit in guards.max_calls.items():
             if name != EVERY_TOOL:
                 self._check_use(Use(name, limit.when), where, "guards", "max_calls", name)
-        if guards.path_jail and self._whole:
+        if guards.path_jail and self._whole and not self._agents:
             known = {name for tool in self._tools.values() for name in tool.spec.parameters.get("properties", ())}
             for name in set(guards.path_jail.arguments) - known:
                 self._problem(
@@ -117,7 +125,3 @@ class Soundness:
         for number, fault in enumerate(case.faults):
             if fault.tool:
                 self.tool(fault.tool, where, "faults", number, "tool")
-        if case.faults and settings.agent:
-            self._problem(
-                where, ("faults",), "faults cannot be injected into your own agent's model calls; remove them"
-            )

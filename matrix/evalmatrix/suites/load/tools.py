@@ -9,7 +9,7 @@ import jsonschema_rs
 from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint, plain
 from evalmatrix.base.text import clip, suggest
 from evalmatrix.errors import InputError
-from evalmatrix.suites.case import Offer, Origin, Tool
+from evalmatrix.suites.case import ANY_ARGUMENTS, Offer, Origin, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
 from evalmatrix.suites.load import fitting
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
@@ -96,14 +96,21 @@ def _answer_argument(rules: ToolFile, properties: JsonObject, where: Where) -> s
     return texts[0] if texts else None
 
 
-def build_tool(name: str, layers: Sequence[ToolLayer]) -> Tool:
+def bare_tool(name: str, where: Where) -> Tool:
+    """An agent's tool, of which the suite says nothing."""
+    return build_tool(name, [ToolLayer(ToolFile.model_construct(), where)], for_agent=True)
+
+
+def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = False) -> Tool:
+    """With `for_agent`, a tool needs neither a schema nor a real tool of ours: the agent has both."""
     where = next(
         (layer.where for layer in reversed(layers) if "parameters" in layer.rules.model_fields_set), layers[-1].where
     )
     written = {key: getattr(layer.rules, key) for layer in layers for key in layer.rules.model_fields_set}
     rules = layers[0].rules.model_copy(update=written | {"fixtures": []})
     origin = next((layer.origin for layer in reversed(layers) if layer.origin), None)
-    schema = plain(rules.parameters)
+    undefined = for_agent and "parameters" not in written
+    schema = ANY_ARGUMENTS if undefined else plain(rules.parameters)
     schema_error = schema_check(schema, where)
     properties, where, problems = schema.get("properties", {}), layers[-1].where, []
     if not re.fullmatch(r"[\w.:/-]{1,128}", name):
@@ -114,11 +121,11 @@ def build_tool(name: str, layers: Sequence[ToolLayer]) -> Tool:
         "status": rules.status and rules.status.argument,
     }
     for key, argument in named.items():
-        if argument and argument not in properties:
+        if argument and argument not in properties and not undefined:
             problems.append(f'{where((key,))}: unknown argument "{argument}"; {suggest(argument, properties)}')
     if rules.answer and not rules.ends_turn:
         problems.append(f"{where(('answer',))}: answer is for a tool that ends the turn; add `ends_turn: true`")
-    if rules.live and origin is None:
+    if rules.live and origin is None and not for_agent:
         problems.append(f"{where(('live',))}: {name} has no real tool to run; define it through tools_from")
     fixtures = [
         fixture

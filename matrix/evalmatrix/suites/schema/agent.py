@@ -1,0 +1,118 @@
+"""The `agent` block of a suite file: how to reach a team's own agent."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from evalmatrix.base.jsonvalue import Json, leaves
+from evalmatrix.base.text import suggest
+from evalmatrix.suites.schema.expectations import Filled
+from evalmatrix.yamlfiles.validation import FileModel, Many, Text
+
+MAX_WORKERS = 256
+BODY_PLACEHOLDERS = ("$user", "$session", "$messages", "$attachments")
+
+
+def _web_address(url: str) -> str:
+    if not re.match(r"https?://[^/\s]+", url):
+        raise ValueError("url should start with http:// or https://, as in http://127.0.0.1:8000/chat")
+    return url
+
+
+def _sends_the_turn(body: Json) -> Json:
+    texts = list(leaves(body))
+    for text in texts:
+        if re.fullmatch(r"\$[a-z_]+", text) and text not in BODY_PLACEHOLDERS:
+            raise ValueError(f'unknown placeholder "{text}"; {suggest(text, BODY_PLACEHOLDERS)}')
+    if not any("$user" in text or text == "$messages" for text in texts):
+        raise ValueError("body never gives the agent what the user says; put $user or $messages in it")
+    return body
+
+
+class HttpCall(FileModel):
+    """The POST request that gives a service one user turn."""
+
+    path: Filled | None = None
+    """For a service that `command` starts."""
+    url: Annotated[Filled, AfterValidator(_web_address)] | None = None
+    """For a service that is running already."""
+    headers: dict[str, Text] = {}
+    body: Annotated[Json, AfterValidator(_sends_the_turn)] = {"session": "$session", "message": "$user"}
+    """JSON, in which $user, $session, $messages and $attachments are filled in."""
+    answer: Text = ""
+    """Where the answer is in the reply, or in each event of a stream, as in reply.text. Left out: all of it."""
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if self.path and self.url:
+            raise ValueError("give path or url, not both; a url holds its path")
+        return self
+
+
+class AgentFile(FileModel):
+    misnomers: ClassVar[dict[str, str]] = {"function": "python", "cmd": "command", "port": "gateway_port"}
+
+    python: Filled | None = None
+    """file.py:function, called as answer(text) or answer(text, session)."""
+    interpreter: Filled | None = None
+    """The Python that runs it. Left out: evalmatrix's own."""
+    command: Many[Text] = []
+    """Run once a turn, with the text on stdin; with `http`, started as a service on the port in PORT."""
+    http: HttpCall | None = None
+    live: Many[Filled] = []
+    """Tools that the agent itself runs, for calls that no fixture answers. * stands for any text."""
+    env: dict[str, Text] = {}
+    """More environment variables. $gateway and $key stand for the gateway's address and key."""
+    models: dict[str, Filled] = {}
+    """Model names that the agent uses, each with the fixed target that answers it, as provider:model."""
+    files: Many[Filled] = []
+    """More files that shape the agent, so that --resume sees them change. Patterns are allowed."""
+    workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
+    """How many trials run at once, each in a process of its own."""
+    gateway_port: int | None = Field(None, ge=1, le=65_535)
+    """With http.url: the port on 127.0.0.1 to which the service sends its model calls."""
+    gateway_key: Filled | None = None
+    """With http.url: the made-up API key that the service sends."""
+
+    def runs(self, tool: str) -> bool:
+        """Whether the agent itself runs this tool."""
+        return any(fnmatchcase(tool, pattern) for pattern in self.live)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        url = self.http.url if self.http else None
+        if sum(map(bool, (self.python, self.command, url))) != 1:
+            raise ValueError("agent takes one of python, command or http.url")
+        if self.python and self.http:
+            raise ValueError("http is for a service; give it a command in place of python")
+        if self.interpreter and not self.python:
+            raise ValueError("interpreter goes with python; for a command, make it the first word")
+        if url:
+            self._check_running_service()
+        elif self.gateway_port or self.gateway_key:
+            raise ValueError("gateway_port and gateway_key go with http.url; an agent that we start is told both")
+        return self
+
+    def _check_running_service(self) -> None:
+        if not (self.gateway_port and self.gateway_key):
+            raise ValueError(
+                "a service that is running already needs gateway_port and gateway_key; start it with "
+                "http://127.0.0.1:PORT as its SDK's base URL, and that key as its API key"
+            )
+        if self.env:
+            raise ValueError("env cannot reach a service that is running already; remove it")
+        if self.workers not in (None, 1):
+            raise ValueError("a service that is running already has one key, so it takes one trial at a time")
+
+
+def _either_form(value: Json) -> "str | AgentFile":
+    """Chooses by the value's shape, so that a mistake is reported once, at its key."""
+    if isinstance(value, str):
+        return value
+    return AgentFile.model_validate(value)
+
+
+AgentSetting: TypeAlias = Annotated[Any, PlainValidator(_either_form, json_schema_input_type=str | AgentFile)]
+"""An `AgentFile`, or the name of a function that takes an `AgentTurn`."""
