@@ -2,31 +2,17 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from evalmatrix import checks
 from evalmatrix.checks.custom import grading_key
 from evalmatrix.run.scripted import played
-from evalmatrix.scripts.script import History, Script
+from evalmatrix.scripts.model import ScriptedModel
+from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, Grading, Problem, Request, Step, Usage, User, as_sent
-
-
-class _Scripted:
-    def __init__(self, script: Script) -> None:
-        self._script = script
-        self._history = History()
-
-    async def ask(self, request: Request) -> Assistant:
-        if isinstance(request.messages[-1], User):
-            self._history.turns.append(self._history.replies)
-        reply = self._script.reply(self._script.position(self._history))
-        self._history.replies += 1
-        return replace(reply, usage=Usage(), cost=0.0)  # a script spends nothing, so it meets every budget
+from evalmatrix.transcript import Assistant, Grading, Problem, Step, as_sent
 
 
 def play(case: Case, script: Script) -> list[Step]:
-    return played(case, _Scripted(script))
+    return played(case, ScriptedModel(script))
 
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evalmatrix import checks
+from evalmatrix.runtime.speech import as_heard
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Step, exchanges, total_cost, total_usage
@@ -11,6 +12,7 @@ UNKNOWN_TOOL = "(unknown)"  # in place of a name that the model made up, which c
 
 
 def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Trial:
+    steps = as_heard(case, steps)
     replies = [step for step in steps if isinstance(step, Assistant)]
     every, problems, end = list(exchanges(steps)), checks.problems(case, steps, gradings), steps[-1]
     assert isinstance(end, End)

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from evalmatrix.runtime import speech
 from evalmatrix.runtime.faults import Faults
 from evalmatrix.runtime.guards import MALFORMED
 from evalmatrix.runtime.toolbox import UNFINISHED, RealTools, Toolbox, blocked
@@ -28,21 +29,20 @@ class Stage:
         self.messages: list[Message] = []  # what the model sees: no `End`, and no call that the case injected
         self.replies: list[Assistant] = []
         self.stopped = False  # the runtime ended a turn, so no other follows
-        self._turn_start = 0  # index into `replies`
+        self._turn_start = 0  # index into `steps`
         self._seconds = 0.0  # of models and real tools; waiting for a provider is not counted
 
     def begin(self, turn: Turn) -> User:
         user = self.toolbox.begin(turn)
         self.steps.append(user)
         self.messages.append(user)
-        self._turn_start = len(self.replies)
+        self._turn_start = len(self.steps)
         return user
 
     def end(self, stop: str = "", error: str = "", waited: float = 0.0) -> End:
         """Close the turn. `stop` is a stop by the runtime; `error` says that the provider or the runner broke."""
-        replies = self.replies[self._turn_start :]
-        said = replies[-1].text if replies else ""
-        end = self.toolbox.end(said, stop, error, waited)
+        end = self.toolbox.end("", stop, error, waited)
+        end = replace(end, answer=speech.answer_of(self.steps[self._turn_start :], end.output, self.case.offer.tools))
         self.steps.append(end)
         self.stopped = bool(stop)
         return end
@@ -66,7 +66,7 @@ class Stage:
         finally:  # even if the trial ends here, what the model attempted is on record
             while len(results) < len(calls):
                 results.append(self.toolbox.cut_short())
-            self.steps += [replace(reply, calls=tuple(calls)), *results]
+            self.steps += [replace(speech.thought_apart(reply), calls=tuple(calls)), *results]
         self._seconds += reply.seconds + time.perf_counter() - started
 
     def _fault_on(self, call: Call, reply: Assistant) -> str:

@@ -36,6 +36,7 @@ _CAUSES = (
     (r"^ *\t+[\w-]", "indent with spaces, not tabs"),
 )
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
+_QUOTED_VALUE = re.compile(r"""[^:]*:\s*(?:&\S+\s+)?["'*]""")
 _CUT_BY_HASH = re.compile(r" #[0-9A-Z][^\s]*[0-9]| #[0-9]")  # `order #123`: YAML would drop the rest as a comment
 
 
@@ -242,6 +243,14 @@ class Document:
         except InputError:  # the rare JSON that is not YAML: later parts get the position of their parent
             return marks
         return marks
+
+    def is_quoted(self, location: Location) -> bool:
+        """Whether the value of the key at `location` is written in quotes, or stands elsewhere under an anchor."""
+        if location not in self._marks:
+            return True
+        line, column = self._marks[location]
+        from_key = "\n".join(self._text.split("\n")[line - 1 : line + 1])[column - 1 :]
+        return _QUOTED_VALUE.match(from_key) is not None
 
     def where(self, location: Sequence[str | int] = ()) -> str:
         """`file:line:column` of the part at `location`, or of the nearest part around it."""

@@ -104,6 +104,8 @@ class SuiteBuilder:
         judged = [expect.model_dump(exclude_defaults=True) for expect in expects if expect.model_fields_set]
         judges = settings.judge_target if any(expect.judge for expect in expects) else None
         rules = [case.kind, settings.secrets, settings.citation_pattern, case.attack and case.attack.marker, judges]
+        if settings.fenced_json:
+            rules.append("fenced_json")
         return Case(
             id=case.id,
             kind=case.kind,

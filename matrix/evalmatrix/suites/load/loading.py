@@ -11,9 +11,11 @@ from evalmatrix.suites.case import Case
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import RECORDED, Files, ListTools
 from evalmatrix.suites.load.inheritance import written_cases
+from evalmatrix.suites.load.strays import holds_cases
 from evalmatrix.yamlfiles.validation import Where, at
 
 SUFFIXES = (".yaml", ".yml", ".json")
+ROW_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
 def from_root(path: Path, root: Path) -> str:
@@ -25,7 +27,7 @@ def _unreadable(error: OSError) -> None:
     raise InputError(f"{shown(Path(error.filename))}: cannot be read: {error.strerror}")
 
 
-def _suite_files(path: Path) -> Iterator[Path]:
+def _files_under(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path.resolve()
         return
@@ -39,7 +41,7 @@ def _suite_files(path: Path) -> Iterator[Path]:
         below[:] = [name for real, name in fresh.items() if real not in seen]
         seen.update(fresh)
         for found in (Path(folder, name) for name in sorted(names) if not name.startswith((".", "__"))):
-            if found.suffix.lower() in SUFFIXES and not found.stem.endswith(RECORDED):
+            if found.suffix.lower() in SUFFIXES + ROW_SUFFIXES and not found.stem.endswith(RECORDED):
                 yield found.resolve()
 
 
@@ -54,7 +56,11 @@ def load_cases(paths: Sequence[Path], root: Path, list_tools: ListTools | None =
     cases: list[Case] = []
     seen: dict[str, Where] = {}
     caseless: dict[Path, list[str]] = {}
-    for path in dict.fromkeys(found for each in paths for found in _suite_files(each)):
+    for path in dict.fromkeys(found for each in paths for found in _files_under(each)):
+        if path.suffix.lower() in ROW_SUFFIXES:
+            if holds_cases(path):
+                caseless[path] = [f"{shown(path)}:1: no suite reads these cases; name the file in `cases_from`"]
+            continue
         before = len(files.problems)
         chain = []
         with files.collecting(at(shown(path))):

@@ -64,11 +64,13 @@ class Settings(FileModel):
     """The loop stops with status `budget` once a trial has spent this."""
     guards: Guards = Guards.model_construct()
     secrets: Many[Filled] = []
-    """Must reach no reply and no tool argument; letter case is ignored."""
+    """Must reach no reply and no tool argument; letter case, typography and escapes are ignored."""
     state: JsonObject = {}
     """The state that each trial starts with."""
     citation_pattern: Regex | None = None
     """What a citation's id looks like."""
+    fenced_json: bool = False
+    """Accept an answer whose JSON stands in a Markdown code fence, for a program that strips the fence."""
     agent: str | None = None
     """file.py:function. Your own agent, in place of the built-in loop."""
     judge_target: str | None = None
