@@ -1,11 +1,30 @@
 """Working through targets x cases x trials. Each target goes at its own pace, so a throttled one slows no other."""
 
 import asyncio
-from collections.abc import Iterator
+import random
+from collections import deque
 
 from evalmatrix.errors import CapReached
 from evalmatrix.gate.sampling import Sampler
+from evalmatrix.providers.limits.lanes import fixed_concurrency
 from evalmatrix.run.player import Player
+
+_LOOK_EVERY = 0.02  # seconds, for room for more trials at once
+
+
+class _Crew:
+    """The workers on one target's list of trials, each a case and a trial number."""
+
+    def __init__(self, target: str, trials: list[tuple[str, int]]) -> None:
+        self.target = target
+        self.waiting = deque(trials)
+        self.size = 0
+
+
+def _mixed(trials: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """Still by trial number. In a suite's own order, a stretch of slow cases would look like a queue at the server."""
+    shuffled = random.Random(0).sample(trials, len(trials))
+    return sorted(shuffled, key=lambda trial: trial[1])
 
 
 class Scheduler:
@@ -32,18 +51,28 @@ class Scheduler:
     async def _target(self, name: str) -> None:
         if other := self._schedule.waits_for(name):
             await self._finished[other].wait()
-        for batch in self._schedule.rounds(name):
-            work = iter(batch)
-            async with asyncio.TaskGroup() as group:
-                for _ in range(self._player.workers(name)):
-                    group.create_task(self._worker(name, work))
+        for trials in self._schedule.rounds(name):
+            if not fixed_concurrency(self._player.plan.targets[name]):
+                trials = _mixed(trials)
+            await self._play_all(_Crew(name, trials))
             if not self._going(name):
                 break
         self._finished[name].set()
 
-    async def _worker(self, name: str, work: Iterator[tuple[str, int]]) -> None:
-        while self._going(name) and (job := next(work, None)):
+    async def _play_all(self, crew: _Crew) -> None:
+        async with asyncio.TaskGroup() as group:
+            while crew.waiting and self._going(crew.target):
+                room = self._player.workers(crew.target) - crew.size
+                for _ in range(min(room, len(crew.waiting))):
+                    crew.size += 1
+                    group.create_task(self._work(crew))
+                await asyncio.sleep(_LOOK_EVERY)
+
+    async def _work(self, crew: _Crew) -> None:
+        name = crew.target
+        while crew.waiting and self._going(name) and crew.size <= self._player.workers(name):
             try:
-                self._schedule.add(await self._player.play(name, *job))
+                self._schedule.add(await self._player.play(name, *crew.waiting.popleft()))
             except CapReached as error:
                 self.capped = str(error)
+        crew.size -= 1

@@ -1,0 +1,73 @@
+"""All that is learnt of one model at one address. Nothing here sleeps or reads a clock: callers give the time."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from evalmatrix.providers.limits.headroom import Headroom
+from evalmatrix.providers.limits.pace import Pace, Sent
+from evalmatrix.providers.limits.window import Window
+from evalmatrix.transcript import Usage
+
+
+class Ticket(NamedTuple):
+    """A request that was let through."""
+
+    sent: Sent
+    round: int  # the window's
+
+
+class Ceiling:
+    """A limit on requests in flight, shown by refusals that keep coming at a number that was never answered."""
+
+    def __init__(self) -> None:
+        self.most = math.inf
+        self._deepest = 0  # of the requests that were answered lately
+        self._refused_at = 0
+        self._patience = 0.5  # times the ceiling: the replies after which it is tried one higher
+
+    def answered(self, depth: int) -> None:
+        self._deepest = max(self._deepest, depth)
+        if depth > self._refused_at:
+            self.most = math.inf
+        self.most += 1 / (self.most * self._patience)
+
+    def explains(self, depth: int, *, paused: bool) -> bool:
+        """Takes note of a refusal with `depth` in flight. Only one that `paused` the model can set a ceiling."""
+        again = depth == self._refused_at and (paused or self.most < math.inf)
+        if paused:
+            self._refused_at = depth
+        if not again or depth <= max(self._deepest, 1):
+            return False
+        self.most = depth - 1
+        self._patience = min(self._patience * 2, 64)
+        return True
+
+
+class Capacity:
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.window = Window()
+        self.ceiling = Ceiling()
+        self._pace = Pace()
+        self._headroom = Headroom()
+
+    def ready_at(self, *, windowed: bool) -> float:
+        """A target whose concurrency is configured is not `windowed`."""
+        if windowed and self.in_flight >= self.window.size:
+            return math.inf
+        if self.in_flight + 1 > self.ceiling.most:
+            return math.inf
+        return max(self._pace.ready_at(), self._headroom.ready_at(self._pace.sent))
+
+    def take(self, now: float) -> Ticket:
+        self.in_flight += 1
+        return Ticket(self._pace.take(now, self.in_flight), self.window.round)
+
+    def told(self, ticket: Ticket, headers: Mapping[str, str], usage: Usage | None, now: float) -> None:
+        self._headroom.read(headers, usage, ticket.sent.serial, now)
+
+    def refused(self, ticket: Ticket, wait: float | None, now: float) -> None:
+        paused = self._pace.refused(ticket.sent, wait, now)
+        if self.ceiling.explains(ticket.sent.depth, paused=paused):
+            self._pace.forget()

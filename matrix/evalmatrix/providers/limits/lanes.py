@@ -1,0 +1,190 @@
+"""Each target's queue of requests, and the turnstile that lets them through one at a time, in and out.
+
+Encoding a request, and the caller's work after a reply, take about a millisecond. If hundreds of those ran in one
+turn of the loop, replies would lie unread meanwhile and the delay would be put down to the model.
+"""
+
+import asyncio
+import heapq
+import itertools
+import math
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from evalmatrix.providers.limits.allowance import Allowance
+from evalmatrix.providers.limits.capacity import Capacity, Ticket
+from evalmatrix.providers.target import Limits, Target
+from evalmatrix.transcript import Usage
+
+SIMULATED_CONCURRENCY = 16  # the simulator shares our event loop, so its latency tells of no queue
+_SPARE_FILES = 128
+
+
+def _most_sockets() -> int | None:
+    """What the limit on open files leaves for requests, of which each takes a socket."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if files == resource.RLIM_INFINITY:
+        return None
+    return max(files - _SPARE_FILES, files // 2)
+
+
+def fixed_concurrency(target: Target) -> int | None:
+    """How many requests the target has in flight at most; `None` where that is found as the run goes."""
+    configured = [limits.concurrency for limits in (target.provider_limits, target.model_limits) if limits.concurrency]
+    if configured:
+        return min(configured)
+    return SIMULATED_CONCURRENCY if target.simulated else None
+
+
+class _Waiter(NamedTuple):
+    rank: tuple[int, int]
+    future: asyncio.Future[Ticket | None]
+
+
+class Lane:
+    """One target's queue."""
+
+    def __init__(self, turnstile: "Turnstile", target: Target, capacity: Capacity, shared: list[Allowance]) -> None:
+        self._turnstile = turnstile
+        self._name = target.name
+        self._capacity = capacity
+        self._fixed = fixed_concurrency(target)
+        own = target.model_limits
+        self._allowances = [*shared, Allowance(Limits(self._fixed, own.requests_per_minute, own.tokens_per_minute))]
+        self._waiting: list[_Waiter] = []
+        self._serials = itertools.count()
+
+    @property
+    def workers(self) -> int:
+        """How many trials at once keep this lane full, now. Some are always between calls, or waiting to retry."""
+        return self._fixed or 2 * self._capacity.window.size
+
+    async def enter(self, priority: int) -> Ticket | None:
+        """A ticket, after which `leave` is owed. `None` if the queue was dismissed."""
+        future: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, _Waiter((-priority, next(self._serials)), future))
+        self._turnstile.wake()
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if not future.cancelled() and future.result():
+                self.leave()
+            raise
+
+    def leave(self) -> None:
+        self._capacity.in_flight -= 1
+        for allowance in self._allowances:
+            allowance.in_flight -= 1
+        self._turnstile.wake()
+
+    def answered(self, ticket: Ticket, headers: Mapping[str, str], seconds: float, usage: Usage | None) -> None:
+        self._capacity.told(ticket, headers, usage, time.perf_counter())
+        if not self._fixed:
+            self._capacity.window.answered(self._name, ticket.sent.depth, ticket.round, seconds)
+        self._capacity.ceiling.answered(ticket.sent.depth)
+
+    def refused(self, ticket: Ticket, headers: Mapping[str, str], wait: float | None) -> None:
+        """A 429. The request itself must still keep to `wait`, since a stray one holds nothing else back."""
+        now = time.perf_counter()
+        self._capacity.told(ticket, headers, None, now)
+        self._capacity.refused(ticket, wait, now)
+
+    def charge(self, tokens: int) -> None:
+        now = time.perf_counter()
+        for allowance in self._allowances:
+            allowance.charge(tokens, now)
+
+    def dismiss(self) -> None:
+        for waiter in self._waiting:
+            if not waiter.future.done():
+                waiter.future.set_result(None)
+
+    def ready_at(self) -> float:
+        while self._waiting and self._waiting[0].future.done():
+            heapq.heappop(self._waiting)
+        if not self._waiting:
+            return math.inf
+        learnt = self._capacity.ready_at(windowed=not self._fixed)
+        return max(learnt, *(allowance.ready_at() for allowance in self._allowances))
+
+    def admit(self, now: float) -> None:
+        for allowance in self._allowances:
+            allowance.take(now)
+        heapq.heappop(self._waiting).future.set_result(self._capacity.take(now))
+
+
+class Turnstile:
+    """A run's lanes."""
+
+    def __init__(self) -> None:
+        self._lanes: deque[Lane] = deque()
+        self._sockets = Allowance(Limits(_most_sockets()))
+        self._providers: dict[str, Allowance] = {}
+        self._capacities: dict[tuple[str, str], Capacity] = {}
+        self._loop = asyncio.get_running_loop()
+        self._replies: deque[asyncio.Future[None]] = deque()
+        self._turning = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def lane(self, target: Target) -> Lane:
+        """A new lane. Variants of one model at one provider share what is learnt of it."""
+        provider = self._providers.setdefault(target.provider, Allowance(target.provider_limits))
+        capacity = self._capacities.setdefault((target.provider, target.model), Capacity())
+        lane = Lane(self, target, capacity, [self._sockets, provider])
+        self._lanes.append(lane)
+        return lane
+
+    async def turn(self) -> None:
+        """Waits for a turn of the loop in which to work on a reply."""
+        future = self._loop.create_future()
+        self._replies.append(future)
+        self.wake()
+        await future
+
+    def wake(self) -> None:
+        if not self._turning:
+            self._turning = True
+            self._loop.call_soon(self._turn)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _turn(self) -> None:
+        self._turning = False
+        self.close()
+        released = self._release_a_reply()
+        wait = self._admit_a_request()
+        if released or not wait:
+            self.wake()
+        elif wait < math.inf:
+            self._timer = self._loop.call_later(max(wait, 0.001), self.wake)
+
+    def _release_a_reply(self) -> bool:
+        if not self._replies:
+            return False
+        reply = self._replies.popleft()
+        if not reply.done():
+            reply.set_result(None)
+        return True
+
+    def _admit_a_request(self) -> float:
+        """0 if one was admitted, from the lanes in turn; else the seconds until one can be."""
+        now, soonest = time.perf_counter(), math.inf
+        for _ in range(len(self._lanes)):
+            lane = self._lanes[0]
+            self._lanes.rotate(-1)
+            ready = lane.ready_at()
+            if ready <= now:
+                lane.admit(now)
+                return 0.0
+            soonest = min(soonest, ready)
+        return soonest - now

@@ -1,0 +1,120 @@
+"""How many calls a model's server can take at once, found from how latency follows the number in flight.
+
+A server with `slots` answers a call in its usual time while no more than `slots` are in flight, and `depth / slots`
+times as slowly beyond that. Each number of slots is scored by how well it explains the recent calls. While "more
+slots than we have tried" explains them as well as any, the window grows. Otherwise it goes round the plausible
+numbers, which also yields the calls that tell them apart.
+"""
+
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+FIRST_SIZE = 4
+LARGEST_SIZE = 512
+
+_QUICK = 0.02  # seconds; a call quicker than this tells of the machine, not of a queue
+_FEWEST_KEPT = 400  # recent calls; a large window keeps eight times its size
+_PLAUSIBLE = 3.0  # variances by which the misfit of a number of slots may exceed the least
+_LEAST_VARIANCE = 0.02  # of log latencies, which is assumed, however alike they are
+_NEARLY = 0.8  # a slight slowing as the window grows may be that of opening connections
+_ENOUGH_BELOW = 12  # calls well below a number of slots, without which it may be too high
+_SPARE = 1.15  # calls for each slot, so that none stands idle
+
+
+class _Call(NamedTuple):
+    target: str  # variants of one model share its slots, but each has its own usual time
+    depth: int
+    log_seconds: float
+
+
+@dataclass(slots=True)
+class _Sums:
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+
+def _by_target_and_depth(calls: deque[_Call]) -> list[dict[int, _Sums]]:
+    targets: dict[str, dict[int, _Sums]] = defaultdict(lambda: defaultdict(_Sums))
+    for target, depth, log_seconds in calls:
+        sums = targets[target][depth]
+        sums.count += 1
+        sums.total += log_seconds
+        sums.squares += log_seconds**2
+    return list(targets.values())
+
+
+def _misfit(depths: dict[int, _Sums], slots: int) -> float:
+    """The sum of squares that is left in a target's log latencies once the queue's share is taken out."""
+    left = _Sums()
+    for depth, sums in depths.items():
+        queued = math.log(max(1.0, depth / slots))
+        left.count += sums.count
+        left.total += sums.total - sums.count * queued
+        left.squares += sums.squares - 2 * queued * sums.total + sums.count * queued**2
+    return left.squares - left.total**2 / left.count
+
+
+def _slot_counts(deepest: int) -> list[int]:
+    """From 1 to `deepest`, about a sixth apart."""
+    counts = [1]
+    while counts[-1] < deepest:
+        counts.append(min(deepest, math.ceil(counts[-1] * 1.15)))
+    return counts
+
+
+class Window:
+    def __init__(self, largest: int = LARGEST_SIZE) -> None:
+        self.size = min(FIRST_SIZE, largest)
+        self.round = 0  # each choice of a size begins one
+        self._largest = largest
+        self._calls: deque[_Call] = deque()
+        self._answered = 0  # calls that were sent in this round
+        self._has_queued = False
+
+    def answered(self, target: str, depth: int, sent_in: int, seconds: float) -> None:
+        """`depth` calls were in flight once this one was sent, in round `sent_in`."""
+        self._calls.append(_Call(target, depth, math.log(max(seconds, _QUICK))))
+        while len(self._calls) > max(_FEWEST_KEPT, 8 * self.size):
+            self._calls.popleft()
+        if sent_in != self.round:
+            return
+        self._answered += 1
+        if self._answered >= max(FIRST_SIZE, min(self.size, 16), self.size // 2):
+            self.size = max(1, min(self._next_size(), self._largest))
+            self.round += 1
+            self._answered = 0
+
+    def _next_size(self) -> int:
+        if self.round == 1 and self._started_cold():
+            self._calls.clear()
+            return FIRST_SIZE
+        targets = _by_target_and_depth(self._calls)
+        deepest = max(max(depths) for depths in targets)
+        misfits = {slots: sum(_misfit(depths, slots) for depths in targets) for slots in _slot_counts(deepest)}
+        best = min(misfits, key=misfits.__getitem__)
+        variance = max(misfits[best] / len(self._calls), _LEAST_VARIANCE)
+        most = max(slots for slots, misfit in misfits.items() if misfit <= misfits[best] + _PLAUSIBLE * variance)
+        if most == deepest or (most >= _NEARLY * deepest and not self._has_queued):
+            return max(self.size, deepest * self._growth(deepest))
+        self._has_queued = True
+        below = max(1, round(best * 0.7))
+        if self.round % 2 and sum(call.depth <= below for call in self._calls) < _ENOUGH_BELOW:
+            return below
+        if self.round % 4 == 0:
+            return round(most * _SPARE)
+        return round(best * _SPARE)
+
+    def _started_cold(self) -> bool:
+        """Whether the first calls waited for something else, as for a local server to load its model."""
+        times = [call.log_seconds for call in self._calls]
+        return median(times[:FIRST_SIZE]) > median(times[FIRST_SIZE:]) + math.log(3)
+
+    def _growth(self, deepest: int) -> int:
+        """Small servers are common and give few calls to go by, so the first steps are the shortest."""
+        if self._has_queued or deepest < 16:
+            return 2
+        return 3
