@@ -8,15 +8,73 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Self
 
-from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject, parsed
 from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
 from evalmatrix.suites.case import Origin
+from evalmatrix.yamlfiles.validation import as_list
 
 if TYPE_CHECKING:
-    from mcp import Client
+    from mcp import Client, StdioServerParameters
+    from mcp.types import CallToolResult, ContentBlock
 
 START_SECONDS = 60
+
+
+def _block_text(block: "ContentBlock") -> str:
+    """A tool's result reaches the model as text, so of binary content only its type is kept."""
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        about = [block.title or block.name, str(block.uri), block.description]
+        return f"[link] {' - '.join(filter(None, about))}"
+    if block.type == "resource":
+        content = getattr(block.resource, "text", f"[{block.resource.mime_type or 'binary'}]")
+        return f"[resource {block.resource.uri}]\n{content}"
+    return f"[{block.type}]"
+
+
+def _repeats(text: str, structured: Json) -> bool:
+    """Servers also send structured content as text. The SDK wraps a plain value in `result`, and splits a list."""
+    forms = [structured]
+    if isinstance(structured, dict) and list(structured) == ["result"]:
+        forms += [structured["result"], *as_list(structured["result"])]
+    value = parsed(text)
+    return text in forms or (value is not None and value in forms)
+
+
+def _told(result: "CallToolResult") -> Json:
+    """All that a result says, once."""
+    texts = [_block_text(block) for block in result.content]
+    structured = result.structured_content
+    if structured is None:
+        return "\n".join(texts)
+    beside = [text for text in texts if not _repeats(text, structured)]
+    if not beside:
+        return structured
+    return {"content": "\n".join(beside), "structuredContent": structured}
+
+
+def _parameters(origin: Origin) -> "StdioServerParameters":
+    """The server starts in the suite's folder, and gets no variable that the suite does not name."""
+    try:
+        from mcp import StdioServerParameters
+    except ImportError:
+        raise InputError("tools from an MCP server need the `mcp` extra; install evalmatrix[mcp]") from None
+    unset = [name for name in origin.source.env if name not in os.environ]
+    if unset:
+        raise InputError(f"the MCP server needs {', '.join(unset)}; set that in the environment")
+    command, *arguments = origin.source.mcp
+    if command == "python":
+        command = sys.executable
+    variables = {name: os.environ[name] for name in origin.source.env}
+    return StdioServerParameters(command=command, args=arguments, cwd=origin.folder, env=variables)
+
+
+def _not_started(origin: Origin, output: str, error: Exception) -> InputError:
+    cause = clip(output[-300:], 300) or clip(str(error))
+    hint = "give the command as a list of words that starts it from the suite's folder"
+    return InputError(f"the MCP server `{' '.join(origin.source.mcp)}` did not start: {cause}; {hint}")
 
 
 class McpServer:
@@ -26,21 +84,12 @@ class McpServer:
     @classmethod
     @asynccontextmanager
     async def started(cls, origin: Origin) -> AsyncIterator[Self]:
-        """The server as a child process, in the suite's folder. It gets no variable that the suite does not name."""
-        try:
-            from mcp import Client, StdioServerParameters, stdio_client
-        except ImportError:
-            raise InputError("tools from an MCP server need the `mcp` extra; install evalmatrix[mcp]") from None
-        command, *arguments = origin.source.mcp
-        if unset := [name for name in origin.source.env if name not in os.environ]:
-            raise InputError(f"the MCP server needs {', '.join(unset)}; set that in the environment")
-        parameters = StdioServerParameters(
-            command=sys.executable if command == "python" else command,
-            args=arguments,
-            cwd=origin.folder,
-            env={name: os.environ[name] for name in origin.source.env},
-        )
-        running, ours = False, None
+        """The server as a child process."""
+        parameters = _parameters(origin)
+        from mcp import Client, stdio_client
+
+        running = False
+        ours: Exception | None = None
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             try:
                 async with Client(stdio_client(parameters, log), read_timeout_seconds=START_SECONDS) as client:
@@ -53,11 +102,7 @@ class McpServer:
                 if running:
                     raise
                 log.seek(0)
-                cause = clip(log.read()[-300:], 300) or clip(str(error))
-                hint = "give the command as a list of words that starts it from the suite's folder"
-                raise InputError(
-                    f"the MCP server `{' '.join(origin.source.mcp)}` did not start: {cause}; {hint}"
-                ) from None
+                raise _not_started(origin, log.read(), error) from None
         if ours:
             raise ours
 
@@ -70,7 +115,4 @@ class McpServer:
     async def call(self, name: str, arguments: JsonObject, timeout: float) -> tuple[Json, bool]:
         """The result, and whether it is an error."""
         result = await asyncio.wait_for(self._client.call_tool(name, arguments, timeout + 1), timeout)
-        if result.structured_content is not None and not result.is_error:
-            return result.structured_content, False
-        texts = (block.text if block.type == "text" else f"[{block.type}]" for block in result.content)
-        return "\n".join(texts), bool(result.is_error)
+        return _told(result), bool(result.is_error)
