@@ -48,7 +48,7 @@ class Capacity:
     def __init__(self) -> None:
         self.in_flight = 0
         self.window = Window()
-        self.ceiling = Ceiling()
+        self._ceiling = Ceiling()
         self._pace = Pace()
         self._headroom = Headroom()
 
@@ -56,7 +56,7 @@ class Capacity:
         """A target whose concurrency is configured is not `windowed`."""
         if windowed and self.in_flight >= self.window.size:
             return math.inf
-        if self.in_flight + 1 > self.ceiling.most:
+        if self.in_flight + 1 > self._ceiling.most:
             return math.inf
         return max(self._pace.ready_at(), self._headroom.ready_at(self._pace.sent))
 
@@ -64,10 +64,14 @@ class Capacity:
         self.in_flight += 1
         return Ticket(self._pace.take(now, self.in_flight), self.window.round)
 
+    def answered(self, ticket: Ticket, target: str, seconds: float) -> None:
+        self.window.answered(target, ticket.sent.depth, ticket.round, seconds)
+        self._ceiling.answered(ticket.sent.depth)
+
     def told(self, ticket: Ticket, headers: Mapping[str, str], usage: Usage | None, now: float) -> None:
         self._headroom.read(headers, usage, ticket.sent.serial, now)
 
     def refused(self, ticket: Ticket, wait: float | None, now: float) -> None:
         paused = self._pace.refused(ticket.sent, wait, now)
-        if self.ceiling.explains(ticket.sent.depth, paused=paused):
+        if self._ceiling.explains(ticket.sent.depth, paused=paused):
             self._pace.forget()

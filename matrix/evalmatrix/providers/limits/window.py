@@ -21,7 +21,7 @@ _PLAUSIBLE = 3.0  # variances by which the misfit of a number of slots may excee
 _LEAST_VARIANCE = 0.02  # of log latencies, which is assumed, however alike they are
 _NEARLY = 0.8  # a slight slowing as the window grows may be that of opening connections
 _ENOUGH_BELOW = 12  # calls well below a number of slots, without which it may be too high
-_SPARE = 1.15  # calls for each slot, so that none stands idle
+_SPARE = 1.2  # calls for each slot, so that none stands idle
 
 
 class _Call(NamedTuple):
