@@ -4,3 +4,4 @@ import pytest
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
     monkeypatch.setattr("evalmatrix.providers.retries.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("evalmatrix.providers.retries.OUTAGE", 0)

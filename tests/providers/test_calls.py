@@ -21,7 +21,7 @@ from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, many
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 CHAT = "openai-chat"
-PATHS = ("/v1/responses", "/v1/chat/completions", "/v1/messages", "/v1/models/m:generateContent")
+PATHS = ("/v1/responses", "/v1/chat/completions", "/v1/messages", "/v1beta/models/m:generateContent")
 
 
 @every_protocol

@@ -4,8 +4,8 @@ import genai_prices
 import pytest
 
 from evalmatrix.providers import prices
+from evalmatrix.providers.hosts.table import VENDORS
 from evalmatrix.providers.rates import Rates
-from evalmatrix.providers.target import VENDORS
 from evalmatrix.transcript import Usage
 from providers.loopback import target
 

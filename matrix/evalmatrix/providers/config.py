@@ -13,8 +13,9 @@ from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.text import clip, listed, suggest
 from evalmatrix.errors import InputError
 from evalmatrix.providers.credentials import HEADER_VALUE, VARIABLE
+from evalmatrix.providers.hosts.table import VENDORS, Host
 from evalmatrix.providers.rates import Rates
-from evalmatrix.providers.target import VENDORS, Limits, Target, Vendor
+from evalmatrix.providers.target import Limits, Target
 from evalmatrix.transcript import ProtocolName
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.validation import FileModel, Text, validate
@@ -159,7 +160,7 @@ def load_providers(root: Path) -> dict[str, ProviderFile]:
     return providers
 
 
-def _endpoint(provider: ProviderFile, vendor: Vendor) -> str:
+def _endpoint(provider: ProviderFile, vendor: Host) -> str:
     try:
         return provider.base_url or _base_url(os.environ.get(vendor.url_variable, "").strip() or vendor.url)
     except ValueError as error:

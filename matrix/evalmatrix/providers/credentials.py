@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from evalmatrix.providers.target import VENDORS, Target
+from evalmatrix.providers.target import Target
 
 DUMMY_KEY = "no-key"
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -29,7 +29,7 @@ def secret_values(target: Target) -> list[str]:
     values = [_setting(name) for name in (*target.key_variables, *VARIABLE.findall(" ".join(target.headers.values())))]
     headers = list(header_values(target).items())
     if target.official:
-        ambient = _setting(f"{VENDORS[target.protocol].name.upper()}_CUSTOM_HEADERS")
+        ambient = _setting(f"{target.host.name.upper()}_CUSTOM_HEADERS")
         headers += [line.partition(":")[::2] for line in ambient.splitlines()]
     values += [value.split()[-1] for name, value in headers if value.strip() and re.search("(?i)auth|key|token", name)]
     return [value for value in values if value]

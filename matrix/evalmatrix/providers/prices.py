@@ -6,7 +6,7 @@ from datetime import UTC, datetime, time
 from typing import Any, NamedTuple
 
 from evalmatrix.providers.rates import Rates
-from evalmatrix.providers.target import VENDORS, Target
+from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Usage
 
 _SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|latest|00\d|preview(?:-\d\d-\d\d(?:\d\d)?)?)$")
@@ -92,7 +92,7 @@ def tariff(target: Target) -> Tariff | None:
     if isinstance(cache := params.get("cache_control"), dict) and cache.get("ttl") == "1h":
         options.append(_LONG_CACHE)
     today = datetime.now(UTC).date().isoformat()
-    return _listed(VENDORS[target.protocol].name, target.model, today, tuple(options))
+    return _listed(target.host.price_list, target.model, today, tuple(options))
 
 
 def rates(target: Target) -> Rates | None:

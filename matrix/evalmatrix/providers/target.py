@@ -1,34 +1,13 @@
-"""A target, ready to call, and the vendors whose protocols it may speak."""
-
-from typing import NamedTuple
+"""A target, ready to call."""
 
 from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.providers.hosts.table import VENDORS as VENDORS
+from evalmatrix.providers.hosts.table import Host
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import ProtocolName, Record
 
 DEFAULT_CONCURRENCY = 16
 TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to
-
-
-class Vendor(NamedTuple):
-    name: str  # also genai-prices' provider id
-    key_variables: tuple[str, ...]  # the first that is set wins
-    url_variable: str
-    url: str
-
-
-OPENAI = Vendor("openai", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
-VENDORS: dict[str, Vendor] = {
-    "openai-responses": OPENAI,
-    "openai-chat": OPENAI,
-    "anthropic": Vendor("anthropic", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
-    "gemini": Vendor(
-        "google",
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        "GOOGLE_GEMINI_BASE_URL",
-        "https://generativelanguage.googleapis.com",
-    ),
-}
 
 
 class Limits(Record, frozen=True):
@@ -55,6 +34,15 @@ class Target(Record, frozen=True, kw_only=True):
     price: Rates | None = None
     provider_limits: Limits = Limits()
     model_limits: Limits = Limits()
+
+    @property
+    def host(self) -> Host:
+        return VENDORS[self.protocol]
+
+    @property
+    def elsewhere(self) -> bool:
+        """Requests go to another server than the host's own: a proxy, or one that only speaks its protocol."""
+        return not self.simulated and self.base_url != self.host.url
 
     def address(self, simulator_url: str | None) -> str:
         """The base URL, as the vendor's SDK takes it."""

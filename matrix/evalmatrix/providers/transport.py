@@ -1,168 +1,114 @@
-"""The HTTP client under all three SDKs. It times each attempt, and keeps what came back as bytes.
+"""The httpx transport under all three SDKs. It is aiohttp underneath, at a fraction of the CPU of httpx's own."""
 
-The SDKs address, authenticate and version a request. Their errors differ and quote keys, so none is passed on:
-what happened is read from the `Attempt`.
-"""
-
-import asyncio
-import codecs
-import os
-import ssl
 import time
-from collections.abc import Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import AsyncIterator
+from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+from urllib.parse import urlsplit
 
 import aiohttp
-import certifi
 import httpx2
 from yarl import URL
 
-from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.errors import Fatal, InputError, ProviderError, Rejected, Transient
-from evalmatrix.providers.hosts.sdks import Send
+from evalmatrix.errors import Fatal, ProviderError, Rejected, Transient
+from evalmatrix.providers.network import CONNECT_SECONDS, tls_context
 from evalmatrix.wire.common import MAX_REPLY_BYTES, TOO_LARGE
 
-CONNECT_SECONDS = 10.0
-_NO_BODY = httpx2.ByteStream(b"")
+SENT_AT = "sent_at"  # a response's extension: `time.perf_counter()` as its request left
+MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # an event wraps a few characters in some hundred bytes
+
+_KEPT_FROM_HTTPX = (b"content-encoding", b"set-cookie")  # aiohttp has decoded the body, and no cookie is wanted
+_STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
+_BEFORE_SENDING = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
-class TimedOut(Transient):
-    """The request was sent, and no whole reply came in time."""
+class Unreachable(Transient):
+    """No connection was made, so nothing was sent."""
 
 
-@dataclass(slots=True)
-class Attempt:
-    timeout: float
-    extra_headers: Mapping[str, str] = field(default_factory=dict)
-    rehearsal: bool = False  # go through the SDK, so that it loads what it needs, but send nothing
-    may_be_billed: bool = False  # false only where the model is known to have done no work
-    status: int = 0
-    headers: Mapping[str, str] = field(default_factory=dict)
-    content: bytes = b""
-    seconds: float = 0.0
-    failure: ProviderError | None = None  # no whole HTTP response came
+class Dropped(Transient):
+    """The connection broke before a response began."""
 
-    async def make(self, send: Send, body: JsonObject) -> None:
-        token = _current.set(self)
+
+class Offline(Exception):
+    """A request got as far as a transport that sends nothing yet."""
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, where: str) -> None:
+        self._response = response
+        self._where = where
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        streamed = self._response.status < 300 and self._response.content_type in _STREAM_TYPES
+        room = MAX_STREAM_BYTES if streamed else MAX_REPLY_BYTES
         try:
-            await send(body)
-        except Exception as error:
-            if not (self.status or self.failure):
-                self.failure = Rejected(f"the SDK could not send the request: {error.__cause__ or error}")
-        finally:
-            _current.reset(token)
+            while chunk := await self._response.content.readany():
+                room -= len(chunk)
+                if room < 0:
+                    raise Rejected(TOO_LARGE)
+                yield chunk
+        except (aiohttp.ClientError, OSError) as error:
+            raise Transient(f"the connection to {self._where} broke ({type(error).__name__})") from None
+
+    async def aclose(self) -> None:
+        self._response.release()
 
 
-_current: ContextVar[Attempt] = ContextVar("attempt")
+@lru_cache(maxsize=256)
+def _as_written(url: str) -> URL:
+    """A signed request holds only if its path is not quoted anew."""
+    return URL(url, encoded=True)
 
 
-def open_session() -> aiohttp.ClientSession:
-    codecs.lookup("idna")  # or the first connection would import it, inside a timed call
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
-    )
-
-
-@cache
-def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder or None)
-    except OSError as error:
-        raise InputError(f"SSL_CERT_FILE: {file} holds no usable certificates ({error}); correct or unset it") from None
-
-
-def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for `url`."""
-    parts, proxies = urlsplit(url), getproxies_environment()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass_environment(parts.netloc, proxies):
-        return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    try:
-        usable = URL(proxy).scheme in ("http", "https") and URL(proxy).host
-    except ValueError:
-        usable = False
-    if not usable:
-        variable = f"{parts.scheme.upper() if parts.scheme in proxies else 'ALL'}_PROXY"
-        raise InputError(
-            f"{variable} should look like http://host:port; change it, or list {parts.hostname} in NO_PROXY"
-        )
-    return proxy
-
-
-def proxy_secrets(proxy: str | None) -> list[str]:
-    password = urlsplit(proxy or "").password
-    return [password, unquote(password)] if password else []
-
-
-class Transport(httpx2.AsyncClient):
-    """An httpx2 client to the SDKs, and aiohttp underneath, at a fraction of the CPU. It follows no redirect."""
+class Transport(httpx2.AsyncBaseTransport):
+    """Raises only `ProviderError`, and follows no redirect."""
 
     def __init__(self, session: aiohttp.ClientSession, base_url: str, proxy: str | None) -> None:
-        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=600)
+        self.online = False
+        self.where = urlsplit(base_url).netloc
         self._session = session
-        self._where = urlsplit(base_url).netloc + (" through the proxy" if proxy else "")
-        self._parse_url = cache(httpx2.URL)
-        self._options: dict[str, Any] = {"allow_redirects": False, "proxy": URL(proxy) if proxy else None}
-        if any(url.startswith("https") for url in (base_url, proxy or "")):
-            self._options["ssl"] = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        self._options: dict[str, Any] = {"allow_redirects": False}
+        if proxy:
+            self.where += " through the proxy"
+            self._options["proxy"] = URL(proxy)
+        if base_url.startswith("https") or (proxy or "").startswith("https"):
+            self._options["ssl"] = tls_context()
 
-    def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
-        body = httpx2.ByteStream(options["content"])
-        return httpx2.Request(method, self._parse_url(url), headers=options["headers"], stream=body)
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if not self.online:
+            raise Offline
+        url = _as_written(str(request.url))
+        headers = request.headers.multi_items()
+        sent_at = time.perf_counter()
+        try:
+            response = await self._session.post(url, headers=headers, data=request.content, **self._options)
+        except _BEFORE_SENDING as error:
+            raise self._unsent(error) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Dropped(f"the connection to {self.where} broke ({type(error).__name__})") from None
+        return httpx2.Response(
+            response.status,
+            headers=[header for header in response.raw_headers if header[0].lower() not in _KEPT_FROM_HTTPX],
+            stream=_Body(response, self.where),
+            extensions={SENT_AT: sent_at},
+        )
 
-    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        attempt = _current.get()
-        if not attempt.rehearsal:
-            try:
-                await self._exchange(request, attempt)
-            except (aiohttp.ClientError, OSError, Rejected) as error:
-                attempt.failure = self._explain(error, attempt)
-                raise
-        response = httpx2.Response(attempt.status or 200, stream=_NO_BODY, request=request)
-        response.read()
-        return response
-
-    async def _exchange(self, request: httpx2.Request, attempt: Attempt) -> None:
-        headers = {**dict(request.headers.multi_items()), **attempt.extra_headers}
-        url, content = str(request.url), bytearray()
-        attempt.may_be_billed = True
-        started = time.perf_counter()
-        async with (
-            asyncio.timeout(attempt.timeout),
-            self._session.post(url, headers=headers, data=request.read(), **self._options) as response,
-        ):
-            while chunk := await response.content.readany():
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    raise Rejected(TOO_LARGE)
-            attempt.seconds = time.perf_counter() - started
-        attempt.status, attempt.headers, attempt.content = response.status, response.headers, bytes(content)
-        attempt.may_be_billed = response.status < 300 or response.status in (408, 504, 524)
-
-    def _explain(self, error: Exception, attempt: Attempt) -> ProviderError:
-        if isinstance(error, Rejected):
-            return error
-        unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
-        if not isinstance(error, unsent):
-            if isinstance(error, TimeoutError):
-                return TimedOut(f"no reply from {self._where} within {attempt.timeout:g} s")
-            return Transient(f"the connection to {self._where} broke ({type(error).__name__})")
-        attempt.may_be_billed = False
-        start = f"cannot connect to {self._where}"
+    def _unsent(self, error: Exception) -> ProviderError:
+        start = f"cannot connect to {self.where}"
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             reason = getattr(error.certificate_error, "verify_message", "not trusted")
             return Fatal(f"{start}: certificate: {reason}; name your CA in SSL_CERT_FILE or SSL_CERT_DIR")
         if isinstance(error, aiohttp.ClientConnectorError):
-            return Transient(f"{start}: {error.os_error.strerror or type(error.os_error).__name__}")
+            return Unreachable(f"{start}: {error.os_error.strerror or type(error.os_error).__name__}")
         if isinstance(error, aiohttp.ClientHttpProxyError):
-            kind = Transient if error.status >= 500 else Fatal
+            kind = Unreachable if error.status >= 500 else Fatal
             return kind(f"{start}: HTTP {error.status}; check HTTPS_PROXY and NO_PROXY")
-        return Transient(f"{start} within {CONNECT_SECONDS:g} s")
+        return Unreachable(f"{start} within {CONNECT_SECONDS:g} s")
+
+
+def http_client(transport: Transport) -> httpx2.AsyncClient:
+    """With no timeout, as the caller keeps one for the whole attempt, and with only the headers that an SDK sets."""
+    client = httpx2.AsyncClient(transport=transport, trust_env=False, timeout=None)
+    client.headers.clear()
+    return client
