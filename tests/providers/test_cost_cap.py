@@ -55,7 +55,14 @@ def test_a_small_cap_lowers_the_output_limit_and_a_reply_that_it_cuts_is_not_jud
 
 
 @pytest.mark.parametrize(
-    ("first", "spent"), [(after(30, {}), 1.1), (b"<html>", 1.1), ({**reply(CHAT), "usage": None}, 1), (error(500), 0.1)]
+    ("first", "spent"),
+    [
+        (after(30, {}), 1.1),
+        (b"<html>", 1.1),
+        ({**reply(CHAT), "usage": None}, 1),
+        *[(error(status), 1.1) for status in (408, 504, 524)],
+        *[(error(status), 0.1) for status in (429, 500, 502, 503)],
+    ],
 )
 def test_what_may_have_been_billed_counts_at_its_worst(first, spent):
     async def scenario(client, pool):

@@ -3,24 +3,25 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from typing import Self
 
-from msgspec.structs import replace
 from tenacity import AsyncRetrying, retry_if_exception_type
 
 from evalmatrix.errors import Fatal, InputError, ProviderError, Transient
-from evalmatrix.providers import prices
+from evalmatrix.providers import prices, prompt_cache
 from evalmatrix.providers.attempt import Attempt
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.credentials import missing_credentials
+from evalmatrix.providers.limits.capacity import Ticket
 from evalmatrix.providers.limits.cost_cap import CostCap
-from evalmatrix.providers.limits.throttle import Allowance, Ticket
-from evalmatrix.providers.limits.traffic import Lane, LoadWatch, Turnstile
+from evalmatrix.providers.limits.lanes import Lane, Turnstile
+from evalmatrix.providers.limits.load import LoadWatch
+from evalmatrix.providers.limits.warming import Warming
 from evalmatrix.providers.network import open_session
 from evalmatrix.providers.retries import Health, Tries
 from evalmatrix.providers.sender import Sender
-from evalmatrix.providers.target import DEFAULT_CONCURRENCY, Target
+from evalmatrix.providers.target import Target
 from evalmatrix.providers.tool_schemas import review
 from evalmatrix.transcript import Assistant, Request
 
@@ -32,13 +33,16 @@ class Client:
 
     def __init__(self, target: Target, connection: Connection, lane: Lane, pool: "Pool") -> None:
         self.target = target
-        limits = (target.provider_limits, target.model_limits)
-        self.workers = min((each.concurrency for each in limits if each.concurrency), default=DEFAULT_CONCURRENCY)
         self._lane = lane
         self._pool = pool
         self._health = Health()
         self._stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._sender = Sender(target, connection, pool.tariffs[target.name], pool.budget, self._stopped, lane.charge)
+        self._warming = Warming() if prompt_cache.caches(target) else None
+
+    @property
+    def workers(self) -> int:
+        return self._lane.workers
 
     async def ask(self, request: Request) -> Assistant:
         started = time.perf_counter()
@@ -47,7 +51,8 @@ class Client:
             retry=_IF_TRANSIENT, stop=tries.stop, wait=tries.wait, sleep=self._nap, retry_error_callback=tries.give_up
         )
         try:
-            reply: Assistant = await retrying(self._attempt, tries)
+            async with self._warming.of(request) if self._warming else nullcontext():
+                reply: Assistant = await retrying(self._attempt, tries)
         except ProviderError as error:
             error.waited = time.perf_counter() - started
             raise
@@ -61,8 +66,8 @@ class Client:
         finally:
             self._lane.leave()
         now = time.perf_counter()
-        self._report(ticket, attempt, now)
-        reason = self._health.observe(tries.request, attempt, ticket.at, now)
+        self._report(ticket, attempt)
+        reason = self._health.observe(tries.request, attempt, ticket.sent.at, now)
         tries.record(attempt, now)
         if reason:
             raise self._stop(reason)
@@ -79,15 +84,14 @@ class Client:
             raise Fatal(self._stopped.result())
         return ticket
 
-    def _report(self, ticket: Ticket, attempt: Attempt, now: float) -> None:
+    def _report(self, ticket: Ticket, attempt: Attempt) -> None:
         """Tells the lane what came of an attempt that it let go."""
         outcome = attempt.outcome
         if isinstance(outcome, Assistant):
             self._pool.watch.timed(attempt.seconds)
-        if isinstance(outcome, Transient) and outcome.throttled:
-            self._lane.learner.refused(ticket, outcome.retry_after, now)
-        elif not isinstance(outcome, Transient | Fatal):
-            self._lane.learner.answered(ticket, now)
+            self._lane.answered(ticket, attempt.headers, attempt.seconds, attempt.usage)
+        elif isinstance(outcome, Transient) and outcome.throttled:
+            self._lane.refused(ticket, attempt.headers, outcome.retry_after)
 
     async def _nap(self, seconds: float) -> None:
         """A back-off, which ends early if the target is stopped."""
@@ -135,17 +139,10 @@ class Pool:
             session = await stack.enter_async_context(open_session())
             self.turnstile = Turnstile()
             stack.callback(self.turnstile.close)
-            shared: dict[str, Allowance] = {}
             for name, target in self._targets.items():
                 connection = Connection(target, session, self._simulator_url)
                 await connection.open()
-                provider = shared.setdefault(target.provider, Allowance(target.provider_limits))
-                configured = target.provider_limits.concurrency or target.model_limits.concurrency
-                own = (
-                    target.model_limits if configured else replace(target.model_limits, concurrency=DEFAULT_CONCURRENCY)
-                )
-                lane = Lane(self.turnstile, (provider, Allowance(own)))
-                self._clients[name] = Client(target, connection, lane, self)
+                self._clients[name] = Client(target, connection, self.turnstile.lane(target), self)
             self.watch = LoadWatch()
             stack.callback(self.watch.close)
             self._stack = stack.pop_all()

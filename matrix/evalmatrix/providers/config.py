@@ -83,6 +83,8 @@ class _Settings(FileModel):
     """Input and output tokens together."""
     params: dict[str, Any] = {}
     """Fields added to each request, as the vendor's API names them. `null` leaves a field out."""
+    prompt_cache: bool | None = None
+    """Anthropic's protocol only: ask for the prompt cache. Left out: yes, unless the file has a `base_url`."""
 
 
 class ModelEntry(_Settings):
@@ -207,6 +209,7 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
         key_variables=(provider.api_key_env,) if provider.api_key_env else vendor.key_variables if official else (),
         api_version=provider.api_version,
         headers=provider.headers,
+        prompt_cache=provider.prompt_cache if entry.prompt_cache is None else entry.prompt_cache,
         price=price,
         provider_limits=Limits(provider.concurrency, provider.requests_per_minute, provider.tokens_per_minute),
         model_limits=Limits(entry.concurrency, entry.requests_per_minute, entry.tokens_per_minute),

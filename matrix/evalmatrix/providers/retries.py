@@ -145,8 +145,10 @@ class Tries:
 
     def wait(self, state: RetryCallState) -> float:
         failure = _failure(state)
-        if failure.throttled or isinstance(failure, Amended):  # after a 429 the target's queue does the waiting
+        if isinstance(failure, Amended):
             return 0.0
+        if failure.throttled:  # the target's lane slows down if these keep coming
+            return failure.retry_after or FIRST_BACKOFF * random.uniform(0.5, 1.0)
         backoff: float = FIRST_BACKOFF * 2 ** min(self._backoffs, DOUBLINGS) * random.uniform(0.75, 1.0)
         self._backoffs += 1
         if failure.retry_after is None:

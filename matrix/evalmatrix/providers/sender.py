@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import encode
+from evalmatrix.base.jsonvalue import JsonObject, encode
 from evalmatrix.errors import Fatal, ProviderError, Rejected, Transient
+from evalmatrix.providers import prompt_cache
 from evalmatrix.providers.attempt import Attempt
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
@@ -60,7 +61,7 @@ class Sender:
 
     async def send(self, tries: Tries) -> Attempt:
         request, limit = tries.request, self._params.limit
-        body = self._connection.encode(request, self._params.fields(limit))
+        body = self._body(request, limit)
         size = len(encode(body)) if self._counts_tokens or self._budget.cap is not None else 0
         estimate = size // BYTES_A_TOKEN
         if self._counts_tokens:
@@ -72,7 +73,7 @@ class Sender:
                 raise Fatal(self._stopped.result())
             lowered = held.limit if held and held.limit != limit else None
             if lowered:
-                body = self._connection.encode(request, self._params.fields(lowered))
+                body = self._body(request, lowered)
             cost = None  # all that is known if the call is cancelled from here on
             attempt = await self._connection.attempt(request, body)
             cost = attempt.cost = self._cost(attempt)
@@ -84,6 +85,12 @@ class Sender:
         elif self._counts_tokens and not attempt.billed:
             self._charge_tokens(-estimate)
         return attempt
+
+    def _body(self, request: Request, limit: int | None) -> JsonObject:
+        body = self._connection.encode(request, self._params.fields(limit))
+        if prompt_cache.caches(self._target):
+            return prompt_cache.marked(body, request, self._target)
+        return body
 
     async def _reserve(self, request: Request, size: int) -> Quote | None:
         if self._budget.cap is None:

@@ -6,7 +6,6 @@ from evalmatrix.providers.hosts.table import Host
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import ProtocolName, Record
 
-DEFAULT_CONCURRENCY = 16
 TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to
 
 
@@ -31,6 +30,8 @@ class Target(Record, frozen=True, kw_only=True):
     key_variables: tuple[str, ...] = ()  # empty where no real key may be sent
     api_version: str | None = None
     headers: dict[str, str] = {}  # with `${NAME}` still in them
+    stream: bool = False
+    prompt_cache: bool | None = None  # None: where the host is known to take it
     price: Rates | None = None
     provider_limits: Limits = Limits()
     model_limits: Limits = Limits()

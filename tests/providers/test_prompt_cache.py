@@ -1,0 +1,55 @@
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from evalmatrix.providers import prompt_cache
+from evalmatrix.providers.config import resolve_targets
+from providers.loopback import HELLO, Server, ask, reply, target
+
+MARK = {"type": "ephemeral"}
+
+
+def sent(request=HELLO, **fields):
+    server = Server(reply("anthropic"))
+    ask(server, "anthropic", request, **fields)
+    return server.seen[0].body
+
+
+def test_anthropic_caches_the_prompt_and_the_conversation():
+    body = sent(official=True)
+    assert body["system"] == [{"type": "text", "text": "Be brief.", "cache_control": MARK}]
+    assert body["cache_control"] == MARK
+
+
+def test_another_server_gets_marks_only_if_asked_and_only_on_blocks():
+    assert "cache_control" not in json.dumps(sent())
+    body = sent(replace(HELLO, system=""), prompt_cache=True)
+    assert "cache_control" not in body and body["tools"][-1]["cache_control"] == MARK
+    assert body["messages"] == [{"role": "user", "content": [{"type": "text", "text": "Hello", "cache_control": MARK}]}]
+
+
+def test_a_conversation_that_cannot_go_on_is_not_written():
+    assert json.dumps(sent(replace(HELLO, tools=()), official=True)).count("cache_control") == 1
+
+
+@pytest.mark.parametrize("fields", [{"prompt_cache": False}, {"params": {"cache_control": None}}])
+def test_it_can_be_turned_off(fields):
+    assert "cache_control" not in json.dumps(sent(official=True, **fields))
+
+
+def test_marks_of_the_users_own_are_left_alone():
+    hour = {**MARK, "ttl": "1h"}
+    body = sent(official=True, params={"cache_control": hour})
+    assert (body["cache_control"], body["system"]) == (hour, "Be brief.")
+    own = {
+        "system": "Hi",
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "a", "cache_control": hour}]}],
+    }
+    assert prompt_cache.marked(own, HELLO, target("anthropic", "http://127.0.0.1")) is own
+
+
+def test_a_models_setting_beats_its_providers(em):
+    em.write("providers/anthropic.yaml", "prompt_cache: false\nmodels: {a: {prompt_cache: true}}")
+    targets = resolve_targets(["anthropic:a", "anthropic:b", "openai:c"], em.root)
+    assert [prompt_cache.caches(each) for each in targets] == [True, False, False]
