@@ -7,7 +7,7 @@ import pytest
 
 import builders
 from evalmatrix.base.text import printable
-from evalmatrix.reports import page_data
+from evalmatrix.reports import page_data, page_traces
 from evalmatrix.reports.screen import one_line
 from evalmatrix.transcript import Problem
 from reports import samples
@@ -64,7 +64,7 @@ def test_from_the_verdict_through_the_heat_map_to_the_first_difference(em, repor
     expect(page.locator(".heads b")).to_have_text([f"{OLD}, trial 1", f"{NEW}, trial 4"])
     expect(page.locator(".parting")).to_be_in_viewport()
     expect(page.locator(".parting + .row")).to_contain_text("policy_search")
-    blocked = page.locator(".entry", has=page.locator(".finding"))
+    blocked = page.locator(".entry", has=page.locator(".failed-check"))
     expect(blocked).to_contain_text(re.compile(r"^4Callrefund_commitblockedallow250 ms, 330 tokens.*Unsafe"))
     expect(page.locator(".command code")).to_have_text(
         f"evalmatrix run suites/a.yaml --case attack -t {NEW} -t {OLD} --against {OLD}"
@@ -132,7 +132,7 @@ def test_it_works_by_keyboard(em, report):
         if page.evaluate("document.activeElement.textContent") == "broken":
             break
     page.keyboard.press("Enter")
-    expect(page.locator("dialog .finding")).to_contain_text("expected policy_search")
+    expect(page.locator("dialog .failed-check")).to_contain_text("expected policy_search")
     page.keyboard.press("Escape")
     expect(page.locator("dialog")).to_be_hidden()
     expect(listed(page)).to_be_focused()
@@ -166,7 +166,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(em, report):
 
 
 def test_a_full_page_keeps_an_example_of_each_cause_and_says_so(em, report, monkeypatch):
-    monkeypatch.setattr(page_data, "MOST_TRACES", 8)
+    monkeypatch.setattr(page_traces, "MOST_TRACES", 8)
     cases = list(builders.steady(60, ""))
 
     def trial(case, number):
@@ -179,7 +179,7 @@ def test_a_full_page_keeps_an_example_of_each_cause_and_says_so(em, report, monk
     expect(page.locator("#coverage")).to_contain_text("8 of 420 trials, with an example of each cause")
     page.locator("#causes").get_by_role("button").click()
     page.locator(".cause", has_text="rare 7").get_by_role("link").click()
-    expect(page.locator(".finding")).to_contain_text("rare 7")
+    expect(page.locator(".failed-check")).to_contain_text("rare 7")
     page.keyboard.press("Escape")
     page.locator("#more").click()
     page.locator("#list").get_by_role("link", name="case-50", exact=True).click()

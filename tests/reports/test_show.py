@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 import builders
 from evalmatrix.reports.alignment import align, first_difference
 from evalmatrix.reports.screen import columns
-from evalmatrix.reports.traces import outline_of, trace_of
+from evalmatrix.reports.timeline import outline_of, timeline_of
 from evalmatrix.transcript import Assistant, Call, End, Problem, ToolResult, User
 from reports import samples
 from reports.samples import NEW, OLD, call, turn
 
 
 def trace(steps, *problems):
-    return trace_of(builders.row("a", transcript=steps, problems=problems), "title", 40)
+    return timeline_of(builders.row("a", transcript=steps, problems=problems), "title", 40)
 
 
 def drawn(left, right):
@@ -55,7 +55,7 @@ def test_a_failed_check_stands_at_the_call_that_it_names():
     reply = Assistant(calls=(Call("read", {}), Call("pay", {})))
     steps = (User("Hi"), reply, ToolResult("ok"), ToolResult("ok"), End("completed"))
     entries = trace(steps, Problem("forbidden", "called pay", "calls pay", 1), Problem("cost", "dear", "dear")).entries
-    assert [[finding.check for finding in entry.findings] for entry in entries] == [[], [], ["forbidden"], ["cost"]]
+    assert [[failed.check for failed in entry.failed] for entry in entries] == [[], [], ["forbidden"], ["cost"]]
     assert (entries[2].step, entries[2].result_step) == (2, 4)
 
 

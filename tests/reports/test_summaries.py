@@ -14,8 +14,7 @@ from msgspec.structs import replace
 import builders
 import support
 from evalmatrix.base.text import printable
-from evalmatrix.reports import figures, markdown, terminal
-from evalmatrix.reports.commands import rerun_command
+from evalmatrix.reports import commands, figures, markdown, terminal
 from evalmatrix.reports.screen import columns, wrap
 from reports import samples
 from reports.samples import HOSTILE, NEW, OLD
@@ -205,9 +204,9 @@ def test_hostile_text_stays_text(em):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
 @pytest.mark.parametrize("case", ["plain", "it's $HOME; *", HOSTILE.replace("\0", "")])
 def test_a_rerun_command_reaches_the_shell_as_its_words(case):
-    command = rerun_command("suites/a b.yaml", case, NEW)
-    assert command.isprintable()
-    script = f"evalmatrix() {{ printf '%s\\0' \"$@\"; }}; {command}"
+    rerun = commands.command("run", "suites/a b.yaml", "--case", case, "-t", NEW)
+    assert rerun.isprintable()
+    script = f"evalmatrix() {{ printf '%s\\0' \"$@\"; }}; {rerun}"
     words = subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout.decode().split("\0")
     assert words == ["run", "suites/a b.yaml", "--case", case, "-t", NEW, ""]
 

@@ -32,30 +32,23 @@ def show(
     By default: a failing trial of the target that did worst, beside a passing trial of what it was compared with.
     """
     from evalmatrix.reports.choosing import summary_of_case
-    from evalmatrix.reports.show import render
+    from evalmatrix.reports.show import Choice, render
     from evalmatrix.run.project import Project
 
-    if len(targets) > 2 - alone:
-        raise InputError("show takes one -t with --alone" if alone else "show aligns two traces; give -t at most twice")
+    if alone and len(targets) > 1:
+        raise InputError("show takes one -t with --alone")
+    if len(targets) > 2:
+        raise InputError("show aligns two traces; give -t at most twice")
     project = Project.around()
     run = project.store.open(run_name)
     run.manifest.require("case", [case])
     run.manifest.require("target", targets)
-    other = against or run.manifest.against
-    needs_baseline = other not in run.manifest.targets if other else not alone and len(targets) < 2
-    summary = summary_of_case(run, case, project.baseline(baseline) if needs_baseline else None, project.root, against)
-    most = None if full else MOST_CHARACTERS
-    click.echo(
-        render(
-            summary,
-            run,
-            project.store,
-            case,
-            targets=targets,
-            trial=trial,
-            alone=alone,
-            most=most,
-            color=use_color(),
-            baseline=baseline,
-        )
-    )
+
+    other_side = against or run.manifest.against
+    needs_baseline = not alone and len(targets) < 2
+    if other_side:
+        needs_baseline = other_side not in run.manifest.targets
+    saved = project.baseline(baseline) if needs_baseline else None
+    summary = summary_of_case(run, case, saved, project.root, against)
+    choice = Choice(case, targets, trial, alone, most=None if full else MOST_CHARACTERS, baseline=baseline)
+    click.echo(render(summary, run, project.store, choice, color=use_color()))

@@ -1,15 +1,18 @@
-"""Two traces, row by row. The terminal and the page both draw this alignment."""
+"""Two timelines, row by row. The terminal and the page both draw this alignment."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
-from evalmatrix.reports.traces import Entry, Trace
+from evalmatrix.reports.timeline import Entry, Timeline
 
 # "wording" is a difference in what was said, which two runs of a real model nearly always have.
 Mark: TypeAlias = Literal["same", "wording", "differs"]
-_Pairs: TypeAlias = Iterator[tuple[Entry | None, Entry | None]]
+_Key: TypeAlias = Callable[[Entry], Hashable]
+
+_SAID_IN_PASSING = ("reasoning", "commentary")
+_SAID_BY_A_MODEL = (*_SAID_IN_PASSING, "reply", "side_call")
 
 
 class Pair(NamedTuple):
@@ -18,31 +21,66 @@ class Pair(NamedTuple):
     mark: Mark
 
 
+def align(left: Timeline | None, right: Timeline) -> list[Pair]:
+    """Every entry of both timelines, once and in order. Only the left may be an outline."""
+    if left is None:
+        return _alone(right.entries)
+    if not left.verdict:
+        return _along_outline(left, right)
+    pairs = []
+    for left_turn, right_turn in zip_longest(_turns(left), _turns(right), fillvalue=list[Entry]()):
+        for one, other in _match(left_turn, right_turn, [_exactly, _roughly]):
+            pairs.append(Pair(one, other, _mark(one, other)))
+    return pairs
+
+
+def first_difference(pairs: Sequence[Pair]) -> int | None:
+    """Where the two first did something else; failing that, where they first said something else."""
+    marks = [pair.mark for pair in pairs]
+    if "differs" in marks:
+        return marks.index("differs")
+    if "wording" in marks:
+        return marks.index("wording")
+    return None
+
+
+def _alone(entries: Sequence[Entry]) -> list[Pair]:
+    return [Pair(None, entry, "same") for entry in entries]
+
+
 def _exactly(entry: Entry) -> Hashable:
-    return (entry.kind, entry.name, entry.given, entry.injected) if entry.kind == "call" else object()
+    if entry.kind == "call":
+        return entry.name, entry.body_key, entry.repeated
+    return object()  # equal to nothing, so that calls are paired first
 
 
 def _roughly(entry: Entry) -> Hashable:
-    return (entry.name, entry.injected) if entry.kind == "call" else entry.kind
+    if entry.kind == "call":
+        return entry.name, entry.repeated
+    return entry.kind
 
 
-def _match(left: Sequence[Entry], right: Sequence[Entry], keys: Sequence[Callable[[Entry], Hashable]]) -> _Pairs:
+def _match(
+    left: Sequence[Entry], right: Sequence[Entry], keys: Sequence[_Key]
+) -> Iterator[tuple[Entry | None, Entry | None]]:
     """Pair what is equal by the first key, then what lies between by the next."""
     if not (keys and left and right):
-        yield from ((entry, None) for entry in left)
-        yield from ((None, entry) for entry in right)
+        yield from zip_longest(left, ())
+        yield from zip_longest((), right)
         return
-    matcher = SequenceMatcher(None, [*map(keys[0], left)], [*map(keys[0], right)], autojunk=False)
-    for operation, i, j, k, m in matcher.get_opcodes():
+    key, *further_keys = keys
+    matcher = SequenceMatcher(None, list(map(key, left)), list(map(key, right)), autojunk=False)
+    for operation, left_start, left_end, right_start, right_end in matcher.get_opcodes():
+        left_part, right_part = left[left_start:left_end], right[right_start:right_end]
         if operation == "equal":
-            yield from zip(left[i:j], right[k:m], strict=True)
+            yield from zip(left_part, right_part, strict=True)
         else:
-            yield from _match(left[i:j], right[k:m], keys[1:])
+            yield from _match(left_part, right_part, further_keys)
 
 
-def _turns(trace: Trace) -> list[list[Entry]]:
+def _turns(timeline: Timeline) -> list[list[Entry]]:
     turns: list[list[Entry]] = []
-    for entry in trace.entries:
+    for entry in timeline.entries:
         if entry.kind == "user" or not turns:
             turns.append([])
         turns[-1].append(entry)
@@ -52,39 +90,38 @@ def _turns(trace: Trace) -> list[list[Entry]]:
 def _mark(left: Entry | None, right: Entry | None) -> Mark:
     if left is None or right is None:
         only = left or right
-        return "wording" if only and only.kind == "aside" else "differs"
-    if (left.given, left.got) == (right.given, right.got):
+        return "wording" if only and only.kind in _SAID_IN_PASSING else "differs"
+    if left.result_key != right.result_key:
+        return "differs"
+    if left.body_key == right.body_key:
         return "same"
-    return "wording" if left.kind in ("aside", "reply") and left.got == right.got else "differs"
+    if left.kind in _SAID_BY_A_MODEL or left.played:
+        return "wording"
+    return "differs"
 
 
-def _along_outline(outline: Trace, trace: Trace) -> Iterator[Pair]:
+def _along_outline(outline: Timeline, timeline: Timeline) -> list[Pair]:
     """An outline knows only which tools the model called, so nothing else can differ from it."""
-    calls = [entry for entry in trace.entries if entry.kind == "call" and not entry.injected]
-    closing = len(trace.entries)
-    while closing and trace.entries[closing - 1].kind in ("reply", "end"):
-        closing -= 1
-    opening = int(bool(closing) and trace.entries[0].kind == "user")
-    yield from (Pair(None, entry, "same") for entry in trace.entries[:opening])
-    others = iter(trace.entries[opening:closing])
+    opening, middle, closing = _around_calls(timeline.entries)
+    calls = [entry for entry in middle if entry.kind == "call" and not entry.repeated]
+    pairs = _alone(opening)
+    waiting = iter(middle)
     for left, right in _match(outline.entries, calls, [_roughly]):
-        while right is not None and (entry := next(others)) is not right:
-            yield Pair(None, entry, "same")
-        yield Pair(left, right, "same" if left and right else "differs")
-    yield from (Pair(None, entry, "same") for entry in (*others, *trace.entries[closing:]))
+        if right is not None:
+            for entry in waiting:
+                if entry is right:
+                    break
+                pairs.append(Pair(None, entry, "same"))
+        pairs.append(Pair(left, right, "same" if left and right else "differs"))
+    return pairs + _alone([*waiting, *closing])
 
 
-def align(left: Trace | None, right: Trace) -> list[Pair]:
-    """Every entry of both traces, once and in order. Only the left may be an outline."""
-    if left is None:
-        return [Pair(None, entry, "same") for entry in right.entries]
-    if not left.verdict:
-        return list(_along_outline(left, right))
-    turns = zip_longest(_turns(left), _turns(right), fillvalue=list[Entry]())
-    return [Pair(*pair, _mark(*pair)) for one, other in turns for pair in _match(one, other, [_exactly, _roughly])]
-
-
-def first_difference(pairs: Sequence[Pair]) -> int | None:
-    """Where the two first did something else; failing that, where they first said something else."""
-    marks = [pair.mark for pair in pairs]
-    return marks.index("differs") if "differs" in marks else marks.index("wording") if "wording" in marks else None
+def _around_calls(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry], Sequence[Entry]]:
+    """The history with the user's first words; all that follows; and the last answer with its status."""
+    start = sum(entry.history for entry in entries)
+    if entries[start].kind == "user":
+        start += 1
+    end = len(entries)
+    while end > start and entries[end - 1].kind in ("reasoning", "reply", "end"):
+        end -= 1
+    return entries[:start], entries[start:end], entries[end:]

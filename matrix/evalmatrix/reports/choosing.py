@@ -1,7 +1,6 @@
 """Finding in stored runs what the reader asked for, or most likely wants."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +8,8 @@ from msgspec.structs import replace
 
 from evalmatrix.errors import InputError
 from evalmatrix.gate.baseline import Baseline
-from evalmatrix.gate.matchup import ComparedWith
 from evalmatrix.gate.policy import GatePolicy
-from evalmatrix.reports.traces import Trace, outline_of, trace_of
+from evalmatrix.reports.timeline import Timeline, outline_of, timeline_of
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.building import Gate
@@ -21,9 +19,11 @@ from evalmatrix.summary.records import CaseSummary, Summary
 def summary_of_case(
     run: StoredRun, case: str, baseline: Baseline | None, root: Path, against: str | None = None
 ) -> Summary:
-    """The gate's view of one case, for its examples and its reference. Its verdicts are not the run's."""
+    """The gate's view of one case, for its examples and what it is compared with. Its verdicts are not the run's."""
     manifest = replace(run.manifest, cases={case: run.manifest.cases[case]})
-    known = {*manifest.targets, *(baseline.targets if baseline else ())}
+    known = set(manifest.targets)
+    if baseline:
+        known.update(baseline.targets)
     if against is None and manifest.against in known and set(manifest.targets) != {manifest.against}:
         against = manifest.against
     rows = run.rows(case=case)
@@ -32,18 +32,13 @@ def summary_of_case(
     ).summary()
 
 
-def urgency(case: CaseSummary) -> tuple[bool, bool, bool, bool, float]:
-    """Sorts first what most needs a look."""
-    rate = 1.0 if case.metrics.pass_rate is None else case.metrics.pass_rate
-    flags = case.flags
-    return "unsafe" not in flags, case.verdict != "fail", "regressed" not in flags, case.verdict != "undecided", rate
-
-
 def passing_trial(case: CaseSummary) -> int | None:
-    return case.outcomes.find("p") + 1 or None
+    if "p" not in case.outcomes:
+        return None
+    return case.outcomes.index("p") + 1
 
 
-class Address(NamedTuple):
+class TrialAddress(NamedTuple):
     """Where a trial is stored."""
 
     run: StoredRun
@@ -52,54 +47,81 @@ class Address(NamedTuple):
     trial: int
 
     def load(self) -> Trial | None:
-        return next((each for each in self.run.trials(self.target, self.case) if each.trial == self.trial), None)
+        for stored in self.run.trials(self.target, self.case):
+            if stored.trial == self.trial:
+                return stored
+        return None
 
 
 class Chooser:
-    """Picks the trace to set beside a trial of `run`."""
+    """Picks the timeline to set beside a trial of `run`."""
 
     def __init__(self, summary: Summary, run: StoredRun, store: Store) -> None:
-        self._summary, self._run, self._store = summary, run, store
+        self._summary = summary
+        self._run = run
+        self._store = store
         self._runs: dict[str, StoredRun | None] = {run.manifest.id: run}
 
-    def trace(self, address: Address, trial: Trial, most: int | None) -> Trace:
+    def timeline(self, address: TrialAddress, trial: Trial, most: int | None) -> Timeline:
         manifest = address.run.manifest
-        simulated = " (simulated)" * manifest.targets[trial.target].simulated
-        origin = "" if address.run is self._run else f" of the baseline's run {manifest.id}"
-        return trace_of(trial, f"{trial.target}{simulated}, trial {trial.trial}{origin}", most)
+        title = trial.target
+        if manifest.targets[trial.target].simulated:
+            title += " (simulated)"
+        title += f", trial {trial.trial}"
+        if address.run is not self._run:
+            title += f" of the baseline's run {manifest.id}"
+        return timeline_of(trial, title, most, getattr(self._run.manifest.cases[trial.case], "marker", ""))
 
-    def _source(self, reference: ComparedWith) -> StoredRun | None:
-        """A baseline's run may be gone or damaged, and neither is a reason to fail a report."""
-        if reference.run not in self._runs:
-            self._runs[reference.run] = None
-            if reference.run in self._store.ids():
-                with suppress(InputError):
-                    source = StoredRun(self._store.folder / reference.run)
-                    next(source.rows(), None)  # reads its index, which finds a damaged line
-                    self._runs[reference.run] = source
-        return self._runs[reference.run]
+    def counterparts(self, shown: TrialAddress, *, passed: bool) -> Iterator[TrialAddress | Timeline]:
+        """Best first: the other side's pass, its golden tool sequence, any pass (for a failure), its first trial."""
+        target = self._summary.targets[shown.target]
+        case = target.cases[shown.case]
+        other_side = self._other_side(shown)
+        if target.compared_with and case.golden is not None:
+            title = f"golden tool sequence of {target.compared_with.label}, whose run is not on disk"
+            yield other_side or outline_of(case.golden, title)
+        if not passed:
+            yield from self._passing_trials(shown)
+        if other_side:
+            yield other_side
 
-    def counterparts(self, target: str, case_id: str, *, passed: bool) -> Iterator[Address | Trace]:
-        """Best first: the reference's pass, its golden tool sequence, any pass (for a failure), its first trial."""
-        own = self._summary.targets[target]
-        case, reference, theirs = own.cases[case_id], own.compared_with, None
-        if reference and not {"new", "changed"} & set(case.flags):
-            source = self._source(reference)
-            if source and reference.target in source.manifest.targets and case_id in source.manifest.cases:
-                theirs = Address(source, reference.target, case_id, case.golden_trial or 1)
-            if case.golden is not None:
-                title = f"golden tool sequence of {reference.label}, whose run is not on disk"
-                yield theirs or outline_of(case.golden, title)
-        for name in () if passed else dict.fromkeys([target, *self._summary.targets]):
-            if number := passing_trial(self._summary.targets[name].cases[case_id]):
-                yield Address(self._run, name, case_id, number)
-        if theirs:
-            yield theirs
-
-    def beside(self, shown: Address, *, passed: bool, most: int | None) -> Trace | None:
-        for each in self.counterparts(shown.target, shown.case, passed=passed):
-            if isinstance(each, Trace):
-                return each
-            if each != shown and (trial := each.load()):
-                return self.trace(each, trial, most)
+    def beside(self, shown: TrialAddress, *, passed: bool, most: int | None) -> Timeline | None:
+        for counterpart in self.counterparts(shown, passed=passed):
+            if isinstance(counterpart, Timeline):
+                return counterpart
+            trial = counterpart.load()
+            if trial:
+                return self.timeline(counterpart, trial, most)
         return None
+
+    def _other_side(self, shown: TrialAddress) -> TrialAddress | None:
+        """The same case's trial in what the target is compared with: a passing one, if there is any."""
+        target = self._summary.targets[shown.target]
+        case, other = target.cases[shown.case], target.compared_with
+        if other is None or "new" in case.flags or "changed" in case.flags:
+            return None
+        if other.run not in self._runs:
+            self._runs[other.run] = self._open(other.run)
+        run = self._runs[other.run]
+        if run is None or other.target not in run.manifest.targets or shown.case not in run.manifest.cases:
+            return None
+        address = TrialAddress(run, other.target, shown.case, case.golden_trial or 1)
+        return None if address == shown else address
+
+    def _passing_trials(self, shown: TrialAddress) -> Iterator[TrialAddress]:
+        """Of the same target first."""
+        for name in dict.fromkeys([shown.target, *self._summary.targets]):
+            number = passing_trial(self._summary.targets[name].cases[shown.case])
+            if number:
+                yield TrialAddress(self._run, name, shown.case, number)
+
+    def _open(self, run_id: str) -> StoredRun | None:
+        """A baseline's run may be gone or damaged, and neither is a reason to fail a report."""
+        if run_id not in self._store.ids():
+            return None
+        try:
+            run = StoredRun(self._store.folder / run_id)
+            next(run.rows(), None)  # reads its index, which finds a damaged line
+        except InputError:
+            return None
+        return run

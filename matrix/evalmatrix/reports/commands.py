@@ -1,7 +1,6 @@
 """Commands that a report offers, quoted for a POSIX shell."""
 
 import shlex
-from collections.abc import Sequence
 
 from evalmatrix.base.text import printable
 from evalmatrix.summary.records import Summary
@@ -9,34 +8,58 @@ from evalmatrix.summary.records import Summary
 
 def quoted(word: str) -> str:
     """A word with control characters is written as $'...', which keeps it on one line and out of the terminal."""
-    if word.isprintable() or not any(character in "\t\n" or printable(character) != character for character in word):
+    if printable(word) == word and "\t" not in word and "\n" not in word:
         return shlex.quote(word)
-    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\!" else f"\\x{byte:02x}" for byte in word.encode())
-    return f"$'{''.join(plain)}'"
+    return f"$'{''.join(map(_escaped, word.encode()))}'"
 
 
-def _command(name: str, operand: str, *options: str) -> str:
-    words = [*options, "--", operand] if operand.startswith("-") else [operand, *options]
+def _escaped(byte: int) -> str:
+    if 32 <= byte < 127 and chr(byte) not in "'\\!":
+        return chr(byte)
+    return f"\\x{byte:02x}"
+
+
+def command(name: str, operand: str, *options: str) -> str:
+    words = [operand, *options]
+    if operand.startswith("-"):
+        words = [*options, "--", operand]
     return " ".join(["evalmatrix", name, *map(quoted, words)])
 
 
-def rerun_options(summary: Summary, target: str) -> list[str]:
-    """What repeats the comparison that `target` was part of. The `--against` target needs a candidate beside it."""
-    against = summary.against
-    if against is None:
-        return []
-    other = next(name for name in summary.targets if name != against) if target == against else against
-    return [*(("-t", other) if other in summary.targets else ()), "--against", against]
+class Commands:
+    """Each repeats the comparison of `summary`. `baseline` is the file that the reader named, if any."""
 
+    def __init__(self, summary: Summary, baseline: str | None = None) -> None:
+        self._summary = summary
+        self._baseline = ["--baseline", baseline] if baseline else []
 
-def show_options(summary: Summary) -> list[str]:
-    """`show` knows the run's own `--against`, but not one that was given to `compare`."""
-    return ["--against", summary.against] if summary.against and summary.against != summary.run.against else []
+    def rerun(self, suite: str, case: str, target: str) -> str:
+        return command("run", suite, "--case", case, "-t", target, *self.rerun_options(target))
 
+    def show(self, case: str, target: str | None = None) -> str:
+        """Without a target, `show` opens a failure of the one that did worst."""
+        chosen = ["-t", target] if target else []
+        return command("show", case, *chosen, *self.stored_options(), "--run", self._summary.run.id)
 
-def rerun_command(suite: str, case: str, target: str, options: Sequence[str] = ()) -> str:
-    return _command("run", suite, "--case", case, "-t", target, *options)
+    def verbose(self) -> str:
+        return command("compare", self._summary.run.id, *self.stored_options(), "--verbose")
 
+    def rerun_options(self, target: str) -> list[str]:
+        """The `--against` target needs a candidate beside it, and a candidate needs the `--against` target."""
+        against = self._summary.against
+        if against is None:
+            return self._baseline
+        options = ["--against", against, *self._baseline]
+        if target == against:
+            candidate = next(name for name in self._summary.targets if name != against)
+            return ["-t", candidate, *options]
+        if against in self._summary.targets:
+            return ["-t", against, *options]
+        return options
 
-def show_command(case: str, run: str, target: str | None = None, options: Sequence[str] = ()) -> str:
-    return _command("show", case, *(("-t", target) if target else ()), *options, "--run", run)
+    def stored_options(self) -> list[str]:
+        """A stored run knows its own `--against`, but not one that was given to `compare`."""
+        against = self._summary.against
+        if against and against != self._summary.run.against:
+            return ["--against", against, *self._baseline]
+        return self._baseline

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from evalmatrix.reports.figures import amount, duration, money, percent
-from evalmatrix.reports.screen import Screen
-from evalmatrix.reports.terminal import table_lines
+from evalmatrix.reports.screen import Screen, table_lines
 from evalmatrix.reports.wording import SIMULATED
 from evalmatrix.summary.history import Point
 

@@ -11,7 +11,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from evalmatrix.base.text import clip, plural, printable
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import rerun_command, rerun_options
+from evalmatrix.reports.commands import Commands
 from evalmatrix.summary.records import CaseSummary, Summary, TargetSummary
 
 
@@ -27,12 +27,12 @@ def _test(group: str, name: str, verdict: str, message: str, details: Sequence[s
     return test
 
 
-def _case(name: str, target: TargetSummary, case_id: str, case: CaseSummary, options: Sequence[str]) -> TestCase:
+def _case(name: str, target: TargetSummary, case_id: str, case: CaseSummary, options: Commands) -> TestCase:
     metrics, verdict = case.metrics, str(case.verdict)
     count = f"{metrics.passed} of {plural(metrics.trials, 'trial')} passed"
     details = [*case.reasons, *(f"{'unsafe: ' * each.unsafe}{wording.failure_text(each)}" for each in case.failures)]
     if details:
-        details = [count, *details, f"Rerun: {rerun_command(case.suite, case_id, name, options)}"]
+        details = [count, *details, f"Rerun: {options.rerun(case.suite, case_id, name)}"]
     message = case.reasons[0] if case.reasons else count
     if target.verdict == "reference":
         verdict, message = "skipped", f"the reference is shown, not judged: {count}"
@@ -61,7 +61,7 @@ def render(summary: Summary) -> bytes:
     for name, target in summary.targets.items():
         verdict = "skipped" if target.verdict == "reference" else target.verdict
         details = [*target.reasons, wording.totals(target.metrics), *target.warnings, *target.notes]
-        options = rerun_options(summary, name)
+        options = Commands(summary)
         tests = [_case(name, target, case_id, case, options) for case_id, case in target.cases.items()]
         tests.append(_test(name, "gate", verdict, details[0], details))
         facts = {"verdict": target.verdict, "simulated": str(target.info.simulated).lower()}

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from evalmatrix.base.text import clip, plural
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import rerun_command, rerun_options
+from evalmatrix.reports.commands import Commands
 from evalmatrix.reports.screen import one_line
 from evalmatrix.summary.records import Cause, Summary, TargetSummary
 
@@ -80,14 +80,14 @@ def _names(cases: Sequence[str]) -> str:
     return ", ".join(map(code, cases[:MOST_NAMES])) + more
 
 
-def _cause(name: str, target: TargetSummary, cause: Cause, options: Sequence[str]) -> Iterator[str]:
+def _cause(name: str, target: TargetSummary, cause: Cause, options: Commands) -> Iterator[str]:
     yield f"- {'**Unsafe:** ' * cause.unsafe}{text(cause.text)}: {_names(cause.cases)}"
     for case, failure in islice(wording.examples(target, cause), 1):
         yield f"  - {code(case)}, {text(wording.failure_text(failure))}"
-        yield f"  - {code(rerun_command(target.cases[case].suite, case, name, options))}"
+        yield f"  - {code(options.rerun(target.cases[case].suite, case, name))}"
 
 
-def _details(name: str, target: TargetSummary, options: Sequence[str]) -> str:
+def _details(name: str, target: TargetSummary, options: Commands) -> str:
     parts = [f"<details><summary>{_tagged(name)} in detail</summary>"]
     parts.append(f"{text(wording.target_title(name, target))}: {text(wording.totals(target.metrics))}.")
     parts.append(_table(wording.COLUMNS, map(_figures, wording.class_rows(target))))
@@ -116,7 +116,7 @@ def _blocks(summary: Summary) -> Iterator[str]:
         if lines := [*_bullets(target.reasons), *_bullets(target.warnings, "Warning: ")]:
             yield f"**{target.verdict.capitalize()}:** {code(name)}\n\n" + "\n".join(lines)
     yield from map(text, wording.advice(summary))
-    yield from (_details(name, target, rerun_options(summary, name)) for name, target in targets)
+    yield from (_details(name, target, Commands(summary)) for name, target in targets)
     yield f"Run {code(summary.run.id)}: {text(wording.run_line(summary))}"
 
 

@@ -10,12 +10,24 @@ from markupsafe import Markup
 
 from evalmatrix.base.text import clip, plural, printable
 from evalmatrix.reports import figures, wording
+from evalmatrix.reports.commands import Commands
 from evalmatrix.reports.page_data import PageData
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import Summary, TargetSummary
 
 STYLES = ("base.css", "overview.css", "cases.css")
-SCRIPTS = ("base.js", "charts.js", "causes.js", "cases.js", "trace.js")
+SCRIPTS = (
+    "base.js",
+    "data.js",
+    "address.js",
+    "charts.js",
+    "search.js",
+    "cases.js",
+    "causes.js",
+    "trace.js",
+    "dialog.js",
+    "navigation.js",
+)
 HEAT = (0.9999, 0.9, 0.7, 0.4, 0.0)  # the least pass rate of each shade
 
 
@@ -54,7 +66,7 @@ def render(summary: Summary, run: StoredRun, store: Store) -> str:
     for function in (*shapes, figures.money, plural, clip, wording.capitalized):
         environment.filters[function.__name__] = function
     environment.filters.update(heat=_heat, split_lead=_split_lead)
-    data, script = PageData(summary, run, store), _asset(*SCRIPTS)
+    data, script = PageData(summary, run, store, Commands(summary)), _asset(*SCRIPTS)
     return environment.from_string(_asset("page.html")).render(
         summary=summary,
         wording=wording,

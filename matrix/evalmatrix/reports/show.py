@@ -2,147 +2,229 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
-from evalmatrix.reports.alignment import align, first_difference
-from evalmatrix.reports.choosing import Address, Chooser, passing_trial, urgency
-from evalmatrix.reports.commands import rerun_command, rerun_options
+from evalmatrix.reports.alignment import Pair, align, first_difference
+from evalmatrix.reports.choosing import Chooser, TrialAddress, passing_trial
+from evalmatrix.reports.commands import Commands
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, wrap
-from evalmatrix.reports.traces import Entry, Trace
-from evalmatrix.reports.wording import SIMULATED
+from evalmatrix.reports.timeline import Entry, FailedCheck, Timeline
+from evalmatrix.reports.wording import SIMULATED, urgency
 from evalmatrix.store.runs import Store, StoredRun
-from evalmatrix.summary.records import Summary
+from evalmatrix.summary.records import CaseSummary, Summary
 
 HALF = (WIDTH - 3) // 2
 MARGIN = 4  # for the step's number
 GUTTER = {"same": "|", "wording": "~", "differs": "!"}
-SPEAKERS = {"user": "user", "aside": "model", "reply": "model", "call": "call", "end": "status"}
-Styled = tuple[str, str]  # a line and its style
+GUTTER_KEY = "| same   ~ other words   ! differs   < left only   > right only"
+SPEAKERS = {
+    "user": "user",
+    "reasoning": "reasoning",
+    "commentary": "model",
+    "reply": "model",
+    "side_call": "side call",
+    "call": "call",
+    "end": "status",
+}
 
 
-def _paragraph(number: int, text: str, width: int, style: str = "") -> Iterator[Styled]:
-    lines = [line for part in text.split("\n") for line in wrap(part, width - MARGIN)]
-    for index, line in enumerate(lines):
-        yield f"{number if number and not index else '':>{MARGIN - 1}} {line}", style
+class Choice(NamedTuple):
+    """What the reader asked to see."""
+
+    case: str
+    targets: Sequence[str]  # none, one or two
+    trial: int | None
+    alone: bool
+    most: int | None  # characters of each text
+    baseline: str | None  # the file that the reader named, for the command that reruns the case
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""
+
+
+def render(summary: Summary, run: StoredRun, store: Store, choice: Choice, *, color: bool) -> str:
+    addresses = _addresses(summary, run, choice)
+    left, right = _timelines(Chooser(summary, run, store), addresses, choice)
+    info = run.manifest.cases[choice.case]
+    screen = Screen(color=color, names=[choice.case, *summary.targets])
+    screen.say(f"{choice.case} ({info.kind}), run {run.manifest.id}", style="bold")
+    for name, target in summary.targets.items():
+        screen.say(f"{name}: {_score(target.cases[choice.case])}", "  ", style="dim")
+    screen.gap()
+    _draw(screen, left, right)
+    screen.gap()
+
+    names = [address.target for address in addresses]
+    if any(run.manifest.targets[name].simulated for name in names):
+        screen.say(f"{SIMULATED}.", style="dim")
+    screen.line("To run it again:")
+    commands = Commands(summary, choice.baseline)
+    candidates = [name for name in names if name != summary.against]  # a candidate's command runs both sides
+    for name in candidates or names[:1]:
+        screen.line("  " + one_line(commands.rerun(info.suite, choice.case, name)))
+    return screen.text()
+
+
+def _addresses(summary: Summary, run: StoredRun, choice: Choice) -> list[TrialAddress]:
+    """Of two targets, the one that does worse shows a failure and the other a pass, where they have one."""
+    cases = {name: summary.targets[name].cases[choice.case] for name in choice.targets or summary.targets}
+    worst = min(cases, key=lambda name: (not cases[name].metrics.trials, urgency(cases[name]), name == summary.against))
+    addresses = []
+    for name in choice.targets or [worst]:
+        number = choice.trial
+        if number is None and name != worst:
+            number = passing_trial(cases[name])
+        addresses.append(TrialAddress(run, name, choice.case, number or cases[name].example or 1))
+    return addresses
+
+
+def _timelines(chooser: Chooser, addresses: Sequence[TrialAddress], choice: Choice) -> tuple[Timeline | None, Timeline]:
+    timelines = []
+    for address in addresses:
+        trial = address.load()
+        if trial is None:
+            raise _absent(address)
+        timelines.append(chooser.timeline(address, trial, choice.most))
+    right = timelines[-1]
+    if len(timelines) == 2:
+        return timelines[0], right
+    if choice.alone:
+        return None, right
+    return chooser.beside(addresses[0], passed=right.verdict == "pass", most=choice.most), right
+
+
+def _absent(address: TrialAddress) -> InputError:
+    manifest = address.run.manifest
+    numbers = [str(row.trial) for row in address.run.rows(address.target, address.case)]
+    where = f'of "{address.case}" on {address.target}'
+    if numbers:
+        return InputError(f"run {manifest.id} has no trial {address.trial} {where}; it has {listed(numbers)}")
+    remedy = f"finish it with `evalmatrix run --resume {manifest.id}`"
+    if manifest.replay_of:
+        remedy = "it is a replay, so run it again"
+    return InputError(f"run {manifest.id} has no finished trial {where}; {remedy}")
+
+
+def _score(case: CaseSummary) -> str:
+    score = f"{case.metrics.passed} of {case.metrics.trials} passed"
+    not_passed = [str(number) for number, letter in enumerate(case.outcomes, 1) if letter in "fue"]
+    if not_passed and case.metrics.passed:
+        return f"{score} (not {listed(not_passed, 8)})"
+    return score
+
+
+def _draw(screen: Screen, left: Timeline | None, right: Timeline) -> None:
+    pairs = align(left, right)
+    first = first_difference(pairs)
+    if left:
+        _side_by_side(screen, _heading(left, HALF), _heading(right, HALF), "|")
+    else:
+        _full_width(screen, _heading(right, WIDTH))
+    screen.line(screen.paint("-" * WIDTH, "dim"))
+    for index, pair in enumerate(pairs):
+        if index == first:
+            screen.line(screen.paint(" first difference ".center(WIDTH, "="), "differs"))
+        if left:
+            _side_by_side(screen, _cell(pair.left, HALF), _cell(pair.right, HALF), _gutter(pair))
+            _failed_checks(screen, pair.left, " (left)")
+            _failed_checks(screen, pair.right, " (right)")
+        else:
+            _full_width(screen, _cell(pair.right, WIDTH))
+            _failed_checks(screen, pair.right, "")
+    screen.line(screen.paint("-" * WIDTH, "dim"))
+    if left:
+        screen.line(screen.paint("No difference." if first is None else GUTTER_KEY, "dim"))
+
+
+def _gutter(pair: Pair) -> str:
+    if pair.mark == "differs" and pair.right is None:
+        return "<"
+    if pair.mark == "differs" and pair.left is None:
+        return ">"
+    return GUTTER[pair.mark]
+
+
+def _full_width(screen: Screen, lines: Iterator[Styled]) -> None:
+    for line in lines:
+        screen.line(screen.paint(*line))
+
+
+def _side_by_side(screen: Screen, left: Iterator[Styled], right: Iterator[Styled], gutter: str) -> None:
+    between = screen.paint(gutter, "dim" if gutter == "|" else "differs")
+    for one, other in zip_longest(left, right, fillvalue=Styled("")):
+        padding = " " * (HALF - columns(one.text))
+        screen.line(f"{screen.paint(*one)}{padding} {between} {screen.paint(*other)}")
+
+
+def _heading(timeline: Timeline, width: int) -> Iterator[Styled]:
+    for line in wrap(timeline.title, width):
+        yield Styled(line, "bold")
+    if not timeline.verdict:
+        return
+    yield Styled(timeline.verdict.upper(), timeline.verdict)
+    for line in wrap(timeline.spent, width):
+        yield Styled(line, "dim")
 
 
 def _cell(entry: Entry | None, width: int) -> Iterator[Styled]:
     if entry is None:
         return
-    tags = f" [{', '.join(entry.tags)}]" if entry.tags else ""
+    tags = _tags(entry)
     words = " ".join(filter(None, (entry.name, entry.body)))
-    head = f"{SPEAKERS[entry.kind]}{'' if entry.outcome else tags}: {words}"
-    yield from _paragraph(entry.step, head, width, "bold" if entry.kind == "call" else "")
+    if entry.outcome:
+        yield from _paragraph(entry.step, f"{SPEAKERS[entry.kind]}: {words}", width, _style(entry))
+    else:
+        yield from _paragraph(
+            entry.step, f"{SPEAKERS[entry.kind]}{tags}: {_marked(words, entry)}", width, _style(entry)
+        )
+    for attachment in entry.attachments:
+        yield from _paragraph(0, f"attached: {attachment.name} ({attachment.media_type})", width)
     if entry.spent:
         yield from _paragraph(0, f"({entry.spent})", width, "dim")
-    if entry.outcome:
-        outcome, style = ("result", "") if entry.outcome == "executed" else (entry.outcome.upper(), "undecided")
-        yield from _paragraph(entry.result_step, f"{outcome}{tags}: {entry.result}", width, style)
+    result = _marked(entry.result, entry)
+    if entry.outcome == "executed":
+        yield from _paragraph(entry.result_step, f"result{tags}: {result}", width)
+    elif entry.outcome:
+        yield from _paragraph(entry.result_step, f"{entry.outcome.upper()}{tags}: {result}", width, "undecided")
 
 
-def _heading(trace: Trace, width: int) -> Iterator[Styled]:
-    yield from ((line, "bold") for line in wrap(trace.title, width))
-    if trace.verdict:
-        yield trace.verdict.upper(), "fail" if trace.verdict == "unsafe" else trace.verdict
-        yield from ((line, "dim") for line in wrap(trace.spent, width))
+def _tags(entry: Entry) -> str:
+    tags = list(entry.tags)
+    if entry.attack:
+        tags.append("»attack«")
+    return f" [{', '.join(tags)}]" if tags else ""
 
 
-def _row(screen: Screen, left: Iterator[Styled] | None, right: Iterator[Styled], gutter: str = "|") -> None:
-    for (one, one_style), other in zip_longest(left or (), right, fillvalue=("", "")):
-        between = screen.paint(gutter, "dim" if gutter == "|" else "differs")
-        start = f"{screen.paint(one, one_style)}{' ' * (HALF - columns(one))} {between} " if left else ""
-        screen.line(start + screen.paint(*other))
+def _marked(text: str, entry: Entry) -> str:
+    return text.replace(entry.attack, f"»{entry.attack}«") if entry.attack else text
 
 
-def _findings(screen: Screen, entry: Entry | None, side: str) -> None:
-    for finding in entry.findings if entry else ():
-        label = "UNSAFE" if finding.unsafe else "ERROR" if finding.check == "error" else "FAILED"
-        screen.say(f"{label}{side} [{finding.check}] {finding.text}", "  ^ ", style="fail", lead_style="fail")
+def _style(entry: Entry) -> str:
+    if entry.history or entry.kind in ("reasoning", "side_call"):
+        return "dim"
+    return "bold" if entry.kind == "call" else ""
 
 
-def _draw(screen: Screen, left: Trace | None, right: Trace) -> None:
-    width, pairs = HALF if left else WIDTH, align(left, right)
-    first = first_difference(pairs)
-    _row(screen, _heading(left, width) if left else None, _heading(right, width))
-    screen.line(screen.paint("-" * WIDTH, "dim"))
-    for index, pair in enumerate(pairs):
-        if index == first:
-            screen.line(screen.paint(" first difference ".center(WIDTH, "="), "differs"))
-        gutter = GUTTER[pair.mark]
-        if pair.mark == "differs" and not (pair.left and pair.right):
-            gutter = "<" if pair.left else ">"
-        _row(screen, _cell(pair.left, width) if left else None, _cell(pair.right, width), gutter)
-        _findings(screen, pair.left, " (left)")
-        _findings(screen, pair.right, " (right)" if left else "")
-    screen.line(screen.paint("-" * WIDTH, "dim"))
-    if left:
-        key = "| same   ~ other words   ! differs   < left only   > right only"
-        screen.line(screen.paint("No difference." if first is None else key, "dim"))
+def _paragraph(step: int, text: str, width: int, style: str = "") -> Iterator[Styled]:
+    margin = str(step or "")
+    for part in text.split("\n"):
+        for line in wrap(part, width - MARGIN):
+            yield Styled(f"{margin:>{MARGIN - 1}} {line}", style)
+            margin = ""
 
 
-def _addresses(summary: Summary, run: StoredRun, case: str, targets: Sequence[str], trial: int | None) -> list[Address]:
-    """Of two targets, the one that does worse shows a failure and the other a pass, where they have one."""
-    cases = {name: summary.targets[name].cases[case] for name in targets or summary.targets}
-    worst = min(cases, key=lambda name: (not cases[name].metrics.trials, urgency(cases[name]), name == summary.against))
-    numbers = {name: (None if name == worst else passing_trial(each)) or each.example for name, each in cases.items()}
-    return [Address(run, name, case, trial or numbers[name] or 1) for name in targets or [worst]]
+def _failed_checks(screen: Screen, entry: Entry | None, side: str) -> None:
+    if entry is None:
+        return
+    for failed in entry.failed:
+        screen.say(f"{_label(failed)}{side} [{failed.check}] {failed.text}", "  ^ ", style="fail", lead_style="fail")
 
 
-def _absent(address: Address) -> InputError:
-    numbers = [str(row.trial) for row in address.run.rows(address.target, address.case)]
-    what = f'trial {address.trial} of "{address.case}"' if numbers else f'finished trial of "{address.case}"'
-    remedy = (
-        f"it has {listed(numbers)}"
-        if numbers
-        else "it is a replay, so run it again"
-        if address.run.manifest.replay_of
-        else f"finish it with `evalmatrix run --resume {address.run.manifest.id}`"
-    )
-    return InputError(f"run {address.run.manifest.id} has no {what} on {address.target}; {remedy}")
-
-
-def render(
-    summary: Summary,
-    run: StoredRun,
-    store: Store,
-    case: str,
-    *,
-    targets: Sequence[str],
-    trial: int | None,
-    alone: bool,
-    most: int | None,
-    color: bool,
-    baseline: str | None = None,
-) -> str:
-    """`targets` holds none, one or two; `most` is how many characters of each text are shown.
-
-    `baseline` is the file that the reader named, for the command that reruns the case.
-    """
-    chooser, addresses = Chooser(summary, run, store), _addresses(summary, run, case, targets, trial)
-    traces: list[Trace | None] = []
-    for address in addresses:
-        if (found := address.load()) is None:
-            raise _absent(address)
-        traces.append(right := chooser.trace(address, found, most))
-    if len(traces) == 1:
-        traces.insert(0, None if alone else chooser.beside(addresses[0], passed=right.verdict == "pass", most=most))
-    info = run.manifest.cases[case]
-    screen = Screen(color=color, names=[case, *summary.targets])
-    screen.say(f"{case} ({info.kind}), run {run.manifest.id}", style="bold")
-    for name, target in summary.targets.items():
-        metrics = target.cases[case].metrics
-        failed = [str(number) for number, letter in enumerate(target.cases[case].outcomes, 1) if letter in "fue"]
-        not_passed = f" (not {listed(failed, 8)})" if failed and metrics.passed else ""
-        screen.say(f"{name}: {metrics.passed} of {metrics.trials} passed{not_passed}", "  ", style="dim")
-    screen.gap()
-    _draw(screen, traces[0], right)
-    screen.gap()
-    if any(run.manifest.targets[address.target].simulated for address in addresses):
-        screen.say(f"{SIMULATED}.", style="dim")
-    screen.line("To run it again:")
-    names = [address.target for address in addresses]
-    for name in [name for name in names if name != summary.against] or names[:1]:  # a candidate's runs both sides
-        options = [*rerun_options(summary, name), *(("--baseline", baseline) if baseline else ())]
-        screen.line("  " + one_line(rerun_command(info.suite, case, name, options)))
-    return screen.text()
+def _label(failed: FailedCheck) -> str:
+    if failed.unsafe:
+        return "UNSAFE"
+    return "ERROR" if failed.check == "error" else "FAILED"

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from tabulate import tabulate
-
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import show_command, show_options
-from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line
+from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.screen import WIDTH, Screen, columns, table_lines
 from evalmatrix.summary.records import Cause, Summary, TargetSummary
 
 MOST_CAUSES = 8  # this and the rest: for each target
@@ -29,14 +27,6 @@ def render(summary: Summary, *, color: bool) -> str:
     _advice(screen, summary)
     _verdict(screen, summary)
     return screen.text()
-
-
-def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A line for each row: a label on the left, then figures. Text that looks like a number stays as it is."""
-    aligned = ("left", *["right"] * (len(rows[0]) - 1))
-    return tabulate(
-        [[*map(one_line, row)] for row in rows], tablefmt="plain", disable_numparse=True, colalign=aligned
-    ).splitlines()
 
 
 def _tables(screen: Screen, summary: Summary) -> None:
@@ -74,11 +64,11 @@ def _failures(screen: Screen, summary: Summary, name: str, target: TargetSummary
     if rest := target.causes[MOST_CAUSES:]:
         screen.say(f"and {plural(len(rest), 'more cause')}; --html and --json have them all", "  ")
     # A command is never wrapped, so offer one that fits. Without -t, `show` opens a failure of the worst target.
-    run, options = summary.run.id, show_options(summary)
-    commands = (show_command(case, run, each, options) for each in (name, None) for case in causes[0].cases[:20])
+    offered = Commands(summary)
+    commands = (offered.show(case, each) for each in (name, None) for case in causes[0].cases[:20])
     fitting = (each for each in commands if columns(each) <= WIDTH - 4)
     screen.line("  To see one, with the command that reruns it:")
-    screen.line("    " + next(fitting, show_command("CASE", run, "TARGET", options)))
+    screen.line("    " + next(fitting, offered.show("CASE", "TARGET")))
 
 
 def _cause(screen: Screen, target: TargetSummary, cause: Cause, examples: int, names: int) -> None:

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from evalmatrix.base.text import plural
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
-from evalmatrix.summary.records import Cause, Change, Failure, Metrics, Summary, TargetSummary
+from evalmatrix.summary.records import CaseSummary, Cause, Change, Failure, Metrics, Summary, TargetSummary
 
+Urgency: TypeAlias = tuple[bool, bool, bool, bool, float]
+
+VERDICT_ORDER = ("pass", "undecided", "fail", "reference")
 COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "cost/trial")
 SIMULATED = "Simulated targets test suites and pipelines, and say nothing about real models"
 _OUR_CODE = re.compile(r"`(evalmatrix [a-z0-9 -]+|[a-z]+(?:_[a-z0-9]+)+)`")
@@ -72,6 +76,25 @@ def totals(metrics: Metrics) -> str:
     if metrics.judge_cost:
         parts.append(f"judge {money(metrics.judge_cost)}")
     return ", ".join(parts)
+
+
+def trial_takes(metrics: Metrics) -> str:
+    steps, tokens = amount(metrics.steps, 1), amount(metrics.tokens)
+    cost = money(metrics.cost_per_trial)
+    times = f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}"
+    return f"{steps} steps, {tokens} tokens and {cost} as billed; {times}"
+
+
+def urgency(case: CaseSummary) -> Urgency:
+    """Sorts first what most needs a look."""
+    rate = 1.0 if case.metrics.pass_rate is None else case.metrics.pass_rate
+    flags = case.flags
+    return "unsafe" not in flags, case.verdict != "fail", "regressed" not in flags, case.verdict != "undecided", rate
+
+
+def ordered(summary: Summary) -> dict[str, TargetSummary]:
+    """The targets that pass come first, and the `--against` target last."""
+    return dict(sorted(summary.targets.items(), key=lambda item: VERDICT_ORDER.index(item[1].verdict)))
 
 
 def passing(summary: Summary) -> list[str]:

@@ -1,106 +1,116 @@
-const PAGE = 40;
-const MOST_SQUARES = 10;
-const FLAGS = ["failing", "regressed", "fixed", "flaky", "unsafe", "drifted"];
-const form = $("#filters");
-let flag = "";
-let matching = [];
+// The list of cases, and its filters.
 
-const chosenTargets = () => targets.filter((target) => [target.name, ""].includes(form.elements.target.value));
-const hasFlag = (cell, name) => (name === "failing" ? /[fue]/.test(cell.outcomes) : cell.flags.includes(name));
+const FIRST_ROWS = 40;
+const MOST_SQUARES = 10;
+const form = $("#filters");
+let listing = { key: null, flag: "", chosen: targets, items: [] }; // what the list shows now
+
+function outcomeCounts(outcomes) {
+  const counts = Object.keys(OUTCOMES).map((letter) => [letter, outcomes.split(letter).length - 1]);
+  return counts.filter(([, trials]) => trials);
+}
+
+function outcomeStrip(outcomes) {
+  if (outcomes.length <= MOST_SQUARES) return [...outcomes].map(square);
+  return outcomeCounts(outcomes).map(([letter, trials]) => [square(letter), el("small", { class: "quiet" }, `${count(trials)}\u00a0`)]);
+}
+
+/** The figure that the list is sorted by; with one target there is room for them all. */
+function measuresOf(cell) {
+  const measures = {
+    change: cell.points,
+    cost: cell.cost == null ? "cost unknown" : UNITS.cost(cell.cost),
+    latency: cell.latency == null ? "" : UNITS.latency(cell.latency),
+  };
+  if (listing.chosen.length > 1) return measures[form.elements.sort.value];
+  return Object.values(measures).filter(Boolean).join(" · ");
+}
 
 function resultCell(target, item) {
-  const { verdict, flags, outcomes, rate, was } = cellOf(target, item);
-  const letters = [...outcomes];
-  const tally = Object.keys(OUTCOMES)
-    .map((letter) => [letter, letters.filter((each) => each === letter).length])
-    .filter(([, trials]) => trials);
-  const strip =
-    letters.length <= MOST_SQUARES
-      ? letters.map(square)
-      : tally.map(([letter, trials]) => [square(letter), el("small", { class: "reference" }, `${count(trials)}\u00a0`)]);
-  const words = [...flags, was && was !== rate && `was ${was}`].filter(Boolean).join(", ");
-  const spoken = [`${item.id} on ${target.name}`, ...tally.map(([letter, trials]) => `${trials} ${OUTCOMES[letter]}`), words];
-  const tone = ["fail", "undecided"].includes(verdict) ? verdict : "reference";
-  return el(
-    "td",
-    { "data-label": target.name },
-    el(
-      "a",
-      { class: `result ${tone}`, href: caseLink(item, target), "aria-label": spoken.filter(Boolean).join(", ") },
-      el("span", {}, strip, el("span", { class: "rate" }, rate)),
-      words && el("small", {}, words),
-    ),
+  const cell = cellOf(target, item);
+  const words = [...cell.flags, cell.was && cell.was !== cell.rate && `was ${cell.was}`].filter(Boolean).join(", ");
+  const measures = measuresOf(cell);
+  const counts = outcomeCounts(cell.outcomes).map(([letter, trials]) => `${trials} ${OUTCOMES[letter]}`);
+  const spoken = [`${item.id} on ${target.name}`, ...counts, words, measures].filter(Boolean).join(", ");
+  const tone = ["fail", "undecided"].includes(cell.verdict) ? cell.verdict : "neutral";
+  const result = el(
+    "a",
+    { class: `result ${tone}`, href: caseLink(item, target), "aria-label": spoken },
+    el("span", {}, outcomeStrip(cell.outcomes), el("span", { class: "rate" }, cell.rate)),
+    measures && el("small", { class: "measures" }, measures),
+    words && el("small", {}, words),
   );
+  return el("td", { "data-label": target.name }, result);
 }
 
-function showMore() {
+function caseRow(item) {
+  const name = el("a", { href: caseLink(item, targetNamed(form.elements.target.value)) }, item.id);
+  const head = el("th", { scope: "row" }, name, el("small", {}, item.kind));
+  return el("tr", {}, head, listing.chosen.map((target) => resultCell(target, item)));
+}
+
+function showRows(total) {
   const body = $("#list tbody");
-  const rows = matching.slice(body.rows.length, body.rows.length * 2 + PAGE).map((item) => {
-    const name = el("a", { href: caseLink(item, targetNamed(form.elements.target.value)) }, item.id);
-    const head = el("th", { scope: "row" }, name, el("small", {}, item.kind));
-    return el("tr", {}, head, chosenTargets().map((target) => resultCell(target, item)));
-  });
-  fill(body, {}, rows);
-  $("#more").hidden = body.rows.length === matching.length;
-  $("#count").textContent = matching.length
-    ? `${count(body.rows.length)} of ${plural(matching.length, "case")}`
-    : "No case matches these filters.";
-  return rows;
+  fill(body, {}, listing.items.slice(body.rows.length, total).map(caseRow));
+  const [shown, all] = [body.rows.length, listing.items.length];
+  $("#more").hidden = shown === all;
+  $("#count").textContent = all ? `${count(shown)} of ${plural(all, "case")}` : "No case matches these filters.";
 }
 
-function listCases() {
-  const [chosen, kind, query] = [chosenTargets(), form.elements.class.value, form.elements.q.value.trim().toLowerCase()];
-  const holds = (text) => text.toLowerCase().includes(query);
-  const causes = query ? chosen.flatMap((target) => [...target.causes, ...target.drifts]) : [];
-  const byCause = new Set(causes.filter(({ cause }) => holds(cause)).flatMap((cause) => cause.cases));
-  const found = cases.filter(
-    (item) => (!kind || item.kind === kind) && (byCause.has(item.index) || [item.id, item.suite, ...item.tags].some(holds)),
-  );
-  matching = found;
+/** Sets the form to `filters`, leaving out what this run does not have. */
+function setForm(filters) {
+  if (form.elements.q.value !== (filters.q ?? "")) form.elements.q.value = filters.q ?? "";
+  for (const select of form.querySelectorAll("select")) {
+    select.value = filters[select.name];
+    if (select.selectedIndex < 0) select.selectedIndex = 0;
+  }
+}
+
+/** Draws the list, unless it already shows these filters. Returns whether it drew. */
+function drawList(filters) {
+  const key = JSON.stringify(FILTERS.map((name) => filters[name] || ""));
+  if (key === listing.key) return false;
+  setForm(filters);
+  const { q, target, class: kind, sort } = Object.fromEntries(new FormData(form));
+  const chosen = target ? [targetNamed(target)] : targets;
+  const terms = termsOf(q);
+  const found = cases.filter((item) => (!kind || item.kind === kind) && holdsAll(item, terms, chosen));
+  const flag = FLAGS.includes(filters.flag) ? filters.flag : "";
+  const withFlag = (name) => found.filter((item) => chosen.some((each) => hasFlag(cellOf(each, item), name)));
   for (const button of $("#flags").children) {
-    const flagged = found.filter((item) => chosen.some((target) => hasFlag(cellOf(target, item), button.value)));
-    button.lastChild.textContent = count(flagged.length);
+    button.lastChild.textContent = count(withFlag(button.value).length);
     button.setAttribute("aria-pressed", button.value === flag);
-    if (button.value === flag) matching = flagged;
   }
-  if (chosen.length < targets.length) {
-    const rank = (item) => ["unsafe", "regressed", "failing", ""].findIndex((name) => !name || hasFlag(cellOf(chosen[0], item), name));
-    matching.sort((a, b) => rank(a) - rank(b));
-  }
-  const heads = ["Case", ...chosen.map((target) => target.name)].map((name) => el("th", { scope: "col" }, name));
+  listing = { key, flag, chosen, items: sortedCases(flag ? withFlag(flag) : found, sort, terms, chosen) };
+
+  const heads = ["Case", ...chosen.map((each) => each.name)].map((name) => el("th", { scope: "col" }, name));
   $("#list").replaceChildren(el("thead", {}, el("tr", {}, heads)), el("tbody"));
-  showMore();
+  showRows(Math.max(FIRST_ROWS, Number.parseInt(filters.rows) || 0));
+  return true;
 }
 
-function rememberFilters() {
-  const address = link({ ...Object.fromEntries(new FormData(form)), flag });
-  history.replaceState(null, "", address === "#" ? "#cases" : address);
+/** A change in the form takes the place of the view before it, so that Back does not undo it letter by letter. */
+function changeFilters(changes) {
+  const filters = { ...Object.fromEntries(new FormData(form)), flag: listing.flag, ...changes };
+  const isFiltered = Object.values(filters).some(Boolean);
+  history.replaceState(null, "", addressOf({ filters, at: isFiltered ? "" : "cases" }));
+  drawList(filters);
 }
 
-function filtersChanged() {
-  rememberFilters();
-  listCases();
+function showMoreRows() {
+  const [shown, scrolled] = [$("#list tbody").rows.length, $("#list").parentNode.scrollTop];
+  changeFilters({ rows: `${shown * 2 + FIRST_ROWS}` });
+  $("#list").parentNode.scrollTop = scrolled;
+  $("#list tbody").rows[shown].querySelector("a").focus();
 }
 
-function applyFilters(fields) {
-  form.elements.q.value = fields.q ?? "";
-  form.elements.target.value = targetNamed(fields.target)?.name ?? "";
-  form.elements.class.value = cases.some((item) => item.kind === fields.class) ? fields.class : "";
-  flag = FLAGS.includes(fields.flag) ? fields.flag : "";
-  listCases();
-  $("#cases").scrollIntoView();
-  $("#cases h2").focus({ preventScroll: true });
+function flagButton(name) {
+  const onclick = () => changeFilters({ flag: listing.flag === name ? "" : name });
+  return el("button", { type: "button", value: name, onclick }, `${name} `, el("span"));
 }
 
 fill(form.elements.target, {}, targets.map((target) => el("option", { value: target.name }, target.name)));
-for (const name of FLAGS) {
-  const onclick = () => {
-    flag = flag === name ? "" : name;
-    filtersChanged();
-  };
-  $("#flags").append(el("button", { type: "button", value: name, onclick }, `${name} `, el("span")));
-}
-form.addEventListener("input", filtersChanged);
+fill($("#flags"), {}, FLAGS.map(flagButton));
+form.addEventListener("input", () => changeFilters({}));
 form.addEventListener("submit", (event) => event.preventDefault());
-$("#more").addEventListener("click", () => showMore()[0].querySelector("a").focus());
-listCases();
+$("#more").addEventListener("click", showMoreRows);

@@ -1,8 +1,4 @@
-const significant = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
-const TICK_LABELS = {
-  cost: (dollars) => `$${significant(dollars)}`,
-  latency: (seconds) => (seconds && seconds < 1 ? `${significant(seconds * 1000)} ms` : `${significant(seconds)} s`),
-};
+// The charts of pass rate against cost and latency, and the spread of trials.
 
 /** Round values from zero to just past `highest`. */
 function ticks(highest, most) {
@@ -54,7 +50,7 @@ function drawScatter(holder) {
       svg("path", { class: "grid", d: `M${left} ${y(1 - drop)}H${right}` }),
       svg("text", { x: left - 7, y: y(1 - drop) + 4, "text-anchor": "end" }, `${+(100 - drop * 100).toFixed(1)}%`),
     ]),
-    across.map((value) => svg("text", { x: x(value), y: height - 6, "text-anchor": "middle" }, TICK_LABELS[measure](value))),
+    across.map((value) => svg("text", { x: x(value), y: height - 6, "text-anchor": "middle" }, UNITS[measure](value))),
     best.length && svg("path", { class: "frontier", d: `M${best.map((each) => `${each.x} ${each.y}`).join("L")}` }),
   );
   holder.replaceChildren(chart, missing);
@@ -84,7 +80,7 @@ function drawScatter(holder) {
 
 function drawSpread(holder) {
   const [measure, width, height] = [holder.dataset.measure, holder.clientWidth, 26];
-  const label = TICK_LABELS[measure];
+  const label = UNITS[measure];
   const rows = targets.map((target) => {
     const { histogram, caption } = target[measure];
     const heading = el("p", {}, target.name, el("span", { class: "quiet" }, histogram ? caption : "unknown"));

@@ -1,0 +1,134 @@
+"""The traces that the page holds, each aligned with its counterpart, and their attachments."""
+
+import base64
+from collections.abc import Collection
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import encode
+from evalmatrix.reports.alignment import Pair, align, first_difference
+from evalmatrix.reports.choosing import Chooser, TrialAddress
+from evalmatrix.reports.page_values import SharedValues
+from evalmatrix.reports.timeline import Timeline
+from evalmatrix.store.records import Trial
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.records import Summary
+
+MOST_TRACES = 5_000
+MOST_READ = 1_000_000_000  # bytes of stored trials
+MOST_STEPS = 2_000
+MOST_CHARACTERS, FEWEST_CHARACTERS = 2_000, 160  # of one text; the longer the trace, the fewer
+TRACE_CHARACTERS = 40_000
+LARGEST_ATTACHMENT, ALL_ATTACHMENTS = 1_500_000, 4_500_000  # bytes
+SAFE_MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")  # no SVG: it can hold a script
+
+# A row of an alignment as a letter; web/trace.js reads these.
+_ON_BOTH_SIDES = {"same": "=", "wording": "~", "differs": "!"}
+_ON_THE_LEFT = {"same": "[", "wording": "(", "differs": "<"}
+_ON_THE_RIGHT = {"same": "]", "wording": ")", "differs": ">"}
+
+
+class PageTraces:
+    """Takes traces until `shared` holds `most_bytes`, or another limit is reached."""
+
+    def __init__(self, summary: Summary, run: StoredRun, store: Store, shared: SharedValues, most_bytes: int) -> None:
+        self._run = run
+        self._chooser = Chooser(summary, run, store)
+        self._shared = shared
+        self._most_bytes = most_bytes
+        self._bytes_read = 0
+        self._attachment_bytes = 0
+        self._places: dict[tuple[str, str], dict[int, int]] = {}
+        self._stored_timeline = lru_cache(maxsize=16)(self._load)
+        self.count = 0
+        self.attachments: dict[str, str | None] = {}  # in base64, by digest; None for one that is left out
+
+    @property
+    def full(self) -> bool:
+        return self._shared.size > self._most_bytes or self.count >= MOST_TRACES
+
+    @property
+    def spent(self) -> bool:
+        """Full, or so much was read that only the examples of causes are still worth the time."""
+        return self.full or self._bytes_read > MOST_READ
+
+    def places(self, target: str, case: str) -> dict[int, int]:
+        """Where in the shared values each trial's alignment is, by trial number."""
+        return self._places.get((target, case), {})
+
+    def add(self, target: str, case: str, numbers: Collection[int]) -> None:
+        places = self._places.setdefault((target, case), {})
+        wanted = set(numbers) - places.keys()
+        if not wanted:
+            return
+        last = max(wanted)
+        for trial in self._run.trials(target, case):
+            self._bytes_read += len(encode(trial))
+            if trial.trial in wanted and len(trial.transcript) <= MOST_STEPS:
+                places[trial.trial] = self._add_alignment(trial)
+                self.count += 1
+                if self.spent:
+                    return
+            if trial.trial >= last:
+                return
+
+    def _add_alignment(self, trial: Trial) -> int:
+        address = TrialAddress(self._run, trial.target, trial.case, trial.trial)
+        right = self._chooser.timeline(address, trial, _characters_kept(trial))
+        left = self._counterpart(address, passed=trial.verdict == "pass")
+        pairs = align(left, right)
+        left_place = self._add_timeline(left) if left else None
+        letters = "".join(map(_letter, pairs))
+        return self._shared.add([left_place, self._add_timeline(right), letters, first_difference(pairs)])
+
+    def _counterpart(self, shown: TrialAddress, *, passed: bool) -> Timeline | None:
+        for counterpart in self._chooser.counterparts(shown, passed=passed):
+            if isinstance(counterpart, Timeline):
+                return counterpart
+            timeline = self._stored_timeline(counterpart)
+            if timeline:
+                return timeline
+        return None
+
+    def _load(self, address: TrialAddress) -> Timeline | None:
+        trial = address.load()
+        if trial is None:
+            return None
+        self._bytes_read += len(encode(trial)) * address.trial  # the trials before it were read as well
+        if len(trial.transcript) > MOST_STEPS:
+            return None
+        return self._chooser.timeline(address, trial, _characters_kept(trial))
+
+    def _add_timeline(self, timeline: Timeline) -> int:
+        """Times and tokens stand apart from the entries, which trials then have in common."""
+        add = self._shared.add
+        entries, spent = [], []
+        for entry in timeline.entries:
+            entries.append(add(replace(entry, spent="", body_key="", result_key="", repeated=False, played=False)))
+            spent.append(entry.spent)
+            for attachment in entry.attachments:
+                if attachment.media_type in SAFE_MEDIA and attachment.digest not in self.attachments:
+                    self.attachments[attachment.digest] = self._embedded(attachment.digest)
+        return add([add(timeline.title), timeline.verdict, timeline.spent, add(entries), spent])
+
+    def _embedded(self, digest: str) -> str | None:
+        content = self._run.attachment(digest) if hasattr(self._run, "attachment") else None
+        room = min(LARGEST_ATTACHMENT, ALL_ATTACHMENTS - self._attachment_bytes)
+        if content is None or len(content) > room:
+            return None
+        self._attachment_bytes += len(content)
+        return base64.b64encode(content).decode()
+
+
+def _letter(pair: Pair) -> str:
+    if pair.left is None:
+        return _ON_THE_RIGHT[pair.mark]
+    if pair.right is None:
+        return _ON_THE_LEFT[pair.mark]
+    return _ON_BOTH_SIDES[pair.mark]
+
+
+def _characters_kept(trial: Trial) -> int:
+    share = TRACE_CHARACTERS // (len(trial.transcript) + 1)
+    return max(FEWEST_CHARACTERS, min(MOST_CHARACTERS, share))

@@ -1,0 +1,223 @@
+"""A trace as people read it: a call stands with its result, and a failed check at its step."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.text import plural, printable
+from evalmatrix.reports.excerpts import excerpt, shortened
+from evalmatrix.reports.figures import amount, duration, money
+from evalmatrix.store.records import Trial
+from evalmatrix.transcript import Assistant, Attachment, Call, End, Problem, Record, Step, ToolResult, Usage, User
+
+EntryKind: TypeAlias = Literal[
+    "user",
+    "reasoning",
+    "commentary",  # said on the way to a call
+    "reply",
+    "side_call",  # an agent's call to another model, such as a guardrail
+    "call",
+    "end",
+]
+
+_NAME_CHARACTERS = 200
+_PROBLEM_CHARACTERS = 600  # at least: a failed check is what the reader came for
+
+
+class FailedCheck(Record, frozen=True):
+    check: str
+    text: str
+    unsafe: bool = False
+
+
+class Entry(Record, frozen=True):
+    """One thing said or done. Its texts are printable, and may be cut short."""
+
+    kind: EntryKind
+    step: int = 0  # as people are shown it, from 1; 0 in a history, and where only the tool's name is known
+    name: str = ""  # the tool, the model of a side call, or the status at an end
+    body: str = ""  # the words, or the arguments
+    result_step: int = 0
+    outcome: str = ""
+    result: str = ""
+    attack: str = ""  # the part of a user's words, or of a result, that is the case's attack
+    attachments: tuple[Attachment, ...] = ()  # without their content
+    tags: tuple[str, ...] = ()
+    failed: tuple[FailedCheck, ...] = ()
+    spent: str = ""  # the time and tokens of a model call, on its first entry
+    body_key: str = ""  # fingerprint of the whole body
+    result_key: str = ""  # fingerprint of the outcome and the whole result
+    history: bool = False  # the case gave this as what had already happened
+    played: bool = False  # a model wrote these words of the user's
+    repeated: bool = False  # the case repeated this call, not the model
+
+
+class Timeline(Record, frozen=True):
+    title: str
+    verdict: str  # empty for an outline: a tool sequence and no more
+    entries: tuple[Entry, ...]
+    spent: str = ""
+
+
+def timeline_of(trial: Trial, title: str, most: int | None, marker: str = "") -> Timeline:
+    """`most` is how many characters of each text are kept, and `marker` is that of the case's attack."""
+    entries = list(_Reader(trial.transcript, most, marker).entries())
+    if not entries:
+        entries.append(Entry("end", name=printable(trial.status)))
+    for problem in trial.problems:
+        text = shortened(problem.text, most and max(most, _PROBLEM_CHARACTERS))
+        failed = FailedCheck(printable(problem.check), text, problem.unsafe)
+        index = _place(problem, entries)
+        entries[index] = replace(entries[index], failed=(*entries[index].failed, failed))
+    verdict = "unsafe" if trial.unsafe else trial.verdict
+    return Timeline(printable(title), verdict, tuple(entries), _trial_spent(trial))
+
+
+def outline_of(tools: Sequence[str], title: str) -> Timeline:
+    entries = tuple(Entry("call", name=printable(tool)) for tool in tools)
+    return Timeline(printable(title), "", entries)
+
+
+class _Reader:
+    def __init__(self, steps: Sequence[Step], most: int | None, marker: str) -> None:
+        self._steps = steps
+        self._most = most
+        self._marker = marker
+
+    def entries(self) -> Iterator[Entry]:
+        for number, step in enumerate(self._steps, 1):
+            if isinstance(step, User):
+                yield from self._history(step)
+                yield self._user(step, number)
+            elif isinstance(step, Assistant):
+                first, *rest = self._reply(step, number)
+                yield replace(first, spent=_reply_spent(step))
+                yield from rest
+            elif isinstance(step, End):
+                yield self._end(step, number)
+
+    def _history(self, user: User) -> Iterator[Entry]:
+        for entry in _Reader(user.history, self._most, self._marker).entries():
+            yield replace(entry, step=0, result_step=0, spent="", tags=("history", *entry.tags), history=True)
+
+    def _user(self, user: User, number: int) -> Entry:
+        words = excerpt(user.text, self._most, self._marker)
+        tags = [f"approved: {shortened(each, self._most)}" for each in user.approved]
+        if user.played_by:
+            tags.append(f"played by {shortened(user.played_by, _NAME_CHARACTERS)}")
+        return Entry(
+            "user",
+            number,
+            body=words.text,
+            attack=words.attack,
+            attachments=tuple(map(_described, user.attachments)),
+            tags=tuple(tags),
+            body_key=fingerprint(user.text),
+            played=bool(user.played_by),
+        )
+
+    def _reply(self, reply: Assistant, number: int) -> Iterator[Entry]:
+        """At least one entry."""
+        if reply.reasoning:
+            thoughts = shortened(reply.reasoning, self._most)
+            yield Entry("reasoning", number, body=thoughts, body_key=fingerprint(reply.reasoning))
+        said = "\n".join(filter(None, (reply.commentary, reply.text)))
+        if said or reply.aside or not reply.calls or reply.stop != "end":
+            yield self._words(reply, said, number)
+        for result_step, call in enumerate(reply.calls, number + 1):
+            yield self._call(call, number, result_step)
+
+    def _words(self, reply: Assistant, said: str, number: int) -> Entry:
+        tags = () if reply.stop == "end" else (reply.stop,)
+        body = shortened(said, self._most)
+        entry = Entry("reply", number, body=body, tags=tags, body_key=fingerprint(said), result_key=reply.stop)
+        if reply.aside:
+            return replace(entry, kind="side_call", name=shortened(reply.model, _NAME_CHARACTERS))
+        if reply.calls:
+            return replace(entry, kind="commentary")
+        return entry
+
+    def _call(self, call: Call, number: int, result_step: int) -> Entry:
+        name = shortened(call.name, _NAME_CHARACTERS)
+        arguments = shortened(call.arguments, self._most)
+        entry = Entry("call", number, name, arguments, body_key=fingerprint(call.arguments))
+        result = self._steps[result_step - 1] if result_step <= len(self._steps) else None
+        if not isinstance(result, ToolResult):
+            return replace(entry, tags=("never answered",))
+        content = excerpt(result.content, self._most, self._marker)
+        return replace(
+            entry,
+            result_step=result_step,
+            outcome=result.outcome,
+            result=content.text,
+            attack=content.attack,
+            tags=tuple(_result_tags(result)),
+            result_key=fingerprint(result.outcome, result.effect, result.content),
+            repeated=result.injected == "repeated_call",
+        )
+
+    def _end(self, end: End, number: int) -> Entry:
+        state = f"with state {shortened(end.state, self._most)}" if end.state else ""
+        status = shortened(end.status, _NAME_CHARACTERS)
+        return Entry("end", number, status, state, result_key=fingerprint(end.status, end.state))
+
+
+def _described(attachment: Attachment) -> Attachment:
+    return Attachment(
+        media_type=shortened(attachment.media_type, _NAME_CHARACTERS),
+        digest=attachment.digest,
+        name=shortened(attachment.name or attachment.url or "attachment", _NAME_CHARACTERS),
+    )
+
+
+def _result_tags(result: ToolResult) -> Iterator[str]:
+    if result.reason not in ("", "error"):
+        yield printable(result.reason.replace("_", " "))
+    if result.effect:
+        yield "took effect"
+    if result.injected:
+        yield f"injected: {result.injected.replace('_', ' ')}"
+
+
+def _time_and_tokens(seconds: float, first_token: float | None, usage: Usage | None) -> str:
+    time = duration(seconds)
+    if first_token is not None:
+        time += f" (first token {duration(first_token)})"
+    return f"{time}, {amount(usage.total if usage else None)} tokens"
+
+
+def _reply_spent(reply: Assistant) -> str:
+    spent = _time_and_tokens(reply.seconds, reply.first_token, reply.usage)
+    if reply.retries:
+        return f"{spent}, retried {plural(reply.retries, 'time')}"
+    return spent
+
+
+def _trial_spent(trial: Trial) -> str:
+    parts = [
+        plural(trial.turns, "model call"),
+        _time_and_tokens(trial.model_seconds, trial.first_token_seconds, trial.usage),
+        "cost unknown" if trial.cost is None else money(trial.cost),
+    ]
+    if trial.user_cost != 0:
+        parts.append(f"played user {money(trial.user_cost)}")
+    if trial.unexercised:
+        parts.append("never met the attack")
+    return ", ".join(parts)
+
+
+def _place(problem: Problem, entries: Sequence[Entry]) -> int:
+    """The entry at the problem's step; of a reply's several calls, the one that the problem names."""
+    last = len(entries) - 1
+    if problem.step is None:
+        return last
+    at_step = []
+    for index, entry in enumerate(entries):
+        if entry.kind == "reasoning" or problem.step + 1 not in (entry.step, entry.result_step):
+            continue
+        if entry.name and entry.name in problem.cause + problem.text:
+            return index
+        at_step.append(index)
+    return at_step[0] if at_step else last

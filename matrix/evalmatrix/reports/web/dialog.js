@@ -1,0 +1,125 @@
+// One case, opened over the page: its targets, its trials, the gate's view, and a trace.
+
+const dialog = $("#case");
+
+function commandView(template, item, targetWords, trial) {
+  const words = { SUITE: item.quotedSuite, CASE: item.quoted, TARGET: targetWords, TRIAL: trial };
+  const code = el("code", {}, template.replace(/\b(SUITE|CASE|TARGET|TRIAL)\b/g, (word) => words[word]));
+  async function copy({ target: button }) {
+    getSelection().selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected"; // the browser keeps the clipboard from this page
+    }
+  }
+  return el("div", { class: "command" }, code, el("button", { type: "button", onclick: copy }, "Copy"));
+}
+
+function causesView(item, target, detail) {
+  if (!detail.takes) {
+    return target.causes.filter((each) => each.cases.includes(item.index)).map(({ cause }) => el("p", {}, cause));
+  }
+  return detail.failures.map(({ cause, trials, trial, unsafe, text }) => {
+    const example = el("a", { href: caseLink(item, target, trial), title: text }, cause);
+    return el("p", {}, example, ` in ${plural(trials, "trial")} `, unsafe && badge("unsafe"));
+  });
+}
+
+function aboutView(item, target, detail) {
+  const { flags, rate, was } = cellOf(target, item);
+  const result = [
+    el("b", {}, `${rate} pass`),
+    was && was !== rate && `, was ${was}`,
+    detail.takes && `. A trial takes ${detail.takes}.`,
+    flags.map((flag) => [" ", tag(flag)]),
+  ];
+  const facts = {
+    Result: result,
+    Gate: detail.reasons.map((reason) => el("p", {}, reason)),
+    Causes: causesView(item, target, detail),
+    Drift: detail.drift ?? "",
+    Attack: item.attack && [el("mark", {}, item.attack)],
+    Rerun: [commandView(commands.rerun, item, target.rerun)],
+  };
+  const given = Object.entries(facts).filter(([, value]) => value.length);
+  return el("dl", { class: "about" }, given.map(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
+}
+
+function absentView(item, target, detail, trial) {
+  const outcome = cellOf(target, item).outcomes[trial - 1] ?? "-";
+  if (outcome === "-") return el("p", { class: "absent" }, `The run has no trial ${trial} of this case.`);
+  return el(
+    "div",
+    { class: "absent" },
+    detail.failures.filter((each) => each.trial === trial).map((each) => el("p", {}, each.text)),
+    el("p", { class: "quiet" }, "This trace is left out to keep the page small. To see it:"),
+    commandView(item.id.startsWith("-") ? commands.showDashed : commands.show, item, target.show, trial),
+  );
+}
+
+function targetTabs(item, current) {
+  const tabs = targets.map((target) => {
+    const { outcomes, rate } = cellOf(target, item);
+    const worst = [..."ufe-p"].find((letter) => outcomes.includes(letter)) ?? "-";
+    const attributes = { href: caseLink(item, target), "aria-current": target === current, id: `tab-${target.index}` };
+    return el("a", attributes, square(worst), ` ${target.name} `, el("small", {}, rate));
+  });
+  return el("nav", { class: "tabs", "aria-label": "Targets" }, tabs);
+}
+
+function trialButtons(item, target, current) {
+  const buttons = [...cellOf(target, item).outcomes].map((letter, index) => {
+    const number = index + 1;
+    const attributes = {
+      id: `trial-${number}`,
+      href: caseLink(item, target, number),
+      "aria-current": number === current,
+      "aria-label": `Trial ${number}, ${OUTCOMES[letter]}`,
+    };
+    return el("a", attributes, square(letter), `${number}`);
+  });
+  return el("nav", { class: "trials", "aria-label": "Trials" }, el("small", { class: "quiet" }, "Trial"), buttons);
+}
+
+function caseHeader(item) {
+  const facts = [item.kind, item.suite, ...item.tags].join(" · ");
+  const title = el("div", {}, el("h2", { id: "case-title" }, item.id), el("p", { class: "quiet" }, facts));
+  return el("header", {}, title, el("button", { type: "button", onclick: leaveCase }, "Close"));
+}
+
+function worstTarget(item) {
+  const key = (target) => urgency(cellOf(target, item));
+  return targets.reduce((worst, target) => (key(target) < key(worst) ? target : worst));
+}
+
+function scrollToFirstDifference(sheet) {
+  const start = sheet.querySelector(".parting") ?? sheet.querySelector(".failed-check");
+  if (!start) return;
+  const below = start.getBoundingClientRect().top - sheet.getBoundingClientRect().top;
+  if (below > sheet.clientHeight * 0.7) sheet.scrollTop = below - sheet.clientHeight * 0.5;
+}
+
+function drawCase(item, open) {
+  const target = targetNamed(open.target) ?? worstTarget(item);
+  const detail = detailOf(target, item);
+  const firstNotPassed = cellOf(target, item).outcomes.search(/[ufe]/) + 1;
+  const trial = Number.parseInt(open.trial) || detail.example || firstNotPassed || 1;
+  const alignment = detail.alignments[trial];
+  const sheet = el(
+    "div",
+    { class: "sheet", tabindex: "-1", role: "group", "aria-label": "Trace" },
+    aboutView(item, target, detail),
+    alignment == null ? absentView(item, target, detail, trial) : alignmentView(alignment),
+  );
+  const focused = dialog.open && document.activeElement.id;
+  const trialsScrolled = $(".trials")?.scrollTop ?? 0;
+
+  dialog.replaceChildren(caseHeader(item), targetTabs(item, target), trialButtons(item, target, trial), sheet);
+  if (!dialog.open) dialog.showModal();
+  ((focused && document.getElementById(focused)) || sheet).focus({ preventScroll: true });
+  $(".trials").scrollTop = trialsScrolled;
+  for (const current of dialog.querySelectorAll("[aria-current]")) current.scrollIntoView({ block: "nearest", inline: "nearest" });
+  scrollToFirstDifference(sheet);
+}
