@@ -16,7 +16,9 @@ def printable(text: str) -> str:
 def clip(text: str, width: int = 120) -> str:
     """`text` on one line of at most `width` characters."""
     line = " ".join(text[: width * 8].split())
-    return line if len(line) <= width and len(text) <= width * 8 else line[: width - 1] + "…"
+    if len(line) <= width and len(text) <= width * 8:
+        return line
+    return line[: width - 1] + "…"
 
 
 def plural(count: int, noun: str) -> str:
@@ -27,7 +29,9 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     """`a, b, c and 4 more`."""
     every = list(names)
     shown = ", ".join(every[:most])
-    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+    if len(every) <= most:
+        return shown
+    return f"{shown} and {len(every) - most:,} more"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -37,4 +41,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return f"for several write [{word}]"
     if close := difflib.get_close_matches(word[:200], names, n=1):
         return f'did you mean "{close[0]}"?'
-    return f"choose from {listed(names, 30)}" if names else "none is defined"
+    if not names:
+        return "none is defined"
+    return f"choose from {listed(names, 30)}"

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,10 +22,10 @@ MAX_ALIASED_CHARACTERS = 4 * MAX_FILE_BYTES
 Location: TypeAlias = tuple[str | int, ...]
 Marks: TypeAlias = dict[Location, tuple[int, int]]
 
-_WORDS = {"": None, "~": None} | {
-    spelling(word): value
-    for word, value in (("null", None), ("true", True), ("false", False))
-    for spelling in (str.lower, str.title, str.upper)
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)")
@@ -46,8 +47,8 @@ def scalar(text: str) -> Json:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
         return int(text)
-    if _DECIMAL.fullmatch(text) and math.isfinite(number := Spelled(text)):
-        return number
+    if _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
+        return Spelled(text)
     return text
 
 
@@ -60,6 +61,11 @@ class _Open:
     size_before: tuple[int, int]
     key: str | None = None
     merged: list[JsonObject] = field(default_factory=list)
+
+    @property
+    def next_place(self) -> str | int:
+        """The key or the index of the value that comes next."""
+        return len(self.value) if self.key is None else self.key
 
 
 class _Builder:
@@ -104,30 +110,40 @@ class _Builder:
 
     def mark(self, event: Any) -> None:
         assert self.marks is not None
-        location = tuple(len(each.value) if each.key is None else each.key for each in self.stack[1:])
+        location = tuple(each.next_place for each in self.stack[1:])
         self.marks[location] = (event.start_mark.line + 1, event.start_mark.column + 1)
 
     def value(self, event: Any) -> None:
         kind = type(event)
         if kind is yaml.AliasEvent:
-            return self.alias(event)
+            self.alias(event)
+            return
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             self.problems.append(self.at(event, "tags are not supported; put quotes round a value that starts with !"))
         self.values += 1
         if kind is yaml.ScalarEvent:
-            value = scalar(event.value) if event.implicit[0] else event.value
-            self.characters += len(event.value)
-            if self.hashes and event.implicit[0] and event.end_mark.index in self.hashes:
-                self.problems.append(
-                    self.at(event, '" #" starts a comment and cuts this value short; put it in quotes')
-                )
-            if event.anchor:
-                self.anchors[event.anchor] = (value, 1, len(event.value))
-            return self.add(value)
+            self.scalar(event)
+        elif kind is yaml.MappingStartEvent:
+            self.open(event, {})
+        else:
+            self.open(event, [])
+
+    def scalar(self, event: Any) -> None:
+        value = event.value
+        self.characters += len(value)
+        unquoted = event.implicit[0]
+        if unquoted:
+            value = scalar(value)
+        if unquoted and self.hashes and event.end_mark.index in self.hashes:
+            self.problems.append(self.at(event, '" #" starts a comment and cuts this value short; put it in quotes'))
+        if event.anchor:
+            self.anchors[event.anchor] = (value, 1, len(event.value))
+        self.add(value)
+
+    def open(self, event: Any, empty: Json) -> None:
         if len(self.stack) > MAX_DEPTH:
             raise InputError(self.at(event, _TOO_DEEP))
-        empty: Json = {} if kind is yaml.MappingStartEvent else []
-        return self.stack.append(_Open(empty, event.anchor, (self.values - 1, self.characters)))
+        self.stack.append(_Open(empty, event.anchor, (self.values - 1, self.characters)))
 
     def alias(self, event: Any) -> None:
         if event.anchor not in self.anchors:
@@ -145,7 +161,8 @@ class _Builder:
     def close(self) -> None:
         done = self.stack.pop()
         for shared in done.merged:
-            done.value.update({key: value for key, value in shared.items() if key not in done.value})
+            for key, value in shared.items():
+                done.value.setdefault(key, value)
         if done.anchor:
             values, characters = done.size_before
             self.anchors[done.anchor] = (done.value, self.values - values, self.characters - characters)
@@ -155,8 +172,10 @@ class _Builder:
         top = self.stack[-1]
         if top.key is None:
             top.value.append(value)
-        elif top.key == _MERGE and all(type(item) is dict for item in (value if type(value) is list else [value])):
-            top.merged += value if type(value) is list else [value]
+        elif top.key == _MERGE and type(value) is dict:
+            top.merged.append(value)
+        elif top.key == _MERGE and type(value) is list and all(type(item) is dict for item in value):
+            top.merged += value
         else:
             top.value[top.key] = value
         top.key = None
@@ -165,7 +184,10 @@ class _Builder:
 def _hint(text: str, line: int, otherwise: str) -> str:
     """The likely cause of a syntax error, from its line (counted from 0) and the one before."""
     near = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
-    return next((hint for sign, hint in _CAUSES if re.search(sign, near, re.MULTILINE)), otherwise)
+    for sign, hint in _CAUSES:
+        if re.search(sign, near, re.MULTILINE):
+            return hint
+    return otherwise
 
 
 def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, list[str]]:
@@ -184,20 +206,26 @@ def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, 
         line = text.encode()[: error.position].count(b"\n") + 1
         raise InputError(f"{name}:{line}: {error.reason}; remove them, and save the file as UTF-8") from None
     documents = [document for document in builder.documents if document is not None]
+    if not documents:
+        return None, builder.problems
     if len(documents) > 1:
         raise InputError(f'{name}: holds {len(documents)} YAML documents; remove the "---" between them')
     if builder.aliased and too_deep(documents[0]):
         raise InputError(f"{name}: aliases nest deeper than the limit of {MAX_DEPTH} levels; flatten them")
-    return (documents[0] if documents else None), builder.problems
+    return documents[0], builder.problems
+
+
+def _repeated_key(pairs: list[tuple[str, Json]]) -> str:
+    return Counter(key for key, _ in pairs).most_common(1)[0][0]
 
 
 def parse_json(text: str, name: str, first_line: int = 1) -> Json:
     def mapping(pairs: list[tuple[str, Json]]) -> JsonObject:
         value = dict(pairs)
         if len(value) < len(pairs):
-            keys = [key for key, _ in pairs]
-            key = next(key for key, expected in zip(keys, [*value, None], strict=False) if key != expected)
-            line = first_line + text.count("\n", 0, max(text.rfind(json.dumps(key)), 0))
+            key = _repeated_key(pairs)
+            offset = max(text.rfind(json.dumps(key)), 0)
+            line = first_line + text.count("\n", 0, offset)
             raise InputError(f'{name}:{line}: duplicate key "{key}"; remove one of the two')
         return value
 
@@ -209,7 +237,8 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Json:
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         usual = "JSON takes double quotes, no comment, and no comma before ] or }" if text.strip() else "it is empty"
-        place, hint = f"{name}:{first_line + error.lineno - 1}:{error.colno}", _hint(text, error.lineno - 1, usual)
+        place = f"{name}:{first_line + error.lineno - 1}:{error.colno}"
+        hint = _hint(text, error.lineno - 1, usual)
         raise InputError(f"{place}: not valid JSON: {error.msg}; {hint}") from None
     except RecursionError:
         raise InputError(f"{name}:{first_line}: {_TOO_DEEP}") from None
@@ -244,12 +273,16 @@ class Document:
             return marks
         return marks
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._text.split("\n")
+
     def is_quoted(self, location: Location) -> bool:
         """Whether the value of the key at `location` is written in quotes, or stands elsewhere under an anchor."""
         if location not in self._marks:
             return True
         line, column = self._marks[location]
-        from_key = "\n".join(self._text.split("\n")[line - 1 : line + 1])[column - 1 :]
+        from_key = "\n".join(self._lines[line - 1 : line + 1])[column - 1 :]
         return _QUOTED_VALUE.match(from_key) is not None
 
     def where(self, location: Sequence[str | int] = ()) -> str:

@@ -120,19 +120,27 @@ def within(where: Where, *prefix: str | int) -> Where:
     return lambda location: where((*prefix, *location))
 
 
+def _wanted(detail: ErrorDetails) -> str:
+    if detail["type"] in _EXPECTED:
+        return f"should be {_EXPECTED[detail['type']]}"
+    message = detail["msg"].removeprefix("Input ")
+    return message[0].lower() + message[1:]
+
+
 def _describe(detail: ErrorDetails) -> str:
     kind, value = detail["type"], detail["input"]
-    key = next((part for part in reversed(detail["loc"]) if isinstance(part, str)), None)
     if kind == "value_error":
         return str(detail["ctx"]["error"])
+    keys = [part for part in detail["loc"] if isinstance(part, str)]
+    subject = f'"{keys[-1]}"' if keys else "the file"
     if kind == "missing":
-        return f'"{key}" is missing; add it'
-    subject = f'"{key}"' if key else "the file"
+        return f"{subject} is missing; add it"
     if value is None:
         return f"{subject} is empty; fill it in or remove it"
-    wanted = f"should be {_EXPECTED[kind]}" if kind in _EXPECTED else detail["msg"].removeprefix("Input ")
-    hint = '; put quotes round text that holds ": "' if kind == "string_type" and isinstance(value, dict) else ""
-    return f"{subject} {wanted[0].lower()}{wanted[1:]}, not {clip(dumps(value), 60)}{hint}"
+    message = f"{subject} {_wanted(detail)}, not {clip(dumps(value), 60)}"
+    if kind == "string_type" and isinstance(value, dict):
+        message += '; put quotes round text that holds ": "'
+    return message
 
 
 def validate_value(model: type[M], value: Json, where: Where) -> M:
@@ -145,8 +153,9 @@ def validate_value(model: type[M], value: Json, where: Where) -> M:
 
 def validate(model: type[M], document: Document) -> M:
     """A whole file as a `model`; an empty file counts as one with no keys."""
+    data = {} if document.data is None else document.data
     try:
-        result = validate_value(model, {} if document.data is None else document.data, document.where)
+        result = validate_value(model, data, document.where)
     except InputError as error:
         raise InputError(*document.problems, *error.problems) from None
     if document.problems:

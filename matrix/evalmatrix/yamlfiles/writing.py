@@ -16,13 +16,18 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _text(dumper: _Dumper, text: str) -> yaml.Node:
-    style = "|" if "\n" in text else None if isinstance(scalar(text), str) else "'"
+    style = None
+    if "\n" in text:
+        style = "|"
+    elif not isinstance(scalar(text), str):
+        style = "'"
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 def _on_one_line(value: Json) -> bool:
     """Short, and without prose."""
-    return len(text := encode(value)) <= WIDTH * 0.7 and b"\\n" not in text and text.count(b" ") < 2
+    text = encode(value)
+    return len(text) <= WIDTH * 0.7 and b"\\n" not in text and text.count(b" ") < 2
 
 
 _Dumper.add_representer(str, _text)

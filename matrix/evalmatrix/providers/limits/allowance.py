@@ -18,7 +18,9 @@ class Allowance:
         self._requests_due = self._tokens_due = -math.inf
 
     def ready_at(self) -> float:
-        return math.inf if self.in_flight >= self._most else max(self._requests_due, self._tokens_due)
+        if self.in_flight >= self._most:
+            return math.inf
+        return max(self._requests_due, self._tokens_due)
 
     def take(self, now: float) -> None:
         self.in_flight += 1
@@ -26,5 +28,6 @@ class Allowance:
 
     def charge(self, tokens: int, now: float) -> None:
         """Counts an estimate, or corrects one."""
-        start = max(self._tokens_due, now - _CATCH_UP) if tokens > 0 else self._tokens_due
-        self._tokens_due = start + tokens * self._per_token
+        if tokens > 0:
+            self._tokens_due = max(self._tokens_due, now - _CATCH_UP)
+        self._tokens_due += tokens * self._per_token
