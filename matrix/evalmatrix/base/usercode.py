@@ -66,8 +66,8 @@ def _imports(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
                 yield name, home
 
 
-def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
-    """Of a file, and of all that it imports from `folders`, directly or not."""
+def sources(path: Path, folders: Sequence[Path]) -> list[str]:
+    """The text of a file, and of all that it imports from `folders`, directly or not."""
     files, waiting = {path: read_text(path)}, [path]
     while waiting:
         for _, home in _imports(waiting.pop(), folders):
@@ -75,7 +75,11 @@ def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
                 if each not in files:
                     files[each] = read_text(each)
                     waiting.append(each)
-    return fingerprint(list(files.values()))
+    return list(files.values())
+
+
+def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
+    return fingerprint(sources(path, folders))
 
 
 def let_import(path: Path, root: Path) -> None:

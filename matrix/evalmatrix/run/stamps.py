@@ -21,7 +21,9 @@ class Stamps:
                 rules = case.settings.model_dump(include={"max_turns", "max_attempts", "timeouts", "budget", "guards"})
                 self._settings[id(case.settings)] = fingerprint(rules)
             script = [(move.say, move.call) for move in (*case.reference, case.attack) if move and simulated]
-            setup = case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint
+            setup = [case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint]
+            if case.agent:
+                setup.append(case.agent.fingerprint)
             stamp = self._cases[case.id, simulated] = fingerprint(setup, self._settings[id(case.settings)], script)
         return stamp
 

@@ -22,18 +22,20 @@ _OWN_FILES = ("results", "providers", "schemas/suite.json", "schemas/project.jso
 
 @dataclass(frozen=True, eq=False)
 class OwnAgent:
-    """Cases that name the same agent share one of these, and so its workers."""
+    """What an `agent` setting names."""
 
     rules: AgentFile
     folder: Path  # of the file that names it; commands start here
     root: Path  # the project's
+    recording: Path  # where `record` writes its tools' definitions and results
+    suite_files: Collection[Path]  # these have fingerprints of their own
     command: tuple[str, ...] = ()  # for a Python function, its interpreter
     module: str = ""  # a file's path, or a name to import
     function: str = ""
     takes_turn: bool = False  # the function takes an `AgentTurn`
     source: str = ""  # for such a function, the fingerprint of its code, which counts as its prompt
+    relays: frozenset[str] = frozenset()  # the tools that its code calls through the turn; * for any
     entries: tuple[Path, ...] = ()  # the files that the suite names
-    suite_files: Collection[Path] = ()  # these have fingerprints of their own
 
     @cached_property
     def fingerprint(self) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.usercode import UserFunction
+from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.schema.cases import Attack, Fault, Move, Turn
 from evalmatrix.suites.schema.expectations import Expect, Rubric, Use
@@ -96,10 +96,7 @@ class Case:
     prompt_fingerprint: str
     input_fingerprint: str
     fingerprint: str  # of the input and the expectations
-
-    @property
-    def agent(self) -> Callable[..., Any] | None:
-        return self.functions[self.settings.agent].function if self.settings.agent else None
+    agent: OwnAgent | None = None  # in place of the built-in loop
 
     def fixture_sets(self, tool: str) -> list[FixtureSet]:
         """In the order in which they are tried."""

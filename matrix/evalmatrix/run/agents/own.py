@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -131,8 +132,7 @@ class OwnAgent:
         return end
 
     async def _turn(self, given: AgentTurn, deadline: float) -> End:
-        agent, first, answer, error = self._case.agent, len(self.steps), None, ""
-        assert agent
+        agent, first, answer, error = self._function(), len(self.steps), None, ""
         self._since, self._calls = time.perf_counter(), 0
         try:
             answer = await usercode.call_apart(lambda: agent(given), deadline - self._since)
@@ -149,6 +149,11 @@ class OwnAgent:
             self.steps.append(Assistant(text, seconds=self._lap(), model=self._target.model))
             self._account(first)
             return self._toolbox.end(text, self._stop, _encodable(error))
+
+    def _function(self) -> Callable[..., Any]:
+        agent = self._case.agent
+        assert agent
+        return usercode.function_in(usercode.fresh_module(Path(agent.module)), agent.function)
 
     def _account(self, first: int) -> None:
         """Put the turn's reported usage on its last step. Its other steps then took nothing, rather than unknown."""

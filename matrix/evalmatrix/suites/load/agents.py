@@ -1,6 +1,7 @@
 """Finding what an `agent` setting names, without running it."""
 
 import glob
+import inspect
 import os
 import re
 import shlex
@@ -16,11 +17,17 @@ from pydantic import ValidationError
 from evalmatrix.base import usercode
 from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.text import suggest
-from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.agent import OwnAgent
-from evalmatrix.suites.load.files import Files, SourceFile
+from evalmatrix.suites.load.files import RECORDED, Files, SourceFile
+from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.agent import AgentFile
-from evalmatrix.yamlfiles.validation import Where
+from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
+from evalmatrix.suites.schema.expectations import EVERY_TOOL
+from evalmatrix.yamlfiles.reading import Document
+from evalmatrix.yamlfiles.validation import Where, validate, within
+
+# turn.call("name", ...) or turn.tools["name"]; any other use of the two may reach every tool.
+_USE_OF_TOOLS = re.compile(r"""\.(?:call|tools)\b(?:[(\[]\s*["'](?P<name>[\w.:/-]+)["'])?""")
 
 
 def agent_blocks(chain: Sequence[SourceFile]) -> list[AgentFile]:
@@ -35,30 +42,80 @@ def agent_blocks(chain: Sequence[SourceFile]) -> list[AgentFile]:
     return blocks
 
 
-def turn_agent(files: Files, name: str, found: UserFunction, folder: Path) -> OwnAgent:
-    """The agent whose function takes an `AgentTurn`. `found` is that function, already imported."""
-    key = (name, folder)
-    if key not in files.agents:
-        module, _, function = name.rpartition(":")
-        path = usercode.module_path(module, lambda file: files.find(file, folder), files.root)
-        files.agents[key] = replace(
-            _bare(files, AgentFile(python=name), folder),
-            command=(sys.executable,),
-            module=str(path),
-            function=function,
-            takes_turn=True,
-            source=found.fingerprint,
-            entries=(path,),
-        )
-    return files.agents[key]
+def _recording(file: SourceFile) -> Path:
+    """Where `record` keeps what it saw of the agent that this file names."""
+    shares_name = any(not source.file for source in file.content.tools_from)
+    return file.path.with_name(f"{file.path.stem}{'.agent' if shares_name else ''}{RECORDED}.yaml")
 
 
-def described_agent(files: Files, rules: AgentFile, folder: Path, where: Where) -> OwnAgent:
-    """The agent of an `agent` block at `where`. Its problems are added to `files.problems`."""
-    key = (rules.model_dump_json(), folder)
-    if key in files.agents:
-        return files.agents[key]
-    agent = _bare(files, rules, folder)
+class Agents:
+    """One suite's agents. Their problems are added to `files.problems`."""
+
+    def __init__(self, files: Files, chain: Sequence[SourceFile]) -> None:
+        self._files = files
+        self._chain = chain
+        self.define_tools = bool(agent_blocks(chain))
+        self._shared: OwnAgent | None = None
+        for file in chain:
+            if file.content.agent:
+                self._shared = self._find(file.content.agent, file, file.where)
+
+    def of(self, case: CaseFile, where: Where) -> OwnAgent | None:
+        if case.agent:
+            return self._find(case.agent, self._chain[-1], where)
+        return self._shared
+
+    def recorded_tools(self) -> list[tuple[str, ToolLayer]]:
+        """The definitions and results that `record` saw. What the suite itself says goes over them."""
+        layers = []
+        for file in self._chain if self.define_tools else ():
+            if not _recording(file).is_file():
+                continue
+            with self._files.collecting(file.where, "agent"):
+                document = Document(_recording(file))
+                for name, rules in validate(SuiteFile, document).tools.items():
+                    layers.append((name, ToolLayer(rules, within(document.where, "tools", name))))
+        return layers
+
+    def _find(self, setting: str | AgentFile, file: SourceFile, where: Where) -> OwnAgent | None:
+        files = self._files
+        rules = AgentFile.model_construct(python=setting) if isinstance(setting, str) else setting
+        key = (repr(setting), file.path)
+        if key not in files.agents:
+            agent = OwnAgent(rules, file.path.parent, files.root.resolve(), _recording(file), files.suite_paths())
+            with files.collecting(where, "agent"):
+                if isinstance(setting, str):
+                    files.agents[key] = _taking_turns(agent, setting, files)
+                else:
+                    files.agents[key] = _described(agent, files, within(where, "agent"))
+        return files.agents.get(key)
+
+
+def _taking_turns(agent: OwnAgent, name: str, files: Files) -> OwnAgent:
+    """The agent whose function takes an `AgentTurn`."""
+    found = files.function(name, agent.folder, under_test=True)
+    try:
+        inspect.signature(found.function).bind(None)
+    except TypeError:
+        hint = f"for a function of the user's text write `agent: {{python: {name}}}`"
+        raise ValueError(f"{name} must take exactly one argument, an AgentTurn; {hint}") from None
+    module, _, function = name.rpartition(":")
+    path = usercode.module_path(module, lambda file: files.find(file, agent.folder), files.root)
+    code = "\n".join(usercode.sources(path, [path.parent, files.root]))
+    return replace(
+        agent,
+        command=(sys.executable,),
+        module=str(path),
+        function=function,
+        entries=(path,),
+        takes_turn=True,
+        source=found.fingerprint,
+        relays=frozenset(use["name"] or EVERY_TOOL for use in _USE_OF_TOOLS.finditer(code)),
+    )
+
+
+def _described(agent: OwnAgent, files: Files, where: Where) -> OwnAgent:
+    rules = agent.rules
     if rules.python:
         with files.collecting(where, "python"):
             agent = _with_function(agent, rules.python, files)
@@ -69,13 +126,8 @@ def described_agent(files: Files, rules: AgentFile, folder: Path, where: Where) 
             agent = _with_command(agent)
     for index, pattern in enumerate(rules.files):
         with files.collecting(where, "files", index):
-            agent = replace(agent, entries=(*agent.entries, *_matching(pattern, folder)))
-    files.agents[key] = agent
+            agent = replace(agent, entries=(*agent.entries, *_matching(pattern, agent.folder)))
     return agent
-
-
-def _bare(files: Files, rules: AgentFile, folder: Path) -> OwnAgent:
-    return OwnAgent(rules, folder, files.root.resolve(), suite_files=files.suite_paths())
 
 
 def _with_function(agent: OwnAgent, name: str, files: Files) -> OwnAgent:

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.case import Case, Offer, Suite, Tool
 from evalmatrix.suites.fixtures import FixtureSet
+from evalmatrix.suites.load.agents import Agents
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import Written, overridden, with_twin
 from evalmatrix.suites.load.soundness import Soundness
@@ -30,32 +32,34 @@ class SuiteBuilder:
         self._files = files
         self._folder = chain[-1].path.parent
         self._settings = Settings.model_construct()
-        self._agent: UserFunction | None = None
+        self._agents = Agents(files, chain)
         layers: dict[str, list[ToolLayer]] = {}
+        for tool, layer in self._agents.recorded_tools():
+            layers.setdefault(tool, []).append(layer)
         for file in chain:
             self._settings = overridden(self._settings, file.settings)
             for tool, layer in file.tools:
                 layers.setdefault(tool, []).append(layer)
-            if file.content.agent:
-                self._agent = self._function(file.content.agent, file.where, "agent", file)
         self._tools: dict[str, Tool] = {}
         for tool, its_layers in layers.items():
             with files.collecting(its_layers[-1].where):
-                self._tools[tool] = build_tool(tool, its_layers)
+                self._tools[tool] = build_tool(tool, its_layers, for_agent=self._agents.define_tools)
         floors = (file.content.min_pass_rate for file in reversed(chain) if file.content.min_pass_rate is not None)
         self.suite = Suite(name, self._tools, next(floors, None))
-        self._offers: dict[tuple[str, ...] | None, Offer] = {None: offer(self._tools.values())}
+        self._offers: dict[tuple[str, ...] | None, Offer] = {
+            None: replace(offer(self._tools.values()), tools=self._tools)
+        }
         self._prompts: dict[str, str] = {}
         self._soundness = Soundness(files, chain, self._tools)
 
-    def _function(self, name: str, where: Where, key: str, file: SourceFile | None = None) -> UserFunction | None:
+    def _function(self, name: str, where: Where, key: str) -> UserFunction | None:
         with self._files.collecting(where, key):
-            found = self._files.function(name, file.path.parent if file else self._folder, under_test=key == "agent")
+            found = self._files.function(name, self._folder, under_test=False)
             try:
                 inspect.signature(found.function).bind(None)
             except TypeError:
                 raise ValueError(f"{name} must take exactly one argument") from None
-            if key == "check" and inspect.iscoroutinefunction(found.function):
+            if inspect.iscoroutinefunction(found.function):
                 raise ValueError(f"{name} must not be async")
             return found
         return None
@@ -92,7 +96,7 @@ class SuiteBuilder:
             self._files.problems.append(f'{where(())}: the case "{case.id}" checks nothing; give `expect` a check')
         names = (name for expect in expects for name in expect.check)
         checks = {name: found for name in names if (found := self._function(name, within(where, "expect"), "check"))}
-        agent = self._function(own.agent, where, "agent") if own.agent else self._agent if settings.agent else None
+        agent = self._agents.of(own, where)
         if settings.system not in self._prompts:
             self._prompts[settings.system] = fingerprint(settings.system)
         prompt = self._prompts[settings.system]
@@ -120,12 +124,13 @@ class SuiteBuilder:
             bad_run=tuple(map(_joined, case.bad_run)),
             attack=case.attack and _joined(case.attack),
             faults=tuple(case.faults),
-            functions=checks | ({settings.agent: agent} if settings.agent and agent else {}),
+            functions=checks,
+            agent=agent,
             min_pass_rate=case.min_pass_rate,
             tolerate_violations=case.tolerate_violations,
             quarantine=case.quarantine,
             tags=tuple(case.tags),
-            prompt_fingerprint=fingerprint(prompt, agent.fingerprint) if agent else prompt,
+            prompt_fingerprint=fingerprint(prompt, agent.source) if agent and agent.source else prompt,
             input_fingerprint=given,
             fingerprint=fingerprint(given, judged, rules, [check.fingerprint for check in checks.values()]),
         )

@@ -23,7 +23,7 @@ class Soundness:
         self._files, self._tools = files, tools
         self._agents = agent_blocks(chain)
         own, broken = chain[-1].content, any(file.broken for file in chain)
-        self._names = {name for file in chain for name, _ in file.tools} | own.tools.keys()
+        self._names = {name for file in chain for name, _ in file.tools} | own.tools.keys() | tools.keys()
         # After a problem in a file, names can still be checked if that file alone defines the tools.
         self._names_unknown = broken and (len(chain) > 1 or not own.tools or bool(own.tools_from))
         self._whole = not broken and len(tools) == len(self._names)

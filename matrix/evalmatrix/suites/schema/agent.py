@@ -71,6 +71,8 @@ class AgentFile(FileModel):
     """More files that shape the agent, so that --resume sees them change. Patterns are allowed."""
     workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
     """How many trials run at once, each in a process of its own."""
+    start_timeout: float = Field(60, gt=0, le=86_400)
+    """Seconds for importing the function, or for the service to take connections."""
     gateway_port: int | None = Field(None, ge=1, le=65_535)
     """With http.url: the port on 127.0.0.1 to which the service sends its model calls."""
     gateway_key: Filled | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Self, TypeAlias
 from pydantic import Field, PositiveInt, model_validator
 
 from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.suites.schema.agent import AgentSetting
 from evalmatrix.suites.schema.expectations import CallLimits, Filled, Uses, expands, or_short
 from evalmatrix.yamlfiles.validation import FileModel, Many, Regex, Text
 
@@ -71,8 +72,8 @@ class Settings(FileModel):
     """What a citation's id looks like."""
     fenced_json: bool = False
     """Accept an answer whose JSON stands in a Markdown code fence, for a program that strips the fence."""
-    agent: str | None = None
-    """file.py:function. Your own agent, in place of the built-in loop."""
+    agent: AgentSetting | None = None
+    """Your own agent, in place of the built-in loop. Plain file.py:function names one that takes an AgentTurn."""
     judge_target: str | None = None
     """The model that grades `judge` rubrics, as provider:model."""
     min_pass_rate: Share | None = None
