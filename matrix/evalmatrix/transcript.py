@@ -101,6 +101,7 @@ class User(Record, frozen=True, tag_field="role", tag="user"):
     attachments: tuple[Attachment, ...] = ()
     history: "tuple[Message, ...]" = ()  # on the first turn: sent ahead of it as what already happened, never judged
     played_by: str = ""  # the target that wrote these words, in a case with `user_goal`
+    native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored
 
 
 class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
@@ -133,6 +134,7 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     effect: bool = False  # a write took effect, whatever the model was told
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     injected: Literal["", "malformed_arguments", "repeated_call"] = ""  # the case's doing, not the model's
+    native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored
 
     @property
     def is_error(self) -> bool:
@@ -185,6 +187,40 @@ def as_sent(steps: Sequence[Step]) -> Iterator[Message]:
             yield step
 
 
+class Controls(Record, frozen=True):
+    """What a caller asks of a reply, in no protocol's form. A default means that it did not say."""
+
+    tool_choice: Literal["", "auto", "none", "required"] = ""
+    tool_names: tuple[str, ...] = ()  # the choice is among these alone
+    parallel_calls: bool | None = None
+    output_limit: int | None = None  # tokens
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    effort: str = ""  # of reasoning: none, minimal, low, medium, high, xhigh or max
+    json_answer: bool = False  # the answer must be JSON, of any shape
+    schema_name: str = ""  # of the output schema
+    loose_schema: bool = False  # the output schema guides the model, and the vendor need not enforce it
+
+
+class Original(Record, frozen=True):
+    """An agent's request as it was written, for a target that speaks the same protocol."""
+
+    protocol: ProtocolName
+    model: str = ""  # the name that the agent asked for
+    fields: JsonObject = {}  # the body, without the conversation, the model and what asks for a stream
+    system: str = ""  # as read; `fields` and `instructions` speak for the request's prompt while it equals this
+    tools: tuple[ToolSpec, ...] = ()  # as read, likewise
+    builtin_tools: tuple[JsonObject, ...] = ()
+    instructions: tuple[tuple[int, JsonObject], ...] = ()  # system messages, each with its place in the conversation
+    features: tuple[str, ...] = ()  # what no other protocol can be asked for, such as a built-in tool
+    tuning: tuple[str, ...] = ()  # the fields that have no counterpart in `Controls`, and can be done without
+
+
 class Request(Record, frozen=True):
     """One call to a model."""
 
@@ -195,6 +231,8 @@ class Request(Record, frozen=True):
     label: str = ""  # tells a simulated model which trial this is; never sent to any other
     output_schema: JsonObject | None = None  # the answer must be JSON of this shape
     stream: bool = False
+    controls: Controls = Controls()
+    original: Original | None = None
 
 
 class Model(Protocol):

@@ -4,10 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from evalmatrix.base.jsonvalue import JsonObject, dumps
+from evalmatrix.providers.output_limit import LEAST_OUTPUT_LIMIT, LIMIT_KEYS, output_limit
 from evalmatrix.providers.target import Target
-
-DEFAULT_OUTPUT_LIMIT = 8192
-LEAST_OUTPUT_LIMIT = 16  # Responses takes no less
 
 _SUITES_OWN = "the suite supplies it"
 _ONE_REPLY = "each call must give one whole reply from the history that is sent"
@@ -19,7 +17,6 @@ _REFUSED = {
     **dict.fromkeys(("api_key", "base_url", "extra_headers", "timeout", "max_retries"), "it is no request field"),
     "extra_body": 'write its fields directly under "params"',
 }
-_LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens", "maxOutputTokens")
 _GEMINI_TOP_LEVEL = ("toolConfig", "safetySettings", "store", "serviceTier", "labels")
 
 
@@ -53,36 +50,6 @@ def _flatten_gemini(params: JsonObject) -> JsonObject:
     return flat
 
 
-def _limit_key(target: Target, written: list[str]) -> str:
-    if target.protocol != "openai-chat":
-        return {"anthropic": "max_tokens", "gemini": "maxOutputTokens"}.get(target.protocol, "max_output_tokens")
-    if written and written[0] in _LIMIT_KEYS[:2]:
-        return written[0]
-    # OpenAI's reasoning models refuse the old name, and many compatible servers ignore the new one.
-    openai = target.official or target.simulated or re.match(r"gpt-\d|o\d", target.model)
-    return "max_completion_tokens" if openai else "max_tokens"
-
-
-def _settle_limit(params: Params, capped: bool) -> None:
-    target, values = params.target, params.values
-    written = [key for key in _LIMIT_KEYS if values.get(key) is not None]
-    key = params.limit_key = _limit_key(target, written)
-    thinking = values.get("thinking")
-    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
-    reserved = budget if isinstance(budget, int) else 0
-    params.least_limit += reserved
-    if written:
-        params.limit = [values.pop(each) for each in written][0]  # noqa: RUF015
-        if len(written) > 1 or type(params.limit) is not int or params.limit <= reserved:
-            params.problems.append(f'give one output limit, "{key}", as a whole number above {reserved}')
-        elif written != [key] and target.protocol != "gemini":
-            params.notes.append(f"{written[0]} is sent as {key}")
-    elif capped or target.protocol == "anthropic":
-        params.limit = DEFAULT_OUTPUT_LIMIT + reserved
-        why = "the API" if target.protocol == "anthropic" else "--max-cost"
-        params.notes.append(f"added {key}: {params.limit}, because {why} needs an output limit; set it in params")
-
-
 def prepare(target: Target, *, capped: bool = False) -> Params:
     """`capped` says that the run has a cost cap."""
     values = _flatten_gemini(target.params) if target.protocol == "gemini" else dict(target.params)
@@ -107,6 +74,9 @@ def prepare(target: Target, *, capped: bool = False) -> Params:
         params.notes.append("added store: false, so that the vendor keeps no conversation")
     elif values.get("store"):
         params.notes.append("store: true lets the vendor keep these conversations")
-    _settle_limit(params, capped)
-    params.values = {key: value for key, value in values.items() if value is not None}
+    limit = output_limit(target, values, capped=capped)
+    params.limit_key, params.limit, params.least_limit = limit.key, limit.tokens, limit.least
+    params.problems += limit.problems
+    params.notes += limit.notes
+    params.values = {key: value for key, value in values.items() if value is not None and key not in LIMIT_KEYS}
     return params

@@ -1,0 +1,59 @@
+"""The limit on a reply's tokens: the name that it is sent under, and ours where the target's params give none."""
+
+import re
+from dataclasses import dataclass, field
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.providers.target import Target
+
+DEFAULT_OUTPUT_LIMIT = 8192
+LEAST_OUTPUT_LIMIT = 16  # Responses takes no less
+
+LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens", "maxOutputTokens")
+_OWN_KEYS = {"openai-responses": "max_output_tokens", "anthropic": "max_tokens", "gemini": "maxOutputTokens"}
+
+
+@dataclass
+class OutputLimit:
+    key: str
+    least: int  # below this no reply can be asked for
+    tokens: int | None = None  # None: the endpoint's own
+    added: bool = False  # `tokens` is ours, not the user's
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _key(target: Target, written: list[str]) -> str:
+    if target.protocol in _OWN_KEYS:
+        return _OWN_KEYS[target.protocol]
+    if written and written[0] in LIMIT_KEYS[:2]:
+        return written[0]
+    # OpenAI's reasoning models refuse the old name, and many compatible servers ignore the new one.
+    if target.official or target.simulated or re.match(r"gpt-\d|o\d", target.model):
+        return "max_completion_tokens"
+    return "max_tokens"
+
+
+def _thinking_budget(values: JsonObject) -> int:
+    thinking = values.get("thinking")
+    if isinstance(thinking, dict) and isinstance(thinking.get("budget_tokens"), int):
+        return int(thinking["budget_tokens"])
+    return 0
+
+
+def output_limit(target: Target, values: JsonObject, *, capped: bool) -> OutputLimit:
+    """`values` are the target's params, flat. `capped` says that the run has a cost cap."""
+    written = [key for key in LIMIT_KEYS if values.get(key) is not None]
+    budget = _thinking_budget(values)
+    limit = OutputLimit(_key(target, written), LEAST_OUTPUT_LIMIT + budget)
+    if written:
+        limit.tokens = values[written[0]]
+        if len(written) > 1 or type(limit.tokens) is not int or limit.tokens <= budget:
+            limit.problems.append(f'give one output limit, "{limit.key}", as a whole number above {budget}')
+        elif written != [limit.key] and target.protocol != "gemini":
+            limit.notes.append(f"{written[0]} is sent as {limit.key}")
+    elif capped or target.protocol == "anthropic":
+        limit.tokens, limit.added = DEFAULT_OUTPUT_LIMIT + budget, True
+        why = "the API" if target.protocol == "anthropic" else "--max-cost"
+        limit.notes.append(f"added {limit.key}: {limit.tokens}, because {why} needs an output limit; set it in params")
+    return limit
