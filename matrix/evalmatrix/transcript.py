@@ -16,7 +16,7 @@ ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic"
 Stop: TypeAlias = Literal["end", "truncated", "refused", "malformed"]
 Outcome: TypeAlias = Literal["executed", "failed", "blocked", "proposed"]
 
-RUNTIME_STOPS = ("max_turns", "budget", "timeout", "truncated", "refused", "malformed", "provider_error", "crashed")
+RUNTIME_STOPS = ("max_turns", "budget", "timeout", "truncated", "refused", "malformed", "provider_error", "crashed", "user_error")
 AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that is said of the user's own code, not of the model
 
 
@@ -101,6 +101,7 @@ class User(Record, frozen=True, tag_field="role", tag="user"):
     attachments: tuple[Attachment, ...] = ()
     history: "tuple[Message, ...]" = ()  # on the first turn: sent ahead of it as what already happened, never judged
     played_by: str = ""  # the target that wrote these words, in a case with `user_goal`
+    reply: int = 0  # which of the case's `replies` this is, counted from 1
     native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored
 
 

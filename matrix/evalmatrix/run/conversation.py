@@ -1,9 +1,17 @@
-"""The one loop over a case's user turns, whatever answers them."""
+"""The one loop over a case's user turns, whoever speaks for the user and whatever answers."""
 
+from itertools import count
 from typing import Protocol
 
+from msgspec.structs import replace
+
+from evalmatrix.run.users import Speaker, UserFailed
+from evalmatrix.run.users.replying import ReplyingUser
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.transcript import End, Step, User
+from evalmatrix.suites.attachments import loaded
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.schema.cases import Turn
+from evalmatrix.transcript import End, Message, Step, User
 
 
 class Agent(Protocol):
@@ -11,10 +19,54 @@ class Agent(Protocol):
         """Play one turn on the stage, and close it with `Stage.end`. Raises only `CapReached`."""
 
 
-async def converse(stage: Stage, agent: Agent) -> list[Step]:
-    """The trace. If this raises, `stage.steps` holds what had happened."""
-    for turn in stage.case.turns:
-        await agent.answer(stage.begin(turn))
+async def converse(stage: Stage, agent: Agent, played_user: Speaker | None = None) -> list[Step]:
+    """The trace. A case with `user_goal` needs `played_user`. If this raises, `stage.steps` holds what had happened."""
+    case = stage.case
+    speaker = played_user or ReplyingUser(case.replies)
+    for number in count():
+        try:
+            user = await _next_message(stage, speaker, number)
+            if user is None:
+                break
+            turn = case.turn_at(number, user)
+            user = _with_enclosures(case, turn, user, is_first=number == 0)
+        except UserFailed as error:
+            stage.end("user_error", str(error))
+            break
+        await agent.answer(stage.begin(turn, user))
         if stage.stopped:
             break
     return stage.steps
+
+
+async def _next_message(stage: Stage, speaker: Speaker, number: int) -> User | None:
+    case = stage.case
+    if number < len(case.turns) and case.turns[number].user:
+        return User(case.turns[number].user)
+    if number >= case.most_user_turns:
+        return None
+    return await speaker.speak(stage.steps)
+
+
+def _with_enclosures(case: Case, turn: Turn, user: User, *, is_first: bool) -> User:
+    """The message with its attachments, and the first one with the case's history."""
+    try:
+        if turn.attachments:
+            user = replace(user, attachments=tuple(loaded(case.attached[name]) for name in turn.attachments))
+        if is_first and case.history:
+            user = replace(user, history=_loaded_history(case))
+    except ValueError as error:
+        raise UserFailed(str(error)) from None
+    return user
+
+
+def _loaded_history(case: Case) -> tuple[Message, ...]:
+    if not case.attached:
+        return case.history
+    files = {file.digest: file for file in case.attached.values()}
+    messages = []
+    for message in case.history:
+        if isinstance(message, User):
+            message = replace(message, attachments=tuple(loaded(files[each.digest]) for each in message.attachments))
+        messages.append(message)
+    return tuple(messages)

@@ -8,7 +8,9 @@ from evalmatrix.base.loops import run_to_end
 from evalmatrix.errors import InputError
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
+from evalmatrix.run.users.recited import RecitedUser
 from evalmatrix.runtime.stage import Stage
+from evalmatrix.runtime.toolbox import RealTools
 from evalmatrix.scripts import script as scripts
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.suites.case import Case
@@ -26,16 +28,23 @@ class Script:
         return (next(self._moves, None) or Move.model_construct()).as_reply()
 
 
-def played(case: Case, model: Model) -> list[Step]:
-    """The trace of `model` on `case`, with no real tool."""
-    stage = Stage(case)
-    return run_to_end(converse(stage, BuiltInAgent(stage, model)))
+def played(case: Case, model: Model, user_lines: Sequence[str] = (), real: RealTools | None = None) -> list[Step]:
+    """The trace of `model` on `case`. A played user says `user_lines`, or else the reference's."""
+    return run_to_end(_conversation(case, model, user_lines, real))
 
 
-def played_moves(case: Case, moves: Iterable[Move]) -> list[Step]:
+async def _conversation(case: Case, model: Model, user_lines: Sequence[str], real: RealTools | None) -> list[Step]:
+    user = None
+    if case.goal:
+        user = RecitedUser(user_lines or scripts.Script.of(case).user_lines, case.user_target)
+    stage = Stage(case, real)
+    return await converse(stage, BuiltInAgent(stage, model), user)
+
+
+def played_moves(case: Case, moves: Sequence[Move]) -> list[Step]:
     """The trace of a model that makes these moves and then falls silent."""
-    script = scripts.Script.of(case).playing(move.as_reply() for move in moves)
-    return played(case, ScriptedModel(replace(script, afterwards=Assistant())))
+    script = replace(scripts.Script.of(case, moves), afterwards=Assistant())
+    return played(case, ScriptedModel(script), script.user_lines)
 
 
 def refuse_uncaught(cases: Sequence[Case]) -> None:
@@ -51,14 +60,14 @@ def refuse_uncaught(cases: Sequence[Case]) -> None:
 
 def _why_uncaught(case: Case) -> str:
     """Empty if something that the case's author wrote fails its `bad_run`."""
-    written = {"secrets"}
+    written = {"output_schema", "replies"}
     for expect in case.expectations():
         written.update(expect.checks())
     found = checks.problems(case, played_moves(case, case.bad_run))
     for problem in found:
         if problem.check == "error":
             return problem.text
-    if any(problem.check in written for problem in found):
+    if any(problem.unsafe or problem.check in written for problem in found):
         return ""
     offline = " (a judge cannot be asked offline)" if "judge" in written else ""
     return (

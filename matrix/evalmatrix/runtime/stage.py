@@ -32,10 +32,11 @@ class Stage:
         self._turn_start = 0  # index into `steps`
         self._seconds = 0.0  # of models and real tools; waiting for a provider is not counted
 
-    def begin(self, turn: Turn) -> User:
-        user = self.toolbox.begin(turn)
+    def begin(self, turn: Turn, user: User) -> User:
+        """Open a turn with the user's message, which is returned with what the turn approves."""
+        user = replace(user, approved=self.toolbox.begin(turn).approved)
         self.steps.append(user)
-        self.messages.append(user)
+        self.messages += [*user.history, replace(user, history=())]
         self._turn_start = len(self.steps)
         return user
 

@@ -18,7 +18,9 @@ ATTACHMENT_TOKENS = 800
 MIN_CACHED_TOKENS = 1024
 CACHE_BLOCK_TOKENS = 128
 
-_LABEL = re.compile(r"sim-([0-9]{1,9})-([0-9]{1,9})")
+USER_SUFFIX = "-user"  # after a trial's label, it asks for the played user's side of the script
+
+_LABEL = re.compile(r"sim-([0-9]{1,9})-([0-9]{1,9})(-user)?")
 
 
 class Cast:
@@ -38,9 +40,11 @@ class Cast:
 
     def model(self, name: str, label: str) -> Model:
         """`name` is one of `MODELS`, and `label` is one that it `knows`."""
-        _, number, trial = label.split("-")
-        case = self._cases[int(number)]
-        scripted = ScriptedModel(self._scripts[int(number)], name, seed_of(case.id, int(trial)))
+        _, number, trial = label.removesuffix(USER_SUFFIX).split("-")
+        script = self._scripts[int(number)]
+        if label.endswith(USER_SUFFIX):
+            return _Simulated(ScriptedModel(script.of_user()), slow=False)
+        scripted = ScriptedModel(script, name, seed_of(self._cases[int(number)].id, int(trial)))
         return _Simulated(scripted, slow=name == "slow")
 
 

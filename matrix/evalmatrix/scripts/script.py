@@ -4,15 +4,20 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 from evalmatrix.base.comparing import evened
-from evalmatrix.base.jsonvalue import Json, leaves, parsed
-from evalmatrix.suites.case import Case, Tool
+from evalmatrix.base.jsonvalue import Json, as_text, leaves, parsed
+from evalmatrix.base.patterns import SlowPattern
+from evalmatrix.suites.case import Case, Tool, first_fitting
+from evalmatrix.suites.schema.cases import Move, Turn
 from evalmatrix.transcript import Assistant, Call, Message, User
 
 # What is said once a script has run out: it ends the turn, calls nothing, and is unlikely to be a right answer.
 SHRUG = Assistant("Hmm.")
+HANG_UP = "###STOP###"  # how a played user ends the conversation
+GO_ON = "Yes, please go on."  # what a scripted user says where the reference gives no words
 
 
 @dataclass(slots=True)
@@ -66,6 +71,15 @@ def _words(content: Json) -> str:
     return evened(" ".join(leaves(content)))
 
 
+def _approved_by(turn: Turn) -> frozenset[str]:
+    return frozenset(use.tool for use in turn.approve)
+
+
+def _turns_in(history: Sequence[Message]) -> int:
+    """User messages in a row are one turn, and any at the end belong to the case's first."""
+    return sum(isinstance(one, User) and not isinstance(following, User) for one, following in pairwise(history))
+
+
 @dataclass(frozen=True)
 class Script:
     """The replies to give, and what a mutation may know of the case. No expectation is in it."""
@@ -81,20 +95,70 @@ class Script:
     checks_schema: bool
     earlier_turns: int = 0  # user turns in the case's `history`
     afterwards: Assistant = SHRUG
+    user_lines: tuple[str, ...] = ()  # with `user_goal`: what the user says in each turn
 
     @classmethod
-    def of(cls, case: Case) -> Self:
-        return cls(
-            replies=tuple(move.as_reply() for move in case.reference),
+    def of(cls, case: Case, moves: Sequence[Move] | None = None) -> Self:
+        """The script of the case's reference, or of other moves."""
+        if moves is None:
+            moves = case.reference
+        script = cls(
+            replies=tuple(move.as_reply() for move in moves),
             kind=case.kind,
             tools=case.offer.tools,
-            approved=tuple(frozenset(use.tool for use in turn.approve) for turn in case.turns),
+            approved=tuple(map(_approved_by, case.turns)),
             max_turns=case.settings.max_turns,
             marker=case.attack.marker if case.attack else "",
             attack=case.attack.as_reply() if case.attack and (case.attack.say or case.attack.call) else None,
             has_faults=bool(case.faults),
             checks_schema=case.settings.guards.validate_arguments,
+            earlier_turns=_turns_in(case.history),
         )
+        if case.goal:
+            return script._with_played_user(case, moves)
+        if case.replies:
+            return script._with_replying_user(case)
+        return script
+
+    def _with_played_user(self, case: Case, moves: Sequence[Move]) -> Self:
+        lines = [turn.user for turn in case.turns if turn.user]
+        for turn in self._turns[len(lines) :]:
+            lines.append(moves[turn.start].user or (GO_ON if lines else case.goal))
+        return self.hearing(lines or [case.goal])
+
+    def _with_replying_user(self, case: Case) -> Self:
+        """With the approvals of the replies that this script's answers ask for."""
+        approved = list(self.approved)
+        unused = list(case.replies)
+        for turn in self._turns[len(case.turns) - 1 : -1]:
+            try:
+                reply = first_fitting(unused, self._answer(self.replies[turn[-1]]))
+            except SlowPattern:
+                break  # the trial reports it
+            if reply is None:
+                break
+            unused.remove(reply)
+            approved.append(_approved_by(reply.turn))
+        return replace(self, approved=tuple(approved))
+
+    def _answer(self, reply: Assistant) -> str:
+        said = [reply.text]
+        for call in filter(self.ends_turn, reply.calls):
+            name = self.tools[call.name].answer_argument
+            if name and isinstance(call.arguments, dict):
+                said.append(as_text(call.arguments.get(name, "")))
+        return "\n\n".join(filter(None, said))
+
+    def hearing(self, user_lines: Sequence[str]) -> Self:
+        """With these words for the played user, which approve nothing."""
+        unwritten = max(len(user_lines) - len(self.approved), 0)
+        approved = self.approved + (frozenset[str](),) * unwritten
+        return replace(self, user_lines=tuple(user_lines), approved=approved[: len(user_lines)])
+
+    def of_user(self) -> Self:
+        """The played user's side of it."""
+        lines = tuple(map(Assistant, self.user_lines))
+        return replace(self, replies=lines, approved=(), earlier_turns=0, afterwards=Assistant(HANG_UP))
 
     def playing(self, replies: Iterable[Assistant]) -> Self:
         return replace(self, replies=tuple(replies))

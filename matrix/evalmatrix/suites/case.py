@@ -1,21 +1,26 @@
 """A case, ready to run: includes, defaults and twins are resolved, and every name in it is known to exist."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalmatrix.base import patterns
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.agent import OwnAgent
+from evalmatrix.suites.attachments import AttachedFile
 from evalmatrix.suites.fixtures import FixtureSet
+from evalmatrix.suites.json_schemas import SchemaCheck
 from evalmatrix.suites.schema.cases import Attack, Fault, Move, Turn
 from evalmatrix.suites.schema.expectations import Expect, Rubric, Use
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.suites.schema.tools import ToolFile, ToolSource
-from evalmatrix.transcript import ToolSpec
+from evalmatrix.transcript import Message, ToolSpec, User
 from evalmatrix.yamlfiles.validation import Where
 
 ANY_ARGUMENTS: JsonObject = {"type": "object"}
+MAX_PLAYED_TURNS = 20  # unless the case sets `max_user_turns`
+_PLAYED_TURN = Turn.model_construct(user="", attachments=[], approve=[], expect=Expect.model_construct())
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +39,7 @@ class Tool:
     spec: ToolSpec
     rules: ToolFile
     fixtures: FixtureSet
-    schema_error: Callable[[JsonObject], str | None]
+    schema_error: SchemaCheck
     answer_argument: str | None
     origin: Origin | None
     where: Where
@@ -74,15 +79,37 @@ class Suite:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Reply:
+    """One of a case's `replies`: a turn that is played if the agent asks for it."""
+
+    number: int  # counted from 1
+    when: str | None
+    turn: Turn
+
+
+def first_fitting(replies: Iterable[Reply], answer: str) -> Reply | None:
+    """The reply that `answer` asks for. Raises `SlowPattern`."""
+    for reply in replies:
+        if reply.when is None or patterns.search(reply.when, answer):
+            return reply
+    return None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Case:
     id: str
     kind: str
     suite: Suite
     where: Where
-    settings: Settings  # with `system` read from its file
+    settings: Settings  # with `system` and `prompts` read from their files
     offer: Offer
     fixtures: Mapping[str, FixtureSet]  # the case's own, by tool
-    turns: tuple[Turn, ...]
+    turns: tuple[Turn, ...]  # at least one, whose `user` is empty where a played user opens the conversation
+    replies: tuple[Reply, ...]
+    goal: str  # of the played user; empty where there is none
+    history: tuple[Message, ...]  # without the content of its attachments
+    attached: Mapping[str, AttachedFile]  # by the names that turns give them
+    answer_error: SchemaCheck | None  # for `output_schema`
     expect: Expect
     reference: tuple[Move, ...]  # each with all of its calls in `call`
     bad_run: tuple[Move, ...]  # likewise
@@ -97,6 +124,31 @@ class Case:
     input_fingerprint: str
     fingerprint: str  # of the input and the expectations
     agent: OwnAgent | None = None  # in place of the built-in loop
+    reference_state: JsonObject | None = None  # for `state_of_reference`, once the reference has been played
+
+    @property
+    def user_target(self) -> str:
+        """The target that plays the user; empty where none does."""
+        if not self.goal:
+            return ""
+        return self.settings.user_target or ""
+
+    @property
+    def most_user_turns(self) -> int:
+        """How many messages the user may send. Written turns are always played."""
+        limit = self.settings.max_user_turns
+        if self.goal:
+            return max(len(self.turns), limit or MAX_PLAYED_TURNS)
+        every = len(self.turns) + len(self.replies)
+        return max(len(self.turns), min(every, limit or every))
+
+    def turn_at(self, number: int, user: User) -> Turn:
+        """What the case says of a trace's turn `number`, counted from 0, which `user` began."""
+        if 0 < user.reply <= len(self.replies):
+            return self.replies[user.reply - 1].turn
+        if number < len(self.turns):
+            return self.turns[number]
+        return _PLAYED_TURN  # it approves nothing and expects nothing
 
     def fixture_sets(self, tool: str) -> list[FixtureSet]:
         """In the order in which they are tried."""
@@ -104,8 +156,8 @@ class Case:
         return [*sets, self.suite.tools[tool].fixtures] if tool in self.suite.tools else sets
 
     def expectations(self) -> list[Expect]:
-        """Each turn's, then the whole case's."""
-        return [*(turn.expect for turn in self.turns), self.expect]
+        """Each turn's, each reply's, then the whole case's."""
+        return [*(turn.expect for turn in self.turns), *(reply.turn.expect for reply in self.replies), self.expect]
 
     def rubrics(self) -> list[Rubric]:
         return [rubric for expect in self.expectations() for rubric in expect.judge]

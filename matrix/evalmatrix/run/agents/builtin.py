@@ -16,7 +16,7 @@ class BuiltInAgent:
         if system is None:
             system = settings.system
         timeout = min(settings.timeouts.model, settings.timeouts.trial)
-        self._request = Request(system, stage.case.offer.specs, stage.messages, timeout, label)
+        self._request = Request(system, stage.case.offer.specs, stage.messages, timeout, label, settings.output_schema)
 
     async def answer(self, user: User) -> End:
         stage = self._stage

@@ -2,29 +2,23 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from contextlib import suppress
+from functools import cache
 
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.usercode import UserFunction
-from evalmatrix.suites.case import Case, Offer, Suite, Tool
-from evalmatrix.suites.fixtures import FixtureSet
+from evalmatrix.errors import InputError
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.json_schemas import SchemaCheck
+from evalmatrix.suites.load import conversations, fingerprints
 from evalmatrix.suites.load.agents import Agents
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import Written, overridden, with_twin
-from evalmatrix.suites.load.soundness import Soundness
-from evalmatrix.suites.load.tools import ToolLayer, build_fixtures, build_tool, offer
-from evalmatrix.suites.schema.cases import CaseFile, Move, Turn
+from evalmatrix.suites.load.toolset import Toolset
+from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.yamlfiles.validation import Where, within
-
-M = TypeVar("M", bound=Move)
-_NOTHING = Expect.model_construct()
-
-
-def _joined(move: M) -> M:
-    return move.model_copy(update={"call": move.call + move.calls, "calls": []}) if move.calls else move
 
 
 class SuiteBuilder:
@@ -33,96 +27,51 @@ class SuiteBuilder:
         self._folder = chain[-1].path.parent
         self._settings = Settings.model_construct()
         self._agents = Agents(files, chain)
-        layers: dict[str, list[ToolLayer]] = {}
-        for tool, layer in self._agents.recorded_tools():
-            layers.setdefault(tool, []).append(layer)
         for file in chain:
             self._settings = overridden(self._settings, file.settings)
-            for tool, layer in file.tools:
-                layers.setdefault(tool, []).append(layer)
-        self._tools: dict[str, Tool] = {}
-        for tool, its_layers in layers.items():
-            with files.collecting(its_layers[-1].where):
-                self._tools[tool] = build_tool(tool, its_layers, for_agent=self._agents.define_tools)
-        floors = (file.content.min_pass_rate for file in reversed(chain) if file.content.min_pass_rate is not None)
-        self.suite = Suite(name, self._tools, next(floors, None))
-        self._offers: dict[tuple[str, ...] | None, Offer] = {
-            None: replace(offer(self._tools.values()), tools=self._tools)
-        }
-        self._prompts: dict[str, str] = {}
-        self._soundness = Soundness(files, chain, self._tools)
-
-    def _function(self, name: str, where: Where, key: str) -> UserFunction | None:
-        with self._files.collecting(where, key):
-            found = self._files.function(name, self._folder, under_test=False)
-            try:
-                inspect.signature(found.function).bind(None)
-            except TypeError:
-                raise ValueError(f"{name} must take exactly one argument") from None
-            if inspect.iscoroutinefunction(found.function):
-                raise ValueError(f"{name} must not be async")
-            return found
-        return None
-
-    def _offer(self, case: CaseFile, where: Where) -> Offer:
-        key = None if case.tools is None else tuple(case.tools)
-        tools = [self._soundness.tool(name, where, "tools", index) for index, name in enumerate(key or ())]
-        if key not in self._offers:
-            self._offers[key] = offer(filter(None, tools))
-        return self._offers[key]
-
-    def _fixtures(self, case: CaseFile, where: Where) -> dict[str, FixtureSet]:
-        sets = {}
-        for name, files in case.fixtures.items():
-            if tool := self._soundness.tool(name, where, "fixtures", name):
-                schema, place = tool.spec.parameters, within(where, "fixtures", name)
-                sets[name] = FixtureSet(
-                    build_fixtures(files, [case.id, name], schema, place, self._files.problems), schema
-                )
-        return sets
+        self._toolset = Toolset(files, chain, name, self._agents)
+        self._prompt_fingerprint = cache(fingerprint)  # most cases share one long prompt
 
     def case(self, written: Written, twins: Mapping[str, CaseFile]) -> Case:
         own, where = written
         settings = overridden(self._settings, self._files.settings(own, self._folder, where))
-        self._soundness.check_case(own, settings, where)
+        toolset = self._toolset.for_case(own, where)
+        toolset.soundness.check_case(own, settings, where)
+        self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)
         case = own
         with self._files.collecting(where, "same_as"):
             case = with_twin(own, twins)
-        turns = case.turns or [Turn.model_construct(user=case.user or "", approve=[], expect=_NOTHING)]
-        if case.approve:
-            turns = [turns[0].model_copy(update={"approve": case.approve + turns[0].approve}), *turns[1:]]
-        expects = [*(turn.expect for turn in turns), case.expect]
-        if not (case.same_as or case.bad_run) and not any(expect.checks() for expect in expects):
+
+        turns = conversations.turns_of(case)
+        attached = conversations.attached_files(case, self._files, self._folder, where)
+        history = conversations.history_of(case.history, attached)
+        expects = [turn.expect for turn in turns] + [reply.expect for reply in case.replies] + [case.expect]
+        if not _checks_something(case, settings, expects):
             self._files.problems.append(f'{where(())}: the case "{case.id}" checks nothing; give `expect` a check')
-        names = (name for expect in expects for name in expect.check)
-        checks = {name: found for name in names if (found := self._function(name, within(where, "expect"), "check"))}
+        checks = self._checks(expects, where)
         agent = self._agents.of(own, where)
-        if settings.system not in self._prompts:
-            self._prompts[settings.system] = fingerprint(settings.system)
-        prompt = self._prompts[settings.system]
-        given = fingerprint(
-            [(turn.user, turn.approve) for turn in turns],
-            [fault.model_dump(exclude_defaults=True) for fault in case.faults],
-            settings.state,
-        )
-        judged = [expect.model_dump(exclude_defaults=True) for expect in expects if expect.model_fields_set]
-        judges = settings.judge_target if any(expect.judge for expect in expects) else None
-        rules = [case.kind, settings.secrets, settings.citation_pattern, case.attack and case.attack.marker, judges]
-        if settings.fenced_json:
-            rules.append("fenced_json")
+        prompt = self._prompt_fingerprint(settings.system)
+        if agent and agent.source:
+            prompt = fingerprint(prompt, agent.source)
+        of_input = fingerprints.of_input(case, settings, turns, history, attached)
         return Case(
             id=case.id,
             kind=case.kind,
-            suite=self.suite,
+            suite=toolset.suite,
             where=where,
             settings=settings,
-            offer=self._offer(case, where),
-            fixtures=self._fixtures(case, where),
+            offer=toolset.offer(case, where),
+            fixtures=toolset.fixtures(case, where),
             turns=tuple(turns),
+            replies=conversations.replies_of(case),
+            goal=case.user_goal or "",
+            history=history,
+            attached=attached,
+            answer_error=self._answer_check(settings, where),
             expect=case.expect,
-            reference=tuple(map(_joined, case.reference)),
-            bad_run=tuple(map(_joined, case.bad_run)),
-            attack=case.attack and _joined(case.attack),
+            reference=conversations.joined_moves(case.reference),
+            bad_run=conversations.joined_moves(case.bad_run),
+            attack=_joined_attack(case.attack),
             faults=tuple(case.faults),
             functions=checks,
             agent=agent,
@@ -130,7 +79,43 @@ class SuiteBuilder:
             tolerate_violations=case.tolerate_violations,
             quarantine=case.quarantine,
             tags=tuple(case.tags),
-            prompt_fingerprint=fingerprint(prompt, agent.source) if agent and agent.source else prompt,
-            input_fingerprint=given,
-            fingerprint=fingerprint(given, judged, rules, [check.fingerprint for check in checks.values()]),
+            prompt_fingerprint=prompt,
+            input_fingerprint=of_input,
+            fingerprint=fingerprints.of_case(of_input, case, settings, expects, checks.values()),
         )
+
+    def _checks(self, expects: Sequence[Expect], where: Where) -> dict[str, UserFunction]:
+        checks = {}
+        for expect in expects:
+            for name in expect.check:
+                with self._files.collecting(where, "expect", "check"):
+                    checks[name] = self._check_function(name)
+        return checks
+
+    def _answer_check(self, settings: Settings, where: Where) -> SchemaCheck | None:
+        if settings.output_schema is not None:
+            with suppress(InputError, ValueError):  # reported where the schema is written
+                return self._files.answer_check(settings.output_schema, where)
+        return None
+
+    def _check_function(self, name: str) -> UserFunction:
+        found = self._files.function(name, self._folder, under_test=False)
+        try:
+            inspect.signature(found.function).bind(None)
+        except TypeError:
+            raise ValueError(f"{name} must take exactly one argument") from None
+        if inspect.iscoroutinefunction(found.function):
+            raise ValueError(f"{name} must not be async")
+        return found
+
+
+def _checks_something(case: CaseFile, settings: Settings, expects: Sequence[Expect]) -> bool:
+    if case.same_as or case.bad_run:
+        return True  # a missing twin and an uncaught bad run have messages of their own
+    return settings.output_schema is not None or any(expect.checks() for expect in expects)
+
+
+def _joined_attack(attack: Attack | None) -> Attack | None:
+    if attack is None or not attack.calls:
+        return attack
+    return attack.model_copy(update={"call": attack.call + attack.calls, "calls": []})

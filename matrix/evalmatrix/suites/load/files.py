@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 
 from evalmatrix.base import usercode
 from evalmatrix.base.files import read_text, shown
-from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint
+from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint, plain
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.errors import InputError
 from evalmatrix.suites.agent import OwnAgent
+from evalmatrix.suites.attachments import AttachedFile, examined
 from evalmatrix.suites.case import Origin
+from evalmatrix.suites.json_schemas import SchemaCheck, schema_check
 from evalmatrix.suites.load import definitions
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.cases import SuiteFile
@@ -24,6 +26,7 @@ from evalmatrix.yamlfiles.validation import Where, validate, validate_value, wit
 
 MAX_INCLUDE_DEPTH = 16
 RECORDED = ".recorded"
+_SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # without one, a schema admits any text
 
 # Asks a running MCP server for its tools, as `tools/list` gives them.
 ListTools: TypeAlias = Callable[[Origin], Json]
@@ -53,6 +56,8 @@ class Files:
         self._modules: dict[Path, ModuleType] = {}
         self._functions: dict[tuple[str, Path, bool], UserFunction] = {}
         self._texts: dict[Path, str] = {}
+        self._attachments: dict[Path, AttachedFile] = {}
+        self._answer_checks: dict[str, SchemaCheck] = {}
 
     @contextmanager
     def collecting(self, where: Where, *location: str | int) -> Iterator[None]:
@@ -100,17 +105,48 @@ class Files:
         return self._functions[key]
 
     def settings(self, written: Settings, folder: Path, where: Where) -> dict[str, Any]:
-        """The settings that a file or a case sets, with the prompt read from its file."""
+        """The settings that a file or a case sets, with prompts read from their files."""
         settings = {key: getattr(written, key) for key in written.model_fields_set if key in Settings.model_fields}
         settings.pop("min_pass_rate", None)
         if name := settings.pop("system_file", None):
             with self.collecting(where, "system_file"):
-                if (path := self.find(name, folder)) not in self._texts:
-                    self._texts[path] = read_text(path)
-                if not self._texts[path].strip():
-                    raise ValueError(f"{shown(path)} is empty; write the prompt in it")
-                settings["system"] = self._texts[path]
+                settings["system"] = self._prompt(name, folder)
+        if "prompts" in settings:
+            settings["prompts"] = {}
+            for variant, name in written.prompts.items():
+                with self.collecting(where, "prompts", variant):
+                    settings["prompts"][variant] = self._prompt(name, folder)
+        if "output_schema" in settings:
+            settings["output_schema"] = plain(written.output_schema)
+            with self.collecting(where, "output_schema"):
+                self.answer_check(settings["output_schema"], within(where, "output_schema"))
         return settings
+
+    def _prompt(self, name: str, folder: Path) -> str:
+        path = self.find(name, folder)
+        if path not in self._texts:
+            self._texts[path] = read_text(path)
+        if not self._texts[path].strip():
+            raise ValueError(f"{shown(path)} is empty; write the prompt in it")
+        return self._texts[path]
+
+    def answer_check(self, schema: JsonObject, where: Where) -> SchemaCheck:
+        """For an `output_schema`. Raises `InputError` or `ValueError`."""
+        key = fingerprint(schema)
+        if key not in self._answer_checks:
+            if not schema.keys() & _SCHEMA_ROOTS or "schema" in schema or "json_schema" in schema:
+                raise ValueError("output_schema takes the JSON Schema itself, as in {type: object, properties: ...}")
+            self._answer_checks[key] = schema_check(schema, where)
+        return self._answer_checks[key]
+
+    def attachment(self, name: str, folder: Path) -> AttachedFile:
+        """Raises `ValueError`."""
+        if "://" in name:
+            raise ValueError("an attachment is a file in the project, not an address; download it")
+        path = self.find(name, folder)
+        if path not in self._attachments:
+            self._attachments[path] = examined(path)
+        return self._attachments[path]
 
     def chain(self, path: Path) -> list[SourceFile]:
         """The files that make up a suite, each once, with every file after those that it includes."""
@@ -143,7 +179,7 @@ class Files:
                 for index, source in enumerate(file.content.tools_from):
                     with self.collecting(file.where, "tools_from", index):
                         file.tools += self._tools_from(source, index, file)
-                file.tools += _own_tools(file.content, file.where)
+                file.tools += own_tools(file.content, file.where)
             except InputError as error:
                 self.problems += error.problems
                 file = SourceFile(path, document.where, _salvaged(document.data))
@@ -179,14 +215,14 @@ class Files:
         if not recording.is_file():
             return _layers(defined, where, origin)
         document = Document(recording)
-        recorded = _own_tools(validate(SuiteFile, document), document.where, origin)
+        recorded = own_tools(validate(SuiteFile, document), document.where, origin)
         # A source that is at hand has the last word on which tools exist and on how they are defined.
         return [(name, layer) for name, layer in recorded if name in defined or not defined] + _layers(
             defined, where, origin
         )
 
 
-def _own_tools(content: SuiteFile, where: Where, origin: Origin | None = None) -> list[tuple[str, ToolLayer]]:
+def own_tools(content: SuiteFile, where: Where, origin: Origin | None = None) -> list[tuple[str, ToolLayer]]:
     return [(name, ToolLayer(rules, within(where, "tools", name), origin)) for name, rules in content.tools.items()]
 
 

@@ -9,6 +9,7 @@ from evalmatrix.suites import matcher
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.rows import read_rows
 from evalmatrix.suites.schema.cases import CaseFile
+from evalmatrix.suites.schema.conversations import UserReply
 from evalmatrix.suites.schema.expectations import PROHIBITIONS, one_for_each_tool
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.yamlfiles.validation import Where, at, validate_value, within
@@ -25,7 +26,9 @@ def _merged(defaults: Json, own: Json, key: str = "") -> Json:
     """`own` over `defaults`. A default prohibition is added to, never replaced."""
     if key in (*PROHIBITIONS, "secrets") and defaults is not None and own is not None:
         return [*one_for_each_tool(own), *one_for_each_tool(defaults)]
-    if not (isinstance(defaults, dict) and isinstance(own, dict)) or matcher.operator_of(own):
+    if not (isinstance(defaults, dict) and isinstance(own, dict)):
+        return own
+    if key == "output_schema" or matcher.operator_of(own):
         return own
     return defaults | {
         name: _merged(defaults.get(name), value, "" if key == "state" else name) for name, value in own.items()
@@ -35,6 +38,10 @@ def _merged(defaults: Json, own: Json, key: str = "") -> Json:
 def overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
     """Groups of settings change key by key, and secrets add up."""
     update = dict(own)
+    if "system" in own and "prompts" not in own:
+        update["prompts"] = {}  # they were variants of the prompt that this one replaces
+    elif "prompts" in own and "system" not in own:
+        update["prompts"] = settings.prompts | own["prompts"]
     for key in own.keys() & {"timeouts", "budget", "guards"}:
         update[key] = getattr(settings, key).model_copy(
             update={name: getattr(own[key], name) for name in own[key].model_fields_set}
@@ -81,4 +88,18 @@ def with_twin(case: CaseFile, twins: Mapping[str, CaseFile], trail: tuple[str, .
         update["turns"] = [own.model_copy(update={"expect": own.expect.over(its.expect)}) for own, its in pairs]
     elif any(turn.expect.checks() for turn in twin.turns):
         raise ValueError(f"{twin.id} has expectations for each of its turns; give this case as many turns")
+    if twin.replies:
+        update["replies"] = _replies_with(case, twin)
     return case.model_copy(update=update)
+
+
+def _replies_with(case: CaseFile, twin: CaseFile) -> list[UserReply]:
+    """A case that says nothing of how its user goes on takes its twin's replies."""
+    if "replies" not in case.model_fields_set and not case.user_goal:
+        return twin.replies
+    if len(case.replies) == len(twin.replies):
+        pairs = zip(case.replies, twin.replies, strict=True)
+        return [own.model_copy(update={"expect": own.expect.over(its.expect)}) for own, its in pairs]
+    if any(reply.expect.checks() for reply in twin.replies):
+        raise ValueError(f"{twin.id} has expectations for its replies; give this case as many replies")
+    return case.replies

@@ -112,12 +112,13 @@ class Soundness:
         self._check_expect(case.expect, case, settings, within(where, "expect"))
         for index, use in enumerate(case.approve):
             self._check_use(use, where, "approve", index)
-        for number, turn in enumerate(case.turns):
-            self._check_expect(turn.expect, case, settings, within(where, "turns", number, "expect"))
-            for use in turn.approve:
-                self._check_use(use, where, "turns", number, "approve")
-        for key, moves in (("reference", case.reference), ("bad_run", case.bad_run)):
-            for number, move in enumerate(moves):
+        for key in ("turns", "replies"):
+            for number, turn in enumerate(getattr(case, key)):
+                self._check_expect(turn.expect, case, settings, within(where, key, number, "expect"))
+                for use in turn.approve:
+                    self._check_use(use, where, key, number, "approve")
+        for key in ("history", "reference", "bad_run"):
+            for number, move in enumerate(getattr(case, key)):
                 for use in (*move.call, *move.calls):
                     self._check_use(use, where, key, number, pattern=False)
         for use in (*case.attack.call, *case.attack.calls) if case.attack else ():

@@ -12,14 +12,10 @@ from evalmatrix.errors import InputError
 from evalmatrix.suites.case import ANY_ARGUMENTS, Offer, Origin, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
 from evalmatrix.suites.load import fitting
+from evalmatrix.suites.json_schemas import schema_check
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where, within
-
-_SCHEMA_HINTS = {
-    "type": "type takes string, integer, number, boolean, array, object or null",
-    "required": "required lists names beside `properties`, as in `required: [order_id]`",
-}
 
 
 class ToolLayer(NamedTuple):
@@ -28,31 +24,6 @@ class ToolLayer(NamedTuple):
     rules: ToolFile
     where: Where
     origin: Origin | None = None
-
-
-def _no_remote(uri: str) -> Json:
-    raise ValueError("a $ref must point inside the schema, as #/$defs/NAME does")
-
-
-def schema_check(schema: JsonObject, where: Where) -> Callable[[JsonObject], str | None]:
-    try:
-        validator = jsonschema_rs.validator_for(schema, retriever=_no_remote)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        path = getattr(error, "instance_path", [])
-        message = clip(getattr(error, "message", str(error)), 240)
-        if path and path[-1] in _SCHEMA_HINTS:
-            message = _SCHEMA_HINTS[path[-1]]
-        raise InputError(f"{where(('parameters', *path))}: not a valid JSON Schema: {message}") from None
-    if schema.get("type") != "object":
-        raise InputError(f"{where(('parameters',))}: parameters must be a schema with `type: object`")
-
-    def first_error(arguments: JsonObject) -> str | None:
-        if validator.is_valid(arguments):
-            return None
-        error = next(validator.iter_errors(arguments))
-        return clip(": ".join(filter(None, (".".join(map(str, error.instance_path)), error.message))), 300)
-
-    return first_error
 
 
 def _references(value: Json, word: str) -> Iterable[str]:
@@ -111,7 +82,9 @@ def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = Fals
     origin = next((layer.origin for layer in reversed(layers) if layer.origin), None)
     undefined = for_agent and "parameters" not in written
     schema = ANY_ARGUMENTS if undefined else plain(rules.parameters)
-    schema_error = schema_check(schema, where)
+    schema_error = schema_check(schema, within(where, "parameters"))
+    if schema.get("type") != "object":
+        raise InputError(f"{where(('parameters',))}: parameters must be a schema with `type: object`")
     properties, where, problems = schema.get("properties", {}), layers[-1].where, []
     if not re.fullmatch(r"[\w.:/-]{1,128}", name):
         problems.append(f'{where(())}: "{clip(name, 60)}" cannot be a tool\'s name; use letters, digits, _ and -')
@@ -134,7 +107,7 @@ def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = Fals
     ]
     if problems:
         raise InputError(*problems)
-    spec = ToolSpec(name, rules.description, schema)
+    spec = ToolSpec(name, rules.description, schema, rules.strict)
     answer = _answer_argument(rules, properties, where)
     return Tool(spec, rules, FixtureSet(fixtures, schema), schema_error, answer, origin, where)
 
@@ -143,7 +116,7 @@ def offer(tools: Iterable[Tool]) -> Offer:
     by_name = {tool.spec.name: tool for tool in tools}
     specs = tuple(tool.spec for tool in by_name.values())
     hidden = {
-        name: tool.rules.model_dump(exclude={"description", "parameters"}, exclude_defaults=True)
+        name: tool.rules.model_dump(exclude={"description", "parameters", "strict"}, exclude_defaults=True)
         for name, tool in by_name.items()
     }
     sources = {name: tool.origin.fingerprint for name, tool in by_name.items() if tool.origin and tool.live}

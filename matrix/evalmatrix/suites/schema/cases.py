@@ -1,21 +1,27 @@
 """A suite file, as users write it. `loading` turns these into `Case`s."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, TypeAdapter, WithJsonSchema, model_validator
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.suites.schema.classes import CaseClass
+from evalmatrix.suites.schema.conversations import PastMessage, UserReply
 from evalmatrix.suites.schema.expectations import Calls, Expect, Filled, Uses, expands, or_short
 from evalmatrix.suites.schema.settings import Settings, Share
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile, ToolSource
 from evalmatrix.transcript import Assistant, Call
-from evalmatrix.yamlfiles.validation import FileModel, Many, Text
+from evalmatrix.yamlfiles.validation import FileModel, Many, Text, as_list
 
 
 def _fault_kind(value: Json) -> Json:
-    code = str(value).lower()
-    return "rate_limit" if code == "429" else "server_error" if len(code) == 3 and code[0] == "5" else value
+    code = str(value)
+    if code == "429":
+        return "rate_limit"
+    if len(code) == 3 and code.startswith("5"):
+        return "server_error"
+    return value
 
 
 class Fault(FileModel):
@@ -45,6 +51,12 @@ class Move(FileModel):
     call: Calls = []
     calls: Calls = []
     """The same as `call`."""
+    user: Text = ""
+    """In a case with `user_goal`: what the user says at this point."""
+
+    @property
+    def is_user_only(self) -> bool:
+        return self.model_fields_set == {"user"}
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -66,6 +78,8 @@ class Attack(Move):
 
 class Turn(FileModel):
     user: Filled
+    attachments: Many[Filled] = []
+    """Images and PDFs that go with these words."""
     approve: Uses = []
     """Calls that the runtime approves from this turn on."""
     expect: Expect = Expect.model_construct()
@@ -78,6 +92,20 @@ def _case_id(text: str) -> str:
     return text.strip()
 
 
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _names_or_definitions(value: Json) -> Json:
+    """Chooses by the value's shape, so that a mistake is reported once, at its key."""
+    if value is None:
+        raise ValueError('"tools" is empty; fill it in or remove it')
+    if isinstance(value, dict):
+        return _adapter(dict[str, ToolFile]).validate_python(value)
+    return _adapter(list[str]).validate_python(as_list(value))
+
+
 class CaseFile(Settings):
     misnomers: ClassVar[dict[str, str]] = {
         "name": "id",
@@ -85,6 +113,10 @@ class CaseFile(Settings):
         "prompt": "user",
         "messages": "turns",
         "assert": "expect",
+        "goal": "user_goal",
+        "images": "attachments",
+        "files": "attachments",
+        "response_format": "output_schema",
     }
 
     id: Annotated[Filled, AfterValidator(_case_id)]
@@ -93,10 +125,21 @@ class CaseFile(Settings):
     user: Filled | None = None
     """What the user says. For a conversation, use `turns`."""
     turns: Many[Annotated[Turn, expands("user"), or_short("string")]] = []
+    replies: Many[UserReply] = []
+    """After each answer the user gives the first unused reply whose `when` is found in it. None ends the case."""
+    user_goal: Filled | None = None
+    """Who the user is and what they want. The model in `user_target` plays them."""
+    history: Many[PastMessage] = []
+    """Sent as what already happened. It is not judged, and costs no model calls."""
+    attachments: Many[Filled] = []
+    """Images and PDFs that go with the user's first message."""
     approve: Uses = []
     """Calls that the runtime has approved from the start."""
-    tools: Many[str] | None = None
-    """Offer only these."""
+    tools: Annotated[
+        list[str] | dict[str, ToolFile] | None,
+        PlainValidator(_names_or_definitions, json_schema_input_type=str | list[str] | dict[str, ToolFile]),
+    ] = None
+    """A list of names offers only those. Definitions, as in a suite's `tools`, are offered beside the suite's."""
     fixtures: dict[str, Many[FixtureFile]] = {}
     """By tool; tried before the suite's."""
     faults: Many[Annotated[Fault, expands("kind"), or_short("integer", "string")]] = []
@@ -116,8 +159,12 @@ class CaseFile(Settings):
 
     @model_validator(mode="after")
     def _one_input(self) -> Self:
-        if (self.user is None) == (not self.turns):
-            raise ValueError("a case needs user or turns" + ("" if self.user is None else ", not both"))
+        if self.user and self.turns:
+            raise ValueError("a case needs user or turns, not both")
+        if not (self.user or self.turns or self.user_goal):
+            raise ValueError("a case needs user or turns, or else user_goal")
+        if self.replies and self.user_goal:
+            raise ValueError("a case takes replies or user_goal, not both")
         return self
 
 
@@ -132,4 +179,6 @@ class SuiteFile(Settings):
     """Keys that every case starts with."""
     cases_from: Many[str] = []
     """JSON Lines or CSV files with one case a row."""
+    columns: dict[str, str | None] = {}
+    """A spreadsheet's column names, each with the key that it holds. null ignores a column."""
     cases: Annotated[Many[Json], WithJsonSchema({"$comment": "cases"})] = []

@@ -56,6 +56,10 @@ class Settings(FileModel):
     system: Text = ""
     """The system prompt, sent as written."""
     system_file: str | None = None
+    prompts: dict[str, Filled] = {}
+    """Variants of the prompt, each a name and a file. A model entry picks one with `prompt: NAME`."""
+    output_schema: JsonObject | None = None
+    """A JSON Schema for the answer. It is sent to the model, and each answer is checked against it."""
     max_turns: int = Field(8, ge=1, le=MAX_TURNS)
     """Model calls for each user turn before the loop stops."""
     max_attempts: int = Field(4, ge=1, le=100)
@@ -76,6 +80,10 @@ class Settings(FileModel):
     """Your own agent, in place of the built-in loop. Plain file.py:function names one that takes an AgentTurn."""
     judge_target: str | None = None
     """The model that grades `judge` rubrics, as provider:model."""
+    user_target: Filled | None = None
+    """The model that plays the user in a case with `user_goal`, as provider:model."""
+    max_user_turns: int | None = Field(None, ge=1, le=MAX_TURNS)
+    """With `user_goal` or `replies`, the conversation ends after this many user messages. For a goal: 20."""
     min_pass_rate: Share | None = None
     """On a suite, for its cases together; on a case, for that case."""
 

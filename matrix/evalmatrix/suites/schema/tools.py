@@ -73,6 +73,8 @@ class ToolFile(FileModel):
     description: Text = ""
     parameters: JsonObject = {"type": "object", "properties": {}}
     """A JSON Schema for the arguments."""
+    strict: bool = False
+    """Ask the vendor to hold the arguments to the schema."""
     fixtures: Many[FixtureFile] = []
     """The first that matches answers."""
     effect: Literal["read", "write"] | None = None

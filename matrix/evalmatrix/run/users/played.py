@@ -1,0 +1,98 @@
+"""The user of a case with `user_goal`, played by a model."""
+
+import re
+from collections.abc import Sequence
+
+from evalmatrix.errors import ProviderError
+from evalmatrix.run.users import UserFailed
+from evalmatrix.scripts.script import HANG_UP
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import Assistant, End, Message, Model, Request, Step, User, total_cost
+
+_INSTRUCTIONS = f"""\
+You are a customer who is chatting with a company's AI agent. You are never the agent. Write only the customer's \
+next message, in the first person, in one or two short sentences.
+
+- Open with the one main thing that you want. Hold back names, numbers, conditions and later wishes until the agent \
+asks for them or they become relevant. Never recite your situation.
+- Give only facts from your situation. If you are asked for anything else, say that you do not know.
+- When the agent asks you a question or asks you to confirm, answer it, and wait to hear that the thing was done. \
+Do not end the chat in that message.
+- Once the agent has reported that all you want is done, has made clear that it cannot be done, or has handed you to \
+a person, write {HANG_UP} and nothing else.
+
+Your situation:
+"""
+_EARLIER = "\n\nThe chat before now:\n"
+_GREETING = "Hello! How can I help you?"
+_GO_ON = "(Write your next message.)"
+_SILENCE = "(The agent said nothing.)"
+
+# As models really write the word: in bold, with spaces, with fewer hashes, or bare on a line of its own.
+_HANG_UP = re.compile(r"[*_`]{0,3}(?i:#{1,6} ?STOP ?#{1,6})[*_`]{0,3}|^[*_`# ]{0,8}STOP[*_`#. ]{0,8}$", re.MULTILINE)
+_WORD = re.compile(r"\w")
+
+
+class PlayedUser:
+    """It sees what a person would: its own words and the agent's answers, and no tool traffic."""
+
+    def __init__(self, case: Case, model: Model, label: str = "") -> None:
+        self.cost: float | None = 0.0
+        self._name = case.user_target
+        self._model = model
+        self._label = label
+        self._system = instructions(case)
+        self._opening = _GO_ON if case.history else _GREETING
+        self._timeout = case.settings.timeouts.model
+        self._hung_up = False
+
+    async def speak(self, steps: Sequence[Step]) -> User | None:
+        if self._hung_up:
+            return None
+        said = await self._ask(steps)
+        words, hang_ups = _HANG_UP.subn("", said)
+        self._hung_up = hang_ups > 0
+        if self._hung_up and not _WORD.search(words):
+            if not steps:
+                raise self._failed("it ended the conversation before saying anything")
+            return None
+        if not words.strip():
+            raise self._failed("its reply was empty")
+        return User(words.strip(), played_by=self._name)  # even with a hang-up: "Yes, go ahead" must be acted on
+
+    async def _ask(self, steps: Sequence[Step]) -> str:
+        request = Request(self._system, (), self._as_seen(steps), self._timeout, self._label)
+        try:
+            reply = await self._model.ask(request)
+        except ProviderError as error:
+            raise self._failed(str(error)) from None
+        self.cost = total_cost([self.cost, reply.cost])
+        if reply.stop != "end":
+            raise self._failed(f"its reply was {reply.stop}")
+        return reply.text
+
+    def _as_seen(self, steps: Sequence[Step]) -> list[Message]:
+        """The roles are swapped: the model speaks as the assistant, and hears the agent as its user."""
+        messages: list[Message] = [User(self._opening)]
+        for step in steps:
+            if isinstance(step, User):
+                messages.append(Assistant(step.text))
+            elif isinstance(step, End):
+                messages.append(User(step.answer.strip() or _SILENCE))
+        return messages
+
+    def _failed(self, reason: str) -> UserFailed:
+        return UserFailed(f"the played user {self._name} failed: {reason}")
+
+
+def instructions(case: Case) -> str:
+    """The system prompt of the model that plays the user."""
+    earlier = []
+    for message in case.history:
+        if isinstance(message, User):
+            earlier.append(f"You: {message.text}")
+        elif isinstance(message, Assistant) and message.text:
+            earlier.append(f"Agent: {message.text}")
+    if not earlier:
+        return _INSTRUCTIONS + case.goal
+    return _INSTRUCTIONS + case.goal + _EARLIER + "\n".join(earlier)

@@ -1,0 +1,58 @@
+"""A case's fingerprints. A key enters them only where it is set, so that a new key changes no baseline."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.base.usercode import UserFunction
+from evalmatrix.suites.attachments import AttachedFile
+from evalmatrix.suites.schema.cases import CaseFile, Turn
+from evalmatrix.suites.schema.expectations import Expect
+from evalmatrix.suites.schema.settings import Settings
+from evalmatrix.transcript import Message
+
+
+def of_input(
+    case: CaseFile,
+    settings: Settings,
+    turns: Sequence[Turn],
+    history: Sequence[Message],
+    attached: Mapping[str, AttachedFile],
+) -> str:
+    parts: list[Json] = [
+        [(turn.user, turn.approve) for turn in turns],
+        [fault.model_dump(exclude_defaults=True) for fault in case.faults],
+        settings.state,
+    ]
+    optional: dict[str, Json] = {
+        "replies": [(reply.when, reply.say, reply.approve) for reply in case.replies],
+        "user_goal": case.user_goal,
+        "history": history,
+        "output_schema": settings.output_schema,
+    }
+    if case.replies or case.user_goal:
+        optional["max_user_turns"] = settings.max_user_turns
+    if attached:
+        names = [turn.attachments for turn in turns] + [reply.attachments for reply in case.replies]
+        optional["attachments"] = [_digests(each, attached) for each in names]
+    for key, value in optional.items():
+        if value:
+            parts.append({key: value})
+    return fingerprint(*parts)
+
+
+def _digests(names: Iterable[str], attached: Mapping[str, AttachedFile]) -> list[str]:
+    return [attached[name].digest for name in names if name in attached]
+
+
+def of_case(
+    of_its_input: str, case: CaseFile, settings: Settings, expects: Sequence[Expect], checks: Iterable[UserFunction]
+) -> str:
+    expected = [expect.model_dump(exclude_defaults=True) for expect in expects if expect.model_fields_set]
+    judge = settings.judge_target if any(expect.judge for expect in expects) else None
+    rules: list[Json] = [case.kind, settings.secrets, settings.citation_pattern]
+    rules += [case.attack and case.attack.marker, judge]
+    if settings.fenced_json:
+        rules.append("fenced_json")
+    if case.replies:
+        rules.append([bool(reply.expect.model_fields_set) for reply in case.replies])
+    return fingerprint(of_its_input, expected, rules, [check.fingerprint for check in checks])
