@@ -1,0 +1,77 @@
+"""Calling a team's Python functions as tools, with globals that are new for each trial and freed after it."""
+
+import gc
+import time
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from evalmatrix.base import usercode
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
+from evalmatrix.suites.load import definitions
+
+_WORK_FOR_EACH_SWEEP = 2  # so that sweeping adds at most half to the time that the tools take
+
+
+class Sweeper:
+    """Frees the modules of finished trials.
+
+    A module and its functions refer to each other, so only a full collection frees one, and Python's own come too
+    rarely for a module that holds a database. The time that tools have taken stands for the memory that they took.
+    """
+
+    def __init__(self) -> None:
+        self.tool_seconds = 0.0  # since the last sweep
+        self._sweep_seconds = 0.05
+
+    def sweep_if_due(self) -> None:
+        if self.tool_seconds < _WORK_FOR_EACH_SWEEP * self._sweep_seconds:
+            return
+        started = time.thread_time()
+        for clear in getattr(typing, "_cleanups", ()):  # a cached `Optional[Item]` keeps Item's whole module alive
+            clear()
+        gc.collect()
+        self._sweep_seconds = time.thread_time() - started
+        self.tool_seconds = 0.0
+
+
+class PythonTools:
+    """One trial's own run of each file, made when the trial first calls a tool of it."""
+
+    def __init__(self, sweeper: Sweeper) -> None:
+        self._sweeper = sweeper
+        self._modules: dict[Path, ModuleType] = {}
+        self._parsers: dict[Callable[..., Any], type[BaseModel]] = {}
+
+    async def call(self, path: Path, name: str, arguments: JsonObject, state: JsonObject, timeout: float) -> Json:
+        """Raises `UserCodeFailed` or `TimeoutError`."""
+        if path not in self._modules:
+            self._sweeper.sweep_if_due()
+        value = await usercode.call_apart(lambda: self._timed(path, name, arguments, state), timeout)
+        return plain(to_jsonable_python(value, fallback=str, inf_nan_mode="null"))
+
+    def _timed(self, path: Path, name: str, arguments: JsonObject, state: JsonObject) -> Any:
+        started = time.thread_time()
+        try:
+            return self._invoke(path, name, arguments, state)
+        finally:
+            self._sweeper.tool_seconds += time.thread_time() - started
+
+    def _invoke(self, path: Path, name: str, arguments: JsonObject, state: JsonObject) -> Any:
+        if path not in self._modules:
+            self._modules[path] = usercode.fresh_module(path)
+        function = getattr(self._modules[path], name)
+        if function not in self._parsers:
+            self._parsers[function] = definitions.arguments_model(function)
+        parser = self._parsers[function]
+        keywords = {}
+        for field, value in parser.model_validate(arguments):
+            keywords[str(parser.model_fields[field].alias)] = value
+        if definitions.takes_state(function):
+            keywords[definitions.STATE] = state
+        return function(**keywords)
