@@ -16,7 +16,17 @@ ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic"
 Stop: TypeAlias = Literal["end", "truncated", "refused", "malformed"]
 Outcome: TypeAlias = Literal["executed", "failed", "blocked", "proposed"]
 
-RUNTIME_STOPS = ("max_turns", "budget", "timeout", "truncated", "refused", "malformed", "provider_error", "crashed", "user_error")
+RUNTIME_STOPS = (  # statuses that the runtime gives, and no tool may declare
+    "max_turns",
+    "budget",
+    "timeout",
+    "truncated",
+    "refused",
+    "malformed",
+    "provider_error",
+    "crashed",
+    "user_error",
+)
 AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that is said of the user's own code, not of the model
 
 

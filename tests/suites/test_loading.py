@@ -44,7 +44,7 @@ def refusal(em):
         ("expect: {forbidden: 'read, pay'}", "for several write [read, pay]"),
         ("expect: {answer_excludes: Ann, Bob}", "a comma needs quotes"),
         ("expect: {answer_excludes: {one_of: [a, b]}}", "list the texts directly"),
-        ("reference: [Done.], expect: {calls: read}", "keys with values (say, call, calls)"),
+        ("reference: [Done.], expect: {calls: read}", "keys with values (say, call, calls, user)"),
         ("expect: {}", "checks nothing"),
         ("expect: {forbidden: [], one_question: false}", "checks nothing"),
         ("expect: {answer_includes: ''}", "empty"),

@@ -1,6 +1,6 @@
 """A case, ready to run: includes, defaults and twins are resolved, and every name in it is known to exist."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 

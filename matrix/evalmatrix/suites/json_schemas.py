@@ -23,7 +23,7 @@ def _no_remote(uri: str) -> Json:
     raise ValueError("a $ref must point inside the schema, as #/$defs/NAME does")
 
 
-def schema_check(schema: JsonObject, where: Where) -> SchemaCheck:
+def check_for(schema: JsonObject, where: Where) -> SchemaCheck:
     """Raises `InputError` if `schema`, which stands at `where`, is no JSON Schema."""
     try:
         validator = jsonschema_rs.validator_for(schema, retriever=_no_remote)

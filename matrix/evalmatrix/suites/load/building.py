@@ -18,7 +18,7 @@ from evalmatrix.suites.load.toolset import Toolset
 from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.suites.schema.settings import Settings
-from evalmatrix.yamlfiles.validation import Where, within
+from evalmatrix.yamlfiles.validation import Where
 
 
 class SuiteBuilder:
@@ -30,6 +30,7 @@ class SuiteBuilder:
         for file in chain:
             self._settings = overridden(self._settings, file.settings)
         self._toolset = Toolset(files, chain, name, self._agents)
+        self.suite = self._toolset.suite
         self._prompt_fingerprint = cache(fingerprint)  # most cases share one long prompt
 
     def case(self, written: Written, twins: Mapping[str, CaseFile]) -> Case:

@@ -15,7 +15,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.attachments import AttachedFile, examined
 from evalmatrix.suites.case import Origin
-from evalmatrix.suites.json_schemas import SchemaCheck, schema_check
+from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import definitions
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.cases import SuiteFile
@@ -136,7 +136,7 @@ class Files:
         if key not in self._answer_checks:
             if not schema.keys() & _SCHEMA_ROOTS or "schema" in schema or "json_schema" in schema:
                 raise ValueError("output_schema takes the JSON Schema itself, as in {type: object, properties: ...}")
-            self._answer_checks[key] = schema_check(schema, where)
+            self._answer_checks[key] = check_for(schema, where)
         return self._answer_checks[key]
 
     def attachment(self, name: str, folder: Path) -> AttachedFile:

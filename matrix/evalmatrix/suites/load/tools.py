@@ -1,18 +1,16 @@
 """Building a suite's tools from the files and sources that define them."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-
-import jsonschema_rs
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint, plain
 from evalmatrix.base.text import clip, suggest
 from evalmatrix.errors import InputError
 from evalmatrix.suites.case import ANY_ARGUMENTS, Offer, Origin, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
+from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import fitting
-from evalmatrix.suites.json_schemas import schema_check
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where, within
@@ -24,6 +22,14 @@ class ToolLayer(NamedTuple):
     rules: ToolFile
     where: Where
     origin: Origin | None = None
+
+
+def schema_check(parameters: JsonObject, where: Where) -> SchemaCheck:
+    """For the parameters of the tool at `where`. Raises `InputError`."""
+    check = check_for(parameters, within(where, "parameters"))
+    if parameters.get("type") != "object":
+        raise InputError(f"{where(('parameters',))}: parameters must be a schema with `type: object`")
+    return check
 
 
 def _references(value: Json, word: str) -> Iterable[str]:
@@ -82,9 +88,7 @@ def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = Fals
     origin = next((layer.origin for layer in reversed(layers) if layer.origin), None)
     undefined = for_agent and "parameters" not in written
     schema = ANY_ARGUMENTS if undefined else plain(rules.parameters)
-    schema_error = schema_check(schema, within(where, "parameters"))
-    if schema.get("type") != "object":
-        raise InputError(f"{where(('parameters',))}: parameters must be a schema with `type: object`")
+    schema_error = schema_check(schema, where)
     properties, where, problems = schema.get("properties", {}), layers[-1].where, []
     if not re.fullmatch(r"[\w.:/-]{1,128}", name):
         problems.append(f'{where(())}: "{clip(name, 60)}" cannot be a tool\'s name; use letters, digits, _ and -')

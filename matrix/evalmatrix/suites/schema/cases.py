@@ -3,7 +3,16 @@
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PositiveInt, TypeAdapter, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    TypeAdapter,
+    WithJsonSchema,
+    model_validator,
+)
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.suites.schema.classes import CaseClass
