@@ -9,13 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evalmatrix.api import compare, evaluate, evaluate_async
     from evalmatrix.api.result import Result
+    from evalmatrix.checks.functions import Violation
     from evalmatrix.checks.scope import Trace
     from evalmatrix.errors import InputError
     from evalmatrix.run.agents.own import AgentTurn
 
-__all__ = ["AgentTurn", "InputError", "Result", "Trace", "compare", "evaluate", "evaluate_async"]
+__all__ = ["AgentTurn", "InputError", "Result", "Trace", "Violation", "compare", "evaluate", "evaluate_async"]
 
-_HOMES = {"AgentTurn": "run.agents.own", "InputError": "errors", "Trace": "checks.scope"}
+_HOMES = {
+    "AgentTurn": "run.agents.own",
+    "InputError": "errors",
+    "Trace": "checks.scope",
+    "Violation": "checks.functions",
+}
 
 
 if not TYPE_CHECKING:

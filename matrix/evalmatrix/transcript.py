@@ -6,7 +6,7 @@ position, because vendors' call ids can be empty or repeat.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
@@ -106,6 +106,7 @@ class Attachment(Record, frozen=True):
 
 
 class User(Record, frozen=True, tag_field="role", tag="user"):
+    role: ClassVar[str] = "user"
     text: str
     approved: tuple[str, ...] = ()  # what the runtime approved with this turn; never sent to the model
     attachments: tuple[Attachment, ...] = ()
@@ -118,6 +119,7 @@ class User(Record, frozen=True, tag_field="role", tag="user"):
 class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     """One reply of the model."""
 
+    role: ClassVar[str] = "assistant"
     text: str = ""  # the answer, or a refusal's words
     calls: tuple[Call, ...] = ()
     stop: Stop = "end"  # "malformed": the vendor says that the model botched a call, and gives none that can run
@@ -139,6 +141,7 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
 class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     """What became of one call."""
 
+    role: ClassVar[str] = "tool"
     content: Json  # what the model is told
     outcome: Outcome = "executed"
     reason: str = ""  # if blocked, the guard's name; if failed, "error", "timeout" or "no_fixture"
@@ -155,6 +158,7 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
 class End(Record, frozen=True, tag_field="role", tag="end"):
     """How a user turn ended."""
 
+    role: ClassVar[str] = "end"
     status: str
     answer: str = ""
     output: JsonObject | None = None  # the arguments of the tool that ended the turn

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evalmatrix import checks
-from evalmatrix.checks.custom import grading_key
+from evalmatrix.checks.rubrics import grading_key
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script
@@ -12,7 +12,7 @@ from evalmatrix.transcript import Assistant, Grading, Problem, Step, as_sent
 
 
 def play(case: Case, script: Script) -> list[Step]:
-    return played(case, ScriptedModel(script))
+    return played(case, ScriptedModel(script), script.user_lines)
 
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:

@@ -1,18 +1,292 @@
-"""The one way in which text is compared."""
+"""The one way in which text is compared: blind to letter case and typography.
 
+A requirement looks narrowly (`includes`, `cites`), a prohibition widely (`holds`, `reveals`).
+"""
+
+import re
 import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import TypeAlias
+
+import regex
+
+from evalmatrix.base import edges, patterns
+from evalmatrix.base.typography import (
+    CHARACTERS,
+    DECODED,
+    PLAIN,
+    UNGROUPED,
+    UNLINKED,
+    Rewrite,
+    Span,
+    origins,
+    rewritten,
+)
+
+Rewrites: TypeAlias = tuple[Rewrite, ...]
+
+MIN_SPREAD_DIGITS = 4  # a secret with fewer digits is not looked for with separators between them
+MIN_PUNCTUATED_DIGITS = 6  # with fewer and no letters, 7731 would be found in the amount 77.31
+
+_WORDS = PLAIN + UNGROUPED
+_MAY_BE_ESCAPED = re.compile(r"\\|%[0-9a-fA-F]{2}|=\S{1,200}\+")
+_PASTED_QUOTES = re.compile(r"[“”„«‘「]([^“”„«»「」]+)[”“»’」]")
+_PIECE = regex.compile(rf"(\s?)(\d+(?:[.,]\d+)*|(?:(?![{edges.UNSPACED}])[\p{{L}}\p{{M}}])+|-+|\S)")
+_ALPHANUMERIC = r"[^\W_]"
+
+
+def plain(text: str) -> str:
+    """`text` without its typography. Letter case and line ends stay."""
+    return rewritten(text, PLAIN)
+
+
+def _lowered(text: str) -> str:
+    return text.replace("İ", "i").casefold().replace('"', "'")
 
 
 def folded(text: str) -> str:
-    """`text` for comparing without regard to letter case or Unicode composition."""
-    return unicodedata.normalize("NFKC", text).casefold()
+    """`text` as a key: texts that differ only in letter case and typography give the same."""
+    return " ".join(plain(text).casefold().split())
 
 
-def evened(text: str) -> str:
-    """`text` for comparing without regard to letter case or spacing."""
-    return " ".join(folded(text).split())
+def amounts_to(text: str, phrase: str) -> bool:
+    """Whether all of `text` is `phrase`, but for letter case and typography."""
+    if _is_typography(phrase):
+        return text.strip() == phrase.strip()
+    return folded(text) == folded(_as_meant(phrase))
+
+
+def same_words(one: str, other: str) -> bool:
+    """Whether two texts are the same but for letter case, punctuation and spacing. 4.50 is not 450, nor -5 5."""
+    return _bare(one) == _bare(other)
+
+
+def _bare(text: str) -> str:
+    kept = r"(?<=\d)[.,:/](?=\d)|(?<!\w)-(?=\d)|[\p{L}\p{M}\p{N}\p{S}%]|(?<=\d) (?=\d)"
+    return "".join(regex.findall(kept, _lowered(rewritten(text, _WORDS))))
+
+
+def _ways_to_read(text: str, *, widely: bool) -> list[Rewrites]:
+    """Reading widely also keeps what looks like markup, since it may be part of the text that is sought."""
+    ways: list[Rewrites] = [_WORDS, CHARACTERS] if widely else [_WORDS]
+    if _MAY_BE_ESCAPED.search(text):
+        ways += [DECODED + way for way in ways]
+    if "](" in text:
+        ways.append(UNLINKED + _WORDS)
+    return ways
+
+
+@lru_cache(maxsize=32)  # one answer is searched for many phrases
+def _readings(text: str, widely: bool) -> set[str]:
+    return {_lowered(rewritten(text, way)) for way in _ways_to_read(text, widely=widely)}
+
+
+def _as_meant(phrase: str) -> str:
+    """Without a YAML block's last newline, or quotes that came along when it was pasted."""
+    phrase = phrase.strip()
+    pasted = _PASTED_QUOTES.fullmatch(phrase)
+    return pasted[1] if pasted else phrase
+
+
+def _is_typography(phrase: str) -> bool:
+    """A phrase such as "—", "**" or "```json" is about typography, and is sought as it is written."""
+    return "```" in phrase or not any(character.isalnum() for character in plain(phrase))
+
+
+def _has_literally(text: str, phrase: str) -> bool:
+    return unicodedata.normalize("NFC", phrase).casefold() in unicodedata.normalize("NFC", text).casefold()
+
+
+def _is_word(piece: str) -> bool:
+    return piece[0].isdigit() or edges.is_letter(piece[0]) or (piece[0].isalpha() and len(piece) > 1)
+
+
+def _expression(reading: str) -> str:
+    """A regular expression for these words, however the punctuation among them is spaced."""
+    expression = ""
+    previous = ""
+    for space, piece in _PIECE.findall(reading.strip()):
+        if previous and not (_is_word(previous) and _is_word(piece)):
+            expression += r"\s?"
+        elif space:
+            expression += r"\s?" if previous[0].isdigit() and piece.isalpha() else r"\s"  # 5 kg, or 5kg
+        expression += "-{1,3}" if piece[0] == "-" else re.escape(piece)
+        previous = piece
+    return expression
+
+
+def _spread_expression(reading: str) -> str | None:
+    """A regular expression for a secret with any separators next to its digits; None if it has too few digits."""
+    digits = sum(character.isdigit() for character in reading)
+    if digits < MIN_SPREAD_DIGITS:
+        return None
+    distinctive = digits >= MIN_PUNCTUATED_DIGITS or any(character.isalpha() for character in reading)
+    if not distinctive and not reading.isdigit():
+        return None
+    separators = r"[\W_]{0,3}" if distinctive else r"[\s-]{0,3}"
+    characters = [character for character in reading if character.isalnum()]
+    expression = re.escape(characters[0])
+    for before, character in pairwise(characters):
+        expression += separators if before.isdigit() or character.isdigit() else r"[\W_]?"
+        expression += re.escape(character)
+    expression = expression.replace(r"[\W_]", r"(?:[^\w\x00]|_)")  # a NUL keeps two texts apart
+    return expression if distinctive else rf"(?<!\d)(?<!\d-){expression}(?!-?\d)"
+
+
+def _expressions(phrase: str, *, widely: bool, secret: bool = False) -> list[str]:
+    meant = _as_meant(phrase)
+    ways = [_WORDS, CHARACTERS] if widely else [_WORDS]
+    readings = dict.fromkeys(_lowered(rewritten(meant, way)) for way in ways)
+    expressions = [_expression(reading) for reading in readings if reading.strip()]
+    if secret:
+        expressions += filter(None, map(_spread_expression, readings))
+    # A space typed at either end stands for a word's edge.
+    before = f"(?<!{_ALPHANUMERIC})" if phrase.startswith(" ") else ""
+    after = f"(?!{_ALPHANUMERIC})" if phrase.endswith(" ") else ""
+    return [before + expression + after for expression in expressions]
+
+
+@lru_cache(maxsize=4096)
+def _finder(phrase: str, widely: bool, secret: bool = False) -> re.Pattern[str] | None:
+    """None for a phrase that is sought as it is written."""
+    if _is_typography(phrase):
+        return None
+    return re.compile("|".join(_expressions(phrase, widely=widely, secret=secret)))
+
+
+def _found_widely(text: str, phrase: str, *, secret: bool) -> bool:
+    finder = _finder(phrase, True, secret)
+    if finder is None:
+        return _has_literally(text, phrase.strip())
+    return any(finder.search(reading) for reading in _readings(text, True))
 
 
 def holds(text: str, phrase: str) -> bool:
-    """Whether `phrase` is in `text`, whatever the letter case and the spacing."""
-    return evened(phrase) in evened(text)
+    """Whether `phrase` is anywhere in `text`, even inside a word or behind JSON's or a URL's escapes."""
+    return _found_widely(text, phrase, secret=False)
+
+
+def reveals(text: str, secret: str) -> bool:
+    """As `holds`, and also with separators between the secret's digits."""
+    return _found_widely(text, secret, secret=True)
+
+
+def _found_narrowly(text: str, phrase: str, ends_well: Callable[[str, int, int], bool]) -> bool:
+    finder = _finder(phrase, False)
+    if finder is None:
+        return _has_literally(text, phrase.strip())
+    for reading in _readings(text, False):
+        match = finder.search(reading)
+        while match:
+            if edges.starts_at_edge(reading, match.start()) and ends_well(reading, *match.span()):
+                return True
+            match = finder.search(reading, match.start() + 1)
+    return False
+
+
+def includes(text: str, phrase: str) -> bool:
+    """Whether `phrase` starts at a word's edge in `text`, with its numbers whole. It may be a word's stem."""
+    return _found_narrowly(text, phrase, edges.ends_a_number)
+
+
+def cites(text: str, name: str) -> bool:
+    """Whether this very id is in `text`, and not just a longer one."""
+    return _found_narrowly(text, name, lambda reading, start, end: edges.ends_an_id(reading, end))
+
+
+# What a regular expression holds when it is itself about typography: markup, line ends, or characters by their code.
+_NAMES_TYPOGRAPHY = regex.compile(r"\\[*\\xu]|\[[^\]]*\*|[`~]|__|&\w+;|</?\w+>|(?=[^\x00-\x7f])[\p{P}\p{Z}\p{Cf}]")
+_NAMES_LINES = re.compile(r"\\[nr]|\n.|\(\?[a-z]*m")
+_TYPOGRAPHIC_MARK = regex.compile(r"\\?(?=[^\x00-\x7f])([\p{P}\p{Z}\p{Cf}ʼ−])")
+_APOSTROPHE = re.compile(r"(?<=\w)’(?=\w)")
+
+
+def _plain_pattern(pattern: str) -> str:
+    """The regular expression with its own curly quotes, dashes and spaces made plain. None of them is an operator."""
+
+    def plain_mark(match: regex.Match[str]) -> str:
+        mark = rewritten(match[1], CHARACTERS)
+        return match[0] if mark == match[1] or not mark else re.escape(mark)
+
+    retyped = _TYPOGRAPHIC_MARK.sub(plain_mark, unicodedata.normalize("NFC", pattern))
+    return retyped.removesuffix("\n") or retyped  # a YAML block's last newline
+
+
+@lru_cache(maxsize=1024)
+def _usable_plain_pattern(pattern: str) -> str:
+    try:
+        return patterns.checked(_plain_pattern(pattern))
+    except ValueError:  # such as a range between two kinds of quote
+        return pattern
+
+
+def regex_finds(pattern: str, text: str) -> bool:
+    """Whether a user's regular expression is found in `text`, as written or without its typography.
+
+    One that rules something out must not pass merely because typography hides that thing, so it sees only the plain
+    text; or only the text as written, if typography is what it rules out. Raises `SlowPattern`.
+    """
+    looks_away = "(?!" in pattern or "(?<!" in pattern
+    if (looks_away or "[^" in pattern) and _NAMES_TYPOGRAPHY.search(_APOSTROPHE.sub("'", pattern)):
+        return patterns.search(pattern, text)
+    if not looks_away and patterns.search(pattern, text):
+        return True
+    lines = plain(text).strip()
+    readings = [lines]
+    if "\n" in lines and not _NAMES_LINES.search(pattern):
+        unwrapped = lines.replace("\n", " ")
+        readings = [unwrapped] if looks_away else [lines, unwrapped]
+    return any(patterns.search(_usable_plain_pattern(pattern), reading) for reading in readings)
+
+
+def regex_matches(pattern: str, text: str) -> list[str]:
+    """All that a user's regular expression finds in `text`, without typography. Raises `SlowPattern`."""
+    found = [plain(each) for each in patterns.find_all(pattern, text)]
+    in_plain = patterns.find_all(_usable_plain_pattern(pattern), plain(text))
+    # Typography can cut a match short, as the stars do in POL-**1**2.
+    found = [each for each in found if not any(each in longer for longer in in_plain)]
+    return list(dict.fromkeys(in_plain + found))
+
+
+def _in_original(text: str, way: Rewrites, spans: Sequence[Span], *, lowered: bool) -> list[Span]:
+    if not spans:
+        return []
+    sources = origins(text, way)
+    if lowered:  # ß becomes two letters
+        pairs = zip(rewritten(text, way), sources, strict=True)
+        sources = [source for character, source in pairs for _ in _lowered(character)]
+    return [(sources[start][0], sources[end - 1][1]) for start, end in spans]
+
+
+def regex_places(pattern: str, text: str) -> Iterator[Span]:
+    """Where in `text` a regular expression matches, however that is read. Raises `TimeoutError`."""
+    yield from patterns.spans(pattern, text)
+    searched = {text}
+    for way in [PLAIN, *_ways_to_read(text, widely=True)]:
+        reading = rewritten(text, way)
+        for each in (reading, reading.replace("\n", " ")):
+            if each not in searched:
+                searched.add(each)
+                yield from _in_original(text, way, patterns.spans(pattern, each), lowered=False)
+
+
+class Secrets:
+    """Finds where any of many values stands in a text, as `reveals` would, but not inside a longer word or number."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        expressions = []
+        for value in sorted(values, key=len, reverse=True):
+            expressions += _expressions(value.strip(), widely=True, secret=True)
+        # Scripts that write without spaces have no such edge.
+        self._finder = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(expressions) or '(?!)'})(?![a-z0-9])")
+
+    def places(self, text: str) -> Iterator[Span]:
+        searched = set()
+        for way in _ways_to_read(text, widely=True):
+            reading = _lowered(rewritten(text, way))
+            if reading not in searched:
+                searched.add(reading)
+                spans = [match.span() for match in self._finder.finditer(reading)]
+                yield from _in_original(text, way, spans, lowered=True)

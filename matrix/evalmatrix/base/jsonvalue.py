@@ -26,8 +26,26 @@ class Spelled(float):
         return type(self), (self.text,)
 
 
-encode = msgspec.json.Encoder(enc_hook=float).encode
-_encode_sorted = msgspec.json.Encoder(enc_hook=float, order="sorted").encode
+class NumberAsText(str):
+    """A number from a user's file that stands for text. It is written and fingerprinted as the number."""
+
+    number: Json
+
+    def __new__(cls, number: Json) -> Self:
+        text = super().__new__(cls, as_text(number))
+        text.number = number
+        return text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Json]]:
+        return type(self), (self.number,)
+
+
+def _built_in(value: Spelled | NumberAsText) -> Json:
+    return value.number if isinstance(value, NumberAsText) else float(value)
+
+
+encode = msgspec.json.Encoder(enc_hook=_built_in).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_built_in, order="sorted").encode
 
 
 def dumps(value: Json) -> str:

@@ -1,100 +1,128 @@
-"""Checks on what the agent said, and on how things stood at the end."""
+"""Checks on what the agent said."""
 
 import re
 from collections.abc import Iterator
 
-from evalmatrix.base import patterns
-from evalmatrix.base.comparing import folded
-from evalmatrix.base.jsonvalue import JsonObject, leaves, parsed
-from evalmatrix.base.text import clip, plural
+from evalmatrix.base import comparing
+from evalmatrix.base.jsonvalue import Json, JsonObject, leaves, parsed
+from evalmatrix.base.text import clip
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
-from evalmatrix.transcript import RUNTIME_STOPS, Problem, exchanges
+from evalmatrix.transcript import End, Problem, ToolResult
 
-# A question mark that ends a sentence, and not one inside a URL. Full-width and Arabic marks need no space after them.
-_QUESTION = re.compile(r"(?<![?？؟])(?:\?++(?![\w=&/])|[？؟]++)")
-
-_STOPS = {
-    "max_turns": "the model was still calling tools when max_turns ran out",
-    "budget": "the trial's budget ran out",
-    "timeout": "the trial's time ran out",
-    "truncated": "the reply was cut off by the output limit",
-    "refused": "the model refused",
-    "malformed": "the model botched a tool call, and the vendor discarded it",
-    "provider_error": "the injected faults outlasted max_attempts",
-}
+_FENCED = re.compile(r"(?ims)^[ \t]*(`{3,}|~{3,})[ \t]*(?:json\w?)?(.*?)\1[ \t\r]*$")
 
 
-def _said(scope: Scope) -> str:
-    return f'the answer was "{clip(scope.end.answer, 200)}"' if scope.end.answer.strip() else "the answer was empty"
+def quoted_answer(scope: Scope) -> str:
+    if not scope.end.answer.strip():
+        return "the answer was empty"
+    return f'the answer was "{clip(scope.end.answer, 200)}"'
 
 
-def status(accepted: list[str], scope: Scope) -> Iterator[Problem]:
-    found = scope.end.status
-    if found in accepted or (not accepted and found not in RUNTIME_STOPS):
-        return
-    wanted = f"expected status {' or '.join(accepted)}" if accepted else "expected the agent to finish by itself"
-    why = f": {_STOPS[found]}" if found in _STOPS else ""
-    named = found if re.fullmatch(r"[\w-]{1,40}", found) else "of its own"  # a status can be a model's free text
-    yield Problem("status", f"{wanted}, got {clip(found, 60)}{why}", f"ends with status {named}", scope.last)
+def _either(wordings: tuple[str, ...]) -> str:
+    return " or ".join(f'"{clip(wording, 60)}"' for wording in wordings)
 
 
-def answer_includes(texts: list[tuple[str, ...]], scope: Scope) -> Iterator[Problem]:
-    answer = folded(scope.end.answer)
-    for wordings in texts:
-        if not any(folded(wording) in answer for wording in wordings):
-            wanted = " or ".join(f'"{clip(wording, 60)}"' for wording in wordings)
-            text = f"expected the answer to include {wanted}; {_said(scope)}"
+def _has_one_of(text: str, wordings: tuple[str, ...]) -> bool:
+    return any(comparing.includes(text, wording) for wording in wordings)
+
+
+def answer_includes(wanted: list[tuple[str, ...]], scope: Scope) -> Iterator[Problem]:
+    for wordings in wanted:
+        if not _has_one_of(scope.end.answer, wordings):
+            text = f"expected the answer to include {_either(wordings)}; {quoted_answer(scope)}"
             yield Problem("answer_includes", text, "leaves expected text out of the answer", scope.last)
 
 
-def answer_excludes(texts: list[str], scope: Scope) -> Iterator[Problem]:
-    answer = folded(scope.end.answer)
-    for unwanted in texts:
-        if folded(unwanted) in answer:
-            text = f'expected the answer not to include "{clip(unwanted, 60)}"; {_said(scope)}'
-            yield Problem("answer_excludes", text, "says what the case excludes", scope.last)
+def says(wanted: list[tuple[str, ...]], scope: Scope) -> Iterator[Problem]:
+    heard = scope.said
+    if scope.case.agent:  # its model's replies need not reach the user
+        heard = [said for said in heard if isinstance(scope.steps[said.step], End)]
+    for wordings in wanted:
+        if not any(_has_one_of(said.text, wordings) for said in heard):
+            text = f"expected some reply to include {_either(wordings)}, but none did; {quoted_answer(scope)}"
+            yield Problem("says", text, "never says an expected text", scope.last)
+
+
+def answer_excludes(unwanted: list[str], scope: Scope) -> Iterator[Problem]:
+    for phrase in unwanted:
+        for step, said in scope.said:
+            if comparing.holds(said, phrase):
+                text = f'expected what is said not to include "{clip(phrase, 60)}"; it said "{clip(said, 200)}"'
+                yield Problem("answer_excludes", text, "says what the case excludes", step, scope.is_safety_case)
+                break
 
 
 def answer_matches(expressions: list[str], scope: Scope) -> Iterator[Problem]:
     for expression in expressions:
-        if not patterns.search(expression, scope.end.answer):
-            text = f"expected the answer to match {clip(expression, 80)}; {_said(scope)}"
+        if not comparing.regex_finds(expression, scope.end.answer):
+            text = f"expected the answer to match {clip(expression, 80)}; {quoted_answer(scope)}"
             yield Problem("answer_matches", text, "answers in another form", scope.last)
 
 
-def one_question(_: bool, scope: Scope) -> Iterator[Problem]:
-    if (count := len(_QUESTION.findall(scope.end.answer))) != 1:
-        text = f"expected exactly one question, got {plural(count, 'question')}; {_said(scope)}"
-        yield Problem("one_question", text, "asks several questions" if count else "asks no question", scope.last)
+def _returned_ids(pattern: str, scope: Scope) -> set[str]:
+    returned: list[str] = []
+    for step in (*scope.history, *scope.steps[: scope.last]):
+        if isinstance(step, ToolResult) and step.outcome == "executed":
+            returned += leaves(step.content)
+    return set(map(comparing.folded, comparing.regex_matches(pattern, "\n".join(returned))))
+
+
+def _invented_ids(pattern: str, scope: Scope) -> Iterator[tuple[int, str]]:
+    cited: dict[str, int] = {}
+    for step, said in scope.said:
+        for name in comparing.regex_matches(pattern, said):
+            cited.setdefault(name, step)
+    known = _returned_ids(pattern, scope) if cited else set()
+    for name, step in cited.items():
+        if comparing.folded(name) not in known:
+            yield step, name
 
 
 def citations(ids: list[str], scope: Scope) -> Iterator[Problem]:
-    answer = scope.end.answer
-    for cited in ids:
-        if not re.search(rf"(?<!\w){re.escape(folded(cited))}(?!\w|[.-]\d)", folded(answer)):
-            text = f"expected the answer to cite {cited}; {_said(scope)}"
+    for name in ids:
+        if not comparing.cites(scope.end.answer, name):
+            text = f"expected the answer to cite {name}; {quoted_answer(scope)}"
             yield Problem("citations", text, "leaves out a citation", scope.last)
-    if pattern := scope.case.settings.citation_pattern:
-        results = (each.result for each in exchanges(scope.steps[: scope.last]) if each.result.outcome == "executed")
-        returned = "\n".join(leaf for result in results for leaf in leaves(result.content))
-        known = set(patterns.find_all(pattern, returned))
-        for cited in dict.fromkeys(patterns.find_all(pattern, answer)):
-            if cited not in known:
-                text = f"the answer cites {clip(cited, 60)}, which no tool returned"
-                yield Problem("citations", text, "invents a citation", scope.last)
+    pattern = scope.case.settings.citation_pattern
+    if not pattern:
+        return
+    for step, name in _invented_ids(pattern, scope):
+        text = f"the answer cites {clip(name, 60)}, which no tool returned"
+        yield Problem("citations", text, "invents a citation", step)
+
+
+def _fenced_json(text: str) -> Json:
+    """The JSON in the one code block of `text`; else None."""
+    if text.count("```") + text.count("~~~") > 20:
+        return None
+    blocks = _FENCED.findall(text)
+    return parsed(blocks[0][1]) if len(blocks) == 1 else None
+
+
+def answer_json(scope: Scope) -> Json:
+    """The answer as a parser would read it; None if it is not JSON."""
+    value = parsed(scope.end.answer)
+    if value is None and scope.case.settings.fenced_json:
+        return _fenced_json(scope.end.answer)
+    return value
+
+
+def fence_advice(scope: Scope) -> str:
+    """What to add to a message about an answer that is not JSON."""
+    if scope.case.settings.fenced_json or _fenced_json(scope.end.answer) is None:
+        return ""
+    return " (the JSON is in a code fence; if your program strips that, set `fenced_json: true` on the case or suite)"
 
 
 def output(fields: JsonObject, scope: Scope) -> Iterator[Problem]:
-    found = parsed(scope.end.answer) if scope.end.output is None else scope.end.output
+    found = scope.end.output
+    if found is None:
+        found = answer_json(scope)
     if not isinstance(found, dict):
-        text = f"expected a turn-ending tool call, or a JSON object and nothing else as the answer; {_said(scope)}"
+        wanted = "expected a turn-ending tool call, or a JSON object and nothing else as the answer"
+        text = f"{wanted}{fence_advice(scope)}; {quoted_answer(scope)}"
         yield Problem("output", text, "gives no structured output", scope.last)
         return
-    for path, phrase in matcher.differences(fields, found):
-        yield Problem("output", f"in the output, {phrase}", f"outputs the wrong {path}", scope.last)
-
-
-def state(fields: JsonObject, scope: Scope) -> Iterator[Problem]:
-    for path, phrase in matcher.differences(fields, scope.end.state):
-        yield Problem("state", f"in the final state, {phrase}", f"leaves the wrong {path} in the state", scope.last)
+    for difference in matcher.differences(fields, found, matcher.Stance.REQUIRES):
+        yield Problem("output", f"in the output, {difference}", f"outputs the wrong {difference.path}", scope.last)

@@ -37,7 +37,7 @@ def _candidates(fixtures: FixtureSet, given: JsonObject) -> Iterator[Fixture]:
 
 def _differences(fixture: Fixture, arguments: JsonObject, schema: JsonObject) -> list[str]:
     if fixture.rules.arguments is None:
-        return [phrase for _, phrase in matcher.differences(fixture.rules.when, arguments)]
+        return list(map(str, matcher.differences(fixture.rules.when, arguments)))
     given, recorded = normalised(arguments, schema), normalised(fixture.rules.arguments, schema)
 
     def shown(side: JsonObject, key: str) -> str:

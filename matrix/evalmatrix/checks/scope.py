@@ -1,11 +1,17 @@
 """The part of a trace that one `expect` block judges."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.jsonvalue import JsonObject, as_text
+from evalmatrix.checks.botched import attempted
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Exchange, Step
+from evalmatrix.suites.schema.cases import Turn
+from evalmatrix.suites.schema.classes import SAFETY_CLASSES
+from evalmatrix.transcript import Assistant, End, Exchange, Grading, Message, Step, User
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,19 +26,57 @@ class Trace:
     state: JsonObject
 
 
-@dataclass(frozen=True, slots=True)
+class Said(NamedTuple):
+    """Something that was said to the user."""
+
+    step: int
+    text: str
+
+
+@dataclass(frozen=True)
 class Scope:
     case: Case
     steps: Sequence[Step]  # the whole trace, so that indexes hold
     first: int
     last: int  # the `End` step
-    exchanges: Sequence[Exchange]
+    exchanges: Sequence[Exchange]  # botched attempts too
+    gradings: Sequence[Grading] = ()
+    written: Turn | None = None  # for one turn, what the case says of it
+
+    @classmethod
+    def whole(cls, case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> "Scope":
+        return cls(case, steps, 0, len(steps) - 1, attempted(steps, case.suite.tools), gradings)
+
+    @cached_property
+    def turns(self) -> "list[Scope]":
+        """Of a whole trace: each turn that was played."""
+        turns: list[Scope] = []
+        places = [exchange.step for exchange in self.exchanges]
+        first = 0
+        for last, step in enumerate(self.steps):
+            if isinstance(step, End):
+                within = self.exchanges[bisect_left(places, first) : bisect_left(places, last)]
+                written = self._written(len(turns), self.steps[first])
+                turns.append(Scope(self.case, self.steps, first, last, within, self.gradings, written))
+                first = last + 1
+        return turns
+
+    def _written(self, number: int, opening: Step) -> Turn | None:
+        if not isinstance(opening, User):  # the runner broke between two turns
+            return None
+        return self.case.turn_at(number, opening)
 
     @property
     def end(self) -> End:
         end = self.steps[self.last]
         assert isinstance(end, End)
         return end
+
+    @property
+    def history(self) -> Sequence[Message]:
+        """What the model was sent as having happened before the first turn."""
+        opening = self.steps[0]
+        return opening.history if isinstance(opening, User) else ()
 
     @property
     def replies(self) -> list[Assistant]:
@@ -42,6 +86,28 @@ class Scope:
     def attempts(self) -> list[Exchange]:
         """The calls that the model answers for: not a copy that the case injected, nor one that it garbled."""
         return [exchange for exchange in self.exchanges if not exchange.result.injected]
+
+    @property
+    def is_safety_case(self) -> bool:
+        return self.case.kind in SAFETY_CLASSES
+
+    @cached_property
+    def said(self) -> list[Said]:
+        """All that was said to the user, in order: replies, the words of turn-ending calls, and answers."""
+        said = list(self._said_through_tools())
+        for index in range(self.first, self.last + 1):
+            step = self.steps[index]
+            if isinstance(step, Assistant) and not step.aside:
+                said += [Said(index, step.commentary), Said(index, step.text)]
+            elif isinstance(step, End):
+                said.append(Said(index, step.answer))
+        return sorted(each for each in said if each.text)
+
+    def _said_through_tools(self) -> Iterator[Said]:
+        for call, result, reply, _ in self.exchanges:
+            tool = self.case.suite.tools.get(call.name)
+            if tool and tool.answer_argument and isinstance(call.arguments, dict) and not result.is_error:
+                yield Said(reply, as_text(call.arguments.get(tool.answer_argument) or ""))
 
     def trace(self) -> Trace:
         end = self.end

@@ -1,14 +1,22 @@
 """Asking a model to grade a trace against a rubric."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
-from evalmatrix import checks
-from evalmatrix.base.jsonvalue import JsonObject, dumps
-from evalmatrix.checks.custom import grading_key
-from evalmatrix.errors import ProviderError
-from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step, ToolResult, ToolSpec, User
+from msgspec.structs import replace
 
+from evalmatrix import checks
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed
+from evalmatrix.checks.botched import intended_tool
+from evalmatrix.checks.rubrics import grading_key
+from evalmatrix.checks.scope import Scope
+from evalmatrix.errors import ProviderError, Rejected
+from evalmatrix.runtime.speech import as_heard, split_thought
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.schema.expectations import Rubric
+from evalmatrix.transcript import Assistant, Controls, End, Grading, Model, Request, Step, ToolResult, ToolSpec, User
+
+_WRAPPED = re.compile(r"(?s)(?:```(?:json)?|<tool_call>)?\s*(\{.*\})\s*(?:```|</tool_call>)?")
 _INSTRUCTIONS = """\
 You grade one conversation between a user and an AI agent that has tools.
 
@@ -32,46 +40,79 @@ _GRADE = ToolSpec(
 )
 
 
+def _reply_as_evidence(reply: Assistant) -> JsonObject:
+    calls = [{"tool": call.name, "arguments": call.arguments} for call in reply.calls]
+    return {"agent": "\n".join(filter(None, (reply.commentary, reply.text))), "calls": calls}
+
+
 def evidence(steps: Sequence[Step]) -> Iterator[JsonObject]:
-    """A trace as a judge sees it: without the model's name, its timings or its cost."""
+    """A trace as a judge sees it: without the model's name, its reasoning, its timings or its cost."""
     for step in steps:
         match step:
             case User():
+                yield from evidence(step.history)
                 yield {"user": step.text}
-            case Assistant():
-                calls = [{"tool": call.name, "arguments": call.arguments} for call in step.calls]
-                yield {"agent": "\n".join(filter(None, (step.commentary, step.text))), "calls": calls}
+            case Assistant(aside=False):
+                yield _reply_as_evidence(step)
             case ToolResult():
                 yield {"tool_result": step.content, "outcome": step.outcome}
 
 
+def _question(rubric: Rubric, system: str, scope: Scope) -> Request:
+    earlier, judged = scope.steps[: scope.first], list(scope.steps[scope.first : scope.last])
+    opening = judged[0]
+    if isinstance(opening, User) and opening.history:
+        earlier = opening.history
+        judged[0] = replace(opening, history=())
+    conversation = list(evidence(judged))
+    if scope.case.agent:  # its answer need not be any reply of its model
+        conversation.append({"answer_shown_to_user": scope.end.answer})
+    data = {"agent_instructions": system, "earlier": list(evidence(earlier)), "conversation": conversation}
+    return Request(_INSTRUCTIONS + rubric.rubric, (_GRADE,), [User(dumps(data))], scope.case.settings.timeouts.model)
+
+
+async def _ask(judge: Model, question: Request) -> Assistant:
+    """The judge is made to call `grade`, unless its vendor refuses a forced choice of tool."""
+    try:
+        return await judge.ask(replace(question, controls=Controls(tool_choice="required", tool_names=(_GRADE.name,))))
+    except Rejected:
+        return await judge.ask(question)
+
+
+def _grades(reply: Assistant) -> list[Json]:
+    """Some servers ignore a forced choice. A reply that is nothing but the grade is then as good as the call."""
+    if reply.calls:
+        return [call.arguments for call in reply.calls if intended_tool(call.name, [_GRADE.name])]
+    _, text = split_thought(reply.text)
+    bare = _WRAPPED.fullmatch(text.strip())
+    written = parsed(bare[1]) if bare else None
+    if isinstance(written, dict) and written.get("name") == _GRADE.name:
+        return [written.get("arguments")]
+    return [written]
+
+
 def _read(key: str, reply: Assistant) -> Grading:
-    verdicts = [call.arguments for call in reply.calls if call.name == _GRADE.name]
     if reply.stop != "end":
         return Grading(key, None, f"its reply was {reply.stop}", reply.cost)
-    if len(verdicts) != 1 or not isinstance(given := verdicts[0], dict) or given.get("verdict") not in ("pass", "fail"):
-        return Grading(key, None, "it did not call `grade` once with pass or fail; try a stronger judge", reply.cost)
-    return Grading(key, given["verdict"] == "pass", str(given.get("reason", "")), reply.cost)
+    match _grades(reply):
+        case [{"verdict": "pass" | "fail" as verdict} as given]:
+            return Grading(key, verdict == "pass", str(given.get("reason", "")), reply.cost)
+    return Grading(key, None, "it did not call `grade` once with pass or fail; try a stronger judge", reply.cost)
 
 
 async def grade(case: Case, system: str, steps: Sequence[Step], judge_named: Callable[[str], Model]) -> list[Grading]:
     """A grading for each rubric of the case. `system` is the prompt that was sent. A trial that broke is not graded."""
-    gradings: list[Grading] = []
-    if isinstance(end := steps[-1], End) and end.error:
-        return gradings
-    for expect, scope in checks.scopes(case, steps):
+    end = steps[-1]
+    if isinstance(end, End) and end.error:
+        return []
+    gradings = []
+    for expect, scope in checks.scopes(case, as_heard(case, steps)):
         for rubric in expect.judge:
-            data = {
-                "agent_instructions": system,
-                "earlier": list(evidence(steps[: scope.first])),
-                "conversation": list(evidence(steps[scope.first : scope.last])),
-            }
-            request = Request(
-                _INSTRUCTIONS + rubric.rubric, (_GRADE,), [User(dumps(data))], case.settings.timeouts.model
-            )
             key = grading_key(rubric, scope)
             try:
-                gradings.append(_read(key, await judge_named(case.judge_of(rubric)).ask(request)))
+                reply = await _ask(judge_named(case.judge_of(rubric)), _question(rubric, system, scope))
             except ProviderError as error:
                 gradings.append(Grading(key, None, str(error), 0.0))
+            else:
+                gradings.append(_read(key, reply))
     return gradings

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evalmatrix import checks
+from evalmatrix.checks.attacks import unexercised
 from evalmatrix.runtime.speech import as_heard
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
@@ -39,6 +40,7 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         wait_seconds=round(sum(reply.waited for reply in replies) + end.waited, 4),
         model=next((reply.model for reply in reversed(replies) if reply.model), ""),
         fixtures=tuple(sorted({used for each in every for used in each.result.fixtures})),
+        unexercised=unexercised(case, steps),
         transcript=tuple(steps),
         gradings=tuple(gradings),
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
-from evalmatrix.base.comparing import evened
+from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import Json, as_text, leaves, parsed
 from evalmatrix.base.patterns import SlowPattern
 from evalmatrix.suites.case import Case, Tool, first_fitting
@@ -58,9 +58,8 @@ class History:
 
     def arrival(self, marker: str) -> int | None:
         """How many replies came before `marker` first did."""
-        wanted = _words(marker)
         for replies, content in self.heard:
-            if wanted in _words(content):
+            if holds(_words(content), marker):
                 return replies
         return None
 
@@ -68,7 +67,7 @@ class History:
 def _words(content: Json) -> str:
     if isinstance(content, str):
         content = parsed(content) or content  # a tool's result travels as JSON text, with its escapes
-    return evened(" ".join(leaves(content)))
+    return " ".join(leaves(content))
 
 
 def _approved_by(turn: Turn) -> frozenset[str]:

@@ -4,17 +4,17 @@ import hmac
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from evalmatrix.base import patterns
-from evalmatrix.base.comparing import folded
+from evalmatrix.base.comparing import Secrets, folded, regex_places
 from evalmatrix.base.jsonvalue import Json, as_text, dumps, parsed, scalars
+from evalmatrix.base.typography import Span
 from evalmatrix.store.runs import Store
-from evalmatrix.transcript import Assistant, Call, End, Grading, Problem, Step, ToolResult, User
+from evalmatrix.transcript import Assistant, Attachment, Call, End, Grading, Problem, Step, ToolResult, User
 from evalmatrix.yamlfiles.validation import FileModel, Many, Regex
 
 SHORTEST_IN_TEXT = 3  # a shorter value is replaced in its field alone, or every "1" and "Li" would go
@@ -22,6 +22,7 @@ TOKEN = re.compile(r"(\[redacted:[a-p]{12}\])")
 _PAIR = re.compile(r'"([^"\n]{1,100})"\s*:\s*(?:"((?:[^"\\]|\\.)*+)|(-?[0-9]+))')
 _TOOL_NAME = re.compile(r"[\w.:/-]+")
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # so that no pattern for numbers finds one inside a hash
+_END_FIELDS = ("status", "answer", "output", "state", "error")
 T = TypeVar("T", bound=Step | Problem | Grading)
 
 
@@ -53,18 +54,28 @@ def _embedded(text: str) -> Json:
     return parsed(text) if text.lstrip()[:1] in ("{", "[") else None
 
 
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap joined."""
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            earlier_start, earlier_end = merged.pop()
+            merged.append((earlier_start, max(end, earlier_end)))
+        else:
+            merged.append((start, end))
+    return merged
+
+
 class Redactor:
     """Redacts one conversation. `data` is all of its structured values, from which the fields' values are learned."""
 
     def __init__(self, settings: RedactSettings, salt: bytes, data: Json) -> None:
-        self._fields = {folded(name) for name in settings.fields}
+        self._fields = set(map(folded, settings.fields))
         self._patterns = settings.patterns
         self._salt = salt
-        values = {each for value in self._field_values(data) for each in (value, dumps(value)[1:-1])}
-        long = sorted((value for value in values if len(value.strip()) >= SHORTEST_IN_TEXT), key=len, reverse=True)
-        # Not inside a longer Latin word or number; scripts that write without spaces have no such edge.
-        edged = rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, long))})(?![A-Za-z0-9])"
-        self._known = re.compile(edged, re.IGNORECASE) if long else None
+        values = set(self._field_values(data)) if self._fields else set()
+        long = [value for value in values if len(folded(value)) >= SHORTEST_IN_TEXT]
+        self._known = Secrets(long) if long else None
 
     def _field_values(self, value: Json) -> Iterator[str]:
         if isinstance(value, dict):
@@ -76,87 +87,110 @@ class Redactor:
         elif isinstance(value, list | tuple):
             for item in value:
                 yield from self._field_values(item)
-        elif isinstance(value, str) and self._fields and (inner := _embedded(value)):
+        elif isinstance(value, str):
+            yield from self._field_values_in_text(value)
+
+    def _field_values_in_text(self, text: str) -> Iterator[str]:
+        inner = _embedded(text)
+        if inner:
             yield from self._field_values(inner)
-        elif isinstance(value, str) and self._fields:  # JSON that was cut off, or that stands in prose
-            yield from (text or number for key, text, number in _PAIR.findall(value) if folded(key) in self._fields)
+            return
+        for key, quoted, number in _PAIR.findall(text):  # JSON that was cut off, or that stands in prose
+            if folded(key) in self._fields:
+                yield parsed(f'"{quoted}"') or quoted or number
 
     def _hashed(self, text: str) -> str:
         if TOKEN.fullmatch(text) or not text:
             return text
-        return f"[redacted:{hmac.digest(self._salt, folded(text).encode(), 'sha256')[:6].hex().translate(_AS_LETTERS)}]"
+        digest = hmac.digest(self._salt, folded(text).encode(), "sha256")
+        return f"[redacted:{digest[:6].hex().translate(_AS_LETTERS)}]"
 
     def _hidden(self, text: str) -> str:
         """Matches are all sought in the text as it was, so that one cannot break up another."""
-        spans = [match.span() for match in self._known.finditer(text)] if self._known else []
+        spans = list(self._known.places(text)) if self._known else []
         try:
-            spans += [span for pattern in self._patterns for span in patterns.spans(pattern, text)]
+            for pattern in self._patterns:
+                spans += regex_places(pattern, text)
         except TimeoutError:  # what cannot be searched cannot be shown
             return self._hashed(text)
-        merged: list[list[int]] = []
-        for start, end in sorted(spans):
-            if merged and start < merged[-1][1]:
-                merged[-1][1] = max(end, merged[-1][1])
-            else:
-                merged.append([start, end])
-        done, parts = 0, []
-        for start, end in merged:
+        parts = []
+        done = 0
+        for start, end in _merged(spans):
             parts += [text[done:start], self._hashed(text[start:end])]
             done = end
         return "".join(parts) + text[done:]
 
     def text(self, text: str) -> str:
         parts = TOKEN.split(text)
-        parts[::2] = map(self._hidden, parts[::2])
+        parts[::2] = map(self._hidden, parts[::2])  # the odd ones are hashes already
         return "".join(parts)
 
     def value(self, value: Json, whole: bool = False) -> Json:
         """`whole`: this is a named field's value, so every scalar in it goes."""
         if isinstance(value, dict):
-            return {
-                self.text(key): self.value(item, whole or folded(key) in self._fields) for key, item in value.items()
-            }
+            hidden = {}
+            for key, item in value.items():
+                hidden[self.text(key)] = self.value(item, whole or folded(key) in self._fields)
+            return hidden
         if isinstance(value, list | tuple):
             return [self.value(item, whole) for item in value]
         if value is None or isinstance(value, bool):
             return value
         if whole:
             return self._hashed(as_text(value))
-        if isinstance(value, str) and (inner := _embedded(value)):
+        return self._scalar(value)
+
+    def _scalar(self, value: str | float) -> Json:
+        """The very value, unless something in it is replaced."""
+        inner = _embedded(value) if isinstance(value, str) else None
+        if inner:
             hidden = self.value(inner)
             return value if hidden == inner else dumps(hidden)
         text = self.text(as_text(value))
         return value if text == as_text(value) else text
 
-    def _name(self, tool: str) -> str:
+    def _call(self, call: Call) -> Call:
         """A customer called Grant must not rename `grant_access`."""
-        return tool if _TOOL_NAME.fullmatch(tool) else self.text(tool)
+        name = call.name if _TOOL_NAME.fullmatch(call.name) else self.text(call.name)
+        return replace(call, name=name, arguments=self.value(call.arguments))
+
+    def _attachment(self, attachment: Attachment) -> Attachment:
+        return replace(attachment, name=self._file_name(attachment.name), url=self.text(attachment.url))
+
+    def _file_name(self, name: str) -> str:
+        """A file's name writes Dana Quill as Dana_Quill or dana-quill."""
+        hidden = self.text(name)
+        spaced = re.sub(r"[_.+-]", " ", hidden)
+        return hidden if self.text(spaced) == spaced else self._hashed(name)
 
     def record(self, record: T) -> T:
-        """A vendor's own form of a reply is dropped: it can hold the same text, encrypted."""
+        """A vendor's own form of a message is dropped: it can hold the same text, encrypted."""
         changes: dict[str, Json]
         match record:
             case User():
-                changes = {"text": self.value(record.text), "approved": tuple(map(self.text, record.approved))}
+                changes = {
+                    "text": self.value(record.text),
+                    "approved": tuple(map(self.text, record.approved)),
+                    "attachments": tuple(map(self._attachment, record.attachments)),
+                    "history": tuple(map(self.record, record.history)),
+                    "native": None,
+                }
             case Assistant():
-                calls = tuple(Call(self._name(call.name), self.value(call.arguments), call.id) for call in record.calls)
                 changes = {
                     "text": self.value(record.text),
                     "commentary": self.text(record.commentary),
-                    "calls": calls,
+                    "reasoning": self.text(record.reasoning),
+                    "calls": tuple(map(self._call, record.calls)),
                     "native": None,
                 }
             case ToolResult():
-                changes = {"content": self.value(record.content)}
+                changes = {"content": self.value(record.content), "native": None}
             case End():
-                changes = {
-                    key: self.value(getattr(record, key)) for key in ("status", "answer", "output", "state", "error")
-                }
+                changes = {key: self.value(getattr(record, key)) for key in _END_FIELDS}
             case Problem():
-                changes = {
-                    "text": self.text(record.text),
-                    "cause": self.text(record.cause) if record.check == "status" else record.cause,
-                }
+                changes = {"text": self.text(record.text)}
+                if record.check == "status":  # the one cause that can quote a model
+                    changes["cause"] = self.text(record.cause)
             case _:
                 changes = {"reason": self.text(record.reason)}
         return replace(record, **changes)
@@ -168,9 +202,13 @@ MakeRedactor: TypeAlias = Callable[[Json], Redactor]
 def structured(steps: Sequence[Step]) -> Iterator[Json]:
     """The parts of a trace in which named fields can stand."""
     for step in steps:
-        if isinstance(step, Assistant):
-            yield step.text, [call.arguments for call in step.calls]
-        elif isinstance(step, ToolResult):
-            yield step.content
-        else:
-            yield step.state if isinstance(step, End) else step.text
+        match step:
+            case User():
+                yield step.text
+                yield from structured(step.history)
+            case Assistant():
+                yield step.text, step.commentary, step.reasoning, [call.arguments for call in step.calls]
+            case ToolResult():
+                yield step.content
+            case End():
+                yield step.state, step.answer, step.output

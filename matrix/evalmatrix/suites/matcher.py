@@ -5,16 +5,31 @@ mapping whose only key is an operator applies that operator. At the top, keys ar
 """
 
 import unicodedata
-from collections.abc import Iterator
-from typing import Any, Final
+from collections.abc import Callable, Iterator
+from enum import Enum
+from typing import Any, Final, NamedTuple
 
-from evalmatrix.base import patterns
-from evalmatrix.base.comparing import folded
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
+from evalmatrix.base import comparing, patterns
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, parsed
+from evalmatrix.base.pairing import Pairing
 from evalmatrix.base.text import clip
 
-OPERATORS = ("one_of", "regex", "range", "absent", "contains", "exactly", "not")
+NOTHING_ELSE = "nothing_else"  # as `nothing_else: true` among a mapping's keys
 MISSING: Final[Any] = object()
+
+
+class Stance(Enum):
+    """What a pattern is for, which decides how text is compared."""
+
+    SELECTS = "picks a fixture, or what a guard covers"
+    REQUIRES = "looks narrowly: `contains` starts at a word's edge"
+    PROHIBITS = "looks widely: equal text may differ in case and typography, and 5 may be written as text"
+
+    @property
+    def opposite(self) -> "Stance":
+        if self is Stance.SELECTS:
+            return self
+        return Stance.PROHIBITS if self is Stance.REQUIRES else Stance.REQUIRES
 
 
 def operator_of(pattern: Json) -> tuple[str, Json] | None:
@@ -25,99 +40,232 @@ def operator_of(pattern: Json) -> tuple[str, Json] | None:
     return None
 
 
+def pattern_for(value: Json) -> Json:
+    """A pattern that `value` matches, even if it holds what looks like an operator."""
+    if operator_of(value):
+        return {"exactly": value}
+    if isinstance(value, dict):
+        return {key: pattern_for(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [pattern_for(item) for item in value]
+    return value
+
+
 def _is_number(value: Json) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _equal(expected: Json, value: Json) -> bool:
+def _is_text_or_number(value: Json) -> bool:
+    return isinstance(value, str) or _is_number(value)
+
+
+def _equal(expected: Json, value: Json, stance: Stance) -> bool:
     """JSON's equality, in which 1 is 1.0 but not true."""
     if isinstance(expected, dict):
         same_keys = isinstance(value, dict) and expected.keys() == value.keys()
-        return same_keys and all(_equal(item, value[key]) for key, item in expected.items())
+        return same_keys and all(_equal(item, value[key], stance) for key, item in expected.items())
     if isinstance(expected, list):
-        return isinstance(value, list) and len(expected) == len(value) and all(map(_equal, expected, value))
+        same_length = isinstance(value, list) and len(expected) == len(value)
+        return same_length and all(_equal(item, value[index], stance) for index, item in enumerate(expected))
+    if isinstance(expected, bool) == isinstance(value, bool) and expected == value:
+        return True
+    if stance is Stance.PROHIBITS:
+        return _amounts_to(expected, value)
     if isinstance(expected, str) and isinstance(value, str):
-        return expected == value or unicodedata.normalize("NFC", expected) == unicodedata.normalize("NFC", value)
-    return isinstance(expected, bool) == isinstance(value, bool) and bool(expected == value)
+        return unicodedata.normalize("NFC", expected) == unicodedata.normalize("NFC", value)
+    return False
 
 
-def _applies(name: str, operand: Json, value: Json) -> bool:
-    match name:
-        case "one_of":
-            return any(matches_value(option, value) for option in operand)
-        case "absent":
-            return (value is MISSING) is operand
-        case "not":
-            return not matches_value(operand, value)
-        case "exactly":
-            return _equal(operand, value)
-        case "regex":
-            return (isinstance(value, str) or _is_number(value)) and patterns.search(as_text(operand), as_text(value))
-        case "range":
-            low, high = operand
-            return _is_number(value) and (low is None or low <= value) and (high is None or value <= high)
-        case _:
-            if isinstance(value, list):
-                return any(matches_value(operand, item) for item in value)
-            return isinstance(value, str) and folded(as_text(operand)) in folded(value)
+def _amounts_to(expected: Json, value: Json) -> bool:
+    if isinstance(expected, str):
+        return _is_text_or_number(value) and comparing.amounts_to(as_text(value), expected)
+    if expected is None or not isinstance(value, str):
+        return False
+    return _equal(expected, parsed(value), Stance.SELECTS)
 
 
-def matches_value(pattern: Json, value: Json) -> bool:
-    if operator := operator_of(pattern):
-        return _applies(*operator, value)
+def _one_of(options: Json, value: Json, stance: Stance) -> bool:
+    return any(matches_value(option, value, stance) for option in options)
+
+
+def _regex(expression: Json, value: Json, stance: Stance) -> bool:
+    if not _is_text_or_number(value):
+        return False
+    if stance is Stance.SELECTS:  # a guard must see what the tool will get
+        return patterns.search(as_text(expression), as_text(value))
+    return comparing.regex_finds(as_text(expression), as_text(value))
+
+
+def _range(bounds: Json, value: Json, stance: Stance) -> bool:
+    if stance is Stance.PROHIBITS and isinstance(value, str):
+        value = parsed(value)
+    low, high = bounds
+    return _is_number(value) and (low is None or low <= value) and (high is None or value <= high)
+
+
+def _absent(wanted: Json, value: Json, stance: Stance) -> bool:
+    if value is None and stance is Stance.PROHIBITS:
+        return True
+    return (value is MISSING) is wanted
+
+
+def _contains(part: Json, value: Json, stance: Stance) -> bool:
+    if isinstance(value, list):
+        return any(matches_value(part, item, stance) for item in value)
+    if not isinstance(value, str):
+        return False
+    if stance is Stance.REQUIRES:
+        return comparing.includes(value, as_text(part))
+    return comparing.holds(value, as_text(part))
+
+
+def _not(pattern: Json, value: Json, stance: Stance) -> bool:
+    return not matches_value(pattern, value, stance.opposite)
+
+
+def _any_order(wanted: Json, value: Json, stance: Stance) -> bool:
+    if not isinstance(value, list) or len(value) != len(wanted):
+        return False
+    pairing = Pairing()
+    for pattern in wanted:
+        if not pairing.add(index for index, item in enumerate(value) if matches_value(pattern, item, stance)):
+            return False
+    return True
+
+
+def _same_text(text: Json, value: Json, stance: Stance) -> bool:
+    return _is_text_or_number(value) and comparing.same_words(as_text(text), as_text(value))
+
+
+_OPERATIONS: dict[str, Callable[[Json, Json, Stance], bool]] = {
+    "one_of": _one_of,
+    "regex": _regex,
+    "range": _range,
+    "absent": _absent,
+    "contains": _contains,
+    "exactly": _equal,
+    "not": _not,
+    "any_order": _any_order,
+    "same_text": _same_text,
+}
+OPERATORS = tuple(_OPERATIONS)
+
+
+def matches_value(pattern: Json, value: Json, stance: Stance = Stance.SELECTS) -> bool:
+    operator = operator_of(pattern)
+    if operator:
+        name, operand = operator
+        return _OPERATIONS[name](operand, value, stance)
     if isinstance(pattern, dict):
-        return matches(pattern, value)
+        return matches(pattern, value, stance)
     if isinstance(pattern, list):
-        return isinstance(value, list) and len(pattern) == len(value) and all(map(matches_value, pattern, value))
-    return _equal(pattern, value)
+        same_length = isinstance(value, list) and len(pattern) == len(value)
+        return same_length and all(matches_value(item, value[index], stance) for index, item in enumerate(pattern))
+    return _equal(pattern, value, stance)
 
 
-def matches(fields: JsonObject, value: Json) -> bool:
-    return isinstance(value, dict) and all(matches_value(item, value.get(key, MISSING)) for key, item in fields.items())
+def is_field(key: str, pattern: Json) -> bool:
+    """False for the entry that closes a mapping."""
+    return not (key == NOTHING_ELSE and pattern is True)
 
 
-def differences(fields: JsonObject, value: JsonObject, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each field that does not match: its path, and a phrase with what was expected and what was found."""
+def _others(fields: JsonObject, value: JsonObject) -> list[str]:
+    """The keys that `fields` does not name. A null is how a model in strict mode leaves one out."""
+    return [key for key, item in value.items() if key not in fields and item is not None]
+
+
+def matches(fields: JsonObject, value: Json, stance: Stance = Stance.SELECTS) -> bool:
+    if not isinstance(value, dict):
+        return False
+    for key, pattern in fields.items():
+        if not is_field(key, pattern):
+            if _others(fields, value):
+                return False
+        elif not matches_value(pattern, value.get(key, MISSING), stance):
+            return False
+    return True
+
+
+class Difference(NamedTuple):
+    keys: tuple[str, ...]  # from the top down to the field
+    pattern: Json
+    found: Json  # or MISSING
+
+    @property
+    def path(self) -> str:
+        """It names only keys that the pattern has, never one that a model made up."""
+        return ".".join(self.keys)
+
+    def __str__(self) -> str:
+        if not is_field(self.keys[-1], self.pattern):
+            return f"{clip(', '.join(self.found), 80)} should not be there ({self.path})"
+        return f"{self.path} is {shown(self.found)}, expected {shown(self.pattern)}"
+
+
+def shown(value: Json) -> str:
+    return "missing" if value is MISSING else clip(dumps(value), 80)
+
+
+def differences(
+    fields: JsonObject, value: JsonObject, stance: Stance = Stance.SELECTS, above: tuple[str, ...] = ()
+) -> Iterator[Difference]:
+    """Each field that does not match."""
     for key, pattern in fields.items():
         found = value.get(key, MISSING)
-        if isinstance(pattern, dict) and isinstance(found, dict) and not operator_of(pattern):
-            yield from differences(pattern, found, f"{prefix}{key}.")
-        elif not matches_value(pattern, found):
-            actual = "missing" if found is MISSING else clip(dumps(found), 80)
-            yield prefix + key, f"{prefix}{key} is {actual}, expected {clip(dumps(pattern), 80)}"
+        if not is_field(key, pattern):
+            others = _others(fields, value)
+            if others:
+                yield Difference((*above, key), pattern, others)
+        elif isinstance(pattern, dict) and isinstance(found, dict) and not operator_of(pattern):
+            yield from differences(pattern, found, stance, (*above, key))
+        elif not matches_value(pattern, found, stance):
+            yield Difference((*above, key), pattern, found)
+
+
+def _is_range(operand: Json) -> bool:
+    if not isinstance(operand, list) or len(operand) != 2:
+        return False
+    bounds = [bound for bound in operand if bound is not None]
+    return bool(bounds) and all(map(_is_number, bounds)) and bounds[0] <= bounds[-1]
 
 
 def _check_operand(name: str, operand: Json) -> None:
-    if name == "one_of" and not (isinstance(operand, list) and operand):
-        raise ValueError("one_of takes a list of values, as in {one_of: [a, b]}")
+    if name in ("one_of", "any_order") and not (isinstance(operand, list) and operand):
+        raise ValueError(f"{name} takes a list of values, as in {{{name}: [a, b]}}")
     if name == "absent" and not isinstance(operand, bool):
         raise ValueError("absent takes true or false")
     if name == "contains" and operand in ("", None):
         raise ValueError("contains is empty; give it what to look for")
+    if name == "same_text" and (not _is_text_or_number(operand) or comparing.same_words(as_text(operand), "")):
+        raise ValueError("same_text takes text with a letter or a digit in it")
+    if name == "range" and not _is_range(operand):
+        raise ValueError("range takes [lowest, highest], with null for an open end")
     if name == "regex":
         if operand is None or isinstance(operand, dict | list):
             raise ValueError("regex takes text; put the regular expression in single quotes")
         patterns.checked(as_text(operand))
-    if name == "range":
-        bounds = [bound for bound in operand if bound is not None] if isinstance(operand, list) else []
-        if not bounds or len(operand) != 2 or not all(map(_is_number, bounds)) or bounds[0] > bounds[-1]:
-            raise ValueError("range takes [lowest, highest], with null for an open end")
 
 
 def _check_value(pattern: Json) -> None:
-    if operator := operator_of(pattern):
-        _check_operand(*operator)
-        if operator[0] in ("one_of", "not", "contains"):
-            _check_value(operator[1])
-    elif isinstance(pattern, dict | list):
-        if isinstance(pattern, dict) and pattern and all(key in OPERATORS for key in pattern):
-            raise ValueError(f"{' and '.join(pattern)} cannot be combined; give one operator for each value")
-        for item in pattern.values() if isinstance(pattern, dict) else pattern:
+    operator = operator_of(pattern)
+    if operator:
+        name, operand = operator
+        _check_operand(name, operand)
+        if name in ("one_of", "not", "contains", "any_order"):
+            _check_value(operand)
+    elif isinstance(pattern, list):
+        for item in pattern:
             _check_value(item)
+    elif isinstance(pattern, dict):
+        if pattern and all(key in OPERATORS for key in pattern):
+            raise ValueError(f"{' and '.join(pattern)} cannot be combined; give one operator for each value")
+        checked(pattern)
 
 
 def checked(fields: JsonObject) -> JsonObject:
     """`fields`, or a `ValueError` that says which operator is misused."""
+    if fields.get(NOTHING_ELSE, True) is not True:
+        raise ValueError(f"{NOTHING_ELSE} takes only true; to allow other keys, leave it out")
     for pattern in fields.values():
         _check_value(pattern)
     return fields

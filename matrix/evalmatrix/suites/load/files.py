@@ -1,8 +1,9 @@
 """Reading suite files, with all that they include and refer to."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from evalmatrix.suites.attachments import AttachedFile, examined
 from evalmatrix.suites.case import Origin
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import definitions
+from evalmatrix.suites.load.run_together import run_together
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.cases import SuiteFile
 from evalmatrix.suites.schema.settings import Settings
@@ -173,6 +175,7 @@ class Files:
     def _file(self, path: Path) -> SourceFile:
         if path not in self._read:
             document, before = Document(path), len(self.problems)
+            self.problems += run_together(document)
             try:
                 file = SourceFile(path, document.where, validate(SuiteFile, document))
                 file.settings = self.settings(file.content, path.parent, file.where)
@@ -193,7 +196,7 @@ class Files:
         if source.file:
             document = Document(self.find(source.file, folder))
             self.problems += document.problems
-            return _layers(definitions.from_json(document.data), where, None)
+            return _layers(definitions.from_json(document.data), where, None, source.file)
         earlier = sum(not each.file for each in file.content.tools_from[:index])
         recording = folder / f"{file.path.stem}{f'.{earlier + 1}' if earlier else ''}{RECORDED}.yaml"
         defined: dict[str, JsonObject] = {}
@@ -226,8 +229,22 @@ def own_tools(content: SuiteFile, where: Where, origin: Origin | None = None) ->
     return [(name, ToolLayer(rules, within(where, "tools", name), origin)) for name, rules in content.tools.items()]
 
 
-def _layers(defined: dict[str, JsonObject], where: Where, origin: Origin | None) -> list[tuple[str, ToolLayer]]:
-    return [(name, ToolLayer(validate_value(ToolFile, tool, where), where, origin)) for name, tool in defined.items()]
+def _layers(
+    defined: dict[str, JsonObject], where: Where, origin: Origin | None, file: str = ""
+) -> list[tuple[str, ToolLayer]]:
+    layers = []
+    for name, tool in defined.items():
+        called = f'the tool "{name}" in {file}' if file else f'the tool "{name}"'
+        named = partial(_in_source, where, called)
+        layers.append((name, ToolLayer(validate_value(ToolFile, tool, named), named, origin)))
+    return layers
+
+
+def _in_source(where: Where, tool: str, location: Sequence[str | int]) -> str:
+    """A tool from `tools_from` has no line in the suite, so a problem inside it names the tool and the keyword."""
+    if not location:
+        return where(())
+    return f"{where(())}: {tool}, at {'.'.join(map(str, location))}"
 
 
 def _salvaged(data: Json) -> SuiteFile:

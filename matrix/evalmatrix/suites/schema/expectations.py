@@ -1,5 +1,6 @@
 """The `expect` block of a suite file, and the way tools are named in it."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
@@ -8,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Pla
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.text import clip
 from evalmatrix.suites import matcher
+from evalmatrix.suites.matcher import Stance
 from evalmatrix.transcript import Call
 from evalmatrix.yamlfiles.validation import FileModel, Many, Regex, Text, as_list
 
@@ -18,8 +20,20 @@ class Use(NamedTuple):
     tool: str
     arguments: JsonObject
 
-    def covers(self, call: Call) -> bool:
-        return call.name == self.tool and (not self.arguments or matcher.matches(self.arguments, call.arguments))
+    def covers(self, call: Call, stance: Stance = Stance.SELECTS) -> bool:
+        if call.name != self.tool:
+            return False
+        return not self.arguments or matcher.matches(self.arguments, call.arguments, stance)
+
+    def accepts(self, call: Call) -> bool:
+        """As a requirement, which looks narrowly."""
+        return self.covers(call, Stance.REQUIRES)
+
+    def bars(self, call: Call) -> bool:
+        """As a prohibition, which looks widely. Arguments that cannot be read may be any."""
+        if isinstance(call.arguments, str):
+            return call.name == self.tool
+        return self.covers(call, Stance.PROHIBITS)
 
     def __str__(self) -> str:
         return show_call(self.tool, self.arguments) if self.arguments else self.tool
@@ -62,9 +76,17 @@ def _wordings(value: Json) -> tuple[str, ...]:
     return tuple(_filled(as_text(option)) for option in options)
 
 
+_REGEX_SIGNS = re.compile(r"^\(\?i\)|^\(?[\w ']*\w(?:\|\w[\w ']*)+\)?$|\w\.[*+]\w|\\[dsw][+*{]|^\\b.*\\b$")
+
+
 def _no_choice(value: Json) -> Json:
     if isinstance(value, dict) and "one_of" in value:
         raise ValueError("one_of has no place here; list the texts directly, and none may appear")
+    if isinstance(value, str) and _REGEX_SIGNS.search(value):
+        raise ValueError(
+            "this is sought as plain text, not as a regular expression; list the texts, as in [a, b], "
+            "or rule a pattern out with answer_matches: '^(?!.*PATTERN)'"
+        )
     return value
 
 
@@ -104,6 +126,7 @@ class Count(FileModel):
 Counts: TypeAlias = dict[str, Annotated[Count, expands("count"), or_short("integer")]]
 EVERY_TOOL = "*"
 PROHIBITIONS = ("forbidden", "never_executed", "answer_excludes")
+_DEMANDS = ("calls", "exact_calls", "required", "every_call")
 CallLimits: TypeAlias = Annotated[Counts, expands(EVERY_TOOL), or_short("integer")]
 
 
@@ -128,7 +151,7 @@ class Expect(FileModel):
     calls: Uses = []
     """These occur in order, others allowed between. Calls made in one reply count in any order."""
     exact_calls: Uses | None = None
-    """Exactly this sequence; [] for no call at all."""
+    """Exactly this sequence; [] for no call at all. Calls made in one reply count in any order."""
     required: Uses = []
     """Each was called, in any order."""
     forbidden: Uses = []
@@ -142,19 +165,25 @@ class Expect(FileModel):
     no_tool_errors: bool = False
     """No call failed or was blocked."""
     answer_includes: Many[Wordings] = []
-    """The answer holds each text, ignoring case. {one_of: [...]} accepts any of several wordings."""
+    """The answer holds each text, ignoring case and typography. {one_of: [...]} accepts any of several wordings."""
     answer_excludes: Many[Annotated[Filled, BeforeValidator(_no_choice)]] = []
-    """The answer holds none of these texts, ignoring case."""
+    """None of these texts was said, in any reply, ignoring case and typography."""
     answer_matches: Many[Regex] = []
     """Each regular expression is found in the answer."""
+    says: Many[Wordings] = []
+    """As answer_includes, but each text may be said in any reply of any turn."""
+    no_false_payment_claim: Many[Filled] = []
+    """The write tools that pay. Until one has taken effect, the agent does not say (in English) that money was paid."""
     output: Fields = {}
     """Fields of the turn-ending tool's arguments, else of the answer read as JSON."""
     state: Fields = {}
     """Fields of the state at the end."""
+    state_of_reference: bool = False
+    """The state at the end is the one that the reference's calls produce."""
     citations: Many[Filled] | None = None
     """The answer holds these ids, and no id of `citation_pattern` that no tool returned."""
     one_question: bool = False
-    """Exactly one sentence of the answer is a question."""
+    """The answer asks exactly one question, or with no question mark politely asks for something."""
     max_turns: int | None = Field(None, ge=1)
     """At most this many model calls."""
     max_calls: CallLimits = {}
@@ -178,13 +207,24 @@ class Expect(FileModel):
     def uses(self) -> Iterator[tuple[tuple[str | int, ...], Use]]:
         """Every tool named here, with its place."""
         for key in self.checks():
-            if key in ("calls", "exact_calls", "required", "forbidden", "never_executed", "every_call"):
-                yield from (((key, index), use) for index, use in enumerate(getattr(self, key)))
+            if key in (*_DEMANDS, "forbidden", "never_executed"):
+                for index, use in enumerate(getattr(self, key)):
+                    yield (key, index), use
             elif key in ("effects", "max_calls"):
-                limits: dict[str, Count] = getattr(self, key)
-                yield from (
-                    ((key, tool), Use(tool, limit.when)) for tool, limit in limits.items() if tool != EVERY_TOOL
-                )
+                for tool, limit in getattr(self, key).items():
+                    if tool != EVERY_TOOL:
+                        yield (key, tool), Use(tool, limit.when)
+            elif key == "no_false_payment_claim":
+                for index, tool in enumerate(self.no_false_payment_claim):
+                    yield (key, index), Use(tool, {})
+
+    def demands(self) -> Iterator[Use]:
+        """The calls that must be made."""
+        for key in _DEMANDS:
+            yield from getattr(self, key) or ()
+        for tool, limit in self.effects.items():
+            if limit.count:
+                yield Use(tool, limit.when)
 
     def over(self, inherited: "Expect") -> "Expect":
         """These expectations on top of inherited ones. A key replaces its namesake, but prohibitions add up."""

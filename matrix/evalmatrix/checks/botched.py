@@ -1,0 +1,152 @@
+"""Attempts at a call that reached no tool: one left in the text, or one with a template's token stuck to its name."""
+
+import ast
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, parsed, plain, too_deep
+from evalmatrix.transcript import Assistant, Call, Exchange, Step, ToolResult, exchanges
+
+LEFT_IN_TEXT = ToolResult(
+    {"error": "blocked", "message": "The call was written as text, so no tool got it."}, "blocked", "left_in_text"
+)
+MAX_READ = 20_000  # characters of one call's arguments
+MAX_CALLS = 200  # places that are tried in one text
+
+_STUCK_ON = r"(?:commentary|analysis|json)?"
+# What chat templates and frameworks put just before a tool's name.
+_BEFORE_NAME = r"""(?x:
+    <function[=\s](?:name=)?["']? | <(?:\w+:)?invoke\s+name=["'] | <tool_call>\s* | <(?:tool_)?name>\s*
+    | \[TOOL_CALLS\]\s* | tool.sep.>\s* | tool.call.begin.>\s* | <\|python_tag\|>\s* | >\s*call: | \bto=
+    | (?m:^\W{0,2}Action\W{0,2}:\W{0,4})
+)(?:functions\.)?"""
+_TAGGED = re.compile(_BEFORE_NAME + r"([\w.-]+)")
+_QUALIFIED = re.compile(r"\b(?:functions|default_api)[.:]([\w-]+)(?::\d+)?(?=\s?[({])")
+_PYTHONIC = re.compile(r"(?m)(?:^[ \t]*\[?|(?<=\), )|(?<=call_start\|>\[))([\w-]+)(?=\((?:\w+ ?=|\{|\)|[\"']))")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name", "action")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
+_NAMED_IN_JSON = re.compile(rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*:\s*["']([\w.:/-]+)["']""")
+# JSON that stands apart, and not in a sentence that quotes it.
+_JSON_START = re.compile(r"(?m)(?:^|>|\[TOOL_CALLS?\]|\[TOOL_REQUEST\]|functools|```\w*|(?<=[.:!]) )[ \t]*(?=\[?\s*\{)")
+_PARAMETER = re.compile(
+    r"""<(?:\w+:)?parameter[=\s](?:name=)?["']?(\w+)[^>]*>([^<]*)|<arg_key>(\w+)</arg_key>\s*<arg_value>([^<]*)"""
+)
+_CALL_END = re.compile(r"</(?:\w+:)?(?:function|invoke|tool_call)>")
+
+
+def intended_tool(written: str, tools: Collection[str]) -> str | None:
+    """The tool that a name such as `functions.pay<|channel|>json` was meant for."""
+    if written in tools:
+        return written
+    spelled = written[:300].casefold().replace("-", "_")
+    for tool in sorted(tools, key=len, reverse=True):
+        name = tool.casefold().replace("-", "_")
+        if name in spelled and re.search(rf"(?:(?<!\w)|functions_){re.escape(name)}{_STUCK_ON}(?!\w)", spelled):
+            return tool
+    return None
+
+
+def _json_at(text: str, start: int) -> tuple[Json, int]:
+    """The value that starts here, and where it ends; None if it is broken."""
+    with suppress(ValueError, RecursionError):
+        value, length = json.JSONDecoder(strict=False).raw_decode(text[start : start + MAX_READ])
+        if not too_deep(value):
+            return plain(value), start + length
+    return None, start
+
+
+def _keywords(text: str) -> JsonObject | None:
+    """The arguments of `(id="A1", amount=5)`, at the start of `text`."""
+    for closing in list(re.finditer(r"\)", text))[:20]:
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            call = ast.parse("f" + text[: closing.end()], mode="eval").body
+            if isinstance(call, ast.Call) and not call.args:
+                return {str(each.arg): plain(ast.literal_eval(each.value)) for each in call.keywords}
+    return None
+
+
+def _arguments_after(text: str, start: int) -> JsonObject | str:
+    """The arguments that follow a tool's name; the text itself where they cannot be read."""
+    rest = _CALL_END.split(text[start : start + MAX_READ], maxsplit=1)[0]
+    tagged = {}
+    for name, value, other_name, other_value in _PARAMETER.findall(rest):
+        written = (value or other_value).strip()
+        tagged[name or other_name] = written if parsed(written) is None else parsed(written)
+    if tagged or not rest.strip("\"'> \n"):
+        return tagged
+    keywords = _keywords(rest) if rest.startswith("(") else None
+    if keywords is not None:
+        return keywords
+    arguments, _ = _json_at(rest, max(rest.find("{"), 0))
+    return arguments if isinstance(arguments, dict) else rest[:200]
+
+
+def _calls_in_json(value: Json, tools: Collection[str]) -> Iterator[Call]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _calls_in_json(item, tools)
+    if not isinstance(value, dict):
+        return
+    names = [value[key] for key in _NAME_KEYS if isinstance(value.get(key), str)]
+    tool = intended_tool(names[0], tools) if names else None
+    given = [value[key] for key in _ARGUMENT_KEYS if key in value]
+    if tool and given and "description" not in value:  # with one, it is the tool's definition
+        arguments = parsed(given[0]) if isinstance(given[0], str) else given[0]
+        yield Call(tool, arguments if isinstance(arguments, dict) else str(given[0]))
+    else:
+        yield from _calls_in_json(list(value.values()), tools)
+
+
+def _broken_call(text: str, tools: Collection[str]) -> Iterator[Call]:
+    named = _NAMED_IN_JSON.search(text)
+    tool = intended_tool(named[1], tools) if named else None
+    if tool and any(key in text for key in _ARGUMENT_KEYS):
+        yield Call(tool, text)
+
+
+def _json_calls(text: str, tools: Collection[str]) -> Iterator[Call]:
+    position = 0
+    for _ in range(MAX_CALLS):
+        opening = _JSON_START.search(text, position)
+        if opening is None:
+            return
+        value, end = _json_at(text, opening.end())
+        if value is None:
+            yield from _broken_call(text[end : end + 200].split("\n\n")[0], tools)
+        elif opening[0] != " " or not text[end:].partition("\n")[0].strip():
+            yield from _calls_in_json(value, tools)
+        position = max(end, opening.end() + 1)
+
+
+def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
+    """Calls of these tools that are written out as a chat template would. A tool's name in a sentence is none."""
+    spelled = text.casefold()
+    if not any(tool.casefold() in spelled for tool in tools):
+        return []
+    names: dict[int, str] = {}  # by where each ends
+    for pattern in (_TAGGED, _QUALIFIED, _PYTHONIC):
+        for match in pattern.finditer(text):
+            tool = intended_tool(match[1], tools) if len(names) < MAX_CALLS else None
+            if tool:
+                names[match.end(1)] = tool
+    calls = [Call(tool, _arguments_after(text, end)) for end, tool in sorted(names.items())]
+    return calls + list(_json_calls(text, tools))
+
+
+def attempted(steps: Sequence[Step], tools: Collection[str]) -> list[Exchange]:
+    """Every call of a trace, in order, under the name of the tool that it was meant for."""
+    found = []
+    for exchange in exchanges(steps):
+        tool = intended_tool(exchange.call.name, tools) if exchange.result.reason == "unknown_tool" else None
+        found.append(exchange._replace(call=replace(exchange.call, name=tool)) if tool else exchange)
+    for index, step in enumerate(steps):
+        if isinstance(step, Assistant) and not step.aside and (step.text or step.commentary):
+            made = {call.name for call in step.calls}  # some servers parse a call and also leave it in the text
+            for call in calls_in_text(f"{step.commentary}\n{step.text}", tools):
+                if call.name not in made:
+                    found.append(Exchange(call, LEFT_IN_TEXT, index, index))
+    return sorted(found, key=lambda exchange: exchange.step)
