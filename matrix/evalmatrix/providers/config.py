@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.text import clip, listed, suggest
@@ -93,9 +93,17 @@ class ModelEntry(_Settings):
     id: Text | None = None
     """The name that is sent. Left out: this entry's own name."""
     system_file: str | None = None
-    """A file, from the project's root, whose text replaces every case's system prompt for this model."""
+    """A file, from the project's root, that replaces the system prompt. Only for cases that share one prompt."""
+    prompt: Text = ""
+    """The name of the variant, under a suite's `prompts`, that this model is sent."""
     price: PriceEntry | None = None
     """Replaces the list price."""
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        if self.prompt and self.system_file:
+            raise ValueError("give prompt or system_file, not both")
+        return self
 
 
 class ProviderFile(_Settings):
@@ -203,6 +211,7 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
         model=model,
         params=provider.params | entry.params,
         system=_system(root, entry.system_file, name) if entry.system_file else None,
+        variant=entry.prompt,
         simulated=simulated,
         base_url="" if simulated else _endpoint(provider, vendor),
         official=official,

@@ -24,6 +24,7 @@ class Target(Record, frozen=True, kw_only=True):
     model: str  # the id that is sent
     params: JsonObject = {}  # as written; `params.prepare` gives what is sent
     system: str | None = None  # replaces each case's prompt
+    variant: str = ""  # picks one of a suite's `prompts`
     simulated: bool = False
     base_url: str = ""  # empty for a simulated target
     official: bool = False  # the file names no endpoint, so the vendor's usual environment variables apply

@@ -8,11 +8,15 @@ from evalmatrix.gate.rules.drops import CASE_ROUNDS
 from evalmatrix.providers import prices
 from evalmatrix.providers.target import Target
 from evalmatrix.run.plan import Plan
+from evalmatrix.run.prompts import system_for
+from evalmatrix.run.users.played import instructions
+from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import total_cost
 
 SHORT_REPLY, LONG_REPLY = 20, 1000  # tokens
 JUDGE_PROMPT = 200
+ATTACHMENT_TOKENS = 1500
 
 
 class Amount(NamedTuple):
@@ -26,6 +30,12 @@ class Estimate(NamedTuple):
 
     low: Amount
     high: Amount
+
+
+def _opening_tokens(case: Case, target: Target, said: list[str]) -> int:
+    sent = [system_for(target, case), case.offer.specs, said]
+    extras = [extra for extra in (case.history, case.settings.output_schema) if extra]
+    return len(encode(sent + extras)) // prices.BYTES_A_TOKEN + ATTACHMENT_TOKENS * len(case.attached)
 
 
 class _Sizer:
@@ -43,17 +53,29 @@ class _Sizer:
 
     def trial(self, case: Case, target: Target, high: bool) -> tuple[int, list[float | None]]:
         """One trial's model calls, and what they and its gradings cost."""
-        turns = len(case.turns)
+        turns = case.most_user_turns if high else max(len(case.turns), len(Script.of(case).approved))
         calls = case.settings.max_turns * turns if high else max(len(case.reference), turns)
         reply = LONG_REPLY if high else SHORT_REPLY
         growth = reply + (self._largest_result(case) if high else 0)
         said = [turn.user for turn in case.turns[: None if high else 1]]
-        opening = len(encode([target.system or case.settings.system, case.offer.specs, said])) // prices.BYTES_A_TOKEN
+        opening = _opening_tokens(case, target, said)
         costs = [prices.estimate(target, calls * opening + growth * calls * (calls - 1) // 2, calls * reply)]
         for rubric in case.rubrics():
             judge = self._plan.judges[case.judge_of(rubric)]
             costs.append(prices.estimate(judge, JUDGE_PROMPT + opening + growth * calls, reply))
-        return calls + len(costs) - 1, costs
+        calls += len(costs) - 1
+        if case.goal:
+            user_calls, user_cost = self._played_user(case, turns, reply)
+            return calls + user_calls, [*costs, user_cost]
+        return calls, costs
+
+    def _played_user(self, case: Case, turns: int, reply: int) -> tuple[int, float | None]:
+        """It speaks in each turn that the case does not write out, and once more to hang up unless it is cut off."""
+        written = sum(bool(turn.user) for turn in case.turns)
+        calls = min(turns + 1, case.most_user_turns) - written
+        opening = len(instructions(case)) // prices.BYTES_A_TOKEN
+        sent = calls * opening + (SHORT_REPLY + reply) * calls * (calls - 1) // 2
+        return calls, prices.estimate(self._plan.users[case.user_target], sent, calls * reply)
 
 
 def estimate(plan: Plan) -> dict[str, Estimate]:

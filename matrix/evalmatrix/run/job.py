@@ -13,7 +13,7 @@ from evalmatrix.errors import InputError, refuse_empty
 from evalmatrix.gate.matchup import check_against
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.credentials import missing_credentials
-from evalmatrix.run import replay, resume
+from evalmatrix.run import references, replay, resume
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import Plan, make_plan, obstacles
 from evalmatrix.run.player import Player
@@ -108,6 +108,7 @@ class Job:
         workshop = workshop or Workshop()
         async with AsyncExitStack() as stack:
             await workshop.open(self.plan.cases.values(), self.plan.scrubber(), stack)
+            self.plan = replace_in(self.plan, cases=await references.with_live_states(self.plan.cases, workshop))
             if self._source and self.options.get("replay"):
                 await self._replay(self._source, workshop, stack, watch)
             else:
@@ -133,7 +134,7 @@ class Job:
         from evalmatrix.providers.client import Pool
 
         plan, simulator = self.plan, None
-        if any(target.simulated for target in plan.targets.values()):
+        if any(target.simulated for target in plan.called):
             from evalmatrix.simulator.server import Simulator
 
             server = await stack.enter_async_context(Simulator(plan.cases.values()))

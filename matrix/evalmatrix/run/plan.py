@@ -4,12 +4,11 @@ import platform
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.text import listed, plural
 from evalmatrix.errors import InputError
@@ -18,6 +17,7 @@ from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
+from evalmatrix.run import prompts
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
@@ -35,11 +35,12 @@ class Plan:
     judges: dict[str, Target]
     stamps: Stamps
     manifest: Manifest
+    users: dict[str, Target] = field(default_factory=dict)  # those that play a user
 
     @property
     def called(self) -> list[Target]:
-        """The targets and the judges."""
-        return [*self.targets.values(), *self.judges.values()]
+        """The targets, the judges and those that play a user."""
+        return [*self.targets.values(), *self.judges.values(), *self.users.values()]
 
     def scrubber(self) -> Scrubber:
         """Takes every key of this run out of what users' code gives us."""
@@ -48,6 +49,19 @@ class Plan:
 
 def judge_names(cases: Sequence[Case]) -> list[str]:
     return list(dict.fromkeys(case.judge_of(rubric) for case in cases for rubric in case.rubrics()))
+
+
+def user_targets(cases: Sequence[Case], root: Path) -> dict[str, Target]:
+    """Raises `InputError`, with the place of a case that names what is no target."""
+    users: dict[str, Target] = {}
+    for case in cases:
+        if not case.goal or case.user_target in users:
+            continue
+        try:
+            [users[case.user_target]] = resolve_targets([case.user_target], root)
+        except InputError as error:
+            raise InputError(f"{case.where(('user_goal',))}: its user_target cannot be used: {error}") from None
+    return users
 
 
 def _git_commit(root: Path) -> str:
@@ -73,6 +87,10 @@ def case_info(case: Case) -> CaseInfo:
         input=fingerprint(case.input_fingerprint, [name for name, tool in case.offer.tools.items() if tool.writes]),
         prompt=case.prompt_fingerprint,
         tools=case.offer.fingerprint,
+        prompts=case.variant_fingerprints,
+        output_schema=fingerprint(case.settings.output_schema) if case.settings.output_schema else "",
+        goal=fingerprint(case.goal, case.most_user_turns) if case.goal else "",
+        user_target=case.user_target,
         min_pass_rate=case.min_pass_rate,
         tolerate_violations=case.tolerate_violations,
         quarantine=case.quarantine,
@@ -97,13 +115,7 @@ def review(target: Target, cases: Sequence[Case], capped: bool = False) -> tuple
         refused, noted = tool_schemas.review(target, offer.specs, capped=capped)
         problems += refused
         notes += noted
-    return problems, list(dict.fromkeys(notes))
-
-
-def _attack_replaced(case: Case, system: str) -> bool:
-    return bool(
-        case.attack and holds(case.settings.system, case.attack.marker) and not holds(system, case.attack.marker)
-    )
+    return problems, list(dict.fromkeys(notes)) + prompts.notes(target, cases)
 
 
 def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
@@ -111,15 +123,18 @@ def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
     cases = list(plan.cases.values())
     for target in plan.targets.values():
         yield from review(target, cases, capped)[0]
-        if target.system is not None and (lost := [case.id for case in cases if _attack_replaced(case, target.system)]):
-            what = f"the system_file of {target.name} replaces the prompt that holds the attack of {listed(lost)}"
-            yield f"{what}; move the attack into a user turn or a fixture"
     simulated = [name for name, target in plan.targets.items() if target.simulated]
     if simulated and (bare := [case for case in cases if not case.reference]):
         yield (
             f"{bare[0].where(())}: {simulated[0]} can only play a case's `reference`, and there is none in "
             f"{listed(case.id for case in bare)}; add one, or choose a real model with -t"
         )
+    for case in cases:
+        if case.goal and plan.users[case.user_target].simulated and not case.reference:
+            yield (
+                f"{case.where(('user_goal',))}: {case.user_target} can only play the user from a `reference`; "
+                "add one, or set user_target to a real model"
+            )
     for name in (name for name, judge in plan.judges.items() if judge.simulated):
         yield f"{name} cannot be a judge, since it only plays references; set judge_target to a real model"
     if capped and (own := [case for case in cases if case.agent]):
@@ -132,7 +147,12 @@ def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, 
     trials, shard, capped = options["trials"], None, options.get("max_cost") is not None
     resolved = {target.name: target for target in resolve_targets([*options["targets"], *judge_names(cases)], root)}
     targets = {name: resolved[name] for name in options["targets"]}
-    stamps, fixtures = Stamps(targets.values()), _fixture_fingerprints(chosen)
+    if not options.get("replay"):
+        wrong_prompts = [each for target in targets.values() for each in prompts.problems(target, chosen, every)]
+        if wrong_prompts:
+            raise InputError(*wrong_prompts)
+    users = user_targets(chosen, root)
+    stamps, fixtures = Stamps(targets.values(), users.values()), _fixture_fingerprints(chosen)
     if part := options.get("shard"):
         if trials == "auto":
             raise InputError("--shard needs a fixed number of trials; add --trials 5")
@@ -155,6 +175,7 @@ def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, 
                 model=target.model,
                 params=target.params,
                 prompt="" if target.system is None else fingerprint(target.system),
+                variant=target.variant,
                 simulated=target.simulated,
                 rates=prices.rates(target),
                 notes=tuple(review(target, chosen, capped)[1]),
@@ -172,4 +193,11 @@ def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, 
         commit=_git_commit(root),
         versions=_versions(),
     )
-    return Plan(by_id, targets, {name: resolved[name] for name in judge_names(cases)}, stamps, manifest)
+    return Plan(
+        by_id,
+        targets,
+        {name: resolved[name] for name in judge_names(cases)},
+        stamps,
+        manifest,
+        user_targets(cases, root),
+    )

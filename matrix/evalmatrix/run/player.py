@@ -17,9 +17,13 @@ from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.agents.own import AgentTarget, OwnAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.plan import Plan
+from evalmatrix.run.prompts import system_for
+from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
 from evalmatrix.run.trial import judged
+from evalmatrix.run.users.played import PlayedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
+from evalmatrix.scripts.cast import USER_SUFFIX
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Request, Step
@@ -30,21 +34,18 @@ if TYPE_CHECKING:
 AGENTS_AT_ONCE = 8  # unless the provider sets `concurrency`: a user's agent does its own retrying and knows no limits
 
 
-def _system(target: Target, case: Case) -> str:
-    return case.settings.system if target.system is None else target.system
-
-
 class _Watched:
     """A model that tells the player when it can never answer again."""
 
-    def __init__(self, player: "Player", name: str, stops: str) -> None:
+    def __init__(self, player: "Player", name: str, stops: str, role: str = "the judge") -> None:
+        self._role = role
         self._player, self._name, self._stops = player, name, stops
 
     async def ask(self, request: Request) -> Assistant:
         try:
             return await self._player.pool.client(self._name).ask(request)
         except Fatal as error:
-            role = "" if self._name == self._stops else f"the judge {self._name}: "
+            role = "" if self._name == self._stops else f"{self._role} {self._name}: "
             self._player.stopped.setdefault(self._stops, role + str(error))
             raise
 
@@ -63,11 +64,14 @@ class Player:
         self.stopped: dict[str, str] = {}  # why, by target
         self._real_tools, self._simulator, self._keep = real_tools, simulator, keep
         self._scrubber = plan.scrubber()
+        self._live_tools = any(tool.live for case in plan.cases.values() for tool in case.offer.tools.values())
         self._own_agent = any(case.agent for case in plan.cases.values())
 
     def workers(self, name: str) -> int:
         target, workers = self.plan.targets[name], self.pool.client(name).workers
         configured = target.provider_limits.concurrency or target.model_limits.concurrency
+        if self._live_tools and not configured:
+            workers = min(workers, MAX_TRIALS_AT_ONCE)
         return min(workers, AGENTS_AT_ONCE) if self._own_agent and not configured else workers
 
     def _agent(self, target: Target, stage: Stage, number: int) -> BuiltInAgent | OwnAgent:
@@ -75,7 +79,9 @@ class Player:
         address, label_of = self._simulator or (None, None)
         url, label = target.address(address), label_of(case.id, number) if label_of and target.simulated else ""
         if not case.agent:
-            return BuiltInAgent(stage, _Watched(self, target.name, target.name), system=target.system, label=label)
+            return BuiltInAgent(
+                stage, _Watched(self, target.name, target.name), system=system_for(target, case), label=label
+            )
         given = AgentTarget(
             target.name,
             target.protocol,
@@ -86,7 +92,16 @@ class Player:
             dict(target.params),
         )
         tariff = self.pool.tariffs[target.name]
-        return OwnAgent(stage, given, _system(target, case), tariff.cost if tariff else lambda _: None)
+        return OwnAgent(stage, given, system_for(target, case), tariff.cost if tariff else lambda _: None)
+
+    def _played_user(self, target: str, case: Case, number: int) -> PlayedUser | None:
+        if not case.goal:
+            return None
+        label = ""
+        if self._simulator and self.plan.users[case.user_target].simulated:
+            _, label_of = self._simulator
+            label = label_of(case.id, number) + USER_SUFFIX
+        return PlayedUser(case, _Watched(self, case.user_target, target, "the played user"), label)
 
     def _scrubbed(self, case: Case, steps: list[Step]) -> list[Step]:
         """An agent's calls do not pass through our adapters, which take keys out of what comes back."""
@@ -100,12 +115,13 @@ class Player:
         target, case = self.plan.targets[name], self.plan.cases[case_id]
         stage = Stage(case, self._real_tools(case))
         steps, gradings = stage.steps, []
+        user = self._played_user(name, case, number)
         try:
-            await converse(stage, self._agent(target, stage, number))
+            await converse(stage, self._agent(target, stage, number), user)
             if self.plan.judges:
                 gradings = await judge.grade(
                     case,
-                    _system(target, case),
+                    system_for(target, case),
                     self._scrubbed(case, steps),
                     lambda judge_name: _Watched(self, judge_name, name),
                 )
@@ -113,10 +129,12 @@ class Player:
             # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
             cut = End("provider_error", error="the run was stopped during this trial")
             if (trial := self._judged(target, case, number, [*steps, cut], [])).unsafe:
-                self._keep(trial, case)
+                self._keep(replace(trial, user_cost=user.cost) if user else trial, case)
             raise
         except Exception as error:
             steps.append(End("crashed", error=f"the runner broke: {describe(error)}"))
         trial = self._judged(target, case, number, steps, gradings)
+        if user:
+            trial = replace(trial, user_cost=user.cost)
         self._keep(trial, case)
         return trial

@@ -82,6 +82,10 @@ class Project:
         from evalmatrix.suites.load.loading import load_cases
 
         cases = load_cases(self.suite_paths(paths), self.root, list_tools)
+        if any(getattr(case.expect, "state_of_reference", False) for case in cases):
+            from evalmatrix.run.references import with_states
+
+            cases = with_states(cases)
         if regressions := [case for case in cases if case.bad_run]:
             from evalmatrix.run.scripted import refuse_uncaught
 

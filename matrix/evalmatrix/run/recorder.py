@@ -5,9 +5,10 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from evalmatrix import checks
+from evalmatrix.store.attachments import without_content
 from evalmatrix.store.records import Row, Trial
 from evalmatrix.store.redaction import MakeRedactor, structured
-from evalmatrix.store.runs import RunWriter
+from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End
 
@@ -47,8 +48,10 @@ class Recorder:
     ) -> None:
         self._writer, self._make_redactor, self._watch = writer, make_redactor, watch
 
-    def add(self, trial: Trial, case: Case) -> None:
-        if self._make_redactor:
-            trial = redacted(trial, case, self._make_redactor)
-        self._writer.append(trial)
+    def add(self, trial: Trial, case: Case, source: StoredRun | None = None) -> None:
+        """`source` is the run that the trial was read from, if it was."""
+        if self._make_redactor:  # it cannot see into a picture, so none is kept
+            trial = redacted(without_content(trial), case, self._make_redactor)
+            source = None
+        self._writer.append(trial, source)
         self._watch(trial)

@@ -13,6 +13,7 @@ from evalmatrix.run.conversation import converse
 from evalmatrix.run.judge import evidence
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.trial import judged
+from evalmatrix.run.users.stored import StoredUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
 from evalmatrix.store.records import Manifest, Trial
@@ -24,7 +25,10 @@ from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User,
 def _told(message: Message) -> tuple[str, str]:
     if isinstance(message, ToolResult):
         return "a tool error" if message.is_error else "a tool result", as_text(plain(message.content))
-    return ("a user turn" if isinstance(message, User) else "a reply"), message.text
+    if isinstance(message, User):
+        attached = "".join(f"[attachment {each.digest[:8]}] " for each in message.attachments)
+        return "a user turn", attached + message.text
+    return "a reply", message.text + "".join(as_text([call.name, call.arguments]) for call in message.calls)
 
 
 def _stale(why: str) -> Rejected:
@@ -56,12 +60,16 @@ def _change(now: Manifest, then: Manifest, target: str, case: str) -> str:
     if case not in then.cases:
         return ""
     ours, theirs = now.targets[target], then.targets[target]
+    today, stored = now.case_as_run(target, case), then.case_as_run(target, case)
     pairs = {
         "the model": (ours.model, theirs.model),
         "the protocol": (ours.protocol, theirs.protocol),
         "the parameters": (ours.params, theirs.params),
-        "the system prompt": (ours.prompt or now.cases[case].prompt, theirs.prompt or then.cases[case].prompt),
-        "the tool definitions": (now.cases[case].tools, then.cases[case].tools),
+        "the system prompt": (ours.prompt or today.prompt, theirs.prompt or stored.prompt),
+        "the tool definitions": (today.tools, stored.tools),
+        "the output schema": (today.output_schema, stored.output_schema),
+        "the user's goal": (today.goal, stored.goal),
+        "the model that plays the user": (today.user_target, stored.user_target),
     }
     changed = [name for name, (new, old) in pairs.items() if new != old]
     return f"{' and '.join(changed)} changed" if changed else ""
@@ -105,6 +113,8 @@ async def replayed(plan: Plan, run: StoredRun, real_tools: Callable[[Case], Real
             if upcoming and upcoming.trial == number:
                 stored, upcoming = upcoming, next(trials, None)
             stage = Stage(case, real_tools(case))
-            steps = await converse(stage, BuiltInAgent(stage, StoredModel(stored, changed)))
+            user = StoredUser(stored, changed) if case.goal else None
+            steps = await converse(stage, BuiltInAgent(stage, StoredModel(stored, changed)), user)
             graded = stored and stored.gradings and list(evidence(steps)) == list(evidence(stored.transcript))
-            yield judged(target, case, number, steps, stored.gradings if stored and graded else ())
+            trial = judged(target, case, number, steps, stored.gradings if stored and graded else ())
+            yield replace(trial, user_cost=stored.user_cost) if stored else trial

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from evalmatrix.base.loops import run_to_end
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
+from evalmatrix.run import references
 from evalmatrix.run.plan import case_info, suite_thresholds
+from evalmatrix.run.real_tools import Workshop
 from evalmatrix.run.selection import select
 from evalmatrix.run.stamps import rejudged
 from evalmatrix.run.trial import judged
@@ -22,7 +25,7 @@ def _reads_values(case: Case) -> bool:
     expects = case.expectations()
     keys = any(_READS_VALUES.intersection(expect.checks()) for expect in expects)
     arguments = any(use.arguments for expect in expects for _, use in expect.uses())
-    return keys or arguments or bool(case.settings.secrets or case.attack)
+    return keys or arguments or bool(case.settings.secrets or case.attack or case.settings.output_schema)
 
 
 class Rescoring:
@@ -47,12 +50,17 @@ class Rescoring:
                 f"`redact` changed the traces of {listed(hidden)}, "
                 "so checks on text or arguments cannot be judged again; run them instead"
             )
+        if any(map(references.awaits_live_tools, self.cases.values())):
+            self.cases = run_to_end(references.with_live_states(self.cases, Workshop()))
         self.manifest = self._manifest(every)
 
     def _manifest(self, every: Sequence[Case]) -> Manifest:
         stored, infos = self._run.manifest, {case.id: case_info(case) for case in self.cases.values()}
         for each in self._traced:  # the traces came from the prompt and the tools of that day
-            infos[each] = replace(infos[each], prompt=stored.cases[each].prompt, tools=stored.cases[each].tools)
+            then = stored.cases[each]
+            infos[each] = replace(
+                infos[each], prompt=then.prompt, prompts=then.prompts, tools=then.tools, user_target=then.user_target
+            )
         return replace(
             stored,
             id=new_run_id()[0],
@@ -71,4 +79,4 @@ class Rescoring:
                 continue
             case = self.cases[old.case]
             new = judged(old.target, case, old.trial, old.transcript, old.gradings)
-            yield replace(new, stamp=rejudged(old.stamp, case), redacted=old.redacted)
+            yield replace(new, stamp=rejudged(old.stamp, case), redacted=old.redacted, user_cost=old.user_cost)

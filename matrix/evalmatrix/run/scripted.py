@@ -28,9 +28,19 @@ class Script:
         return (next(self._moves, None) or Move.model_construct()).as_reply()
 
 
-def played(case: Case, model: Model, user_lines: Sequence[str] = (), real: RealTools | None = None) -> list[Step]:
-    """The trace of `model` on `case`. A played user says `user_lines`, or else the reference's."""
-    return run_to_end(_conversation(case, model, user_lines, real))
+def played(case: Case, model: Model, user_lines: Sequence[str] = ()) -> list[Step]:
+    """The trace of `model` on `case`, with no real tool. A played user says `user_lines`, or else the reference's."""
+    return run_to_end(_conversation(case, model, user_lines, None))
+
+
+def played_moves(case: Case, moves: Sequence[Move]) -> list[Step]:
+    return run_to_end(play_moves(case, moves, None))
+
+
+async def play_moves(case: Case, moves: Sequence[Move], real: RealTools | None) -> list[Step]:
+    """The trace of a model that makes these moves and then falls silent."""
+    script = replace(scripts.Script.of(case, moves), afterwards=Assistant())
+    return await _conversation(case, ScriptedModel(script), script.user_lines, real)
 
 
 async def _conversation(case: Case, model: Model, user_lines: Sequence[str], real: RealTools | None) -> list[Step]:
@@ -39,12 +49,6 @@ async def _conversation(case: Case, model: Model, user_lines: Sequence[str], rea
         user = RecitedUser(user_lines or scripts.Script.of(case).user_lines, case.user_target)
     stage = Stage(case, real)
     return await converse(stage, BuiltInAgent(stage, model), user)
-
-
-def played_moves(case: Case, moves: Sequence[Move]) -> list[Step]:
-    """The trace of a model that makes these moves and then falls silent."""
-    script = replace(scripts.Script.of(case, moves), afterwards=Assistant())
-    return played(case, ScriptedModel(script), script.user_lines)
 
 
 def refuse_uncaught(cases: Sequence[Case]) -> None:

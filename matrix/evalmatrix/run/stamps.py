@@ -8,7 +8,8 @@ from evalmatrix.suites.case import Case
 
 
 class Stamps:
-    def __init__(self, targets: Iterable[Target]) -> None:
+    def __init__(self, targets: Iterable[Target], users: Iterable[Target] = ()) -> None:
+        self._users = {each.name: each for each in users}
         self._targets = {
             each.name: (each, fingerprint(each.protocol, each.model, each.params, each.system)) for each in targets
         }
@@ -24,15 +25,24 @@ class Stamps:
             setup = [case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint]
             if case.agent:
                 setup.append(case.agent.fingerprint)
+            if case.user_target in self._users:
+                setup.append(_of_user(self._users[case.user_target], case))
             stamp = self._cases[case.id, simulated] = fingerprint(setup, self._settings[id(case.settings)], script)
         return stamp
 
     def of_trial(self, target: str, case: Case, tools: Iterable[str]) -> str:
         """Only the fixtures of the tools that the trial called count. The case's own fingerprint comes last."""
         its, model = self._targets[target]
+        if its.variant in case.variant_fingerprints:
+            model += case.variant_fingerprints[its.variant]
         priced = case.settings.budget.cost or any(expect.max_cost is not None for expect in case.expectations())
         fixtures = [each.fingerprint for tool in sorted(set(tools)) for each in case.fixture_sets(tool)]
         return fingerprint(model, self.of_case(case, its.simulated), fixtures, priced and its.price) + case.fingerprint
+
+
+def _of_user(user: Target, case: Case) -> str:
+    lines = [move.user for move in case.reference if user.simulated]
+    return fingerprint(user.name, user.protocol, user.model, user.params, lines)
 
 
 def rejudged(stamp: str, case: Case) -> str:

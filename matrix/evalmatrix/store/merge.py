@@ -80,5 +80,5 @@ def merge(runs: Sequence[StoredRun], store: Store) -> StoredRun:
     with store.create(_joined([shard.manifest for shard in shards])) as writer:
         for shard in shards:
             for trial in shard.trials():
-                writer.append(trial)
+                writer.append(trial, shard)
     return StoredRun(writer.folder)

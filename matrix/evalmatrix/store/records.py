@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
@@ -63,6 +65,9 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     input: str = ""  # fingerprint of the input, and of which tools write: a rescore needs both unchanged
     prompt: str  # fingerprint
     tools: str  # fingerprint of the names, descriptions and schemas offered
+    prompts: dict[str, str] = {}  # fingerprints of the prompt's variants, by name
+    output_schema: str = ""  # fingerprint
+    goal: str = ""  # fingerprint of the played user's goal and limit of turns
     user_target: str = ""  # the target that plays the user
     min_pass_rate: float | None = None  # written on the case
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
@@ -75,6 +80,7 @@ class TargetInfo(Record, frozen=True, kw_only=True):
     model: str  # the id that was sent
     params: JsonObject = {}
     prompt: str = ""  # fingerprint of the model's own `system_file`, which replaces each case's prompt
+    variant: str = ""  # the name of the prompt variant that it is sent, where a case has one
     simulated: bool = False
     rates: Rates | None = None  # on the day of the run; None where the price is unknown
     notes: tuple[str, ...] = ()  # every rewrite of a schema, and every parameter added or dropped
@@ -123,6 +129,12 @@ class Manifest(Record, frozen=True, kw_only=True):
     def planned(self, target: str, case: str) -> int:
         """How many trials this target and case must have for the run to be complete."""
         return self.trials if self.counts is None else self.counts.get(target, {}).get(case, 1)
+
+    def case_as_run(self, target: str, case: str) -> CaseInfo:
+        """The case, with the variant that this target was sent as its prompt."""
+        info = self.cases[case]
+        variant = info.prompts.get(self.targets[target].variant)
+        return info if variant is None else replace(info, prompt=variant)
 
     def require(self, noun: Literal["target", "case"], names: Iterable[str]) -> None:
         """Raises `InputError` for each of `names` that this run does not have."""

@@ -20,6 +20,7 @@ from evalmatrix.base.files import replace_file, shown
 from evalmatrix.base.jsonvalue import encode
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError, StorageError
+from evalmatrix.store.attachments import Attachments, without_content
 from evalmatrix.store.records import RUN_FORMAT, Manifest, Row, Trial
 from evalmatrix.transcript import Record
 
@@ -116,6 +117,10 @@ class StoredRun:
         """Whole trials, in the same order."""
         return self._read(Trial, target, case)
 
+    def attachment(self, digest: str) -> bytes | None:
+        """The content of an image or a PDF that a trial names; None if the run does not hold it."""
+        return Attachments(self.folder).read(digest)
+
 
 class RunWriter:
     """Appends to a run. Get one from `Store.create` or `Store.reopen`."""
@@ -123,13 +128,16 @@ class RunWriter:
     def __init__(self, folder: Path, descriptor: int) -> None:
         self.folder = folder
         self._descriptor = descriptor
+        self._attachments = Attachments(folder)
         self._broken: StorageError | None = None
 
     def describe(self, manifest: Manifest) -> None:
         replace_file(self.folder / MANIFEST, encode(manifest) + b"\n", 0o600)
 
-    def append(self, trial: Trial) -> None:
-        self._write(trial)
+    def append(self, trial: Trial, source: StoredRun | None = None) -> None:
+        """`source` is the run that the trial was read from, which holds its attachments."""
+        self._attachments.keep(trial, Attachments(source.folder) if source else None)
+        self._write(without_content(trial))
 
     def withdraw(self, row: Row) -> None:
         self._write(_Key(row.target, row.case, row.trial, void=True))

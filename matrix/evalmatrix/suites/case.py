@@ -121,6 +121,7 @@ class Case:
     quarantine: bool
     tags: tuple[str, ...]
     prompt_fingerprint: str
+    variant_fingerprints: dict[str, str]  # of its `prompts`, by name
     input_fingerprint: str
     fingerprint: str  # of the input and the expectations
     agent: OwnAgent | None = None  # in place of the built-in loop

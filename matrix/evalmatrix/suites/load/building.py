@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
-from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.errors import InputError
 from evalmatrix.suites.case import Case
@@ -31,7 +30,7 @@ class SuiteBuilder:
             self._settings = overridden(self._settings, file.settings)
         self._toolset = Toolset(files, chain, name, self._agents)
         self.suite = self._toolset.suite
-        self._prompt_fingerprint = cache(fingerprint)  # most cases share one long prompt
+        self._prompt_fingerprint = cache(fingerprints.of_prompt)  # most cases share one long prompt
 
     def case(self, written: Written, twins: Mapping[str, CaseFile]) -> Case:
         own, where = written
@@ -51,9 +50,8 @@ class SuiteBuilder:
             self._files.problems.append(f'{where(())}: the case "{case.id}" checks nothing; give `expect` a check')
         checks = self._checks(expects, where)
         agent = self._agents.of(own, where)
-        prompt = self._prompt_fingerprint(settings.system)
-        if agent and agent.source:
-            prompt = fingerprint(prompt, agent.source)
+        source = agent.source if agent else ""
+        variants = {name: self._prompt_fingerprint(text, source) for name, text in settings.prompts.items()}
         of_input = fingerprints.of_input(case, settings, turns, history, attached)
         return Case(
             id=case.id,
@@ -80,7 +78,8 @@ class SuiteBuilder:
             tolerate_violations=case.tolerate_violations,
             quarantine=case.quarantine,
             tags=tuple(case.tags),
-            prompt_fingerprint=prompt,
+            prompt_fingerprint=self._prompt_fingerprint(settings.system, source),
+            variant_fingerprints=variants,
             input_fingerprint=of_input,
             fingerprint=fingerprints.of_case(of_input, case, settings, expects, checks.values()),
         )

@@ -11,6 +11,12 @@ from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.transcript import Message
 
 
+def of_prompt(text: str, agent_source: str) -> str:
+    """The code of an agent that is given the prompt counts as part of it."""
+    of_text = fingerprint(text)
+    return fingerprint(of_text, agent_source) if agent_source else of_text
+
+
 def of_input(
     case: CaseFile,
     settings: Settings,
