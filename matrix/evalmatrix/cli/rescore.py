@@ -27,7 +27,7 @@ def rescore(run: str, **options: Any) -> None:
     with project.store.create(rescoring.manifest) as writer:
         recorder = Recorder(writer, project.redactor())
         for trial in rescoring.trials():
-            recorder.add(trial, rescoring.cases[trial.case])
+            recorder.add(trial, rescoring.cases[trial.case], rescoring.run)
     note(f"Rescored {stored.manifest.id} as run {rescoring.manifest.id}.")
     if rescoring.traceless:
         note(f"New, or with other input or write tools, so not judged: {listed(rescoring.traceless)}.")

@@ -16,7 +16,8 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
 
     from evalmatrix.base.text import plural
     from evalmatrix.providers.config import resolve_targets
-    from evalmatrix.run.plan import judge_names, review
+    from evalmatrix.run import prompts
+    from evalmatrix.run.plan import judge_names, review, user_targets
     from evalmatrix.run.project import Project
 
     project, problems, cases = Project.around(), list[str](), []
@@ -36,11 +37,16 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
     with going_on():
         cases = project.cases(suites)
     with going_on():
+        user_targets(cases, project.root)
+    with going_on():
         for target in resolve_targets([*names, *judge_names(cases)], project.root):
             refused, notes = review(target, cases if target.name in names else ())
             problems += refused
+            if cases and target.name in names:
+                problems += prompts.problems(target, cases, cases)
             for line in () if target.simulated else notes:
                 say(f"{target.name}: {line}")
     if problems:
         raise InputError(*problems)
-    say(f"{plural(len(cases), 'case')} in {plural(len({case.suite for case in cases}), 'suite')}: no problem found.")
+    files = {case.suite.name for case in cases}
+    say(f"{plural(len(cases), 'case')} in {plural(len(files), 'suite')}: no problem found.")

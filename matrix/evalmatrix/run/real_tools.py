@@ -34,7 +34,9 @@ class Workshop:
                 if origin and origin.source.mcp and origin.recording not in self._servers and self.may_run(tool):
                     self._servers[origin.recording] = await stack.enter_async_context(McpServer.started(origin))
 
-    def for_trial(self, case: Case) -> RealTools:
+    def for_trial(self, case: Case) -> RealTools | None:
+        if not any(tool.origin for tool in case.offer.tools.values()):
+            return None
         python = PythonTools(self._sweeper)
         timeout = case.settings.timeouts.tool
 

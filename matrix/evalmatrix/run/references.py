@@ -55,7 +55,9 @@ def _python_only(workshop: Workshop, case: Case) -> RealTools:
     real = workshop.for_trial(case)
 
     async def run(tool: Tool, arguments: JsonObject, state: JsonObject) -> ToolAnswer | None:
-        if tool.origin and tool.origin.module:
+        if tool.origin is None:
+            return None
+        if real and tool.origin.module:
             return await real(tool, arguments, state)
         return ToolAnswer({"ok": True}, done=True)
 

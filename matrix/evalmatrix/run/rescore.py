@@ -35,7 +35,7 @@ class Rescoring:
         stored = run.manifest
         if stored.shard:
             raise InputError(f"run {stored.id} is one shard; `evalmatrix merge` the shards, then rescore that run")
-        self._run = run
+        self.run = run
         self.cases = {case.id: case for case in select(every, stored.selection)}
         self.traceless = [
             case.id
@@ -55,7 +55,7 @@ class Rescoring:
         self.manifest = self._manifest(every)
 
     def _manifest(self, every: Sequence[Case]) -> Manifest:
-        stored, infos = self._run.manifest, {case.id: case_info(case) for case in self.cases.values()}
+        stored, infos = self.run.manifest, {case.id: case_info(case) for case in self.cases.values()}
         for each in self._traced:  # the traces came from the prompt and the tools of that day
             then = stored.cases[each]
             infos[each] = replace(
@@ -71,7 +71,7 @@ class Rescoring:
         )
 
     def trials(self) -> Iterator[Trial]:
-        for old in self._run.trials():
+        for old in self.run.trials():
             if old.case not in self._traced:
                 continue
             if old.redacted and old.case not in self._edited:
