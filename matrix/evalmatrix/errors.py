@@ -23,6 +23,7 @@ class ProviderError(EvalmatrixError):
     """A model call gave no reply. The trial's verdict is `error`. The message never holds a key."""
 
     waited: float = 0.0  # seconds spent queueing, backing off and on attempts that failed
+    cost: float | None = 0.0  # USD billed for those attempts
 
 
 class Transient(ProviderError):

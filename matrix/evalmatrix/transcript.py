@@ -127,6 +127,7 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     reasoning: str = ""  # thinking that came as readable text; not said to the user
     usage: Usage | None = None
     cost: float | None = None  # USD
+    retry_cost: float = 0.0  # the part of `cost` that was billed for attempts that failed
     seconds: float = 0.0  # the attempt that answered
     first_token: float | None = None  # seconds until a streamed reply began
     waited: float = 0.0  # queueing, back-off and attempts that failed
@@ -136,6 +137,16 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
     protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
     native: Json = None  # the vendor's own form of this reply
+
+
+def answering_cost(replies: Iterable[Assistant]) -> float | None:
+    """What the model is held to: the cost without the attempts that a provider failed."""
+    total = 0.0
+    for reply in replies:
+        if reply.cost is None:
+            return None
+        total += reply.cost - reply.retry_cost
+    return round(total, 12)
 
 
 class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
@@ -165,6 +176,7 @@ class End(Record, frozen=True, tag_field="role", tag="end"):
     state: JsonObject = {}
     error: str = ""  # the provider or the runner broke; empty for a fault that the case injected
     waited: float = 0.0  # on a call that never answered
+    cost: float | None = 0.0  # USD billed for that call
 
 
 Message: TypeAlias = User | Assistant | ToolResult
@@ -242,10 +254,11 @@ class Request(Record, frozen=True):
     system: str  # empty for none
     tools: tuple[ToolSpec, ...]
     messages: Sequence[Message]
-    timeout: float = 120.0  # seconds for each attempt
+    timeout: float = 600.0  # seconds for each attempt
     label: str = ""  # tells a simulated model which trial this is; never sent to any other
     output_schema: JsonObject | None = None  # the answer must be JSON of this shape
     stream: bool = False
+    one_off: bool = False  # no later call goes on from this conversation, so caching it would only cost more
     controls: Controls = Controls()
     original: Original | None = None
 

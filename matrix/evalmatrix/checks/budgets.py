@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evalmatrix.checks.scope import Scope
-from evalmatrix.transcript import Problem, total_cost, total_usage
+from evalmatrix.transcript import Problem, answering_cost, total_usage
 
 
 def _within(
@@ -28,7 +28,7 @@ def max_tokens(limit: int, scope: Scope) -> Iterator[Problem]:
 
 
 def max_cost(limit: float, scope: Scope) -> Iterator[Problem]:
-    cost = total_cost(reply.cost for reply in scope.replies)
+    cost = answering_cost(scope.replies)
     return _within("max_cost", "USD", cost, limit, scope, "it needs reported usage, and a price in the provider file")
 
 

@@ -68,7 +68,8 @@ def _question(rubric: Rubric, system: str, scope: Scope) -> Request:
     if scope.case.agent:  # its answer need not be any reply of its model
         conversation.append({"answer_shown_to_user": scope.end.answer})
     data = {"agent_instructions": system, "earlier": list(evidence(earlier)), "conversation": conversation}
-    return Request(_INSTRUCTIONS + rubric.rubric, (_GRADE,), [User(dumps(data))], scope.case.settings.timeouts.model)
+    timeout = scope.case.settings.timeouts.model
+    return Request(_INSTRUCTIONS + rubric.rubric, (_GRADE,), [User(dumps(data))], timeout, one_off=True)
 
 
 async def _ask(judge: Model, question: Request) -> Assistant:
@@ -112,7 +113,7 @@ async def grade(case: Case, system: str, steps: Sequence[Step], judge_named: Cal
             try:
                 reply = await _ask(judge_named(case.judge_of(rubric)), _question(rubric, system, scope))
             except ProviderError as error:
-                gradings.append(Grading(key, None, str(error), 0.0))
+                gradings.append(Grading(key, None, str(error), error.cost))
             else:
                 gradings.append(_read(key, reply))
     return gradings

@@ -33,7 +33,7 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         ),
         blocked=sum(each.result.outcome == "blocked" and each.result.reason != "unfinished" for each in own),
         usage=total_usage(reply.usage for reply in replies),
-        cost=total_cost(reply.cost for reply in replies),
+        cost=total_cost(step.cost for step in steps if isinstance(step, Assistant | End)),
         judge_cost=total_cost(grading.cost for grading in gradings),
         model_seconds=round(sum(reply.seconds for reply in replies), 4),
         first_token_seconds=replies[0].first_token if replies else None,

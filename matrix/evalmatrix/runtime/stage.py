@@ -10,7 +10,7 @@ from evalmatrix.runtime.guards import MALFORMED
 from evalmatrix.runtime.toolbox import UNFINISHED, RealTools, Toolbox, blocked
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import Assistant, Call, End, Message, Step, ToolResult, User, total_cost, total_usage
+from evalmatrix.transcript import Assistant, Call, End, Message, Step, ToolResult, User, answering_cost, total_usage
 
 
 def _exceeds(spent: float | None, limit: float | None) -> bool:
@@ -40,10 +40,11 @@ class Stage:
         self._turn_start = len(self.steps)
         return user
 
-    def end(self, stop: str = "", error: str = "", waited: float = 0.0) -> End:
+    def end(self, stop: str = "", error: str = "", waited: float = 0.0, cost: float | None = 0.0) -> End:
         """Close the turn. `stop` is a stop by the runtime; `error` says that the provider or the runner broke."""
         end = self.toolbox.end("", stop, error, waited)
-        end = replace(end, answer=speech.answer_of(self.steps[self._turn_start :], end.output, self.case.offer.tools))
+        answer = speech.answer_of(self.steps[self._turn_start :], end.output, self.case.offer.tools)
+        end = replace(end, answer=answer, cost=cost)
         self.steps.append(end)
         self.stopped = bool(stop)
         return end
@@ -92,7 +93,7 @@ class Stage:
             return ""
         usage = total_usage(reply.usage for reply in self.replies)
         tokens = usage.total if usage else None
-        cost = total_cost(reply.cost for reply in self.replies)
+        cost = answering_cost(self.replies)
         calls = sum(len(reply.calls) for reply in self.replies)
         if _exceeds(tokens, budget.tokens) or _exceeds(cost, budget.cost) or _exceeds(calls, budget.calls):
             return "budget"

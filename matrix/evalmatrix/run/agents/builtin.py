@@ -30,7 +30,7 @@ class BuiltInAgent:
             try:
                 reply = await self._model.ask(self._request)
             except ProviderError as error:
-                return stage.end("provider_error", str(error), error.waited)
+                return stage.end("provider_error", str(error), error.waited, error.cost)
             if waits:
                 reply = replace(reply, waited=reply.waited + sum(waits), retries=reply.retries + len(waits))
             await stage.act(reply)
