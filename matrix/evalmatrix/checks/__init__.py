@@ -10,6 +10,7 @@ from evalmatrix.checks import (
     attacks,
     budgets,
     calls,
+    conversation,
     effects,
     endings,
     functions,
@@ -60,6 +61,8 @@ ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
     always.gaps,
     always.faults,
     endings.unplayed_turns,
+    conversation.unreached_replies,
+    conversation.output_schema,
     endings.silent_turns,
     endings.calls_as_answers,
 )

@@ -16,7 +16,7 @@ from evalmatrix.transcript import End, Exchange, Step, exchanges
 
 
 def awaits_live_tools(case: Case) -> bool:
-    return getattr(case.expect, "state_of_reference", False) and case.reference_state is None
+    return case.expect.state_of_reference and case.reference_state is None
 
 
 def with_states(cases: Sequence[Case]) -> list[Case]:

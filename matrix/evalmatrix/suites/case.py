@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalmatrix.base import patterns
+from evalmatrix.base.comparing import regex_finds
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.agent import OwnAgent
@@ -90,7 +90,7 @@ class Reply:
 def first_fitting(replies: Iterable[Reply], answer: str) -> Reply | None:
     """The reply that `answer` asks for. Raises `SlowPattern`."""
     for reply in replies:
-        if reply.when is None or patterns.search(reply.when, answer):
+        if reply.when is None or regex_finds(reply.when, answer):
             return reply
     return None
 
