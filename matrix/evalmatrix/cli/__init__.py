@@ -1,16 +1,18 @@
 """The `evalmatrix` command. Its modules parse, call and print; they import the rest only when a command runs."""
 
 import gc
-import io
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import click
 
 from evalmatrix.base.garbage import rare_collection
+from evalmatrix.cli import streams
 from evalmatrix.cli.output import note
 from evalmatrix.errors import EvalmatrixError, InputError
 
@@ -32,6 +34,7 @@ COMMANDS = {
     "prune": "history",
 }
 MAX_PROBLEMS_SHOWN = 100
+BAD_INPUT, INCOMPLETE = 2, 3  # exit codes
 
 
 class Commands(click.Group):
@@ -44,25 +47,37 @@ class Commands(click.Group):
         defined = vars(import_module(f"evalmatrix.cli.{COMMANDS[cmd_name]}")).values()
         return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exit_codes():  # --help and --version write their output here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Exit 1 means a regression, so nothing else may end in it, as it would by Python's and click's default."""
-        try:
+        with _exit_codes():
             return super().invoke(ctx)
-        except InputError as error:
-            for problem in error.problems[:MAX_PROBLEMS_SHOWN]:
-                note(problem)
-            if (more := len(error.problems) - MAX_PROBLEMS_SHOWN) > 0:
-                note(f"and {more:,} more problems")
-            ctx.exit(2)
-        except EvalmatrixError as error:
-            note(str(error))
-        except KeyboardInterrupt:
-            note("Interrupted.")
-        except BrokenPipeError:  # as in `evalmatrix export | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except OSError as error:
-            note(f"{error.filename or 'output'}: {error.strerror or error}")
-        raise click.exceptions.Exit(3)
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    """Exit 1 means a regression, so nothing else may end in it, as it would by Python's and click's default."""
+    try:
+        yield
+        return
+    except InputError as error:
+        for problem in error.problems[:MAX_PROBLEMS_SHOWN]:
+            note(problem)
+        unshown = len(error.problems) - MAX_PROBLEMS_SHOWN
+        if unshown > 0:
+            note(f"and {unshown:,} more problems")
+        raise click.exceptions.Exit(BAD_INPUT) from None
+    except EvalmatrixError as error:
+        note(str(error))
+    except KeyboardInterrupt:
+        note("Interrupted.")
+    except BrokenPipeError:  # as in `evalmatrix export | head`
+        pass
+    except OSError as error:
+        note(f"{error.filename or 'output'}: {error.strerror or error}")
+    raise click.exceptions.Exit(INCOMPLETE)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -79,21 +94,24 @@ def cli() -> None:
     """
 
 
-@rare_collection()
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that cannot show a model's text is no failure
+def _run_command() -> int:
     try:
         cli()
     except SystemExit as ending:
-        code = ending.code
+        return ending.code if isinstance(ending.code, int) else INCOMPLETE
     except Exception:
         sys.excepthook(*sys.exc_info())
         note("This is a fault in evalmatrix; please report it. No verdict was reached.")
-        code = 3
+    return INCOMPLETE
+
+
+@rare_collection()
+def main() -> None:
+    streams.prepare()
+    code = _run_command()
+    if not streams.finish() and code == 0:
+        code = INCOMPLETE
     gc.freeze()  # or the interpreter spends a tenth of a second on the SDKs' objects as it exits
     if any(thread.name == "evalmatrix-user-code" for thread in threading.enumerate()):
-        # An agent or a tool hangs, and Python would wait for any thread that it started.
-        sys.stdout.flush()
-        os._exit(code if isinstance(code, int) else 3)
+        os._exit(code)  # an agent or a tool hangs, and Python would wait for any thread that it started
     sys.exit(code)
