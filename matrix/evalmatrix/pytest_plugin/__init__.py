@@ -1,10 +1,13 @@
 """The pytest entry point. It imports nothing of evalmatrix until a session asks for suites."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 _SIGNS_OF_A_PROJECT = ("evalmatrix.yaml", "evalmatrix.yml", "results/baseline.json", "results/runs/.gitignore")
+_SUITE_SUFFIXES = (".yaml", ".yml", ".json")
+_SIGNS_OF_A_SUITE = (r"""\bcases["']?\s*:""", r"""\b(user|user_goal|turns|include|from)["']?\s*:""")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -17,16 +20,44 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--evalmatrix-replay", metavar="RUN", help="use that run's model replies")
 
 
-def _names_suites(argument: str) -> bool:
-    path = Path(argument.partition("::")[0]).absolute()
-    folders = (each for each in (path, *path.parents) if each.name == "suites")
-    return any((each.parent / sign).exists() for each in folders for sign in _SIGNS_OF_A_PROJECT)
+def _is_suite(file: Path) -> bool:
+    if file.suffix.lower() not in _SUITE_SUFFIXES or not file.is_file():
+        return False
+    text = file.read_text(encoding="utf-8", errors="replace")
+    return all(re.search(sign, text) for sign in _SIGNS_OF_A_SUITE)
+
+
+def _has_python_tests(folder: Path, config: pytest.Config) -> bool:
+    return any(any(folder.rglob(pattern)) for pattern in config.getini("python_files"))
+
+
+def _holds_suites(path: Path, config: pytest.Config) -> bool:
+    """Among Python tests, a file that looks like a suite is taken for their data, unless it is in a `suites/`."""
+    usual_folders = [folder for folder in (path, *path.parents) if folder.name == "suites"]
+    for folder in usual_folders:
+        if any((folder.parent / sign).exists() for sign in _SIGNS_OF_A_PROJECT):
+            return True
+    if not path.is_dir():
+        return _is_suite(path)
+    if not usual_folders and _has_python_tests(path, config):
+        return False
+    return any(map(_is_suite, path.rglob("*")))
+
+
+def _named_suites(config: pytest.Config) -> list[Path]:
+    """The files and folders of suites that pytest was pointed at, by its arguments or by `testpaths`."""
+    if config.args_source is pytest.Config.ArgsSource.INVOCATION_DIR:
+        return []
+    paths = [Path(argument.partition("::")[0]).absolute() for argument in config.args]
+    return [path.resolve() for path in paths if _holds_suites(path, config)]
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.option.help or config.option.version:
+        return
     asked = any(value for name, value in vars(config.option).items() if name.startswith("evalmatrix"))
-    named = config.args_source is pytest.Config.ArgsSource.ARGS and any(map(_names_suites, config.args))
+    named = _named_suites(config)
     if asked or named:
         from evalmatrix.pytest_plugin.suites import Suites
 
-        config.pluginmanager.register(Suites(config), "evalmatrix-suites")
+        config.pluginmanager.register(Suites(config, named), "evalmatrix-suites")

@@ -1,6 +1,6 @@
 """Suites as pytest tests. The selected tests run together, as one run, when the first of them is reached."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,24 +19,32 @@ from evalmatrix.suites.case import Case
 from evalmatrix.suites.load.loading import SUFFIXES
 
 
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def _suite_paths(config: pytest.Config, named: Sequence[Path], usual: Path) -> list[Path]:
+    """What to load: the suites that pytest was pointed at, and `usual`. It is pointed at that if at no others."""
+    arguments = [Path(argument.partition("::")[0]).resolve() for argument in config.args]
+    files = [path for path in arguments if path.suffix.lower() in SUFFIXES]
+    elsewhere = [path for path in dict.fromkeys([*named, *files]) if not _overlap(path, usual)]
+    if not usual.is_dir():
+        return elsewhere or [usual]
+    if not elsewhere and not any(_overlap(path, usual) for path in arguments):
+        config.args = [*config.args, str(usual)]
+    return [*elsewhere, usual]
+
+
 class Suites:
     @rare_collection()
-    def __init__(self, config: pytest.Config) -> None:
-        if getattr(config.option, "numprocesses", None):
+    def __init__(self, config: pytest.Config, named: Sequence[Path]) -> None:
+        option = config.option
+        if getattr(option, "numprocesses", None):
             raise pytest.UsageError(
                 "evalmatrix runs its tests concurrently by itself; drop -n, or each worker would pay for all"
             )
-        self.project, option = Project.around(), config.option
-        usual, named = self.project.root / "suites", [Path(each.partition("::")[0]).resolve() for each in config.args]
-        files = [path for path in named if path.suffix.lower() in SUFFIXES]
-        if (
-            usual.is_dir()
-            and not files
-            and not any(path.is_relative_to(usual) or usual.is_relative_to(path) for path in named)
-        ):
-            config.args = [*config.args, str(usual)]
-        self._paths = [path for path in files if not path.is_relative_to(usual)]
-        self._paths += [usual] if usual.is_dir() or not self._paths else []
+        self.project = Project.around()
+        self._paths = _suite_paths(config, named, self.project.root / "suites")
         self._options = RunOptions(
             trials=option.evalmatrix_trials,
             against=option.evalmatrix_against,
@@ -47,23 +55,23 @@ class Suites:
         self._ran = False
         try:
             self._cases = self.project.cases(self._paths)
-            whole = Job(
-                self.project,
-                self._paths,
-                self._options | {"targets": option.evalmatrix_target, "cases": [self._cases[0].id]},
-                self._cases,
-            )
+            sample = self._job(option.evalmatrix_target, [self._cases[0].id])
         except InputError as error:
             raise pytest.UsageError(*map(printable, error.problems)) from None
-        self.targets = list(whole.plan.targets)
+        self.targets = list(sample.plan.targets)
+
+    def _job(self, targets: Sequence[str], cases: Collection[str]) -> Job:
+        options = self._options | {"targets": targets}
+        if len(cases) < len(self._cases):
+            options["cases"] = sorted(cases)
+        return Job(self.project, self._paths, options, self._cases)
 
     @cached_property
     def by_file(self) -> dict[Path, list[Case]]:
-        files = {suite: (self.project.root / suite.name).resolve() for suite in {case.suite for case in self._cases}}
-        found: dict[Path, list[Case]] = {}
+        by_suite: dict[str, list[Case]] = {}
         for case in self._cases:
-            found.setdefault(files[case.suite], []).append(case)
-        return found
+            by_suite.setdefault(case.suite.name, []).append(case)
+        return {(self.project.root / name).resolve(): cases for name, cases in by_suite.items()}
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         if file_path.suffix.lower() in SUFFIXES and file_path.resolve() in self.by_file:
@@ -92,16 +100,7 @@ class Suites:
         if len(groups) > 1 and self._options["max_cost"]:
             raise InputError("--evalmatrix-max-cost caps one run; select the same cases for every target")
         against = [name for name in self.targets if name == self._options["against"]]
-        return [
-            Job(
-                self.project,
-                self._paths,
-                self._options
-                | {"targets": targets + against, "cases": sorted(cases) if len(cases) < len(self._cases) else ()},
-                self._cases,
-            )
-            for cases, targets in groups.items()
-        ]
+        return [self._job(targets + against, cases) for cases, targets in groups.items()]
 
     def result(self, test: "CaseTest") -> Result:
         if not self._ran:
