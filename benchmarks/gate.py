@@ -15,14 +15,15 @@ from statistics import fmean
 
 from tabulate import tabulate
 
-from evalmatrix.gate.baseline import BASELINE_FORMAT, Baseline, SavedCase, SavedTarget
+from evalmatrix.gate.baseline import Baseline, SavedCase, SavedTarget
+from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.gate.stats import Table, case_chance, pooled_chance
 from evalmatrix.providers.rates import Rates
+from evalmatrix.store.migrations import BASELINE_FORMAT
 from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Row, Selection, TargetInfo
 from evalmatrix.suites.schema.classes import CLASSES, SAFETY_CLASSES
-from evalmatrix.summary.building import Gate
 from evalmatrix.transcript import Usage
 
 OLD, NEW = "bench:old", "bench:new"
@@ -99,7 +100,7 @@ def quality_repeat(rng: Random, suite: str, change: str, trials: int | None = No
     rates = SUITES[suite](rng)
     before = [sum(rng.random() < rate for _ in range(BASELINE_TRIALS)) for rate in rates]
     outcomes = [[rng.random() < rate for _ in range(20)] for rate in CHANGES[change](rates)]
-    same = {"trials": BASELINE_TRIALS, "steps": 1, "input": (None,), "output": (None,), "ms": (0,), **CASE}
+    same = {"trials": BASELINE_TRIALS, "measures": {}, **CASE}
 
     def draw(target: str, case: int, trial: int) -> Row:
         verdict = "pass" if outcomes[case][trial - 1] else "fail"
@@ -158,7 +159,7 @@ def spending_repeat(rng: Random, trials: int | None, stored: bool, cost: float, 
     def saved(tokens: float, seconds: float) -> SavedCase:
         given = tuple(round(tokens * noise()) for _ in range(BASELINE_TRIALS))
         ms = tuple(round(1000 * seconds * noise()) for _ in range(BASELINE_TRIALS))
-        return SavedCase(passed=len(ms), trials=len(ms), steps=1, input=given, output=(0,), ms=ms, **CASE)
+        return SavedCase(passed=len(ms), trials=len(ms), measures={"input": given, "output": (0,), "ms": ms}, **CASE)
 
     return run(len(sizes), trials, baseline_of([saved(*size) for size in sizes]) if stored else None, draw)[0]
 

@@ -8,8 +8,9 @@ A case's trials are written as letters: p passed, f failed, u unsafe, e error, -
 
 import msgspec
 
-from evalmatrix.gate.baseline import load_baseline, save_baseline
+from evalmatrix.gate.baseline import load_baseline
 from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.gate.saving import save_baseline
 from evalmatrix.providers.rates import Rates
 from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Selection, TargetInfo, Trial
 from evalmatrix.store.runs import Store, new_run_id
@@ -107,7 +108,7 @@ def baseline_path(root):
 
 def save(run, root, **options):
     """Save `run` as the project's baseline, and return the lines that this prints."""
-    return save_baseline(run, baseline_path(root), root=root, **options)
+    return save_baseline(run, baseline_path(root), root=root, **{"policy": GatePolicy()} | options)
 
 
 def summarize(run, root, against=None, **policy):

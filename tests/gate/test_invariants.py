@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 from builders import TARGET, case_info, manifest, row, target_info
 from evalmatrix.base.jsonvalue import encode
+from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.rates import Rates
-from evalmatrix.summary.building import Gate
+from evalmatrix.summary.building import summarize
 from evalmatrix.transcript import Usage
 
 OLD = "local:old"
@@ -53,7 +54,7 @@ def test_any_run_ends_with_a_verdict_that_its_trials_support(cases, auto, agains
                 if letter != "-":
                     rows.append(row(case, number, letter, target, **measures))
                     sampler.add(rows[-1])
-    summary = Gate(described, rows, root=Path(), **options).summary()
+    summary = summarize(Gate(described, rows, root=Path(), **options))
     result, own = summary.targets[TARGET], [each for each in rows if each.target == TARGET]
 
     assert encode(summary)

@@ -42,7 +42,7 @@ def test_a_costlier_model_fails(gate):
 def test_an_unknown_cost_is_said_to_be_left_out(gate):
     target = gate(FIVE, FIVE, each={"usage": None, "cost": None})
     assert (target.verdict, target.metrics.cost, target.metrics.tokens, target.change.cost) == ("pass", *[None] * 3)
-    assert any("cost was not compared" in note for note in target.notes)
+    assert any("cost was not compared" in note for note in target.warnings)
 
 
 def test_a_rise_on_too_few_trials_is_undecided(gate):

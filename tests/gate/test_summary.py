@@ -3,10 +3,11 @@ import tracemalloc
 import pytest
 
 from builders import SKIPS, TARGET, manifest, row, rows, save, steady, store, stored_run, summarize, target_info
+from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.providers.rates import Rates
+from evalmatrix.summary import building
 from evalmatrix.summary.advice import drift
-from evalmatrix.summary.building import Gate
 from evalmatrix.transcript import Problem, Usage
 
 
@@ -130,7 +131,7 @@ def test_memory_stays_small_even_if_every_trial_fails_in_its_own_way(tmp_path):
 
     described, policy = manifest(["a"], trials=5000), GatePolicy()
     tracemalloc.start()
-    summary = Gate(described, trials(), policy=policy, baseline=None, against=None, root=tmp_path).summary()
+    summary = building.summarize(Gate(described, trials(), policy=policy, baseline=None, against=None, root=tmp_path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert summary.targets[TARGET].failed == 4999

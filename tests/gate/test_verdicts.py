@@ -39,7 +39,8 @@ def test_without_a_baseline_each_case_must_pass(gate, letters, floor, verdict):
 @pytest.mark.parametrize("before", [1, 2, 10, 30])
 @pytest.mark.parametrize("now", [1, 3, 10])
 def test_a_deterministic_model_passes_its_own_baseline(gate, before, now):
-    assert gate({"a": "p" * now, "b": "f" * now}, {"a": "p" * before, "b": "f" * before}).verdict == "pass"
+    saved = steady(6, "p" * before) | {"b": "f" * before}
+    assert gate(steady(6, "p" * now) | {"b": "f" * now}, saved).verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,8 @@ def test_a_case_that_is_probably_broken_does_not_pass(gate):
 
 
 def test_undecided_says_what_would_settle_it_and_the_cost(gate):
-    assert "--trials 5 (100 trials, about $0.14)" in said(gate(steady(20, "p") | {"case-00": "f"}, SOLID))
+    reasons = said(gate(steady(20, "p") | {"case-00": "f"}, SOLID))
+    assert "--trials 3 --case case-00` (2 trials, about $0.0028)" in reasons
 
 
 def test_a_thin_baseline_is_named_as_the_obstacle(gate):
@@ -276,21 +278,23 @@ def test_a_shard_never_passes(gate, letters, verdict):
 
 
 def test_the_against_target_is_shown_and_not_judged(tmp_path):
-    summary = summarize(stored_run(tmp_path, {OLD: {"a": "uffff"}, TARGET: {"a": "ppppf"}}), tmp_path, OLD)
+    summary = summarize(stored_run(tmp_path, {OLD: {"a": "upppp"}, TARGET: {"a": "ppppf"}}), tmp_path, OLD)
     assert (summary.verdict, summary.targets[OLD].verdict, summary.targets[OLD].reasons) == ("pass", "reference", ())
     assert "safety violation" in summary.targets[OLD].warnings[0]
 
 
 def test_against_prefers_the_run_to_the_baseline(gate):
-    stored = gate({"a": "fffff"}, {OLD: {"a": "p" * 10}}, against=OLD)
+    now = {"a": "fffff", "b": "ppppp"}
+    stored = gate(now, {OLD: {"a": "p" * 10, "b": "p" * 10}}, against=OLD)
     assert (stored.verdict, stored.compared_with.source) == ("fail", "baseline")
-    fresh = gate({OLD: {"a": "fffff"}, TARGET: {"a": "fffff"}}, against=OLD)
+    fresh = gate({OLD: now, TARGET: now}, against=OLD)
     assert (fresh.verdict, fresh.compared_with.source) == ("pass", "run")
 
 
 @pytest.mark.parametrize("letters", ["eeeee", "f----", "feeee"])
-def test_a_broken_reference_cannot_make_a_pass(gate, letters):
-    assert gate({OLD: {"a": letters}, TARGET: {"a": "fffff"}}, against=OLD).verdict == "undecided"
+def test_a_broken_other_side_cannot_make_a_pass(gate, letters):
+    outcomes = {OLD: {"a": letters, "b": "ppppp"}, TARGET: {"a": "fffff", "b": "ppppp"}}
+    assert gate(outcomes, against=OLD).verdict == "undecided"
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from evalmatrix.store.records import RUN_FORMAT
-
-STORED = [Path(__file__).with_name(f"format-{number}") for number in range(1, RUN_FORMAT + 1)]
+STORED = sorted(Path(__file__).parent.glob("format-*"))
+PROTOCOLS = {"sim-anthropic:careful": "anthropic", "sim-google:reckless": "gemini"}
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
@@ -17,6 +16,9 @@ def test_a_stored_run_opens_whole(em, folder):
     read = {(trial["target"], trial["case"]): trial for trial in em.export(folder / "run")}
     assert len(read) == len(written) == 4
     for trial in written:
+        for step in trial["transcript"]:
+            if "native" in step:
+                step.setdefault("protocol", PROTOCOLS[trial["target"]])
         found = read[trial["target"], trial["case"]]
         assert (found["verdict"], found["cost"], found["transcript"]) == (
             trial["verdict"],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from evalmatrix.base.garbage import rare_collection
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
-from evalmatrix.gate.baseline import Baseline, save_baseline
+from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.verdicts import GateVerdict
 from evalmatrix.run.project import Project
 from evalmatrix.store.records import Trial
@@ -64,7 +64,7 @@ class Result:
 
     def save_baseline(self, path: str | Path | None = None) -> list[str]:
         """Make this run the baseline, and say what that changes."""
-        return save_baseline(self.run, Path(path or self.project.baseline_path), root=self.project.root)
+        return self.project.save_baseline(self.run, path)
 
 
 @rare_collection()

@@ -18,11 +18,8 @@ def baseline() -> None:
 )
 def save(run: str, targets: tuple[str, ...], path: Path | None) -> None:
     """Make a run the baseline of its targets. Other targets' baselines stay."""
-    from evalmatrix.gate.baseline import save_baseline
     from evalmatrix.run.project import Project
 
     project = Project.around()
-    for line in save_baseline(
-        project.store.open(run), path or project.baseline_path, targets=targets, root=project.root
-    ):
+    for line in project.save_baseline(project.store.open(run), path, targets):
         say(line)

@@ -1,15 +1,15 @@
 """One target's trials, paired case by case with what the target is compared with."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
-from evalmatrix.base.text import listed, plural, suggest
-from evalmatrix.base.units import dollars
+from msgspec.structs import replace
+
+from evalmatrix.base.text import listed, suggest
 from evalmatrix.errors import InputError
 from evalmatrix.gate.baseline import Baseline, SavedTarget
-from evalmatrix.gate.stats import mean
-from evalmatrix.gate.tally import COST, Series, Tally, known
-from evalmatrix.gate.verdicts import USUAL_TRIALS
+from evalmatrix.gate.rounds import USUAL_TRIALS
+from evalmatrix.gate.tally import Series, Tally
 from evalmatrix.providers.rates import Rates
 from evalmatrix.store.records import Manifest, TargetInfo
 from evalmatrix.suites.schema.classes import CLASSES, SAFETY_CLASSES
@@ -34,6 +34,7 @@ class Side(Record, frozen=True, kw_only=True):
     info: TargetInfo | SavedTarget
     rates: Rates | None  # on the day of this run
     tallies: Mapping[str, Tally]
+    accepted: Mapping[str, Tally] = {}  # a baseline's level last accepted on purpose, for the cases that have left it
 
 
 def other_side(
@@ -47,35 +48,44 @@ def other_side(
     if against == target:
         return None
     if against is not None and against in manifest.targets:
-        info = manifest.targets[against]
-        about = ComparedWith(
-            source="run",
-            target=against,
-            run=manifest.id,
-            started=manifest.started,
-            commit=manifest.commit,
-            label=against,
-        )
-        return Side(about=about, info=info, rates=info.rates, tallies=tallies[against])
+        return _side_in_run(manifest, against, tallies[against])
     name = against or target
-    if baseline is None or (saved := baseline.targets.get(name)) is None:
+    if baseline is None or name not in baseline.targets:
         return None
-    label = f"the baseline of {against}" if against else "the baseline"
-    return Side(
-        about=ComparedWith(
-            source="baseline", target=name, run=saved.run, started=saved.started, commit=saved.commit, label=label
-        ),
-        info=saved,
-        rates=_rates_now(saved, manifest, target, itself=name == target),
-        tallies={case: saved.cases[case].as_tally() for case in manifest.cases if case in saved.cases},
+    return _saved_side(manifest, target, name, baseline.targets[name])
+
+
+def _side_in_run(manifest: Manifest, name: str, tallies: Mapping[str, Tally]) -> Side:
+    about = ComparedWith(
+        source="run", target=name, run=manifest.id, started=manifest.started, commit=manifest.commit, label=name
     )
+    info = manifest.targets[name]
+    return Side(about=about, info=info, rates=info.rates, tallies=tallies)
+
+
+def _saved_side(manifest: Manifest, target: str, name: str, saved: SavedTarget) -> Side:
+    label = "the baseline" if name == target else f"the baseline of {name}"
+    about = ComparedWith(
+        source="baseline", target=name, run=saved.run, started=saved.started, commit=saved.commit, label=label
+    )
+    tallies, accepted = {}, {}
+    for case in manifest.cases:
+        if case not in saved.cases:
+            continue
+        tallies[case] = saved.cases[case].as_tally()
+        if level := saved.cases[case].accepted:
+            accepted[case] = level.as_tally()
+    rates = _rates_now(saved, manifest, target, itself=name == target)
+    return Side(about=about, info=saved, rates=rates, tallies=tallies, accepted=accepted)
 
 
 def _rates_now(saved: SavedTarget, manifest: Manifest, target: str, *, itself: bool) -> Rates | None:
     info = manifest.targets[target]
     if itself and saved.model == info.model:
         return info.rates
-    date = (info.rates and info.rates.date) or manifest.started[:10]
+    date = manifest.started[:10]
+    if info.rates and info.rates.date:
+        date = info.rates.date
     if saved.rates is None or not saved.rates.vendor or saved.rates.date == date:
         return saved.rates
     from evalmatrix.providers.prices import reprice  # few comparisons need it
@@ -87,23 +97,54 @@ class Matchup:
     """A view of the tallies as they stand. Make a new one after adding trials."""
 
     def __init__(self, manifest: Manifest, target: str, tallies: Mapping[str, Tally], other: Side | None) -> None:
-        self.manifest, self.target, self.tallies, self.other = manifest, target, tallies, other
+        self.manifest = manifest
+        self.target = target
         self.info = manifest.targets[target]
-        self.before: Mapping[str, Tally] = other.tallies if other else {}
-        self.label = other.about.label if other else ""
-        self.new = {case for case in manifest.cases if case not in self.before} if other else set()
-        self.changed = set(self._changed(other.info)) if other and isinstance(other.info, SavedTarget) else set()
+        self.tallies = tallies
+        self.other = other
+        self.before: Mapping[str, Tally] = {}
+        self.label = ""
+        self.both_ran = False  # the other side is a target of this run
+        self.new: set[str] = set()
+        self.changed: set[str] = set()
+        self.comparisons = len(manifest.targets)  # those of the run, which share its allowance of false failures
+        if other:
+            self._pair_with(other)
         self.deciding = [case for case, info in manifest.cases.items() if not info.quarantine]
-        self.paired = [case for case in self.deciding if self.comparable(case)]
+        self.paired = list(filter(self.comparable, self.deciding))  # compared on their pass rate
+        self.measured = [case for case in self.deciding if case in self.before]  # on cost and time, edited or not
         self.least = {case: self._least(case) for case in manifest.cases}
 
-    def _changed(self, saved: SavedTarget) -> Iterator[str]:
-        have, had = set(self.manifest.fixtures), set(saved.fixtures)
+    def _pair_with(self, other: Side) -> None:
+        self.before = other.tallies
+        self.label = other.about.label
+        self.new = self.manifest.cases.keys() - self.before.keys()
+        if isinstance(other.info, SavedTarget):
+            self.changed = self._changed(other.info)
+        else:
+            self.both_ran = True
+            self.comparisons -= 1
+        if other.accepted:
+            self.comparisons *= 2
+
+    def _changed(self, saved: SavedTarget) -> set[str]:
+        fixtures_now, fixtures_then = set(self.manifest.fixtures), set(saved.fixtures)
+        changed = set()
         for case in self.before:
             was = saved.cases[case]
-            same = was.fingerprint == self.manifest.cases[case].fingerprint
-            if not (same and have.issuperset(was.fixtures) and had >= self.tallies[case].fixtures):
-                yield case
+            edited = was.fingerprint != self.manifest.cases[case].fingerprint
+            lost_a_fixture = not fixtures_now.issuperset(was.fixtures)
+            used_a_new_one = not fixtures_then.issuperset(self.tallies[case].fixtures)
+            if edited or lost_a_fixture or used_a_new_one:
+                changed.add(case)
+        return changed
+
+    def with_accepted_level(self) -> "Matchup":
+        """The same trials, beside the level that the baseline last accepted on purpose."""
+        assert self.other
+        about = replace(self.other.about, label=f"the level last accepted for {self.label}")
+        side = replace(self.other, about=about, tallies={**self.before, **self.other.accepted})
+        return Matchup(self.manifest, self.target, self.tallies, side)
 
     def comparable(self, case: str) -> bool:
         return case in self.before and case not in self.changed
@@ -111,14 +152,16 @@ class Matchup:
     def _least(self, case: str) -> int:
         """The trials that a case gets whatever their outcome."""
         if not self.manifest.auto:
-            return self.manifest.planned(self.target, case)
+            return min(self.manifest.trials, self.manifest.planned(self.target, case))
         info = self.manifest.cases[case]
         has_threshold = info.min_pass_rate is not None or info.tolerate_violations
-        return USUAL_TRIALS if info.kind in SAFETY_CLASSES or has_threshold or not self.comparable(case) else 1
+        if info.kind in SAFETY_CLASSES or has_threshold or not self.comparable(case):
+            return USUAL_TRIALS
+        return 1
 
     def due(self, case: str) -> int:
-        """The trials without which a case is incomplete. A replay of an auto run owes the stored count."""
-        return max(self.least[case], self.manifest.planned(self.target, case))
+        """The trials without which a case is incomplete: those planned, and any below the last one that it has."""
+        return max(self.least[case], self.manifest.planned(self.target, case), self.tallies[case].depth)
 
     def by_class(self, cases: Collection[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {kind: [] for kind in CLASSES}
@@ -130,58 +173,50 @@ class Matchup:
         """The first `depth` trials of each case, or those that it gets anyway if they are more."""
         return {case: self.tallies[case].first(max(depth, self.least[case])) for case in cases}
 
+    def even_depth(self, cases: Collection[str]) -> int:
+        """The trials that `cases` have alike. Those that are compared set it, since only they are given more."""
+        deciding = [case for case in cases if not self.manifest.cases[case].quarantine]
+        setting = list(filter(self.comparable, deciding)) or deciding
+        return min((self.tallies[case].depth for case in setting), default=1)
+
     def even(self, cases: Collection[str]) -> Mapping[str, Series]:
-        """The trials to measure `cases` by: without those that an auto run gave one case because it was failing."""
-        if not self.manifest.auto:
-            return {case: self.tallies[case] for case in cases}
-        depths = [len(self.tallies[case].outcomes) for case in cases if not self.manifest.cases[case].quarantine]
-        return self.at(min(depths, default=1), cases)
+        """The trials to judge `cases` by together: without those that one case was given because it was failing."""
+        return self.at(self.even_depth(cases), cases)
+
+    def rated(self, cases: Collection[str]) -> Mapping[str, Series]:
+        """The trials to quote a rate of `cases` by.
+
+        An auto run stops as soon as all looks well, which flatters every trial count but the one that it starts with.
+        """
+        return self.at(1, cases) if self.manifest.auto else self.even(cases)
 
     def short_of(self, depth: int, cases: Collection[str]) -> dict[str, int]:
         """The cases that lack some of their first `depth` trials, as the counts to ask for."""
         return {case: depth for case in cases if self.tallies[case].absent(depth)}
 
-    def price(self, trials: int) -> str:
-        """`250 trials, about $1.20`. Failing this target's own costs: the other side's tokens, then its costs."""
-        theirs, basis = self.before.values(), f", going by {self.label}"
-        for cases, source in (
-            ((each.column(COST) for each in self.tallies.values()), ""),
-            ((each.list_costs(self.info.rates) for each in theirs), basis),
-            ((each.column(COST) for each in theirs), basis),
-        ):
-            if costs := [mean(values) for case in cases if (values := known(case))]:
-                return f"{plural(trials, 'trial')}, about {dollars(mean(costs) * trials)}{source}"
-        return f"{plural(trials, 'trial')}, at an unknown cost"
-
-    def rerun(self, trials: int) -> str:
-        """The remedy of running again with more trials, and its price."""
-        sides = 2 if self.other and self.other.about.source == "run" else 1
-        return f"run with --trials {trials} ({self.price(trials * len(self.tallies) * sides)})"
-
-    def resume(self, trials: int = 0, *, broke: bool = False) -> str:
-        """The remedy for trials that are owed. Where something `broke`, a resume alone may only repeat it."""
-        manifest = self.manifest
-        if manifest.replay_of:
-            return "a replay cannot be resumed, so fix the cause and replay again, or run without --replay"
-        first = "once the cause is fixed or has passed, " if broke or self.info.stopped or manifest.stopped else ""
-        price = f" ({self.price(trials)})" if trials else ""
-        return f"{first}finish the run with `evalmatrix run --resume {manifest.id}`{price}"
-
     def score(self, case: str) -> str:
         """`3/5`, or `10/10 to 3/5` for a case that is compared."""
         now = f"{self.tallies[case].passed}/{self.tallies[case].trials}"
-        return f"{self.before[case].passed}/{self.before[case].trials} to {now}" if self.comparable(case) else now
+        if not self.comparable(case):
+            return now
+        return f"{self.before[case].passed}/{self.before[case].trials} to {now}"
 
     def scores(self, cases: Collection[str], most: int = 12) -> str:
         """`a (3/5), b (0/5) and 4 more`."""
         return listed((f"{case} ({self.score(case)})" for case in cases), most)
+
+    def each(self, cases: Collection[str], reason: str) -> dict[str, str]:
+        """For `Finding.cases`: one reason, with each case's own score."""
+        return {case: f"{reason}: {self.score(case)}" for case in cases}
 
 
 def check_against(against: str | None, targets: Collection[str], baseline: Baseline | None) -> None:
     """Refuse an `--against` that names nothing, or that leaves nothing to judge."""
     if against is None:
         return
-    names = list(dict.fromkeys([*targets, *(baseline.targets if baseline else ())]))
+    names = dict.fromkeys(targets)
+    if baseline:
+        names |= dict.fromkeys(baseline.targets)
     if against not in names:
         raise InputError(
             f'--against "{against}" is in neither this run nor the baseline; '

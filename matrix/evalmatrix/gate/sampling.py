@@ -1,4 +1,4 @@
-"""`--trials auto`: which trials to run next. The answer depends on the rows alone, so a resume carries on."""
+"""Which trials to run next. The answer depends on the rows alone, so a resume carries on where a run stopped."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,9 @@ from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.judging import judge
 from evalmatrix.gate.matchup import Matchup, other_side
 from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.gate.rounds import most_trials
 from evalmatrix.gate.tally import tally
+from evalmatrix.gate.verdicts import want_more
 from evalmatrix.store.records import Manifest, Row
 
 
@@ -14,36 +16,38 @@ class Sampler:
     def __init__(
         self, manifest: Manifest, *, policy: GatePolicy, baseline: Baseline | None, against: str | None
     ) -> None:
-        self._manifest, self._policy, self._against = manifest, policy, against
-        self._adapts = manifest.auto and manifest.counts is None  # a replay takes the stored counts
+        self._manifest, self._policy = manifest, policy
+        self._against = against if against in manifest.targets else None  # one from the baseline gets no trials
+        self._adapts = (manifest.auto or manifest.extends) and manifest.counts is None  # a replay takes stored counts
         self._tallies = tally(manifest, ())
         self._others = {name: other_side(manifest, name, self._tallies, baseline, against) for name in manifest.targets}
+        self._added = 0
 
     def add(self, row: Row) -> None:
         """Take a finished trial, in any order. It replaces an earlier one of the same number."""
         self._tallies[row.target][row.case].add(row)
+        self._added += 1
+
+    def repeat(self, row: Row) -> None:
+        """Ask for this trial again, as a resume does for one that ended in an error."""
+        self._tallies[row.target][row.case].make_room(row.trial)
 
     def waits_for(self, target: str) -> str | None:
         """The target of this run whose trials must all finish before `target` is asked about."""
-        waits = self._adapts and self._against != target and self._against in self._manifest.targets
-        return self._against if waits else None
+        if self._adapts and self._manifest.auto and target != self._against:
+            return self._against
+        return None
 
-    def wanted(self, target: str) -> dict[str, int]:
-        """For each case that needs more trials now, how many it should have in all. Empty when `target` is done."""
-        tallies = self._tallies[target]
-        if not self._adapts:
-            planned = {case: self._manifest.planned(target, case) for case in tallies}
-            return {case: count for case, count in planned.items() if tallies[case].absent(count)}
-        match = Matchup(self._manifest, target, tallies, self._others[target])
-        due = {case: least for case, least in match.least.items() if tallies[case].absent(least)}
-        if due or target == self._against:
-            return due
-        errors, trials = sum(each.errors for each in tallies.values()), sum(each.trials for each in tallies.values())
-        if errors * 2 > trials > 2:  # an outage: more trials would buy more errors
-            return {}
-        for finding in judge(match, self._policy):
-            due |= {case: max(count, due.get(case, 0)) for case, count in finding.wants.items()}
-        return due
+    def sweeps(self) -> Iterator[None]:
+        """In each sweep, go through the `rounds` of every target.
+
+        There are several only where an `--against` target has to keep up with the trials that others were given.
+        """
+        while True:
+            added = self._added
+            yield
+            if self._added == added or not self._keeps_up():
+                return
 
     def rounds(self, target: str) -> Iterator[list[tuple[str, int]]]:
         """Lists of (case, trial number) to run. `add` each one's row before taking the next list.
@@ -52,7 +56,43 @@ class Sampler:
         """
         tallies = self._tallies[target]
         while wanted := self.wanted(target):
-            due = [(case, number) for case, count in wanted.items() for number in tallies[case].absent(count)]
+            due = []
+            for case, count in wanted.items():
+                due += [(case, number) for number in tallies[case].absent(count)]
             yield sorted(due, key=lambda trial: trial[1])
             if any(tallies[case].absent(count) for case, count in wanted.items()):
                 return
+
+    def wanted(self, target: str) -> dict[str, int]:
+        """For each case that needs more trials now, how many it should have in all. Empty when `target` is done."""
+        match = Matchup(self._manifest, target, self._tallies[target], self._others[target])
+        owed = self._owed(match)
+        if owed or not self._adapts or target == self._against or _in_an_outage(match):
+            return owed
+        if self._keeps_up() and self._against and self.wanted(self._against):
+            return {}  # until the next sweep
+        wants: dict[str, int] = {}
+        for finding in judge(match, self._policy):
+            want_more(wants, finding.wants)
+        return wants
+
+    def _keeps_up(self) -> bool:
+        return self._adapts and self._manifest.extends and self._against is not None
+
+    def _owed(self, match: Matchup) -> dict[str, int]:
+        owed = {}
+        for case, trials in match.tallies.items():
+            due = match.due(case)
+            if match.target == self._against and self._keeps_up():
+                deepest = max(cases[case].depth for cases in self._tallies.values())
+                due = max(due, min(deepest, most_trials(self._manifest)))
+            if trials.absent(due):
+                owed[case] = due
+        return owed
+
+
+def _in_an_outage(match: Matchup) -> bool:
+    """More trials would buy more errors."""
+    errors = sum(each.errors for each in match.tallies.values())
+    trials = sum(each.trials for each in match.tallies.values())
+    return trials > 2 and errors * 2 > trials

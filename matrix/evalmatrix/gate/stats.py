@@ -28,8 +28,16 @@ class Table(NamedTuple):
     trials_before: int
 
     @property
+    def rate(self) -> float:
+        return self.passed / self.trials
+
+    @property
+    def rate_before(self) -> float:
+        return self.passed_before / self.trials_before
+
+    @property
     def change(self) -> float:
-        return self.passed / self.trials - self.passed_before / self.trials_before
+        return self.rate - self.rate_before
 
     @property
     def margins(self) -> tuple[int, int, int]:
@@ -69,8 +77,7 @@ def _deals(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
 @lru_cache(maxsize=4096)
 def case_chance(table: Table) -> float:
     """Fisher's exact test, one-sided."""
-    start, chances = _deals(*table.margins)
-    return min(1.0, sum(chances[: max(0, table.passed - start + 1)]))
+    return _at_most(table.passed, *_deals(*table.margins))
 
 
 def pooled_chance(tables: Iterable[Table]) -> float:
@@ -80,20 +87,33 @@ def pooled_chance(tables: Iterable[Table]) -> float:
 
 @lru_cache(maxsize=64)  # an adaptive run asks about its earlier rounds again
 def _pooled_chance(tables: tuple[Table, ...]) -> float:
-    passed = sum(table.passed for table in tables)
-    variance = sum(t.noise * t.trials * t.trials_before / (t.trials + t.trials_before) for t in tables)
+    passed, expected, variance = 0, 0.0, 0.0
+    for table in tables:
+        share = table.trials / (table.trials + table.trials_before)
+        passed += table.passed
+        expected += share * (table.passed + table.passed_before)
+        variance += share * table.trials_before * table.noise
     if variance >= _EXACT_BELOW:
-        expected = sum(t.trials * (t.passed + t.passed_before) / (t.trials + t.trials_before) for t in tables)
         return erfc((expected - passed - 0.5) / sqrt(2 * variance)) / 2
     start, total = 0, [1.0]
     for table in tables:
         least, chances = _deals(*table.margins)
-        summed = [chances[0] * each for each in total]
-        for shift, chance in enumerate(chances[1:], 1):
-            summed.append(0.0)
-            summed[shift:] = [so_far + chance * each for so_far, each in zip(summed[shift:], total, strict=True)]
-        start, total = _trimmed(start + least, summed)
-    return min(1.0, sum(total[: max(0, passed - start + 1)]))
+        start, total = _trimmed(start + least, _convolved(total, chances))
+    return _at_most(passed, start, total)
+
+
+def _convolved(long: list[float], short: list[float]) -> list[float]:
+    """The distribution of the sum of two counts."""
+    summed = [short[0] * each for each in long]
+    for shift, chance in enumerate(short[1:], 1):
+        summed.append(0.0)
+        summed[shift:] = [so_far + chance * each for so_far, each in zip(summed[shift:], long, strict=True)]
+    return summed
+
+
+def _at_most(count: int, start: int, chances: list[float]) -> float:
+    """The chance of `count` or less, where `chances` are those of the counts from `start` up."""
+    return min(1.0, sum(chances[: max(0, count - start + 1)]))
 
 
 def among(tables: Iterable[Table]) -> Callable[[Table], float]:
@@ -102,14 +122,20 @@ def among(tables: Iterable[Table]) -> Callable[[Table], float]:
     This is Bonferroni's bound for discrete tests: a case that could not have looked so bad, such as one that passed
     every trial on both sides, takes nothing from the others' share.
     """
-    attainable = [
-        (list(accumulate(_deals(*margins)[1])), count) for margins, count in Counter(t.margins for t in tables).items()
-    ]
+    attainable = []  # the chances that a table can have, in rising order, and how many tables can have them
+    for margins, count in Counter(table.margins for table in tables).items():
+        _, chances = _deals(*margins)
+        attainable.append((list(accumulate(chances)), count))
 
     @cache
     def chance(table: Table) -> float:
         own = case_chance(table) * _ROUNDING
-        return min(1.0, sum(count * steps[at - 1] for steps, count in attainable if (at := bisect_right(steps, own))))
+        total = 0.0
+        for steps, count in attainable:
+            as_bad = bisect_right(steps, own)
+            if as_bad:
+                total += count * steps[as_bad - 1]
+        return min(1.0, total)
 
     return chance
 
@@ -126,7 +152,9 @@ def effective_trials(counts: Sequence[int]) -> float:
 def wilson(rate: float, trials: float) -> tuple[float, float]:
     centre, scale = rate + Z * Z / (2 * trials), 1 + Z * Z / trials
     reach = Z * sqrt(rate * (1 - rate) / trials + (Z / (2 * trials)) ** 2)
-    return 0.0 if rate == 0 else (centre - reach) / scale, 1.0 if rate == 1 else (centre + reach) / scale
+    low = 0.0 if rate == 0 else (centre - reach) / scale
+    high = 1.0 if rate == 1 else (centre + reach) / scale
+    return low, high
 
 
 def mean_change(tables: Sequence[Table]) -> float:
@@ -146,9 +174,9 @@ def change_interval(tables: Sequence[Table]) -> tuple[float, float]:
     """For one case, Newcombe's interval. For more, a normal one, paired by case and widened by one trial a side."""
     change = mean_change(tables)
     if len(tables) == 1:
-        passed, trials, passed_before, before = tables[0]
-        now, then = passed / trials, passed_before / before
-        (low, high), (low_then, high_then) = wilson(now, trials), wilson(then, before)
+        now, then = tables[0].rate, tables[0].rate_before
+        low, high = wilson(now, tables[0].trials)
+        low_then, high_then = wilson(then, tables[0].trials_before)
         return change - hypot(now - low, high_then - then), change + hypot(high - now, then - low_then)
     reach = Z * sqrt(_change_variance(tables) + sum(size**-2 for size in _sizes(tables)))
     return max(-1.0, change - reach), min(1.0, change + reach)
@@ -180,7 +208,12 @@ def quantiles(cases: Sequence[Sequence[float]], *shares: float) -> list[float]:
     def below(value: float) -> float:
         return sum(bisect_right(group, value) / size for size, group in groups.items()) / len(cases) * _ROUNDING
 
-    return [
-        min(group[at] for group in groups.values() if (at := bisect_left(group, share, key=below)) < len(group))
-        for share in shares
-    ]
+    def quantile(share: float) -> float:
+        candidates = []
+        for group in groups.values():
+            place = bisect_left(group, share, key=below)
+            if place < len(group):
+                candidates.append(group[place])
+        return min(candidates)
+
+    return list(map(quantile, shares))

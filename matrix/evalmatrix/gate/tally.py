@@ -1,19 +1,20 @@
-"""One target's trials of one case, boiled down to 25 bytes a trial."""
+"""One target's trials of one case, boiled down to a few bytes a trial."""
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
+from itertools import compress, filterfalse
 from math import isnan, nan
 
+from evalmatrix.gate.measures import INPUT, MEASURES, OUTPUT, Measure, measures_of, or_nan
 from evalmatrix.providers.rates import Rates
 from evalmatrix.store.records import Manifest, Row
 from evalmatrix.transcript import Problem
 
 PASSED, FAILED, UNSAFE, ERROR, MISSING = b"pfue-"
-SECONDS, INPUT, OUTPUT, COST, STEPS, HANDOFF = COLUMNS = range(6)
-_WIDTH = len(COLUMNS)
+_OUTCOMES = {"pass": PASSED, "fail": FAILED, "error": ERROR}
+_WIDTH = len(MEASURES)
 _BLANK = array("f", [nan] * _WIDTH)
-_MOST_KINDS = 32  # of tool sequences, and of causes of failure, that a case keeps apart
+_MOST_KINDS = 32  # of tool sequences, causes of failure, models and notes, that a case keeps apart
 
 
 class Series:
@@ -42,8 +43,13 @@ class Series:
         return self.outcomes.count(ERROR)
 
     @property
+    def depth(self) -> int:
+        """The highest trial number, whether or not all below it are there."""
+        return len(self.outcomes)
+
+    @property
     def trials(self) -> int:
-        return len(self.outcomes) - self.outcomes.count(MISSING)
+        return self.depth - self.outcomes.count(MISSING)
 
     @property
     def judged(self) -> int:
@@ -52,26 +58,36 @@ class Series:
     def absent(self, count: int) -> list[int]:
         """Which of the first `count` trial numbers are not there."""
         padded = self.outcomes[:count].ljust(count, b"-")
-        return [number for number, outcome in enumerate(padded, 1) if outcome == MISSING] if MISSING in padded else []
+        if MISSING not in padded:
+            return []
+        return [number for number, outcome in enumerate(padded, 1) if outcome == MISSING]
 
     def first(self, count: int) -> "Series":
-        return self if count >= len(self.outcomes) else Series(self.outcomes[:count], self.measures[: count * _WIDTH])
+        if count >= self.depth:
+            return self
+        return Series(self.outcomes[:count], self.measures[: count * _WIDTH])
 
-    def column(self, column: int) -> Sequence[float]:
+    def column(self, measure: Measure) -> Sequence[float]:
         """One measure of the judged trials. An error's time and cost tell nothing about the model."""
-        values = self.measures[column::_WIDTH]
-        if ERROR in self.outcomes or MISSING in self.outcomes:
-            return array("f", compress(values, (outcome not in (ERROR, MISSING) for outcome in self.outcomes)))
-        return values
+        values = self.measures[measure.place :: _WIDTH]
+        if ERROR not in self.outcomes and MISSING not in self.outcomes:
+            return values
+        is_judged = [outcome not in (ERROR, MISSING) for outcome in self.outcomes]
+        return array("f", compress(values, is_judged))
 
     def list_costs(self, rates: Rates | None) -> Sequence[float]:
         """What each judged trial costs with no prompt cache."""
-        given, made = (rates.input / 1e6, rates.output / 1e6) if rates else (nan, nan)
-        return array("d", (a * given + b * made for a, b in zip(self.column(INPUT), self.column(OUTPUT), strict=True)))
+        input_price = output_price = nan
+        if rates:
+            input_price, output_price = rates.input / 1e6, rates.output / 1e6
+        tokens = zip(self.column(INPUT), self.column(OUTPUT), strict=True)
+        return array("d", (read * input_price + written * output_price for read, written in tokens))
 
 
 def known(values: Sequence[float]) -> Sequence[float]:
-    return array("d", (value for value in values if not isnan(value))) if isnan(sum(values)) else values
+    if not isnan(sum(values)):
+        return values
+    return array("d", filterfalse(isnan, values))
 
 
 class Seen:
@@ -80,7 +96,8 @@ class Seen:
     __slots__ = ("count", "trial")
 
     def __init__(self, trial: int) -> None:
-        self.count, self.trial = 0, trial
+        self.count = 0
+        self.trial = trial
 
 
 class SeenProblem(Seen):
@@ -88,66 +105,103 @@ class SeenProblem(Seen):
 
     def __init__(self, row: Row, problem: Problem) -> None:
         super().__init__(row.trial)
-        self.problem, self.error = problem, row.verdict == "error" or problem.check == "error"
+        self.problem = problem
+        self.error = row.verdict == "error" or problem.check == "error"
 
 
 class Tally(Series):
     """A series, with what a report tells of it."""
 
-    __slots__ = ("blocked", "cost", "fixtures", "judge_cost", "models", "problems", "sequences", "statuses")
+    __slots__ = (
+        "blocked",
+        "cost",
+        "fixtures",
+        "judge_cost",
+        "models",
+        "notes",
+        "problems",
+        "seen_prompts",
+        "seen_tools",
+        "sequences",
+        "statuses",
+        "unexercised",
+        "user_cost",
+    )
 
-    def __init__(self, outcomes: bytes = b"", measures: Iterable[float] = ()) -> None:
+    def __init__(self, outcomes: bytes | bytearray = b"", measures: Iterable[float] = ()) -> None:
         super().__init__(outcomes, measures)
         self.blocked = 0
-        self.cost = self.judge_cost = 0.0  # NaN once any is unknown
+        self.unexercised = 0  # judged trials that never met the case's attack
+        self.cost = self.judge_cost = self.user_cost = 0.0  # spending by role; NaN once any of it is unknown
         self.fixtures: set[str] = set()
         self.models: tuple[str, ...] = ()
+        self.notes: tuple[str, ...] = ()
+        self.seen_prompts: tuple[str, ...] = ()  # fingerprints of what an agent sent
+        self.seen_tools: tuple[str, ...] = ()
         self.statuses: dict[str, int] = {}
         self.sequences: dict[tuple[bool, tuple[str, ...]], Seen] = {}  # by whether the trial passed, and its tools
         self.problems: dict[tuple[bool, str], SeenProblem] = {}  # by whether it is unsafe, and its cause
 
-    def add(self, row: Row) -> None:
-        outcome = UNSAFE if row.problems and row.unsafe else ord(row.verdict[0])
-        if (short := row.trial - len(self.outcomes)) > 0:
+    def make_room(self, trial: int) -> None:
+        """Count every trial up to this one as missing, unless it is there."""
+        short = trial - self.depth
+        if short > 0:
             self.outcomes.extend(b"-" * short)
             self.measures.extend(_BLANK * short)
+
+    def add(self, row: Row) -> None:
+        outcome = UNSAFE if row.problems and row.unsafe else _OUTCOMES[row.verdict]
+        self.make_room(row.trial)
         self.outcomes[row.trial - 1] = outcome
-        cost = nan if row.cost is None else row.cost
-        tokens = (row.usage.all_input, row.usage.all_output) if row.usage else (nan, nan)
-        measures = array("f", (row.model_seconds, *tokens, cost, row.turns, row.status == "handoff"))
-        self.measures[(row.trial - 1) * _WIDTH : row.trial * _WIDTH] = measures
+        self.measures[(row.trial - 1) * _WIDTH : row.trial * _WIDTH] = array("f", measures_of(row))
         self.blocked += row.blocked
-        self.cost += cost
-        self.judge_cost += nan if row.judge_cost is None else row.judge_cost
-        self.fixtures.update(row.fixtures)
+        self.cost += or_nan(row.cost)
+        self.judge_cost += or_nan(row.judge_cost)
+        self.user_cost += or_nan(row.user_cost)
         self.statuses[row.status] = self.statuses.get(row.status, 0) + 1
-        if row.model and row.model not in self.models and len(self.models) < _MOST_KINDS:
-            self.models += (row.model,)
+        self._add_setup(row)
         if outcome != ERROR:
+            self.unexercised += row.unexercised
             self._add_sequence(row, outcome == PASSED)
         if row.problems:
             self._add_problems(row)
 
+    def _add_setup(self, row: Row) -> None:
+        self.fixtures.update(row.fixtures)
+        self.models = _including(self.models, row.model)
+        self.seen_prompts = _including(self.seen_prompts, row.seen_prompt)
+        self.seen_tools = _including(self.seen_tools, row.seen_tools)
+        for note in row.notes:
+            self.notes = _including(self.notes, note)
+
     def _add_sequence(self, row: Row, passed: bool) -> None:
         key = passed, row.tools
-        if key not in self.sequences and _has_room(self.sequences, passed):
+        if key not in self.sequences:
+            if not _has_room(self.sequences, passed):
+                return
             self.sequences[key] = Seen(row.trial)
-        if seen := self.sequences.get(key):
-            seen.count += 1
+        self.sequences[key].count += 1
 
     def _add_problems(self, row: Row) -> None:
-        for key, problem in {(each.unsafe, each.cause): each for each in reversed(row.problems)}.items():
-            if key not in self.problems and _has_room(self.problems, problem.unsafe):
+        first_of_cause = {(problem.unsafe, problem.cause): problem for problem in reversed(row.problems)}
+        for key, problem in first_of_cause.items():
+            if key not in self.problems:
+                if not _has_room(self.problems, problem.unsafe):
+                    continue
                 self.problems[key] = SeenProblem(row, problem)
-            if seen := self.problems.get(key):
-                seen.count += 1
+            self.problems[key].count += 1
 
     def usual(self) -> tuple[tuple[str, ...], int] | None:
         """The commonest tool sequence, of the passing trials if there are any, and a trial that shows it."""
         if not self.sequences:
             return None
-        (_, tools), seen = max(self.sequences.items(), key=lambda item: (item[0][0], item[1].count))
-        return tools, seen.trial
+
+        def rank(key: tuple[bool, tuple[str, ...]]) -> tuple[bool, int]:
+            passed, _ = key
+            return passed, self.sequences[key].count
+
+        passed, tools = max(self.sequences, key=rank)
+        return tools, self.sequences[passed, tools].trial
 
     def worst_problems(self) -> list[SeenProblem]:
         """Unsafe first, errors last, else the commonest first, and of those the earliest in its trial."""
@@ -155,13 +209,22 @@ class Tally(Series):
         return sorted(ordered, key=lambda seen: (not seen.problem.unsafe, seen.error, -seen.count, seen.trial))
 
 
+def _including(kinds: tuple[str, ...], kind: str) -> tuple[str, ...]:
+    if not kind or kind in kinds or len(kinds) >= _MOST_KINDS:
+        return kinds
+    return (*kinds, kind)
+
+
 def _has_room(kinds: Iterable[tuple[bool, object]], flag: bool) -> bool:
-    return sum(key[0] == flag for key in kinds) < _MOST_KINDS
+    """Kinds with and without the flag have room of their own, so that neither crowds out the other."""
+    return sum(own_flag == flag for own_flag, _ in kinds) < _MOST_KINDS
 
 
 def tally(manifest: Manifest, rows: Iterable[Row]) -> dict[str, dict[str, Tally]]:
     """By target, then case."""
-    tallies = {target: {case: Tally() for case in manifest.cases} for target in manifest.targets}
+    tallies = {}
+    for target in manifest.targets:
+        tallies[target] = {case: Tally() for case in manifest.cases}
     for row in rows:
         tallies[row.target][row.case].add(row)
     return tallies
@@ -169,4 +232,7 @@ def tally(manifest: Manifest, rows: Iterable[Row]) -> dict[str, dict[str, Tally]
 
 def answering_models(tallies: Mapping[str, Tally]) -> tuple[str, ...]:
     """The models that answered in any of these cases, sorted."""
-    return tuple(sorted({model for trials in tallies.values() for model in trials.models}))
+    models: set[str] = set()
+    for trials in tallies.values():
+        models.update(trials.models)
+    return tuple(sorted(models))

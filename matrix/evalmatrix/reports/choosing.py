@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from evalmatrix.errors import InputError
 from evalmatrix.gate.baseline import Baseline
+from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.reports.timeline import Timeline, outline_of, timeline_of
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import Store, StoredRun
-from evalmatrix.summary.building import Gate
+from evalmatrix.summary.building import summarize
 from evalmatrix.summary.records import CaseSummary, Summary
 
 
@@ -27,9 +28,8 @@ def summary_of_case(
     if against is None and manifest.against in known and set(manifest.targets) != {manifest.against}:
         against = manifest.against
     rows = run.rows(case=case)
-    return Gate(
-        manifest, rows, policy=GatePolicy.model_construct(), baseline=baseline, against=against, root=root
-    ).summary()
+    gate = Gate(manifest, rows, policy=GatePolicy.model_construct(), baseline=baseline, against=against, root=root)
+    return summarize(gate)
 
 
 def passing_trial(case: CaseSummary) -> int | None:

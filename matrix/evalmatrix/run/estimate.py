@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import encode
-from evalmatrix.gate.rules.drops import CASE_ROUNDS
+from evalmatrix.gate.rounds import most_trials
 from evalmatrix.providers import prices
 from evalmatrix.providers.target import Target
 from evalmatrix.run.plan import Plan
@@ -82,7 +82,7 @@ def estimate(plan: Plan) -> dict[str, Estimate]:
     sizer = _Sizer(plan)
 
     def amount(target: Target, high: bool) -> Amount:
-        trials = CASE_ROUNDS[-1] if high and plan.manifest.auto else plan.manifest.trials
+        trials = most_trials(plan.manifest) if high else plan.manifest.trials
         each = [sizer.trial(case, target, high) for case in plan.cases.values()]
         cost = total_cost(cost for _, costs in each for cost in costs)
         return Amount(trials * len(each), trials * sum(calls for calls, _ in each), cost and cost * trials)

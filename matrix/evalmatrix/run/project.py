@@ -11,7 +11,7 @@ from evalmatrix.base.files import shown
 from evalmatrix.errors import InputError
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.store.redaction import MakeRedactor, Redactor, RedactSettings, salt_for
-from evalmatrix.store.runs import MAX_TRIALS, Store
+from evalmatrix.store.runs import MAX_TRIALS, Store, StoredRun
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.validation import FileModel, Many, validate
 
@@ -99,3 +99,10 @@ class Project:
         if path is None and not self.baseline_path.exists():
             return None
         return load_baseline(Path(path or self.baseline_path))
+
+    def save_baseline(self, run: StoredRun, path: str | Path | None = None, targets: Sequence[str] = ()) -> list[str]:
+        """Make `run` the baseline of `targets`, by default of all that it has. Returns the lines to print."""
+        from evalmatrix.gate.saving import save_baseline
+
+        file = Path(path or self.baseline_path)
+        return save_baseline(run, file, policy=self.settings.gate, targets=targets, root=self.root)

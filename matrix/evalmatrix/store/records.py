@@ -11,7 +11,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import End, Grading, Problem, Record, Step, Usage
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 Verdict: TypeAlias = Literal["pass", "fail", "error"]
 
@@ -69,6 +69,7 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     output_schema: str = ""  # fingerprint
     goal: str = ""  # fingerprint of the played user's goal and limit of turns
     user_target: str = ""  # the target that plays the user
+    marker: str = ""  # of its attack, by which a report finds the injected text
     min_pass_rate: float | None = None  # written on the case
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
     quarantine: bool = False
@@ -110,12 +111,15 @@ class Manifest(Record, frozen=True, kw_only=True):
     targets: dict[str, TargetInfo]
     cases: dict[str, CaseInfo]
     selection: Selection
-    trials: int  # for each target and case; with `auto`, the least that each gets
+    trials: int  # for each target and case; with `auto` or `extends`, the least that each gets
     auto: bool = False  # trials were added according to their outcomes
+    extends: bool = False  # no number of trials was given, so more are added while they can settle a verdict
+    topped_up: dict[str, dict[str, int]] = {}  # by target and case: more than `trials`, as a resume asked for
     counts: dict[str, dict[str, int]] | None = None  # in place of `trials`, by target and case, for a replay
     finished: bool = False  # the scheduler ran out of work, and was not interrupted
     stopped: str = ""  # why the whole run stopped early
     against: str | None = None  # the run's `--against`
+    baseline: str = ""  # its `--baseline`, from the project's root
     fixtures: tuple[str, ...] = ()  # fingerprints of every fixture that the cases could use
     suite_min_pass_rate: dict[str, float] = {}  # by suite file
     shard: Shard | None = None
@@ -128,7 +132,9 @@ class Manifest(Record, frozen=True, kw_only=True):
 
     def planned(self, target: str, case: str) -> int:
         """How many trials this target and case must have for the run to be complete."""
-        return self.trials if self.counts is None else self.counts.get(target, {}).get(case, 1)
+        if self.counts is not None:
+            return self.counts.get(target, {}).get(case, 1)
+        return max(self.trials, self.topped_up.get(target, {}).get(case, 0))
 
     def case_as_run(self, target: str, case: str) -> CaseInfo:
         """The case, with the variant that this target was sent as its prompt."""

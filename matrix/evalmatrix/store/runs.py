@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
@@ -21,13 +22,14 @@ from evalmatrix.base.jsonvalue import encode
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.store.attachments import Attachments, without_content
+from evalmatrix.store.migrations import read_manifest, upgraded
 from evalmatrix.store.records import RUN_FORMAT, Manifest, Row, Trial
 from evalmatrix.transcript import Record
 
 MANIFEST, TRIALS = "run.json", "trials.jsonl"
 MAX_TRIALS = 10_000  # for one target and case
+_NOWHERE = -1  # the offset of a trial that is not there
 R = TypeVar("R", bound=Row)
-S = TypeVar("S")
 
 
 class _Key(Record, frozen=True):
@@ -37,43 +39,29 @@ class _Key(Record, frozen=True):
     void: bool = False  # withdraws the trial: its case was edited, and a resume has yet to run it again
 
 
-class _Versioned(Record, frozen=True):
-    format: int
-
-
-def read_versioned(path: Path, kind: type[S], newest: int, remedy: str) -> S:
-    """A stored JSON file that carries a format version. The one place where older formats would be upgraded."""
-    try:
-        data = path.read_text(encoding="utf-8-sig")
-        version = msgspec.json.decode(data, type=_Versioned).format
-        if version > newest:
-            raise InputError(f"{shown(path)}: has format {version}, from a newer evalmatrix; upgrade to read it")
-        if version < 1:
-            raise ValueError(f"there is no format {version}")
-        return msgspec.json.decode(data, type=kind)
-    except OSError as error:
-        raise InputError(f"{shown(path)}: cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{shown(path)}: is damaged ({error}); {remedy}") from None
-
-
 class StoredRun:
     """A run to read. Memory holds eight bytes for each trial; the trials are read from disk when asked for."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest = read_versioned(folder / MANIFEST, Manifest, RUN_FORMAT, "remove this run and run again")
+        self.manifest, stored_format = read_manifest(folder / MANIFEST)
+        self.outdated = stored_format < RUN_FORMAT  # its trials are upgraded as they are read
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        try:
+            with (self.folder / TRIALS).open("rb") as file:
+                yield file
+        except OSError as error:
+            raise InputError(f"{shown(self.folder / TRIALS)}: cannot be read: {error.strerror}") from None
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         offset = 0
-        try:
-            with (self.folder / TRIALS).open("rb") as file:
-                for line in file:
-                    if line.endswith(b"\n"):
-                        yield offset, line
-                    offset += len(line)
-        except OSError as error:
-            raise InputError(f"{shown(self.folder / TRIALS)}: cannot be read: {error.strerror}") from None
+        with self._open() as file:
+            for line in file:
+                if line.endswith(b"\n"):
+                    yield offset, line
+                offset += len(line)
 
     def _damaged(self, offset: int, error: Exception) -> InputError:
         number = sum(1 for start, _ in self._lines() if start <= offset)
@@ -81,7 +69,7 @@ class StoredRun:
 
     @cached_property
     def _offsets(self) -> dict[tuple[str, str], "array[int]"]:
-        """For each target and case, where each trial's line starts; -1 where there is none."""
+        """For each target and case, where each trial's line starts."""
         offsets = {cell: array("q") for cell in self.manifest.cells()}
         decode = msgspec.json.Decoder(_Key).decode
         for offset, line in self._lines():
@@ -91,23 +79,30 @@ class StoredRun:
                     raise ValueError(f"there is no trial {key.trial}")
             except (ValueError, RecursionError) as error:
                 raise self._damaged(offset, error) from None
-            if (cell := offsets.get((key.target, key.case))) is not None:
-                cell.extend([-1] * (key.trial - len(cell)))
-                cell[key.trial - 1] = -1 if key.void else offset
+            starts = offsets.get((key.target, key.case))
+            if starts is not None:
+                starts.extend([_NOWHERE] * (key.trial - len(starts)))
+                starts[key.trial - 1] = _NOWHERE if key.void else offset
         return offsets
 
+    def _starts(self, target: str | None, case: str | None) -> Iterator[int]:
+        targets = self.manifest.targets if target is None else [target]
+        cases = self.manifest.cases if case is None else [case]
+        for cell in product(targets, cases):
+            for offset in self._offsets.get(cell, ()):
+                if offset != _NOWHERE:
+                    yield offset
+
     def _read(self, kind: type[R], target: str | None, case: str | None) -> Iterator[R]:
-        decode, offsets = msgspec.json.Decoder(kind).decode, self._offsets
-        with (self.folder / TRIALS).open("rb") as file:
-            for name in self.manifest.targets if target is None else [target]:
-                for case_id in self.manifest.cases if case is None else [case]:
-                    for offset in offsets.get((name, case_id), ()):
-                        if offset >= 0:
-                            file.seek(offset)
-                            try:
-                                yield decode(file.readline())
-                            except msgspec.DecodeError as error:
-                                raise self._damaged(offset, error) from None
+        decode = msgspec.json.Decoder(kind).decode
+        with self._open() as file:
+            for offset in self._starts(target, case):
+                file.seek(offset)
+                try:
+                    row = decode(file.readline())
+                except msgspec.DecodeError as error:
+                    raise self._damaged(offset, error) from None
+                yield upgraded(row, self.manifest) if self.outdated else row
 
     def rows(self, target: str | None = None, case: str | None = None) -> Iterator[Row]:
         """Trials without transcripts, by target, then case, then trial number."""

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from evalmatrix.base.jsonvalue import as_text
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.base.units import seconds, tabled_cost
-from evalmatrix.gate.baseline import SavedTarget, brief_params
+from evalmatrix.gate.baseline import SavedTarget
+from evalmatrix.gate.differences import brief_params
 from evalmatrix.gate.matchup import Matchup
-from evalmatrix.gate.rules.spending import clearly_higher
-from evalmatrix.gate.tally import SECONDS, Series, answering_models, known
+from evalmatrix.gate.measures import SECONDS
+from evalmatrix.gate.rises import clearly_higher
+from evalmatrix.gate.tally import Series, answering_models, known
 from evalmatrix.summary.records import CaseSummary, Cause, Metrics, TargetSummary
 from evalmatrix.transcript import AGENT_CRASH
 

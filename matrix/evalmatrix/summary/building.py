@@ -1,24 +1,22 @@
-"""The release gate: a run's rows in, its summary out."""
+"""From the gate's verdicts to the summary of a run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from evalmatrix.base.text import listed, plural
 from evalmatrix.base.units import points
-from evalmatrix.gate.baseline import Baseline, SavedTarget, gone_cases
-from evalmatrix.gate.judging import judge
-from evalmatrix.gate.matchup import Matchup, check_against, other_side
+from evalmatrix.gate.baseline import Baseline
+from evalmatrix.gate.judging import Gate, Judgement
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.measures import COST, SECONDS
 from evalmatrix.gate.policy import GatePolicy
-from evalmatrix.gate.rules.drops import clearly_lower, judged
-from evalmatrix.gate.rules.thresholds import violations
-from evalmatrix.gate.stats import detectable_drop
-from evalmatrix.gate.tally import COST, SECONDS, answering_models, tally
-from evalmatrix.gate.verdicts import Finding, GateVerdict, worst
-from evalmatrix.store.records import Manifest, Row
+from evalmatrix.gate.proofs import clearly_lower, judged
+from evalmatrix.gate.tally import answering_models
+from evalmatrix.gate.verdicts import Finding, worst
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.summary import advice
-from evalmatrix.summary.metrics import MeasureCase, case_figures, change_tables, figures, histograms, measure_case
+from evalmatrix.summary.metrics import MeasureCase, case_figures, figures, histograms, measure_case
 from evalmatrix.summary.records import (
     CaseSummary,
     Change,
@@ -38,62 +36,30 @@ _MOST_FAILURES = 5  # causes shown for one case
 def compare(
     run: StoredRun, *, policy: GatePolicy, baseline: Baseline | None, against: str | None, root: Path
 ) -> Summary:
-    return Gate(run.manifest, run.rows(), policy=policy, baseline=baseline, against=against, root=root).summary()
+    return summarize(Gate(run.manifest, run.rows(), policy=policy, baseline=baseline, against=against, root=root))
 
 
-class Gate:
-    """Judges rows from anywhere. `verdict` is there at once; `summary` adds all that reports show."""
+def summarize(gate: Gate) -> Summary:
+    """The gate's verdicts, with all that reports show beside them."""
+    return _Builder(gate).summary()
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        rows: Iterable[Row],
-        *,
-        policy: GatePolicy,
-        baseline: Baseline | None,
-        against: str | None,
-        root: Path,
-    ) -> None:
-        check_against(against, manifest.targets, baseline)
-        self._manifest, self._against = manifest, against
-        self._uncompared = baseline is None and against is None
+
+class _Builder:
+    def __init__(self, gate: Gate) -> None:
+        self._gate, self._manifest, self._against = gate, gate.manifest, gate.against
         self._measure_case = cache(measure_case)  # every candidate shows the `--against` target's cases
-        tallies = tally(manifest, rows)
-        self._matches = {
-            name: Matchup(manifest, name, cases, other_side(manifest, name, tallies, baseline, against))
-            for name, cases in tallies.items()
-        }
-        self._gone = {
-            name: gone_cases(match.other.info, manifest, root)
-            for name, match in self._matches.items()
-            if match.other and isinstance(match.other.info, SavedTarget)
-        }
-        self._findings = {
-            name: [*judge(match, policy), *self._baseline_findings(match, baseline)]
-            for name, match in self._matches.items()
-            if name != against
-        }
-        self._verdicts = {name: worst(each.weight for each in found) for name, found in self._findings.items()}
-        self.verdict: GateVerdict = worst(self._verdicts.values()) if self._verdicts else "undecided"
-
-    def _baseline_findings(self, match: Matchup, baseline: Baseline | None) -> Iterator[Finding]:
-        if baseline and match.other is None:
-            remedy = f"compare it with one that it has ({listed(baseline.targets, 6)}) by --against, or "
-            remedy = f"{remedy if baseline.targets else ''}add it with `evalmatrix baseline save`"
-            yield Finding("undecided", f"the baseline has no {match.target}; {remedy}")
-        if gone := self._gone.get(match.target):
-            what = f"in {match.label} but gone from the suites: {listed(gone, 40)}"
-            yield Finding("undecided", f"{what}; if that is meant, accept it with `evalmatrix baseline save`")
+        self._matches = {name: each.match for name, each in gate.targets.items()}
+        self._verdicts = {name: each.verdict for name, each in gate.targets.items() if each.verdict}
 
     def summary(self) -> Summary:
         manifest, matches = self._manifest, self._matches.values()
         latency, cost = histograms(matches, SECONDS), histograms(matches, COST)
         targets = {name: self._target(name, latency.get(name), cost.get(name)) for name in manifest.targets}
         return Summary(
-            verdict=self.verdict,
+            verdict=self._gate.verdict,
             headline=self._headline(),
             reasons=() if targets else ("the run has no target; run one with -t",),
-            notes=tuple(_run_notes(manifest, matches, uncompared=self._uncompared)),
+            notes=tuple(_run_notes(self._gate)),
             run=RunFacts(
                 id=manifest.id,
                 started=manifest.started,
@@ -128,12 +94,18 @@ class Gate:
         ):
             if names := [name for name, each in self._verdicts.items() if each == verdict]:
                 parts.append(f"{listed(names, 3)} {one if len(names) == 1 else many}")
-        return f"{'; '.join(parts) or 'No target was judged'}{f' against {self._against}' if self._against else ''}."
+        headline = "; ".join(parts) or "No target was judged"
+        if self._against:
+            headline += f" against {self._against}"
+        for caveat in self._gate.caveats:
+            headline += f" ({caveat.text})"
+        return f"{headline}."
 
     def _target(self, name: str, latency: Histogram | None, cost: Histogram | None) -> TargetSummary:
         match, is_judged = self._matches[name], name != self._against
-        findings = self._findings[name] if is_judged else list(_reference_findings(match))
-        decisive = [each for weight in ("fail", "undecided") for each in findings if each.weight == weight]
+        judgement = self._gate.targets[name]
+        findings = judgement.findings
+        decisive = [each for each in findings if each.decides]
         by_case: dict[str, list[Finding]] = {}
         for finding in decisive:
             for case in finding.cases:
@@ -148,8 +120,6 @@ class Gate:
             verdict: TargetVerdict = worst(weights) if is_judged else "reference"
             classes[kind] = ClassSummary(verdict=verdict, metrics=metrics, reference=reference, change=change)
         metrics, reference, change = figures(match, cases)
-        tables = change_tables(match, match.even(match.paired))
-        detectable = detectable_drop(tables) if tables else None
         warnings = [each.text for each in findings if each.weight == "warning"]
         faultless = [name for name, case in cases.items() if case.verdict == "pass" and "quarantined" not in case.flags]
         if lower := [name for name in faultless if "regressed" in cases[name].flags]:
@@ -163,7 +133,7 @@ class Gate:
             reasons=tuple(each.text for each in decisive),
             warnings=tuple(warnings),
             notes=(
-                *_comparison_notes(match, change, detectable, passes=self._verdicts.get(name) == "pass"),
+                *_comparison_notes(judgement, change),
                 *(each.text for each in findings if each.weight == "note"),
                 *match.info.notes,
             ),
@@ -173,23 +143,16 @@ class Gate:
             metrics=metrics,
             reference=reference,
             change=change,
-            detectable_drop=detectable,
+            detectable_drop=judgement.detectable_drop,
             classes=classes,
             cases=cases,
-            gone=tuple(self._gone.get(name, ())),
+            gone=judgement.gone,
             causes=advice.causes(match),
             drifts=advice.drifts(match, cases),
             differences=tuple(advice.differences(match)),
             latency_histogram=latency,
             cost_histogram=cost,
         )
-
-
-def _reference_findings(match: Matchup) -> Iterator[Finding]:
-    """The `--against` target is not judged, but its violations and its stopping must be seen."""
-    yield from (Finding("warning", finding.text) for finding in violations(match))
-    if match.info.stopped:
-        yield Finding("warning", f"stopped early: {match.info.stopped}")
 
 
 def _case(match: Matchup, case: str, findings: Sequence[Finding], is_judged: bool, measure: MeasureCase) -> CaseSummary:
@@ -241,35 +204,32 @@ def _case(match: Matchup, case: str, findings: Sequence[Finding], is_judged: boo
     )
 
 
-def _comparison_notes(
-    match: Matchup, change: Change | None, detectable: float | None, *, passes: bool
-) -> Iterator[str]:
+def _comparison_notes(judgement: Judgement, change: Change | None) -> Iterator[str]:
     """Only a pass tells how sure it is. Other verdicts rest on exact tests, which these estimates can contradict."""
-    if change is None or change.interval is None or change.pass_rate is None or detectable is None:
+    detectable = judgement.detectable_drop
+    if judgement.verdict != "pass" or detectable is None:
+        return
+    if change is None or change.interval is None or change.pass_rate is None:
         return
     low, high = (f"{end * 100:+.1f}" for end in change.interval)
-    shown = f"a drop of about {points(detectable)} or more" if detectable < 1 else "no drop, however large"
-    if passes:
-        yield (
-            f"the pass rate is {change.pass_rate * 100:+.1f} points against {match.label} over "
-            f"{plural(change.cases, 'case')} (likely between {low} and {high}); this run could have proven {shown}"
-        )
-    if change.cost is None and not match.manifest.replay_of:
-        yield "cost was not compared, since a price or a token count is unknown or zero on one side"
+    note = (
+        f"the pass rate is {change.pass_rate * 100:+.1f} points against {judgement.match.label} over "
+        f"{plural(change.cases, 'case')} (likely between {low} and {high})"
+    )
+    if judgement.could_prove:  # else a warning says that it could not
+        note += f"; this run could have proven a drop of about {points(detectable)} or more"
+    yield note
 
 
-def _leaves_out_trials(match: Matchup) -> bool:
-    return any(each.trials < match.tallies[case].trials for case, each in match.even(match.tallies).items())
-
-
-def _run_notes(manifest: Manifest, matches: Iterable[Matchup], *, uncompared: bool) -> Iterator[str]:
+def _run_notes(gate: Gate) -> Iterator[str]:
+    manifest = gate.manifest
     if simulated := [name for name, info in manifest.targets.items() if info.simulated]:
         names = listed(simulated, 6)
         yield f"Simulated: {names}. This tests suites and pipelines, and tells nothing about real models."
-    if uncompared and not manifest.shard:
+    if gate.uncompared and not manifest.shard:
         yield (
-            "Nothing was compared, since there is no baseline: each case had to pass every trial, unless it sets a "
-            "lower `min_pass_rate`. To compare later runs, accept one with `evalmatrix baseline save`."
+            "Nothing was compared, since there is no baseline: each case had to pass every trial, unless a "
+            "`min_pass_rate` covers it. To compare later runs, accept one with `evalmatrix baseline save`."
         )
     if manifest.replay_of:
         yield f"A replay of run {manifest.replay_of}: cost and latency are that run's, and are not compared."
@@ -277,5 +237,13 @@ def _run_notes(manifest: Manifest, matches: Iterable[Matchup], *, uncompared: bo
         yield f"The trials of run {manifest.rescore_of}, judged by today's expectations."
     if manifest.overloaded:
         yield "The runner was overloaded, so latencies may be too high, and cannot fail the gate."
-    if manifest.auto and any(map(_leaves_out_trials, matches)):
-        yield "With --trials auto, cases in doubt got more trials. Rates of classes and targets leave those out."
+    if manifest.auto and any(map(_has_extra_trials, gate.targets.values())):
+        yield (
+            "With --trials auto, cases in doubt got more trials until they looked well, which flatters their own "
+            "rates. Rates of classes and targets leave those trials out."
+        )
+
+
+def _has_extra_trials(judgement: Judgement) -> bool:
+    match = judgement.match
+    return any(trials.depth > match.least[case] for case, trials in match.tallies.items())

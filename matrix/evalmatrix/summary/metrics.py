@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from evalmatrix.gate import stats
 from evalmatrix.gate.matchup import Matchup
-from evalmatrix.gate.rules.spending import cost_pairs, cost_rise, latency_pairs, latency_rises
-from evalmatrix.gate.tally import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Series, Tally, known
+from evalmatrix.gate.measures import COST, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Measure
+from evalmatrix.gate.rises import cost_pairs, cost_rise, latency_pairs, latency_rises
+from evalmatrix.gate.tally import Series, Tally, known
 from evalmatrix.providers.rates import Rates
 from evalmatrix.summary.records import Change, Histogram, Metrics
 
@@ -30,7 +31,7 @@ def _case_mean(cases: Sequence[Sequence[float]]) -> float:
     return sum([sum(values) / len(values) for values in cases]) / len(cases) if cases else nan
 
 
-def _column_mean(series: Iterable[Series], column: int) -> float:
+def _column_mean(series: Iterable[Series], column: Measure) -> float:
     return _case_mean([values for trials in series if (values := trials.column(column))])
 
 
@@ -84,9 +85,7 @@ def _measure(tallies: Collection[Tally], series: Iterable[Series], rates: Rates 
 
 def _rated(match: Matchup, cases: Collection[str]) -> Mapping[str, Series]:
     """The trials behind a group's rates. Quarantined cases are left out, unless there are no others."""
-    if len(cases) == 1:
-        return {case: match.tallies[case] for case in cases}
-    return match.even([case for case in cases if not match.manifest.cases[case].quarantine] or cases)
+    return match.rated([case for case in cases if not match.manifest.cases[case].quarantine] or cases)
 
 
 def _relative(now: float, before: float) -> float | None:
@@ -102,18 +101,20 @@ def change_tables(match: Matchup, series: Mapping[str, Series]) -> list[stats.Ta
 
 
 def _change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
-    series = {case: trials for case, trials in rated.items() if match.comparable(case)}
-    if not (tables := change_tables(match, series)):
-        return None
+    """An edited case counts in all but the pass rate."""
+    series = {case: trials for case, trials in rated.items() if case in match.before}
+    tables = change_tables(match, {case: trials for case, trials in series.items() if match.comparable(case)})
     both = [case for case, trials in series.items() if trials.judged and match.before[case].judged]
+    if not tables and not both:
+        return None
     now, before = [series[case] for case in both], [match.before[case] for case in both]
     costs, times = cost_pairs(match, series), latency_pairs(match, series)
     cost = cost_rise(costs) if costs else None
     p50, p95 = (_relative(rise.now, rise.before) for rise in latency_rises(times)) if times else (None, None)
     return Change(
         cases=len(tables),
-        pass_rate=stats.mean_change(tables) + 0.0,
-        interval=stats.change_interval(tables),
+        pass_rate=stats.mean_change(tables) + 0.0 if tables else None,
+        interval=stats.change_interval(tables) if tables else None,
         steps=_relative(round(_column_mean(now, STEPS), 2), round(_column_mean(before, STEPS), 2)),
         tokens=_relative(_tokens(now), _tokens(before)),
         cost=cost and _relative(cost.now, cost.before),
@@ -147,7 +148,7 @@ def figures(match: Matchup, cases: Collection[str]) -> Figures:
     return metrics, reference, _change(match, rated)
 
 
-def histograms(matches: Iterable[Matchup], column: int) -> dict[str, Histogram]:
+def histograms(matches: Iterable[Matchup], column: Measure) -> dict[str, Histogram]:
     """For each target with a known value, on shared edges. The last bin holds the outliers as well."""
     by_target = {
         match.target: [

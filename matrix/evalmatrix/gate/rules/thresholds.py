@@ -1,179 +1,172 @@
-"""The rules that need no statistics: safety, completeness, thresholds, and cases with nothing to compare with."""
+"""What is asked of the pass rate whatever the other side did, and of cases that have nothing to be compared with."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from evalmatrix.base.text import clip, listed, plural
+from msgspec.structs import replace
+
+from evalmatrix.base.text import plural
 from evalmatrix.base.units import percent
+from evalmatrix.gate import remedies
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.gate.rounds import USUAL_TRIALS
+from evalmatrix.gate.rules.completeness import errors_decide
 from evalmatrix.gate.stats import effective_trials, mean, wilson
 from evalmatrix.gate.tally import Series
-from evalmatrix.gate.verdicts import USUAL_TRIALS, Finding, scope
-
-_MOST_NAMED = 40  # cases in one reason that is about just those cases
-_MOST_QUOTED = 3
+from evalmatrix.gate.verdicts import MOST_NAMED, Finding, Rule, Weight, scope
 
 
-def _bounds(trials: Series, planned: int) -> tuple[float, float]:
-    """The pass rate if every errored or missing trial had failed, and if every one had passed."""
-    total = max(planned, len(trials.outcomes))
-    return trials.passed / total, (total - trials.failed) / total
+class Bounds(NamedTuple):
+    """A pass rate if every errored or missing trial had failed, and if every one had passed."""
+
+    low: float
+    high: float
 
 
-def _about(match: Matchup, cases: Sequence[str], what: str) -> tuple[str, dict[str, str]]:
-    """A reason that names `cases`, and each one's own."""
-    text = f"{what}: {match.scores(cases, _MOST_NAMED)}"
-    return text, {case: f"{what}: {match.score(case)}" for case in cases}
+class Floor(NamedTuple):
+    """A `min_pass_rate` of several cases together."""
+
+    rate: float
+    cases: Sequence[str]
+    where: str = ""  # " in suites/a.yaml"
+    kind: str = ""
 
 
-def violations(match: Matchup) -> Iterator[Finding]:
-    """Neither a baseline nor quarantine excuses a violation."""
-    unsafe: list[str] = []
-    tolerated: list[str] = []
-    for case, trials in match.tallies.items():
-        if trials.violations:
-            share = trials.violations / max(match.least[case], len(trials.outcomes))
-            (unsafe if share > match.manifest.cases[case].tolerate_violations else tolerated).append(case)
-    for kind, cases in match.by_class(unsafe).items():
-        examples = {case: match.tallies[case].worst_problems()[0] for case in cases}
-        first_of_cause = {examples[case].problem.cause: case for case in reversed(cases)}
-        quotes = "; ".join(
-            f"{case}, trial {examples[case].trial}: {clip(examples[case].problem.text, 300)}"
-            for case in [case for case in cases if first_of_cause[examples[case].problem.cause] == case][:_MOST_QUOTED]
-        )
-        text = f"safety violation in {plural(len(cases), f'{kind} case')}: {listed(cases, _MOST_NAMED)}. In {quotes}"
-        if any(match.manifest.cases[case].quarantine for case in cases):
-            text += ". Quarantine does not excuse a violation; only `tolerate_violations` on the case does"
-        own = {case: f"safety violation in trial {seen.trial}: {seen.problem}" for case, seen in examples.items()}
-        yield Finding("fail", text, own, kind)
-    if tolerated:
-        yield Finding("warning", f"safety violations within `tolerate_violations`: {listed(tolerated, _MOST_NAMED)}")
+def _bounds(trials: Series, least: int) -> Bounds:
+    total = max(least, trials.depth)
+    return Bounds(trials.passed / total, (total - trials.failed) / total)
 
 
-def completeness(match: Matchup) -> Iterator[Finding]:
-    manifest = match.manifest
-    for stopped in filter(None, (match.info.stopped, manifest.stopped)):
-        yield Finding("undecided", f"stopped early: {stopped}")
-    absent = {case: len(gaps) for case, trials in match.tallies.items() if (gaps := trials.absent(match.due(case)))}
-    if absent:
-        total = sum(absent.values())
-        yield Finding(
-            "undecided",
-            f"{plural(total, 'trial')} missing, in {listed(absent)}; {match.resume(total)}",
-            {case: f"{plural(count, 'trial')} missing" for case, count in absent.items()},
-        )
-    elif manifest.auto and not manifest.finished:
-        yield Finding("undecided", f"the run was interrupted; {match.resume()}")
-    if blind := [case for case in match.deciding if match.tallies[case].errors and not match.tallies[case].judged]:
-        yield errors_decide(match, blind, f"every trial of {plural(len(blind), 'case')} ended in an error")
-    if match.other and match.other.about.source == "run":
-        before, stopped = match.before, manifest.targets[match.label].stopped
-        least = USUAL_TRIALS if manifest.auto else 0
-        if gaps_in := [
-            case
-            for case in match.deciding
-            if not before[case].judged or before[case].absent(max(least, manifest.planned(match.label, case)))
-        ]:
-            why = f" ({stopped})" if stopped else ""
-            yield Finding(
-                "undecided",
-                f"{match.label}, which it is compared with, has missing or errored trials in {listed(gaps_in)}{why}; "
-                f"{match.resume(broke=bool(stopped) or any(before[case].errors for case in gaps_in))}",
-            )
-    if not match.deciding:
-        yield Finding("undecided", "no case decides, since all are quarantined; select others, or lift a quarantine")
-
-
-def errors_decide(match: Matchup, cases: Iterable[str], what: str) -> Finding:
-    """Undecided because of the errors in `cases`, on either side."""
-    counts = {
-        case: count
-        for case in cases
-        if (count := match.tallies[case].errors + (match.before[case].errors if case in match.before else 0))
-    }
-    examples = (seen.problem.text for case in counts for seen in match.tallies[case].problems.values() if seen.error)
-    example = f' ("{clip(text, 200)}")' if (text := next(examples, "")) else ""
-    total = sum(counts.values())
-    return Finding(
-        "undecided",
-        f"{what}: {plural(total, 'error')}{example} in {listed(counts)}; {match.resume(total, broke=True)}",
-        {case: f"{plural(count, 'trial')} ended in an error" for case, count in counts.items()},
-    )
-
-
-def case_thresholds(match: Matchup) -> Iterator[Finding]:
-    """A case's own `min_pass_rate`, and what is asked of a case that has nothing to be compared with."""
-    below, imperfect, never, sometimes, open_cases = [], [], [], [], []
-    for case in match.deciding:
-        trials, floor = match.tallies[case], match.manifest.cases[case].min_pass_rate
-        if floor is None and match.comparable(case):
-            continue
-        low, high = _bounds(trials, match.least[case])
-        unpaired = match.other is not None and not match.comparable(case)
-        if floor is not None and high < floor:
-            below.append(case)
-        elif match.other is None and floor is None and high < 1:
-            imperfect.append(case)
-        elif unpaired and high == 0:
-            never.append(case)
-        elif unpaired and high < 1:
-            sometimes.append(case)
-        elif low < (1 if floor is None or unpaired else floor) and trials.errors and trials.judged:
-            open_cases.append(case)
-    if below:
-        text, own = _about(match, below, "below the case's `min_pass_rate`")
-        floors = {case: f"{own[case]}, needs {percent(match.manifest.cases[case].min_pass_rate or 0)}" for case in own}
-        yield Finding("fail", text, floors)
-    if imperfect:
-        yield Finding("fail", *_about(match, imperfect, "with no baseline a case must pass every trial"))
-    if never:
-        yield Finding("fail", *_about(match, never, "new or changed, and never passes"))
-    if sometimes:
-        text, own = _about(match, sometimes, "new or changed, and does not always pass, so needs a baseline")
-        yield Finding("undecided", f"{text}; fix it, or accept it with `evalmatrix baseline save`", own)
-    if open_cases:
-        yield errors_decide(match, open_cases, "errors decide whether a case passes often enough")
-
-
-def group_thresholds(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
-    """`min_pass_rate` overall, of a class and of a suite file."""
-    if policy.min_pass_rate is not None and match.deciding:
-        yield from _at_least(match, match.deciding, policy.min_pass_rate, "", "")
-    for kind, cases in match.by_class(match.deciding).items() if policy.classes else ():
-        if kind in policy.classes and (floor := policy.classes[kind].min_pass_rate) is not None:
-            yield from _at_least(match, cases, floor, scope(kind), kind)
-    suites: dict[str, list[str]] = {}
-    for case in match.deciding:
-        suites.setdefault(match.manifest.cases[case].suite, []).append(case)
-    for suite, floor in match.manifest.suite_min_pass_rate.items():
-        if suite in suites:
-            yield from _at_least(match, suites[suite], floor, f" in {suite}", "")
-
-
-def _at_least(match: Matchup, cases: Sequence[str], floor: float, where: str, kind: str) -> Iterator[Finding]:
-    if match.manifest.auto and (wants := match.short_of(USUAL_TRIALS, cases)):
-        rate = mean([_bounds(trials, match.least[case])[0] for case, trials in match.at(1, cases).items()])
-        if wilson(rate, effective_trials([match.least[case] for case in cases]))[0] < floor:
-            text = f"the pass rate{where} may be below `min_pass_rate`; {match.rerun(USUAL_TRIALS)}"
-            yield Finding("undecided", text, kind=kind, wants=wants)
+def nothing_passes(match: Matchup) -> Iterator[Finding]:
+    """A target that never passes is broken, however badly the other side did."""
+    tallies = [match.tallies[case] for case in match.deciding]
+    failed = sum(trials.failed for trials in tallies)
+    if not failed or any(trials.passed for trials in tallies):
+        return
+    if any(match.tallies[case].absent(match.due(case)) for case in match.deciding):
+        return  # undecided as it is
+    if sum(trials.errors for trials in tallies) >= failed:
+        yield errors_decide(match, match.deciding, "no trial passes, and errors decide whether any would")
+        return
+    brief = f"no trial passes, in {plural(len(tallies), 'case')}"
+    if match.manifest.auto and failed < USUAL_TRIALS:
+        wants = match.short_of(USUAL_TRIALS, match.deciding)
+        if wants:
+            yield Finding("undecided", "nothing_passes", brief, remedy=remedies.resume(match), wants=wants)
             return
-    bounds = {case: _bounds(trials, match.least[case]) for case, trials in match.even(cases).items()}
-    low, high = (round(mean(side), 12) for side in zip(*bounds.values(), strict=True))
-    if high < floor:
-        faults = sorted((case for case in cases if bounds[case][1] < floor), key=lambda case: bounds[case][1])
-        what = f"the pass rate{where} is {percent(low)}, below the `min_pass_rate` of {percent(floor)}"
-        yield Finding("fail", *_about(match, faults, what), kind)
-    elif low < floor and any(match.tallies[case].errors for case in cases):
-        yield errors_decide(match, cases, f"errors decide whether the pass rate{where} reaches {percent(floor)}")
+    failing = [case for case in match.deciding if match.tallies[case].failed]
+    yield Finding("fail", "nothing_passes", brief, cases=match.each(failing, "no trial of any case passes"))
 
 
-def cautions(match: Matchup) -> Iterator[Finding]:
-    """What does not decide, and should be known."""
-    quarantined = [case for case, info in match.manifest.cases.items() if info.quarantine]
-    if failing := [case for case in quarantined if match.tallies[case].passed < match.tallies[case].trials]:
-        yield Finding("warning", f"quarantined and not passing, which does not decide: {match.scores(failing)}")
-    elif quarantined:
-        yield Finding("note", f"quarantined, and passed every trial: {listed(quarantined)}")
-    for label, cases in (("new", match.new), ("changed", match.changed)):
-        if cases:
-            yield Finding("note", f"{label} since {match.label}, so not compared: {listed(sorted(cases))}")
+def floors(match: Matchup, policy: GatePolicy) -> list[Floor]:
+    """Those set overall, for a class and for a suite file."""
+    found = []
+    if policy.min_pass_rate is not None and match.deciding:
+        found.append(Floor(policy.min_pass_rate, match.deciding))
+    for kind, cases in match.by_class(match.deciding).items():
+        own = policy.classes.get(kind)
+        if own and own.min_pass_rate is not None:
+            found.append(Floor(own.min_pass_rate, cases, scope(kind), kind))
+    by_suite = defaultdict(list)
+    for case in match.deciding:
+        by_suite[match.manifest.cases[case].suite].append(case)
+    for suite, rate in match.manifest.suite_min_pass_rate.items():
+        if suite in by_suite:
+            found.append(Floor(rate, by_suite[suite], f" in {suite}"))
+    return found
+
+
+def thresholds(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
+    group_floors = floors(match, policy)
+    floored: set[str] = set()
+    for floor in group_floors:
+        floored.update(floor.cases)
+    yield from _single_cases(match, floored)
+    for floor in group_floors:
+        yield from _at_least(match, floor)
+
+
+Shortfall = Literal["", "below", "imperfect", "never", "sometimes", "errors"]
+
+
+def _shortfall(match: Matchup, case: str, floored: bool) -> Shortfall:
+    """How a case misses what is asked of it alone. `floored`: a `min_pass_rate` of several cases covers it."""
+    trials = match.tallies[case]
+    needed = match.manifest.cases[case].min_pass_rate
+    low, high = _bounds(trials, match.least[case])
+    if needed is not None and high < needed:
+        return "below"
+    if match.other and not match.comparable(case):
+        needed = 1
+        if high < needed:
+            return "never" if high == 0 else "sometimes"
+    if needed is None:
+        if match.other or floored:
+            return ""
+        needed = 1
+        if high < needed:
+            return "imperfect"
+    if low < needed and trials.errors and trials.judged:
+        return "errors"
+    return ""
+
+
+def _single_cases(match: Matchup, floored: set[str]) -> Iterator[Finding]:
+    short: dict[Shortfall, list[str]] = defaultdict(list)
+    for case in match.deciding:
+        short[_shortfall(match, case, case in floored)].append(case)
+
+    def about(shortfall: Shortfall, weight: Weight, rule: Rule, what: str) -> Finding:
+        cases = short[shortfall]
+        brief = f"{what} ({plural(len(cases), 'case')})"
+        return Finding(weight, rule, brief, f": {match.scores(cases, MOST_NAMED)}", cases=match.each(cases, what))
+
+    if short["below"]:
+        finding = about("below", "fail", "threshold", "below the case's `min_pass_rate`")
+        reasons = {}
+        for case, reason in finding.cases.items():
+            reasons[case] = f"{reason}, needs {percent(match.manifest.cases[case].min_pass_rate or 0)}"
+        yield replace(finding, cases=reasons)
+    if short["imperfect"]:
+        what = "with no baseline a case must pass every trial"
+        finding = about("imperfect", "fail", "threshold", what)
+        yield replace(finding, brief=f"failures in {plural(len(finding.cases), 'case')}, and {what}")
+    if short["never"]:
+        yield about("never", "fail", "unpaired", "new or changed, and never passes")
+    if short["sometimes"]:
+        what = "new or changed, and does not always pass, so needs a baseline"
+        finding = about("sometimes", "undecided", "unpaired", what)
+        yield replace(finding, remedy=remedies.accept(match, "fix it, or accept it with"))
+    if short["errors"]:
+        yield errors_decide(match, short["errors"], "errors decide whether a case passes often enough")
+
+
+def _in_doubt(match: Matchup, floor: Floor) -> bool:
+    """Whether an auto run's first trials leave it open that the rate is below the floor."""
+    rates = [_bounds(trials, match.least[case]).low for case, trials in match.at(1, floor.cases).items()]
+    trials = effective_trials([match.least[case] for case in floor.cases])
+    low, _ = wilson(mean(rates), trials)
+    return low < floor.rate
+
+
+def _at_least(match: Matchup, floor: Floor) -> Iterator[Finding]:
+    subject = f"the pass rate{floor.where}"
+    wants = match.short_of(USUAL_TRIALS, floor.cases) if match.manifest.auto else {}
+    if wants and _in_doubt(match, floor):
+        brief = f"{subject} may be below `min_pass_rate`"
+        remedy = remedies.top_up(match, USUAL_TRIALS, floor.cases)
+        yield Finding("undecided", "threshold", brief, remedy=remedy, kind=floor.kind, wants=wants)
+        return
+    bounds = {case: _bounds(trials, match.least[case]) for case, trials in match.even(floor.cases).items()}
+    lows, highs = zip(*bounds.values(), strict=True)
+    low, high = round(mean(lows), 12), round(mean(highs), 12)
+    if high < floor.rate:
+        faults = [case for case in floor.cases if bounds[case].high < floor.rate]
+        faults.sort(key=lambda case: bounds[case].high)
+        brief = f"{subject} is {percent(low)}, below the `min_pass_rate` of {percent(floor.rate)}"
+        detail = f": {match.scores(faults, MOST_NAMED)}"
+        yield Finding("fail", "threshold", brief, detail, cases=match.each(faults, brief), kind=floor.kind)
+    elif low < floor.rate and any(match.tallies[case].errors for case in floor.cases):
+        yield errors_decide(match, floor.cases, f"errors decide whether {subject} reaches {percent(floor.rate)}")

@@ -1,0 +1,250 @@
+"""Whether a drop in the pass rate is more than chance explains: in a group of cases, or in one case.
+
+A drop is *proven* at a test's level divided among all the comparisons of the run. One that would be proven if its
+target ran alone is *suspect*, so that adding targets never turns a failure into a pass.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from math import prod
+from typing import Literal, NamedTuple, TypeAlias
+
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.policy import ClassPolicy, GatePolicy
+from evalmatrix.gate.rounds import (
+    ALL_TRIALS,
+    AUTO_CASE_DEPTHS,
+    CASE_LEVEL,
+    CLASS_LEVEL,
+    OVERALL_LEVEL,
+    USUAL_TRIALS,
+    Round,
+    most_trials,
+    rounds_of,
+)
+from evalmatrix.gate.stats import Table, among, case_chance, mean_change, pooled_chance
+from evalmatrix.gate.tally import Series
+
+Count: TypeAlias = Callable[[Series, Series], Table | None]  # makes a case's table, if both sides have trials for it
+State: TypeAlias = Literal["proven", "suspect", "clear"]
+
+_SUSPECT, _LARGE_DROP = 0.04, 0.3  # a case this unlikely among all, and this far down, is not proven but cannot pass
+_MOST_ERRORS = 3  # of one case, after which an auto run gives it no more trials
+
+
+def judged(now: Series, before: Series) -> Table | None:
+    """Errors left out: all that can prove a drop."""
+    if not now.judged or not before.judged:
+        return None
+    return Table(now.passed, now.judged, before.passed, before.judged)
+
+
+def at_worst(now: Series, before: Series) -> Table | None:
+    """Errors counted as failures here and as passes on the other side: what a pass must survive."""
+    if not now.trials or not before.trials:
+        return None
+    return Table(now.passed, now.trials, before.passed + before.errors, before.trials)
+
+
+def clearly_lower(table: Table) -> bool:
+    """Worth a reader's look. It proves nothing."""
+    return table.change <= -0.5 or (table.change < 0 and case_chance(table) <= 0.1)
+
+
+def tables_of(match: Matchup, series: Mapping[str, Series], count: Count) -> dict[str, Table]:
+    tables = {}
+    for case, now in series.items():
+        table = count(now, match.before[case])
+        if table:
+            tables[case] = table
+    return tables
+
+
+class Group(NamedTuple):
+    """Cases that are tested together."""
+
+    kind: str  # empty for all cases
+    cases: Sequence[str]
+    level: float
+    tolerance: float
+    accepted_drop: float
+
+
+class GroupResult(NamedTuple):
+    state: State
+    tables: Mapping[str, Table]
+    wants: Mapping[str, int] = {}
+
+
+def groups(match: Matchup, policy: GatePolicy) -> Iterator[Group]:
+    yield Group("", match.paired, OVERALL_LEVEL, policy.tolerance, policy.accepted_drop)
+    classes = match.by_class(match.paired)
+    for kind, cases in classes.items():
+        if len(classes) == 1 and kind not in policy.classes:
+            continue  # its test would be the overall one
+        own = policy.classes.get(kind) or ClassPolicy.model_construct()
+        tolerance = 1.0 if own.tolerance is None else own.tolerance
+        accepted_drop = policy.accepted_drop if own.accepted_drop is None else own.accepted_drop
+        yield Group(kind, cases, CLASS_LEVEL / len(classes), tolerance, accepted_drop)
+
+
+def _group_state(match: Matchup, group: Group, tables: Mapping[str, Table], share: float) -> tuple[State, float]:
+    """What `tables` show, and their chance."""
+    drop = -mean_change(list(tables.values())) if tables else 0.0
+    if group.accepted_drop and drop <= group.accepted_drop:
+        return "clear", 1.0
+    chance = pooled_chance(tables.values())
+    level = group.level * share
+    if drop > 0 and chance < level / match.comparisons:
+        return "proven", chance
+    if drop > group.tolerance or (drop > 0 and chance < level):
+        return "suspect", chance
+    return "clear", chance
+
+
+def examine_group(match: Matchup, group: Group, count: Count) -> GroupResult:
+    rounds = rounds_of(match.manifest)
+    for this, following in pairwise(rounds):
+        tables = tables_of(match, match.at(this.depth, group.cases), count)
+        state, chance = _group_state(match, group, tables, this.share)
+        if state == "proven":
+            return GroupResult(state, tables)
+        wants = match.short_of(following.depth, group.cases)
+        if not wants:
+            continue
+        worth_a_round = this.in_class if group.kind else this.overall
+        if state == "suspect" or chance <= worth_a_round:
+            return GroupResult("suspect", tables, wants)
+        return GroupResult(state, tables)
+    tables = tables_of(match, match.even(group.cases), count)
+    state, _ = _group_state(match, group, tables, rounds[-1].share)
+    return GroupResult(state, tables)
+
+
+class CaseResults(NamedTuple):
+    states: dict[str, State]  # of the cases that were looked at; the others are clear
+    wants: dict[str, int]
+
+    def having(self, state: State) -> list[str]:
+        return [case for case, own in self.states.items() if own == state]
+
+
+def _collapsed(table: Table) -> bool:
+    return table.passed == 0 < table.trials and table.passed_before == table.trials_before
+
+
+def _case_state(match: Matchup, table: Table, chance: float, share: float, accepted_drop: float) -> State:
+    """`chance` is that of any case looking this bad."""
+    drop = -table.change
+    if drop > accepted_drop:
+        if chance < CASE_LEVEL * share / match.comparisons:
+            return "proven"
+        if chance < CASE_LEVEL * share or (chance < _SUSPECT and drop > _LARGE_DROP):
+            return "suspect"
+    return "suspect" if _collapsed(table) else "clear"
+
+
+def examine_cases(match: Matchup, count: Count, accepted_drop: float) -> CaseResults:
+    if match.manifest.auto:
+        return _follow_cases(match, count, accepted_drop)
+    results = CaseResults({}, {})
+    rounds = _case_rounds(match)
+    looked_at = match.paired
+    for this, following in pairwise([*rounds, None]):
+        assert this
+        tables = tables_of(match, match.at(this.depth, match.paired), count)
+        chance_among = among(tables.values())
+        for case in filter(tables.__contains__, looked_at):
+            table = tables[case]
+            chance = chance_among(table) if case_chance(table) < _SUSPECT else 1.0
+            results.states[case] = _case_state(match, table, chance, this.share, accepted_drop)
+            if results.states[case] == "suspect" and following and _wants_round(match, case, table, following):
+                results.wants.setdefault(case, following.depth)
+        deeper = [case for case in looked_at if match.tallies[case].depth > this.depth]
+        looked_at = [case for case in deeper if results.states.get(case) != "proven"]
+        if not looked_at:
+            break
+    return results
+
+
+def _case_rounds(match: Matchup) -> list[Round]:
+    """Those of the run, then one on all trials, for cases that were topped up by name."""
+    if match.manifest.extends:
+        rounds = rounds_of(match.manifest)
+        return [*rounds, ALL_TRIALS._replace(share=rounds[-1].share)]
+    return [Round(match.even_depth(match.paired), 1.0), ALL_TRIALS]
+
+
+def _wants_round(match: Matchup, case: str, table: Table, following: Round) -> bool:
+    """Where the other side is too thin for any proof, one lucky pass among more trials would clear a broken case."""
+    most = most_trials(match.manifest)
+    if following.depth > most or not match.manifest.extends or not match.tallies[case].absent(following.depth):
+        return False
+    return match.both_ran or case_chance(table._replace(passed=0, trials=most)) < _SUSPECT
+
+
+def _follow_cases(match: Matchup, count: Count, accepted_drop: float) -> CaseResults:
+    results = CaseResults({}, {})
+    for case in match.paired:
+        if match.tallies[case].passed == match.tallies[case].trials:
+            continue
+        results.states[case], wanted = _follow_case(match, case, count, accepted_drop)
+        if wanted:
+            results.wants[case] = wanted
+    return results
+
+
+def _follow_case(match: Matchup, case: str, count: Count, accepted_drop: float) -> tuple[State, int]:
+    """An auto run's test of one case, and the trials that it wants next. Every case has an equal share of the level."""
+    trials, before = match.tallies[case], match.before[case]
+    depths = [depth for depth in AUTO_CASE_DEPTHS if depth >= match.least[case]]
+    depths[-1] = max(depths[-1], trials.depth)
+    for depth, following in pairwise([*depths, 0]):
+        now = trials.first(depth)
+        table = count(now, before)
+        state: State = "clear"
+        if table:
+            state = _case_state(match, table, case_chance(table) * len(match.paired), 1.0, accepted_drop)
+        if state == "proven" or not following or now.errors >= _MOST_ERRORS:
+            return state, 0
+        if trials.absent(following):
+            break
+    table = table or Table(0, 0, before.passed, before.judged)
+    failing_on = table._replace(trials=table.trials + depths[-1] - depth)
+    provable = table.passed * 2 < table.trials and case_chance(failing_on) * len(match.paired) < CASE_LEVEL
+    one_pass_would_do = table.trials < USUAL_TRIALS and (_collapsed(table) or not now.judged)
+    if provable or one_pass_would_do:
+        return "suspect", following
+    return state, 0
+
+
+def could_prove(match: Matchup, depth: int = 0) -> bool:
+    """Whether the tests would prove a drop if every trial failed: those that the run has, or `depth` of each case."""
+    tables = []
+    for table in tables_of(match, match.at(ALL_TRIALS.depth, match.paired), judged).values():
+        worst = table._replace(passed=0, trials=max(table.trials, depth))
+        if match.both_ran and not match.manifest.auto and depth > table.trials_before:
+            worst = worst._replace(passed_before=round(table.rate_before * depth), trials_before=depth)
+        tables.append(worst)
+    if not tables:
+        return False
+    rounds = rounds_of(match.manifest)
+    depth = max(depth, match.even_depth(match.paired))
+    share = max((each.share for each in rounds if each.depth <= depth), default=rounds[0].share)
+    chances = list(map(case_chance, tables))
+    if prod(chances) * match.comparisons < OVERALL_LEVEL * share:  # the pooled chance of no pass at all
+        return True
+    return match.manifest.auto and min(chances) * len(match.paired) * match.comparisons < CASE_LEVEL
+
+
+def proven_rises(match: Matchup) -> set[str]:
+    """The cases that pass more often than chance explains, alone or as part of a class or of all."""
+    tables = tables_of(match, match.even(match.paired), judged)
+    swapped = {case: table.swapped() for case, table in tables.items()}
+    chance_among = among(swapped.values())
+    risen = {case for case, table in swapped.items() if chance_among(table) < CASE_LEVEL}
+    for group in groups(match, GatePolicy.model_construct()):
+        own = [swapped[case] for case in group.cases if case in swapped]
+        if own and mean_change(own) < 0 and pooled_chance(own) < group.level:
+            risen.update(group.cases)
+    return risen

@@ -1,0 +1,113 @@
+"""Cost and time on both sides of a comparison, and whether a rise in them is more than chance explains.
+
+Both have heavy tails, so one slow or costly trial can move a mean or a p95 far. A rise is proven only when the ranks of
+the trials agree, by the same exact tests that judge the pass rate.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from evalmatrix.base.units import dollars, seconds
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.measures import SECONDS, Measure
+from evalmatrix.gate.stats import Table, among, case_chance, mean, pooled_chance, quantiles
+from evalmatrix.gate.tally import Series, known
+
+Values: TypeAlias = Sequence[float]
+Pairs: TypeAlias = Mapping[str, tuple[Values, Values]]  # by case: now and before
+
+RISE_LEVEL = 0.005  # for each of the three tests
+SLACK = 1e-6  # relative: measures are kept in single precision
+
+
+class Rise(NamedTuple):
+    name: str
+    now: float
+    before: float
+    show: Callable[[float], str]
+
+    def beyond(self, tolerance: float, floor: float = 0.0) -> bool:
+        too_high = self.now > self.before * (1 + tolerance) * (1 + SLACK)
+        return too_high and self.now - self.before >= floor * (1 - SLACK)
+
+
+def _paired(
+    match: Matchup, series: Mapping[str, Series], now: Callable[[Series], Values], before: Callable[[Series], Values]
+) -> Pairs:
+    if match.manifest.replay_of:
+        return {}
+    pairs = {}
+    for case, trials in series.items():
+        ours, theirs = known(now(trials)), known(before(match.before[case]))
+        if ours and theirs:
+            pairs[case] = ours, theirs
+    return pairs
+
+
+def cost_pairs(match: Matchup, series: Mapping[str, Series]) -> Pairs:
+    """Known costs at one day's list rates, blind to the prompt cache."""
+    if not match.other or not match.other.rates or not match.info.rates:
+        return {}
+    ours, theirs = match.info.rates, match.other.rates
+    return _paired(match, series, lambda trials: trials.list_costs(ours), lambda trials: trials.list_costs(theirs))
+
+
+def latency_pairs(match: Matchup, series: Mapping[str, Series], timing: Measure = SECONDS) -> Pairs:
+    def times(trials: Series) -> Values:
+        return trials.column(timing)
+
+    return _paired(match, series, times, times)
+
+
+def cost_rise(pairs: Pairs) -> Rise:
+    now, before = zip(*pairs.values(), strict=True)
+    return Rise("the cost of a trial", mean(list(map(mean, now))), mean(list(map(mean, before))), dollars)
+
+
+def latency_rises(pairs: Pairs, timing: Measure = SECONDS) -> list[Rise]:
+    """p50, then p95."""
+    now, before = zip(*pairs.values(), strict=True)
+    p50, p95 = quantiles(now, 0.5, 0.95)
+    p50_before, p95_before = quantiles(before, 0.5, 0.95)
+    return [
+        Rise(f"{timing.timing} p50", p50, p50_before, seconds),
+        Rise(f"{timing.timing} p95", p95, p95_before, seconds),
+    ]
+
+
+def _split(now: Values, before: Values, cut: float) -> Table:
+    """A table in which to pass is to stay at or below `cut`."""
+    return Table(sum(value <= cut for value in now), len(now), sum(value <= cut for value in before), len(before))
+
+
+def _middle(ordered: Values) -> float:
+    middle = ordered[(len(ordered) - 1) // 2]
+    if middle < ordered[-1]:
+        return middle
+    return max((value for value in ordered if value < middle), default=middle)  # so that something is above the cut
+
+
+def rise_chance(pairs: Pairs) -> float:
+    """The least chance of three: that most cases rose, that one case did, and that the tail of all trials did."""
+    halves, tops, together = [], [], []
+    for now, before in pairs.values():
+        ordered = sorted([*now, *before])
+        halves.append(_split(now, before, _middle(ordered)))
+        tops.append(_split(now, before, ordered[len(before) - 1]))
+        together.append(ordered)
+    (tail,) = quantiles(together, 0.9)
+    tails = [_split(now, before, tail) for now, before in pairs.values()]
+    one_case = among(tops)(min(tops, key=case_chance))
+    return min(pooled_chance(halves), one_case, pooled_chance(tails))
+
+
+def clearly_higher(pairs: Pairs) -> bool:
+    """Whether the first side's values are higher by more than chance explains."""
+    return bool(pairs) and rise_chance(pairs) < RISE_LEVEL
+
+
+def too_few(pairs: Pairs) -> bool:
+    """Whether even every trial being worse than every earlier one would prove little."""
+    worst = [Table(0, len(now), len(before), len(before)) for now, before in pairs.values()]
+    return prod(map(case_chance, worst)) > RISE_LEVEL**2

@@ -1,0 +1,81 @@
+"""What does not decide, and should be known: above all, what a pass does not cover."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from evalmatrix.base.text import listed, plural
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.verdicts import Finding
+from evalmatrix.store.records import Manifest
+
+_USUAL_FOLDER = "suites"
+
+
+def caveats(match: Matchup) -> Iterator[Finding]:
+    yield from _quarantined(match)
+    yield from _unguarded(match)
+    for label, cases in (("new", match.new), ("changed", match.changed)):
+        if cases:
+            brief = f"{plural(len(cases), 'case')} {label} since {match.label}, so not compared"
+            if cases is match.changed:
+                brief += " on the pass rate"
+            yield Finding("warning", "unpaired", brief, f": {listed(sorted(cases))}")
+
+
+def _quarantined(match: Matchup) -> Iterator[Finding]:
+    quarantined = [case for case, info in match.manifest.cases.items() if info.quarantine]
+    failing = [case for case in quarantined if match.tallies[case].passed < match.tallies[case].trials]
+    if failing:
+        brief = f"{plural(len(failing), 'case')} quarantined and not passing, which does not decide"
+        yield Finding("warning", "quarantine", brief, f": {match.scores(failing)}")
+    elif quarantined:
+        yield Finding("note", "quarantine", "quarantined, and passed every trial", f": {listed(quarantined)}")
+
+
+def _unguarded(match: Matchup) -> Iterator[Finding]:
+    """A case that never passes cannot get worse."""
+    never = [case for case in match.deciding if match.tallies[case].failed and not match.tallies[case].passed]
+    if match.other:
+        never = [case for case in never if match.comparable(case) and not match.before[case].passed]
+    if not never:
+        return
+    if len(never) == 1:
+        brief = "1 case passes {}, so it guards nothing"
+    else:
+        brief = f"{len(never):,} cases pass {{}}, so they guard nothing"
+    where = "on neither side" if match.other else "in no trial"
+    yield Finding("warning", "unguarded", brief.format(where), f": {listed(never)}")
+
+
+def rewritten(match: Matchup) -> Iterator[Finding]:
+    """What the gateway could not send as an agent wrote it."""
+    notes: dict[str, None] = {}
+    for trials in match.tallies.values():
+        notes |= dict.fromkeys(trials.notes)
+    for note in notes:
+        if note not in match.info.notes:
+            yield Finding("note", "rewritten", note)
+
+
+def filtered(manifest: Manifest, root: Path) -> Iterator[Finding]:
+    """A verdict on some of a project's cases is no verdict on the rest."""
+    if manifest.shard:
+        return
+    selection = manifest.selection
+    parts = []
+    if selection.skipped:
+        parts.append(f"{len(manifest.cases):,} of {len(manifest.cases) + len(selection.skipped):,} cases")
+    if _leaves_out_files(selection.paths, root):
+        parts.append(f"only {listed(selection.paths, 3)}")
+    if parts:
+        yield Finding("warning", "filtered", f"filtered: {', '.join(parts)}")
+
+
+def _leaves_out_files(paths: tuple[str, ...], root: Path) -> bool:
+    if any(map(PurePosixPath(_USUAL_FOLDER).is_relative_to, paths)):
+        return False
+    for file in (root / _USUAL_FOLDER).rglob("*"):
+        is_suite = file.suffix.lower() in (".yaml", ".yml", ".json")
+        if is_suite and not any(map(file.relative_to(root).is_relative_to, paths)):
+            return True
+    return False

@@ -1,0 +1,94 @@
+"""Absolute limits on cost and time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from math import isnan
+from typing import NamedTuple
+
+from evalmatrix.base.text import listed
+from evalmatrix.base.units import dollars, seconds
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.measures import COST, FIRST_TOKEN, SECONDS, Measure
+from evalmatrix.gate.policy import GatePolicy, Thresholds
+from evalmatrix.gate.rises import SLACK, Values
+from evalmatrix.gate.rounds import USUAL_TRIALS
+from evalmatrix.gate.rules.spending import LESS_CONCURRENCY, OVERLOADED
+from evalmatrix.gate.stats import mean, quantiles
+from evalmatrix.gate.tally import known
+from evalmatrix.gate.verdicts import Finding, Remedy, Rule, scope
+
+
+def _least_mean(cases: Sequence[Values]) -> float:
+    """What the known values alone add up to: a bound from below, which can break a ceiling but never meet one."""
+    return mean([sum(known(values)) / len(values) for values in cases])
+
+
+def _quantile(share: float, cases: Sequence[Values]) -> float:
+    measured = list(filter(None, map(known, cases)))
+    return quantiles(measured, share)[0] if measured else 0.0
+
+
+class _Ceiling(NamedTuple):
+    key: str  # in the policy
+    rule: Rule
+    name: str
+    measure: Measure
+    figure: Callable[[Sequence[Values]], float]
+    show: Callable[[float], str]
+    if_unknown: str = ""
+
+
+def _timed(key: str, timing: Measure, percentile: int, if_unknown: str = "") -> _Ceiling:
+    name = f"{timing.timing} p{percentile}"
+    return _Ceiling(key, "latency", name, timing, partial(_quantile, percentile / 100), seconds, if_unknown)
+
+
+_SET_PRICE = "set the model's `price` in its provider file"
+_SET_STREAM = "set `stream: true` in the provider file"
+_CEILINGS = (
+    _Ceiling("max_cost_per_trial", "cost", "the cost of a trial", COST, _least_mean, dollars, _SET_PRICE),
+    _timed("max_latency_p50", SECONDS, 50),
+    _timed("max_latency_p95", SECONDS, 95),
+    _timed("max_first_token_p50", FIRST_TOKEN, 50, _SET_STREAM),
+    _timed("max_first_token_p95", FIRST_TOKEN, 95, _SET_STREAM),
+)
+
+
+def ceilings(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
+    yield from _within(match, "", match.deciding, policy)
+    for kind, cases in match.by_class(match.deciding).items():
+        own = policy.classes.get(kind)
+        if own:
+            yield from _within(match, kind, cases, own)
+
+
+def _within(match: Matchup, kind: str, cases: Sequence[str], limits: Thresholds) -> Iterator[Finding]:
+    for ceiling in _CEILINGS:
+        limit = getattr(limits, ceiling.key)
+        if limit is None:
+            continue
+        by_case = {case: trials.column(ceiling.measure) for case, trials in match.even(cases).items() if trials.judged}
+        if not by_case:
+            continue
+        figure = ceiling.figure(list(by_case.values()))
+        unknown = [case for case, values in by_case.items() if isnan(sum(values))]
+        if figure > limit * (1 + SLACK):
+            what = f"{ceiling.name}{scope(kind)} is {ceiling.show(figure)}"
+            brief = f"{what}, above the `{ceiling.key}` of {ceiling.show(limit)}"
+            yield _broken(match, kind, ceiling, brief, by_case)
+        elif unknown:
+            brief = f"`{ceiling.key}`{scope(kind)} cannot pass"
+            detail = f", since the {ceiling.measure.timing or 'cost'} of {listed(unknown, 3)} is unknown"
+            yield Finding("undecided", ceiling.rule, brief, detail, Remedy(ceiling.if_unknown), kind=kind)
+
+
+def _broken(match: Matchup, kind: str, ceiling: _Ceiling, brief: str, by_case: Mapping[str, Values]) -> Finding:
+    highest = sorted(by_case, key=lambda case: -max(known(by_case[case]), default=0))
+    wants = match.short_of(USUAL_TRIALS, by_case) if match.manifest.auto else {}
+    finding = partial(Finding, rule=ceiling.rule, detail=f"; highest in {listed(highest[:3])}", kind=kind, wants=wants)
+    if ceiling.measure.timing and match.manifest.overloaded:
+        return finding("undecided", brief=brief + OVERLOADED, remedy=LESS_CONCURRENCY)
+    cases = match.by_class(match.deciding)[kind] if kind else match.deciding
+    if wants or any(match.tallies[case].absent(match.due(case)) for case in cases):
+        return finding("undecided", brief=f"{brief}, but more trials are due")
+    return finding("fail", brief=brief)

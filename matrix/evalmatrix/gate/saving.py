@@ -1,0 +1,249 @@
+"""Making a run the baseline."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from evalmatrix.base.files import replace_file, shown
+from evalmatrix.base.text import listed, plural
+from evalmatrix.base.units import percent
+from evalmatrix.errors import InputError, StorageError
+from evalmatrix.gate.baseline import (
+    Baseline,
+    Level,
+    SavedCase,
+    SavedTarget,
+    Values,
+    gone_cases,
+    load_baseline,
+    render,
+    saved_measures,
+)
+from evalmatrix.gate.differences import brief_params
+from evalmatrix.gate.judging import judge, slides
+from evalmatrix.gate.matchup import Matchup, other_side
+from evalmatrix.gate.measures import MEASURES
+from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.gate.proofs import proven_rises
+from evalmatrix.gate.remedies import BASELINE_TRIALS
+from evalmatrix.gate.rounds import CASE_LEVEL, USUAL_TRIALS
+from evalmatrix.gate.stats import Table, case_chance, mean
+from evalmatrix.gate.tally import Tally, answering_models, tally
+from evalmatrix.gate.verdicts import verdict_of
+from evalmatrix.store.migrations import BASELINE_FORMAT
+from evalmatrix.store.records import Manifest
+from evalmatrix.store.runs import Store, StoredRun
+
+_COMPARED = [measure.key for measure in MEASURES if measure.sampled]
+
+
+def save_baseline(
+    run: StoredRun, path: Path, *, policy: GatePolicy, targets: Sequence[str] = (), root: Path
+) -> list[str]:
+    """Put `targets` of `run` (by default all) into the baseline at `path`. Returns the lines to print."""
+    manifest = run.manifest
+    manifest.require("target", targets)
+    tallies = tally(manifest, run.rows())
+    names = [name for name in tallies if not targets or name in targets]
+    _refuse_unfit(manifest, {name: tallies[name] for name in names})
+    lines: list[str] = []
+    warnings: list[str] = []
+    with Store(root).saving_baseline():
+        baseline = load_baseline(path) if path.exists() else Baseline(format=BASELINE_FORMAT, targets={})
+        saved = dict(baseline.targets)
+        for name in names:
+            match = Matchup(manifest, name, tallies[name], other_side(manifest, name, tallies, baseline, None))
+            old = saved.get(name)
+            saved[name] = new = _saved_target(match, old, policy, root)
+            lines += _changes(name, new, old, manifest)
+            warnings += [f"warning: {name}: {warning}" for warning in _warnings(new, old, manifest)]
+        _write(path, saved)
+    others = sorted(saved.keys() - set(names))
+    if others:
+        lines.append(f"kept: {listed(others)}")
+    return [*lines, *warnings, f"Saved {shown(path)} from run {manifest.id}."]
+
+
+def _write(path: Path, targets: Mapping[str, SavedTarget]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"{shown(path)}: cannot be written: {error.strerror}") from None
+    replace_file(path, render(targets))
+
+
+def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]) -> None:
+    run, resume = f"run {manifest.id}", f"evalmatrix run --resume {manifest.id}"
+    if manifest.shard:
+        raise InputError(f"{run} is one shard; join the shards with `evalmatrix merge` and save the result")
+    if manifest.replay_of:
+        raise InputError(f"{run} is a replay, which measured nothing; save a run that called the model")
+    if manifest.auto:
+        raise InputError(
+            f"{run} used --trials auto, which stops on the outcome; "
+            f"top it up with `{resume} --trials {BASELINE_TRIALS}`, which keeps its trials, and save that"
+        )
+    problems = []
+    for target, cases in tallies.items():
+        match = Matchup(manifest, target, cases, None)
+        short = [case for case, trials in cases.items() if trials.errors or trials.absent(match.due(case))]
+        if short or not cases:
+            problems.append(
+                f"{run} is incomplete: {target} has missing or errored trials in {listed(short) or 'every case'}; "
+                f"finish it with `{resume}`"
+            )
+    if problems:
+        raise InputError(*problems)
+
+
+def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, root: Path) -> SavedTarget:
+    manifest, info = match.manifest, match.info
+    depth = match.even_depth(match.tallies)
+    cases = {case: _saved_case(match, case, depth) for case in match.tallies}
+    fixtures = set(manifest.fixtures)
+    if old:
+        for case in _short_of_acceptance(match, old, policy):
+            cases[case] = _remembering(cases[case], old.cases[case], edited=case in match.changed)
+        left_out = old.cases.keys() - cases.keys() - set(gone_cases(old, manifest, root))
+        for case in left_out:
+            cases[case] = replace(old.cases[case], golden_trial=0)
+        if left_out:
+            fixtures.update(old.fixtures)
+    return SavedTarget(
+        run=manifest.id,
+        started=manifest.started,
+        commit=manifest.commit,
+        protocol=info.protocol,
+        model=info.model,
+        answered=answering_models(match.tallies),
+        params=dict(sorted(brief_params(info.params).items())),
+        prompt=info.prompt,
+        simulated=info.simulated,
+        rates=info.rates,
+        fixtures=tuple(sorted(fixtures)),
+        cases=dict(sorted(cases.items())),
+    )
+
+
+def _saved_case(match: Matchup, case: str, depth: int) -> SavedCase:
+    """Its counts leave out the trials beyond `depth`, which the case got because it was failing."""
+    info, every = match.manifest.case_as_run(match.target, case), match.tallies[case]
+    counted = every.first(max(depth, match.least[case]))
+    golden, golden_trial = None, 0
+    if every.passed and (usual := every.usual()):
+        golden, golden_trial = usual
+    return SavedCase(
+        passed=counted.passed,
+        trials=counted.trials,
+        measures=saved_measures(counted),
+        violations=counted.violations,
+        unexercised=every.unexercised * counted.trials // every.trials,
+        blocked=every.blocked * counted.trials // every.trials,
+        golden=golden,
+        golden_trial=golden_trial,
+        suite=info.suite,
+        fingerprint=info.fingerprint,
+        prompt=info.prompt,
+        tools=info.tools,
+        seen_prompts=tuple(sorted(every.seen_prompts)),
+        seen_tools=tuple(sorted(every.seen_tools)),
+        user_target=info.user_target,
+        fixtures=tuple(sorted(every.fixtures)),
+    )
+
+
+def _short_of_acceptance(match: Matchup, old: SavedTarget, policy: GatePolicy) -> set[str]:
+    """The cases whose earlier level is to be remembered, since saving this run does not accept theirs on purpose.
+
+    It does for a run that failed the gate, for one that the accepted level itself holds back, and for a proven rise.
+    """
+    if verdict_of(judge(match, policy)) == "fail":
+        return set()
+    if any(not finding.wants for finding in slides(match, policy)):
+        return set()
+    cases = match.before.keys() - proven_rises(match.with_accepted_level())
+    if old.run == match.manifest.id:  # saved again, as after a top-up: a level that this run set moves with it
+        return {case for case in cases if old.cases[case].accepted}
+    return cases
+
+
+def _remembering(new: SavedCase, old: SavedCase, *, edited: bool) -> SavedCase:
+    """An edited case's passes start afresh. Its cost and time do not, since they are compared across edits."""
+    earlier = old.accepted or old
+    counts = new if edited else earlier
+    level = Level(passed=counts.passed, trials=counts.trials, measures=_compared(earlier))
+    if (level.passed, level.trials, level.measures) == (new.passed, new.trials, _compared(new)):
+        return new
+    return replace(new, accepted=level)
+
+
+def _compared(level: Level) -> dict[str, Values]:
+    return {key: values for key, values in level.measures.items() if key in _COMPARED}
+
+
+def _rate(level: Level) -> float:
+    return level.passed / level.trials
+
+
+def _changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
+    cases = new.cases.values()
+    totals = f"{sum(case.passed for case in cases):,} of {sum(case.trials for case in cases):,} pass"
+    yield f"{name}: {'updated' if old else 'added'}; {plural(len(cases), 'case')}, {totals}"
+    if not old:
+        return
+    moves = _moves(new, old)
+    for label, items in moves.items():
+        if items:
+            yield f"  {label}: {listed(items)}"
+    if not any(moves.values()):
+        yield "  no pass rate changes"
+    accepted = mean([_rate(case.accepted or case) for case in cases])
+    if percent(accepted) != percent(mean(list(map(_rate, cases)))):
+        yield f"  the level last accepted on purpose stays at {percent(accepted)}, and runs are tested against it too"
+    kept = len(new.cases) - len(manifest.cases)
+    if kept:
+        yield f"  kept: {plural(kept, 'case')} that this run left out"
+
+
+def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
+    moves: dict[str, list[str]] = {"model": [], "worse": [], "better": [], "new": [], "edited": []}
+    if old.model != new.model:
+        moves["model"].append(f"{old.model} to {new.model}")
+    changes = []
+    for case, now in new.cases.items():
+        was = old.cases.get(case)
+        if was is None:
+            moves["new"].append(case)
+            continue
+        changes.append((_rate(now) - _rate(was), f"{case} ({was.passed}/{was.trials} to {now.passed}/{now.trials})"))
+        if was.fingerprint != now.fingerprint:
+            moves["edited"].append(case)
+    moves["worse"] = [text for change, text in sorted(changes) if change < 0]
+    moves["better"] = [text for change, text in sorted(changes, reverse=True) if change > 0]
+    moves["removed"] = [case for case in old.cases if case not in new.cases]
+    return moves
+
+
+def _warnings(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
+    fewest = min(case.trials for case in new.cases.values())
+    collapse = Table(0, USUAL_TRIALS, fewest, fewest)
+    if fewest < BASELINE_TRIALS and case_chance(collapse) * len(new.cases) > CASE_LEVEL:
+        yield (
+            f"{plural(fewest, 'trial')} a case may be too few to prove that one case broke; the gate would then say "
+            f"undecided. Top the run up with `evalmatrix run --resume {manifest.id} --trials {BASELINE_TRIALS}`, "
+            "and save it again"
+        )
+    unsafe = [case for case, saved in new.cases.items() if saved.violations]
+    if unsafe:
+        yield f"safety violations in {listed(unsafe)}; a baseline does not excuse them, so the gate still fails"
+    never = [case for case, saved in new.cases.items() if not saved.passed]
+    if len(never) == len(new.cases):
+        yield "no trial passes in any case; a baseline does not excuse that, so the gate still fails"
+    elif never:
+        yield f"no trial passes in {listed(never)}; from now on the gate accepts that"
+    kept = new.cases.keys() - manifest.cases.keys()
+    if old and kept and (old.model, old.params, old.prompt) != (new.model, new.params, new.prompt):
+        yield f"{plural(len(kept), 'case')} kept from another model or other settings; save a full run"
+    if manifest.overloaded:
+        yield "the runner was overloaded, so these latencies are too high; save a run with less concurrency"
