@@ -1,82 +1,231 @@
-"""From a model's `params` as written to the fields that are sent, with a note for every difference."""
+"""From a model's `params` and a request to the body that is sent, with a note for every difference."""
 
-import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from evalmatrix.base.jsonvalue import JsonObject, dumps
-from evalmatrix.providers.output_limit import LEAST_OUTPUT_LIMIT, LIMIT_KEYS, output_limit
-from evalmatrix.providers.target import Target
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
+from evalmatrix.errors import Rejected
+from evalmatrix.providers.output_limit import LIMIT_KEYS, output_limit
+from evalmatrix.providers.target import VENDORS, Target
+from evalmatrix.transcript import Request, ToolSpec
+from evalmatrix.wire import FORMATS, gemini, names, schemas
+from evalmatrix.wire.common import without
+from evalmatrix.wire.crossing import Crossing, crossed
 
 _SUITES_OWN = "the suite supplies it"
 _ONE_REPLY = "each call must give one whole reply from the history that is sent"
+_STATEFUL = ("previous_response_id", "conversation", "background", "cachedContent")
 _REFUSED = {
     "model": 'set "id" beside "params" instead',
     **dict.fromkeys(("messages", "input", "contents", "prompt", "tools", "functions"), _SUITES_OWN),
     **dict.fromkeys(("system", "instructions", "systemInstruction"), 'set "system_file" beside "params" instead'),
-    **dict.fromkeys(("previous_response_id", "conversation", "background", "cachedContent"), _ONE_REPLY),
+    **dict.fromkeys(_STATEFUL, _ONE_REPLY),
     **dict.fromkeys(("api_key", "base_url", "extra_headers", "timeout", "max_retries"), "it is no request field"),
     "extra_body": 'write its fields directly under "params"',
 }
-_GEMINI_TOP_LEVEL = ("toolConfig", "safetySettings", "store", "serviceTier", "labels")
+_REPLY_COUNTS = ("n", "candidateCount", "best_of")
+_STREAM_KEYS = ("stream", "stream_options", "streamOptions")
+_SAMPLING = ("temperature", "top_p", "top_k")
+_MOST_KEPT_TOOLS = 4096
 
 
-@dataclass
-class Params:
-    """The fields of each request. Gemini's are flat here, and nested by `fields`."""
-
-    target: Target
-    values: JsonObject = field(default_factory=dict)
-    limit_key: str = ""
-    limit: int | None = None  # output tokens; None: the endpoint's own
-    least_limit: int = LEAST_OUTPUT_LIMIT
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def fields(self, limit: int | None) -> JsonObject:
-        values = self.values if limit is None else {**self.values, self.limit_key: limit}
-        if self.target.protocol != "gemini":
-            return values
-        config = {key: value for key, value in values.items() if key not in _GEMINI_TOP_LEVEL}
-        top = {key: value for key, value in values.items() if key in _GEMINI_TOP_LEVEL}
-        return {**top, "generationConfig": config} if config else top
-
-
-def _flatten_gemini(params: JsonObject) -> JsonObject:
+def _flat_gemini(params: JsonObject) -> JsonObject:
     """Gemini takes both spellings of a field, and nests most of them in `generationConfig`."""
     flat: JsonObject = {}
     for key, value in params.items():
-        name = key if key in _REFUSED else re.sub("_([a-z])", lambda match: match[1].upper(), key)
-        flat |= _flatten_gemini(value) if name == "generationConfig" and isinstance(value, dict) else {name: value}
+        name = key if key in _REFUSED else gemini.camel_case(key)
+        if name == "generationConfig" and isinstance(value, dict):
+            flat |= _flat_gemini(value)
+        else:
+            flat[name] = value
     return flat
+
+
+def _nested_gemini(flat: JsonObject) -> JsonObject:
+    top = {key: value for key, value in flat.items() if key in gemini.TOP_LEVEL}
+    return {**top, "generationConfig": without(flat, *gemini.TOP_LEVEL)}
+
+
+def _paths(fields: JsonObject, prefix: str = "") -> Iterator[tuple[str, Json]]:
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _paths(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _at_own_host(target: Target) -> bool:
+    return target.simulated or target.base_url == VENDORS[target.protocol].url
+
+
+def _takes_store(target: Target) -> bool:
+    """Many servers that copy Chat Completions or Gemini refuse the field. To Responses it is basic, and on by default."""
+    return FORMATS[target.protocol].QUIRKS.has_store and (_at_own_host(target) or target.protocol == "openai-responses")
+
+
+class Params:
+    """What one target is sent. `problems` must stop a run, and `notes` say what is not sent as it was written."""
+
+    def __init__(self, target: Target, *, capped: bool) -> None:
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self._target = target
+        self._format = FORMATS[target.protocol]
+        self._quirks = self._format.QUIRKS
+        self._tools: dict[int, tuple[ToolSpec, ToolSpec]] = {}
+        versioned = "anthropic-version" in map(str.lower, target.headers)
+        self._refuses_sampling = self._quirks.refuses_sampling and not versioned
+        # Flat, whatever the protocol. A null takes out the field that an agent or we would send.
+        self._values = _flat_gemini(target.params) if target.protocol == "gemini" else dict(target.params)
+        self._check()
+        self._drop_and_rename()
+        self._settle_store()
+        self.output_limit = output_limit(target, self._values, capped=capped)
+        self.limit, self.least_limit = self.output_limit.tokens, self.output_limit.least
+        self.problems += self.output_limit.problems
+        self.notes += self.output_limit.notes
+        self._values = without(self._values, *LIMIT_KEYS)
+
+    def _check(self) -> None:
+        for key, value in self._values.items():
+            if key in _REFUSED:
+                self.problems.append(f'remove "{key}" from params: {_REFUSED[key]}')
+            elif key in _REPLY_COUNTS and value not in (None, 1):
+                self.problems.append(f'remove "{key}" from params: {_ONE_REPLY}; use --trials')
+
+    def _drop_and_rename(self) -> None:
+        values = self._values
+        reasons = dict.fromkeys(_STREAM_KEYS, '"stream: true" belongs beside "params"')
+        if self._refuses_sampling:
+            reasons |= dict.fromkeys(_SAMPLING, "Anthropic's current API refuses it")
+        for key, why in reasons.items():
+            if key in values:
+                self.notes.append(f"dropped {key}: {dumps(values.pop(key))}, because {why}")
+        if self._target.protocol == "openai-responses" and "reasoning_effort" in values and "reasoning" not in values:
+            values["reasoning"] = {"effort": values.pop("reasoning_effort")}
+            self.notes.append("reasoning_effort is sent as reasoning.effort")
+
+    def _settle_store(self) -> None:
+        self._adds_store = "store" not in self._values and _takes_store(self._target)
+        if self._adds_store:
+            self.notes.append("added store: false, so that the vendor keeps no conversation")
+        elif self._values.get("store"):
+            self.notes.append("store: true lets the vendor keep these conversations")
+
+    def adds_limit(self, request: Request) -> bool:
+        """Neither the target's params nor the request give an output limit, so any that is sent is ours."""
+        return request.controls.output_limit is None and (self.limit is None or self.output_limit.added)
+
+    def limit_for(self, request: Request) -> int | None:
+        """The target's output limit, else the request's, else ours."""
+        asked = request.controls.output_limit
+        if asked is None or (self.limit is not None and not self.output_limit.added):
+            return self.limit
+        if self._own_fields(request) is None:
+            return max(asked, self.least_limit)
+        return asked
+
+    def body(self, request: Request, limit: int | None) -> JsonObject:
+        """Raises `Rejected` if the request needs what this target does not have."""
+        fitted = self._fitted(request)
+        if fitted.problems:
+            raise Rejected(fitted.problems[0])
+        fields = self._fields(fitted.request, limit)
+        sent = names.respelled(self._with_complete_tools(fitted.request), self._target.protocol)
+        return self._format.write_request(sent, self._target.model, fields)
+
+    def differences(self, request: Request) -> tuple[list[str], list[str]]:
+        """What keeps an agent's request from being sent, and notes on all of it that is not sent as it was written."""
+        fitted = self._fitted(request)
+        notes = fitted.notes
+        bare = replace(fitted.request, messages=())
+        asked = dict(_paths(self._format.write_request(bare, "", {})))
+        sent = dict(_paths(self._format.write_request(bare, "", self._fields(bare, self.limit_for(request)))))
+        barred = self._barred(bare)
+        for path, value in asked.items():
+            is_renamed_limit = path in LIMIT_KEYS and self.limit_for(request) == value
+            if path in barred:
+                notes.append(f"dropped the agent's {path}: {dumps(value)}, because {barred[path]}")
+            elif sent.get(path) != value and not is_renamed_limit:
+                notes.append(f"the agent's {path}: {dumps(value)} gives way to the target's params")
+        for name, spelled in names.sent_names(request.tools, self._target.protocol).items():
+            notes.append(f'tool "{name}" is sent as "{spelled}"')
+        return fitted.problems, notes
+
+    def _own_fields(self, request: Request) -> JsonObject | None:
+        """An agent's fields, if it wrote them in this target's protocol."""
+        if request.original and request.original.protocol == self._target.protocol:
+            return request.original.fields
+        return None
+
+    def _fitted(self, request: Request) -> Crossing:
+        crossing = crossed(request, self._target.protocol)
+        if request.original:
+            fields = request.original.fields | request.original.fields.get("generationConfig", {})
+            for key, value in fields.items():
+                if (key in _REPLY_COUNTS and value not in (None, 1)) or (key in ("conversation", "background") and value):
+                    crossing.problems.insert(0, f"the agent asks for {key}: {dumps(value)}, but {_ONE_REPLY}")
+        thinking = self._values.get("thinking")
+        budgeted = isinstance(thinking, dict) and thinking.get("type") == "enabled"
+        if budgeted and request.controls.tool_choice == "required" and self._own_fields(request) is None:
+            crossing.notes.append("the tool choice is sent as auto, because a model with a thinking budget cannot be forced")
+            controls = replace(crossing.request.controls, tool_choice="auto")
+            return crossing._replace(request=replace(crossing.request, controls=controls))
+        return crossing
+
+    def _effort(self, request: Request) -> Json:
+        """The reasoning effort that is sent, on OpenAI's protocols."""
+        reasoning = self._values.get("reasoning")
+        if isinstance(reasoning, dict) and "effort" in reasoning:
+            return reasoning["effort"]
+        return self._values.get("reasoning_effort", request.controls.effort)
+
+    def _barred(self, request: Request) -> dict[str, str]:
+        """The fields of an agent's that this target would refuse, each with the reason."""
+        if request.original is None:
+            return {}
+        if self._refuses_sampling:
+            return dict.fromkeys(_SAMPLING, "Anthropic's current API refuses it")
+        if not self._quirks.reasoning_bars_sampling or self._effort(request) in (None, "", "none"):
+            return {}
+        is_translated = self._own_fields(request) is None
+        bars_tools = self._quirks.reasoning_bars_tools and _at_own_host(self._target)
+        if is_translated and bars_tools and request.tools and "reasoning_effort" not in self._values:
+            return {"reasoning_effort": "OpenAI refuses it beside tools on Chat Completions"}
+        if is_translated or self._effort(request) != request.controls.effort:
+            return dict.fromkeys(_SAMPLING, "OpenAI refuses it while the model reasons")
+        return {}
+
+    def _fields(self, request: Request, limit: int | None) -> JsonObject:
+        own = self._own_fields(request) or {}
+        fields = dict.fromkeys(self._barred(request)) | self._values
+        if request.original is None and request.controls.tool_choice:  # the runner's own need, such as a judge's
+            fields = without(fields, "tool_choice", "toolConfig")
+        if self._adds_store and own.get("store") is None:
+            fields["store"] = False
+        if limit is not None and not (own and limit == request.controls.output_limit):
+            fields |= dict.fromkeys(self._quirks.limit_keys) | {self.output_limit.key: limit}
+        return _nested_gemini(fields) if self._target.protocol == "gemini" else fields
+
+    def _with_complete_tools(self, request: Request) -> Request:
+        if self._own_fields(request) is not None:
+            return request
+        return replace(request, tools=tuple(map(self._complete_tool, request.tools)))
+
+    def _complete_tool(self, tool: ToolSpec) -> ToolSpec:
+        if id(tool) not in self._tools:
+            if len(self._tools) > _MOST_KEPT_TOOLS:
+                self._tools.clear()
+            parameters, _ = schemas.completed(tool.parameters, self._quirks)
+            self._tools[id(tool)] = (tool, replace(tool, parameters=parameters))  # holding it keeps its id taken
+        return self._tools[id(tool)][1]
 
 
 def prepare(target: Target, *, capped: bool = False) -> Params:
     """`capped` says that the run has a cost cap."""
-    values = _flatten_gemini(target.params) if target.protocol == "gemini" else dict(target.params)
-    params = Params(target, values)
-    params.problems += [f'remove "{key}" from params: {_REFUSED[key]}' for key in values if key in _REFUSED]
-    for key in ("n", "candidateCount", "best_of"):
-        if values.get(key) not in (None, 1):
-            params.problems.append(f'remove "{key}" from params: {_ONE_REPLY}; use --trials')
+    return Params(target, capped=capped)
 
-    dropped = dict.fromkeys(("stream", "stream_options", "streamOptions"), "replies are read whole")
-    if target.protocol == "anthropic" and "anthropic-version" not in map(str.lower, target.headers):
-        dropped |= dict.fromkeys(("temperature", "top_p", "top_k"), "Anthropic's current API refuses it")
-    for key, why in dropped.items():
-        if key in values:
-            params.notes.append(f"dropped {key}: {dumps(values.pop(key))}, because {why}")
 
-    if target.protocol == "openai-responses" and "reasoning_effort" in values and "reasoning" not in values:
-        values["reasoning"] = {"effort": values.pop("reasoning_effort")}
-        params.notes.append("reasoning_effort is sent as reasoning.effort")
-    if target.protocol != "anthropic" and "store" not in values:
-        values["store"] = False
-        params.notes.append("added store: false, so that the vendor keeps no conversation")
-    elif values.get("store"):
-        params.notes.append("store: true lets the vendor keep these conversations")
-    limit = output_limit(target, values, capped=capped)
-    params.limit_key, params.limit, params.least_limit = limit.key, limit.tokens, limit.least
-    params.problems += limit.problems
-    params.notes += limit.notes
-    params.values = {key: value for key, value in values.items() if value is not None and key not in LIMIT_KEYS}
-    return params
+def differences(target: Target, request: Request) -> tuple[list[str], list[str]]:
+    return prepare(target).differences(request)

@@ -1,84 +1,95 @@
-"""Checking, before anything is spent, that each target can be given the same tools and its own params."""
+"""Checking, before anything is spent, that a target can be given the tools, the output schemas and its own params."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
-
-from evalmatrix.base.jsonvalue import Json
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.text import listed
 from evalmatrix.providers.params import prepare
-from evalmatrix.providers.target import VENDORS, Target
-from evalmatrix.transcript import ToolSpec
-
-_OPENAI_NAME = (r"[A-Za-z0-9_-]{1,64}", "at most 64 letters, digits, _ and -")
-_NAMES = {
-    "openai-responses": _OPENAI_NAME,
-    "openai-chat": _OPENAI_NAME,
-    "anthropic": (r"[A-Za-z0-9_-]{1,128}", "at most 128 letters, digits, _ and -"),
-    "gemini": (r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}", "at most 128 letters, digits and _.:-, starting with a letter or _"),
-}
-_COMBINATORS = ("oneOf", "anyOf", "allOf")
-_NOT_AT_ROOT = {"openai": (*_COMBINATORS, "enum", "not"), "anthropic": _COMBINATORS, "google": ()}
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
-_SCHEMAS = ("items", "prefixItems", "additionalProperties", *_COMBINATORS)
+from evalmatrix.providers.target import Target
+from evalmatrix.transcript import ProtocolName, ToolSpec
+from evalmatrix.wire import FORMATS, names, schemas
 
 
-def _with_items(schema: Json) -> Json:
-    """`schema` with `items` in every array, which OpenAI demands."""
-    if isinstance(schema, list):
-        return [_with_items(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    result = {key: _with_items(value) if key in _SCHEMAS else value for key, value in schema.items()}
-    for key in _SCHEMA_MAPS:
-        if isinstance(result.get(key), dict):
-            result[key] = {name: _with_items(each) for name, each in result[key].items()}
-    kind = result.get("type")
-    if kind == "array" or (isinstance(kind, list) and "array" in kind):
-        result.setdefault("items", {})
-    return result
+def _root_refusals(schema: JsonObject, protocol: ProtocolName, what: str) -> Iterator[str]:
+    if schema.get("type", "object") != "object":
+        yield f"{protocol} takes only {what} of type: object; make this one a property of an object"
+    for key in FORMATS[protocol].QUIRKS.not_at_root:
+        if key in schema:
+            yield f'{protocol} refuses "{key}" at the top of {what}; move it into a property'
 
 
-def adapt(tool: ToolSpec, protocol: str) -> tuple[ToolSpec, list[str]]:
-    """The tool as it is sent, and what was added. No addition changes which arguments are valid."""
-    schema, added = tool.parameters, []
-    if "type" not in schema:
-        schema = {"type": "object", **schema}
-        added.append("type: object")
-    if VENDORS[protocol].name == "openai":
-        if "properties" not in schema:
-            schema = {**schema, "properties": {}}
-            added.append("properties: {}")
-        if (filled := _with_items(schema)) != schema:
-            schema = filled
-            added.append("items: {} in arrays without it")
-    return (replace(tool, parameters=schema) if added else tool), added
+def _tool_refusals(tool: ToolSpec, sent_name: str, protocol: ProtocolName) -> Iterator[str]:
+    quirks = FORMATS[protocol].QUIRKS
+    if not re.fullmatch(quirks.name_pattern, sent_name):
+        yield f"{protocol} takes names of {quirks.name_rule}; rename the tool"
+    yield from _root_refusals(tool.parameters, protocol, "parameters")
+    if tool.strict:
+        for breach in schemas.breaches(schemas.completed(tool.parameters, quirks)[0], quirks.schemas):
+            yield f"in a strict tool on {protocol}, {breach}, or set strict: false"
 
 
-def _refusals(tool: ToolSpec, protocol: str) -> Iterable[str]:
-    pattern, rule = _NAMES[protocol]
-    if not re.fullmatch(pattern, tool.name):
-        yield f"{protocol} takes names of {rule}; rename the tool"
-    if tool.parameters.get("type", "object") != "object":
-        yield f"{protocol} takes only parameters of type: object; make this one a property of an object"
-    for key in _NOT_AT_ROOT[VENDORS[protocol].name]:
-        if key in tool.parameters:
-            yield f'{protocol} refuses "{key}" at the top of the parameters; move it into a property'
+def _review_tools(tools: Sequence[ToolSpec], protocol: ProtocolName, problems: list[str], notes: list[str]) -> None:
+    quirks = FORMATS[protocol].QUIRKS
+    sent = names.sent_names({tool.name: tool for tool in tools}.values(), protocol)
+    for tool in tools:
+        for refusal in _tool_refusals(tool, sent.get(tool.name, tool.name), protocol):
+            problems.append(f'tool "{tool.name}": {refusal}')
+        for added in schemas.completed(tool.parameters, quirks)[1]:
+            notes.append(f'tool "{tool.name}": added {added}')
+        if tool.name in sent:
+            notes.append(f'tool "{tool.name}" is sent as "{sent[tool.name]}"')
+        if quirks.strict_unless_told and not tool.strict:
+            notes.append("added strict: false to each tool, or the vendor would make optional arguments required")
 
 
-def review(target: Target, tools: Iterable[ToolSpec], *, capped: bool = False) -> tuple[list[str], list[str]]:
+def _output_refusals(schema: JsonObject, protocol: ProtocolName) -> Iterator[str]:
+    quirks = FORMATS[protocol].QUIRKS
+    if quirks.explicit_schemas:
+        yield from _root_refusals({"type": None, **schema}, protocol, "an output schema")
+    for breach in schemas.breaches(schema, quirks.schemas):
+        yield f"on {protocol}, {breach}"
+
+
+def _review_output_schemas(
+    by_case: Mapping[str, JsonObject], protocol: ProtocolName, problems: list[str], notes: list[str]
+) -> None:
+    cases_by_refusal: dict[str, list[str]] = {}
+    for case_id, schema in by_case.items():
+        for refusal in _output_refusals(schema, protocol):
+            cases_by_refusal.setdefault(refusal, []).append(case_id)
+        for keyword in schemas.unenforced(schema, FORMATS[protocol].QUIRKS.schemas):
+            notes.append(f'{protocol} does not enforce "{keyword}" in an output schema; the answer is still checked')
+    for refusal, case_ids in cases_by_refusal.items():
+        problems.append(f"output_schema of {listed(case_ids, 3)}: {refusal}")
+
+
+def review(
+    target: Target,
+    tools: Iterable[ToolSpec],
+    *,
+    capped: bool = False,
+    output_schemas: Mapping[str, JsonObject] = {},
+    offers: Mapping[str, Sequence[ToolSpec]] = {},
+) -> tuple[list[str], list[str]]:
     """Problems that must stop the run, and notes on all that is not sent as written.
 
-    `capped` says that the run has a cost cap. Problems name the target; notes are stored under it, and do not.
+    `capped` says that the run has a cost cap. `output_schemas` and `offers`, the tools that are sent together, go by
+    case id. Problems name the target; notes are stored under it, and do not.
     """
     params = prepare(target, capped=capped)
     problems, notes = params.problems, params.notes
-    vendor = VENDORS[target.protocol]
-    if target.official and target.base_url != vendor.url:
-        notes.append(f"{vendor.url_variable} is set, so requests and the key go there and not to {vendor.url}")
-    for tool in {id(tool): tool for tool in tools}.values():
-        problems += [f'tool "{tool.name}": {refusal}' for refusal in _refusals(tool, target.protocol)]
-        notes += [f'tool "{tool.name}": added {what}' for what in adapt(tool, target.protocol)[1]]
-        if target.protocol == "openai-responses":
-            notes.append("added strict: false to each tool, or the vendor would make optional arguments required")
+    host = target.host
+    if target.official and target.elsewhere:
+        notes.append(f"{host.url_variable} is set, so requests and the key go there and not to {host.url}")
+    distinct = {id(tool): tool for tool in tools}
+    _review_tools(list(distinct.values()), target.protocol, problems, notes)
+    _review_output_schemas(output_schemas, target.protocol, problems, notes)
+    cases_by_excess: dict[str, list[str]] = {}
+    for case_id, offer in offers.items():
+        strict = [tool.parameters for tool in offer if tool.strict]
+        for excess in schemas.excesses(strict, FORMATS[target.protocol].QUIRKS.schemas):
+            cases_by_excess.setdefault(excess, []).append(case_id)
+    for excess, case_ids in cases_by_excess.items():
+        problems.append(f"in {listed(case_ids, 3)}, {excess} on {target.protocol}; make fewer tools strict")
     return [f'target "{target.name}": {each}' for each in dict.fromkeys(problems)], list(dict.fromkeys(notes))

@@ -1,21 +1,50 @@
-"""One pure module for each wire format."""
+"""One pure module for each wire format: requests and replies in both directions, plain and streamed."""
 
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.transcript import Assistant, Request
+from evalmatrix.transcript import Assistant, Request, Usage
 from evalmatrix.wire import anthropic, gemini, openai_chat, openai_responses
+from evalmatrix.wire.quirks import Quirks
+from evalmatrix.wire.reading import Reading
 
 
-class Adapter(Protocol):
-    def encode(self, request: Request, model: str, params: JsonObject) -> JsonObject:
-        """The request's body. `params` are fields of that body, as the vendor names them."""
+class Format(Protocol):
+    """What each of the four modules has."""
 
-    def decode(self, body: Json) -> Assistant:
-        """The reply in a parsed body. Raises only `ProviderError`."""
+    QUIRKS: Quirks
+
+    def write_request(self, request: Request, model: str, fields: JsonObject) -> JsonObject:
+        """`fields` are named as the vendor names them. They win over the request's own, and a null takes one out."""
+
+    def read_request(self, body: Json) -> Reading:
+        """Lenient, since it also reads logs. Raises only `Unreadable`."""
+
+    def write_reply(self, reply: Assistant, model: str, reply_id: str) -> JsonObject:
+        """The ids that the reply lacks are made from `reply_id`."""
+
+    @property
+    def read_reply(self) -> Callable[[Json], Assistant]:
+        """Raises only `ProviderError`."""
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        """Also of a body that is no usable reply, and is billed all the same."""
+
+    def write_error(self, status: int, message: str, code: str | None = None, param: str | None = None) -> JsonObject:
+        """The body that goes with an HTTP error."""
+
+    def split_stream(self, body: JsonObject, asked: JsonObject) -> list[Json]:
+        """The events for a body from `write_reply`. `asked` is the request's body."""
+
+    def join_stream(self, events: Sequence[Json]) -> JsonObject:
+        """The body that the plain call returns, or an error body. Raises `Cut` or `Unreadable`."""
+
+    def has_token(self, event: JsonObject) -> bool:
+        """Whether an event carries something that the model generated."""
 
 
-ADAPTERS: dict[str, Adapter] = {
+FORMATS: dict[str, Format] = {
     "openai-responses": openai_responses,
     "openai-chat": openai_chat,
     "anthropic": anthropic,

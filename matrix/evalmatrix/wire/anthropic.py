@@ -1,14 +1,41 @@
 """Anthropic Messages. `native` is the reply's list of content blocks."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import Final
 
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
-from evalmatrix.transcript import Assistant, Request, Stop, ToolResult, Usage, User
-from evalmatrix.wire import common as wire
-from evalmatrix.wire.common import count, get, objects
+from msgspec.structs import replace
 
-if TYPE_CHECKING:
-    from anthropic.types import ToolParam
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
+from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolResult, ToolSpec, Usage, User
+from evalmatrix.wire import common, media
+from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
+from evalmatrix.wire.events import DONE, Cut
+from evalmatrix.wire.quirks import Quirks, SchemaRules
+from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
+from evalmatrix.wire.writing import RequestWriter, Round, round_of
+
+PROTOCOL: Final = "anthropic"
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength")
+QUIRKS = Quirks(
+    name_pattern=r"[A-Za-z0-9_-]{1,128}",
+    name_rule="at most 128 letters, digits, _ and -",
+    dotted_names=False,
+    not_at_root=("oneOf", "anyOf", "allOf"),
+    schemas=SchemaRules(
+        closed_objects=True,
+        recursion=False,
+        refused=frozenset((*_BOUNDS, "maxItems")),
+        most_tools=20,
+        most_optional=24,
+        most_unions=16,
+    ),
+    controls=frozenset(("parallel_calls", "temperature", "top_p", "top_k", "stop")),
+    efforts={"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh", "max": "max"},
+    limit_keys=("max_tokens",),
+    has_store=False,
+    refuses_sampling=True,
+    names_events=True,
+)
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "truncated",
@@ -17,69 +44,384 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refused",
     "schema_enforcement_failed": "malformed",
 }
+_STOP_REASONS = {"truncated": "max_tokens", "refused": "refusal", "malformed": "schema_enforcement_failed"}
+_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
+_THINKING = ("thinking", "redacted_thinking")
+_TRANSLATED = (
+    *("model", "messages", "system", "stream", "tools", "tool_choice", "max_tokens", "temperature", "top_p", "top_k"),
+    *("stop_sequences", "output_config", "output_format", "anthropic_version"),
+)
+_FEATURES = ("container", "mcp_servers")
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+    "compaction_delta": "content",
+}
 
 
 def _is_call(block: JsonObject) -> bool:
     return block.get("type") == "tool_use"
 
 
-def _blocks(turn: wire.Turn) -> list[JsonObject]:
-    blocks = turn.echo(turn.reply.native, _is_call, "id")
+# Writing a request
+
+
+def _write_choice(controls: Controls) -> JsonObject:
+    if controls.tool_choice == "none":
+        return {"type": "none"}
+    choice: JsonObject = {}
+    if controls.tool_choice == "required" and len(controls.tool_names) == 1:
+        choice = {"type": "tool", "name": controls.tool_names[0]}
+    elif controls.tool_choice == "required":
+        choice = {"type": "any"}
+    elif controls.tool_choice or controls.parallel_calls is False:
+        choice = {"type": "auto"}
+    if controls.parallel_calls is False:
+        choice["disable_parallel_tool_use"] = True
+    return choice
+
+
+def _write_controls(request: Request) -> JsonObject:
+    controls = request.controls
+    output_config: JsonObject = {"effort": QUIRKS.efforts.get(controls.effort)}
+    if request.output_schema is not None:
+        output_config["format"] = {"type": "json_schema", "schema": request.output_schema}
+    fields = {
+        "tool_choice": _write_choice(controls),
+        "max_tokens": controls.output_limit,
+        "temperature": controls.temperature,
+        "top_p": controls.top_p,
+        "top_k": controls.top_k,
+        "stop_sequences": list(controls.stop),
+        "output_config": output_config,
+    }
+    return present(fields)
+
+
+def _offered(request: Request) -> Sequence[ToolSpec]:
+    """A choice can name only the one tool that it forces. Any other limit is set by leaving tools out."""
+    names = request.controls.tool_names
+    if not names or "name" in _write_choice(request.controls):
+        return request.tools
+    return [tool for tool in request.tools if tool.name in names]
+
+
+def _write_tool(tool: ToolSpec) -> JsonObject:
+    written: JsonObject = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+    if tool.strict:
+        written["strict"] = True
+    return written
+
+
+def _write_attachment(attachment: Attachment) -> JsonObject:
+    kind = "document" if attachment.media_type == media.PDF else "image"
+    if attachment.url:
+        return {"type": kind, "source": {"type": "url", "url": attachment.url}}
+    source = {"type": "base64", "media_type": attachment.media_type, "data": media.to_base64(attachment)}
+    return {"type": kind, "source": source}
+
+
+def _write_user(user: User) -> Json:
+    if not user.attachments:
+        return user.text
+    said = [{"type": "text", "text": user.text}] if user.text.strip() else []
+    return [*said, *map(_write_attachment, user.attachments)]
+
+
+def _write_blocks(played: Round) -> list[JsonObject]:
+    blocks = played.echo(played.native, _is_call, "id")
     if blocks is None:
-        blocks = [{"type": "text", "text": text} for text in (turn.reply.commentary, turn.reply.text)]
-        for call_id, call in turn.calls():
-            blocks.append({"type": "tool_use", "id": call_id, "name": call.name, "input": wire.object_arguments(call)})
-    # The API refuses blank text, and a message that ends in thinking.
-    blocks = [block for block in blocks if block.get("type") != "text" or get(block, "text", str).strip()]
-    while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):
-        blocks.pop()
+        blocks = [{"type": "text", "text": "\n\n".join(played.said())}] if played.said() else []
+        for call_id, call in played.calls():
+            blocks.append({"type": "tool_use", "id": call_id, "name": call.name})
+    for block, call in zip(filter(_is_call, blocks), played.reply.calls, strict=True):
+        if not isinstance(block.get("input"), dict):
+            block["input"] = common.object_arguments(call)
     return blocks
 
 
-def _result(call_id: str, result: ToolResult) -> JsonObject:
-    block = {"type": "tool_result", "tool_use_id": call_id, "content": as_text(result.content)}
-    return {**block, "content": block["content"] or "error", "is_error": True} if result.is_error else block
+def _sendable(blocks: list[JsonObject]) -> list[JsonObject]:
+    """The API refuses blank text, and a message that ends in thinking."""
+    kept = [block for block in blocks if block.get("type") != "text" or get(block, "text", str).strip()]
+    while kept and kept[-1].get("type") in _THINKING:
+        kept.pop()
+    return kept
 
 
-def encode(request: Request, model: str, params: JsonObject) -> JsonObject:
+def _write_result(result: ToolResult) -> JsonObject:
+    text = as_text(result.content)
+    if result.is_error:
+        return {"type": "tool_result", "content": text or "error", "is_error": True}
+    return {"type": "tool_result", "content": text}
+
+
+def _write_round(played: Round, writer: RequestWriter) -> Iterator[JsonObject]:
+    blocks = _sendable(_write_blocks(played))
+    if blocks:
+        yield {"role": "assistant", "content": blocks}
+    results = []
+    for call_id, result in played.answers():
+        results.append({**(writer.native(result) or _write_result(result)), "tool_use_id": call_id})
+    if results:
+        yield {"role": "user", "content": results}
+
+
+def write_request(request: Request, model: str, fields: JsonObject) -> JsonObject:
+    writer = RequestWriter(request, PROTOCOL)
     messages: list[JsonObject] = []
-    for turn in wire.turns(request.messages):
-        if isinstance(turn, User):
-            messages.append({"role": "user", "content": turn.text})
-            continue
-        if blocks := _blocks(turn):
-            messages.append({"role": "assistant", "content": blocks})
-        if turn.results:
-            messages.append({"role": "user", "content": [_result(*answer) for answer in turn.answers()]})
-    body = {**params, "model": model, "messages": messages}
-    if request.system:
-        body["system"] = request.system
-    tools: list[ToolParam] = [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in request.tools
-    ]
-    return wire.with_tools(body, tools)
+    for entry in writer.conversation():
+        if isinstance(entry, User):
+            messages.append({"role": "user", "content": writer.native(entry) or _write_user(entry)})
+        elif isinstance(entry, Round):
+            messages += _write_round(entry, writer)
+        else:
+            messages.append(entry)
+    body = {**writer.fields(_write_controls, fields), "model": model, "messages": messages}
+    writer.set_prompt(body, "system", request.system)
+    writer.set_tools(body, list(map(_write_tool, _offered(request))))
+    if request.stream:
+        body["stream"] = True
+    return body
 
 
-def _usage(usage: Json) -> Usage | None:
-    if (fresh := count(usage, "input_tokens")) is None:
+# Reading a request
+
+
+def _read_controls(body: JsonObject, reader: RequestReader) -> None:
+    choice, output_config = get(body, "tool_choice", dict), get(body, "output_config", dict)
+    reader.control(
+        tool_choice=_CHOICES.get(get(choice, "type", str)),
+        tool_names=common.texts(choice, "name"),
+        output_limit=optional(body, "max_tokens", int),
+        temperature=number(body, "temperature"),
+        top_p=number(body, "top_p"),
+        top_k=optional(body, "top_k", int),
+        stop=common.texts(body, "stop_sequences"),
+        effort=get(output_config, "effort", str),
+    )
+    if choice.get("disable_parallel_tool_use"):
+        reader.control(parallel_calls=False)
+    answer_format = get(output_config, "format", dict) or get(body, "output_format", dict)
+    reader.output_schema = optional(answer_format, "schema", dict)
+    reader.other_fields(body, _TRANSLATED, _FEATURES)
+    reader.other_fields(output_config, ["effort", "format"], path="output_config.")
+
+
+def _read_tool(tool: JsonObject) -> ToolSpec:
+    strict = bool(tool.get("strict"))
+    return ToolSpec(get(tool, "name", str), get(tool, "description", str), get(tool, "input_schema", dict), strict)
+
+
+def _read_attachment(block: JsonObject) -> Attachment | None:
+    if block.get("type") not in ("image", "document"):
         return None
-    read, written = count(usage, "cache_read_input_tokens") or 0, count(usage, "cache_creation_input_tokens") or 0
+    source = get(block, "source", dict)
+    if source.get("type") == "base64":
+        return media.from_base64(get(source, "media_type", str), get(source, "data", str))
+    return media.from_url(get(source, "url", str), media.PDF if block["type"] == "document" else "image/jpeg")
+
+
+def _read_blocks(blocks: list[JsonObject]) -> Assistant:
+    pieces, calls = [], []
+    for block in blocks:
+        if block.get("type") == "text":
+            pieces.append(get(block, "text", str))
+        elif _is_call(block):
+            calls.append(common.read_call(block, "input", block.get("id")))
+    return Assistant("".join(pieces), tuple(calls), protocol=PROTOCOL, native=blocks)
+
+
+def _read_result(block: JsonObject, reader: RequestReader) -> None:
+    parts = parts_of(block, "content")
+    plain = is_plain(parts) and block.keys() <= {"type", "tool_use_id", "content", "is_error"}
+    outcome: Final = "failed" if block.get("is_error") else "executed"
+    result = ToolResult(reader.text_of(parts), outcome, native=None if plain else block)
+    reader.result(result, block.get("tool_use_id"))
+
+
+def _read_user(blocks: list[JsonObject], reader: RequestReader) -> None:
+    said = []
+    for block in blocks:
+        if block.get("type") == "tool_result":
+            _read_result(block, reader)
+        else:
+            said.append(block)
+    if said:
+        reader.user(said, _read_attachment, None if is_plain(said) else said)
+
+
+def _read_message(message: JsonObject, reader: RequestReader) -> None:
+    role, blocks = message.get("role"), parts_of(message, "content")
+    if role == "user":
+        _read_user(blocks, reader)
+    elif role == "assistant":
+        reader.reply(_read_blocks(blocks))
+        for block in blocks:
+            if block.get("type") not in ("text", "tool_use", *_THINKING):
+                reader.unknown_content(block.get("type"))
+    elif role in ("system", "developer"):
+        reader.prompt(reader.text_of(blocks), message)
+    else:
+        raise unknown_role(role)
+
+
+def read_request(body: Json) -> Reading:
+    body = request_object(body)
+    reader = RequestReader(PROTOCOL)
+    _read_controls(body, reader)
+    for tool in objects(body, "tools"):
+        if tool.get("type") in (None, "custom"):
+            reader.tools.append(_read_tool(tool))
+        else:
+            reader.builtin_tool(tool["type"], tool)
+    reader.prompt(reader.text_of(parts_of(body, "system")))
+    for message in objects(body, "messages", required=True):
+        _read_message(message, reader)
+    return reader.finish(body, "messages")
+
+
+# Replies
+
+
+def write_reply(reply: Assistant, model: str, reply_id: str) -> JsonObject:
+    usage = reply.usage or Usage()
+    return {
+        "id": f"msg_{reply_id}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": _write_blocks(round_of(reply, PROTOCOL, reply_id, set())),
+        "stop_reason": _STOP_REASONS.get(reply.stop, "tool_use" if reply.calls else "end_turn"),
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": usage.input,
+            "cache_read_input_tokens": usage.cache_read,
+            "cache_creation_input_tokens": usage.cache_write,
+            "output_tokens": usage.all_output,
+            "output_tokens_details": {"thinking_tokens": usage.reasoning},
+        },
+    }
+
+
+def read_usage(body: JsonObject) -> Usage | None:
+    usage = body.get("usage")
+    fresh = count(usage, "input_tokens")
+    if fresh is None:
+        return None
+    read = count(usage, "cache_read_input_tokens") or 0
+    written = count(usage, "cache_creation_input_tokens") or 0
     thinking = count(usage, "output_tokens_details", "thinking_tokens")
-    return wire.split_usage(fresh + read + written, read, written, count(usage, "output_tokens"), thinking)
+    return common.split_usage(fresh + read + written, read, written, count(usage, "output_tokens"), thinking)
 
 
-def decode(body: Json) -> Assistant:
-    body = wire.reply_object(body)
-    wire.raise_embedded_error(body)
-    content = objects(body, "content", required=True)
+@common.reads_reply
+def read_reply(body: JsonObject) -> Assistant:
+    common.raise_embedded_error(body)
+    blocks = objects(body, "content", required=True)
     stop = _STOPS.get(get(body, "stop_reason", str), "end")
     if stop == "malformed":  # the vendor's advice is to use none of such a reply
-        content = []
-    return Assistant(
-        text="".join(get(block, "text", str) for block in content if block.get("type") == "text"),
-        calls=wire.read_calls([(block, get(block, "id", str)) for block in content if _is_call(block)], "input"),
+        blocks = []
+    return replace(
+        _read_blocks(blocks),
         stop=stop,
-        usage=_usage(body.get("usage")),
+        usage=read_usage(body),
         model=get(body, "model", str),
-        native=content,
+        served=common.labels(body.get("usage"), ["service_tier", "speed", "inference_geo"]),
     )
+
+
+def write_error(status: int, message: str, code: str | None = None, param: str | None = None) -> JsonObject:
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}, "request_id": "req_local"}
+
+
+# Streams
+
+
+def _split_block(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
+    """How a block opens, and the deltas that fill it."""
+    if block.get("type") == "text":
+        return {**block, "text": ""}, [{"type": "text_delta", "text": block.get("text", "")}]
+    if block.get("type") == "thinking":
+        thought = {"type": "thinking_delta", "thinking": block.get("thinking", "")}
+        signature = {"type": "signature_delta", "signature": block.get("signature", "")}
+        return {**block, "thinking": "", "signature": ""}, [thought, signature]
+    if "input" in block:
+        return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": dumps(block["input"])}]
+    return block, []
+
+
+def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
+    usage = body["usage"]
+    begun = {**body, "content": [], "stop_reason": None, "usage": {**without(usage, "output_tokens_details"), "output_tokens": 0}}
+    events: list[Json] = [{"type": "message_start", "message": begun}]
+    for index, block in enumerate(body["content"]):
+        opening, deltas = _split_block(block)
+        events.append({"type": "content_block_start", "index": index, "content_block": opening})
+        for delta in deltas:
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    ending = {"stop_reason": body["stop_reason"], "stop_sequence": body["stop_sequence"]}
+    return [*events, {"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
+
+
+def _join_block(opening: JsonObject, deltas: list[JsonObject]) -> JsonObject:
+    block = dict(opening)
+    pieces: dict[str, list[str]] = {}
+    citations = []
+    for delta in deltas:
+        key = _DELTA_FIELDS.get(get(delta, "type", str))
+        if key:
+            pieces.setdefault(key, []).append(get(delta, key, str))
+        elif "citation" in delta:
+            citations.append(delta["citation"])
+    arguments = "".join(pieces.pop("partial_json", ()))
+    if arguments:
+        block["input"] = common.read_arguments(arguments)
+    for key, texts in pieces.items():
+        block[key] = get(block, key, str) + "".join(texts)
+    if citations:
+        block["citations"] = citations
+    return block
+
+
+def join_stream(events: Sequence[Json]) -> JsonObject:
+    body: JsonObject = {}
+    blocks: dict[int, tuple[JsonObject, list[JsonObject]]] = {}
+    for event in events:
+        kind = None if event == DONE else event.get("type")
+        if kind == "error":
+            return {"type": "error", "error": event.get("error") or "no explanation"}
+        if kind == "message_start":
+            body = dict(get(event, "message", dict))
+        elif kind == "content_block_start":
+            blocks[get(event, "index", int)] = (get(event, "content_block", dict), [])
+        elif kind == "content_block_delta":
+            if get(event, "index", int) not in blocks:
+                raise Unreadable("a delta belongs to no block")
+            blocks[get(event, "index", int)][1].append(get(event, "delta", dict))
+        elif kind == "message_delta":
+            body |= get(event, "delta", dict)
+            body["usage"] = get(body, "usage", dict) | present(get(event, "usage", dict))
+        elif kind == "message_stop":
+            joined = [_join_block(opening, deltas) for opening, deltas in blocks.values()]
+            return {**body, "content": [*objects(body, "content"), *joined]}
+    raise Cut
+
+
+def has_token(event: JsonObject) -> bool:
+    if event.get("type") == "content_block_start":
+        return _is_call(get(event, "content_block", dict))
+    return event.get("type") == "content_block_delta"

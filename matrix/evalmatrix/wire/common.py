@@ -1,14 +1,14 @@
-"""What the adapters share: reading untrusted JSON, and walking a history."""
+"""Reading JSON that others wrote: the limits on it, its fields, and the calls and token counts in it."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import TypeVar
 
 import msgspec
 
 from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, JsonObject, as_text, encode, too_deep
 from evalmatrix.errors import Rejected, Transient
-from evalmatrix.transcript import Assistant, Call, Message, ToolResult, Usage, User
+from evalmatrix.transcript import Assistant, Call, Usage
 from evalmatrix.wire.failures import classify
 
 T = TypeVar("T")
@@ -18,7 +18,9 @@ MAX_CALLS = 1000  # in one reply
 TOO_LARGE = f"the reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB; set an output limit in params"
 TOO_DEEP = f"the reply is nested deeper than the limit of {MAX_DEPTH} levels"
 
-_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+class Unreadable(ValueError):
+    """A body does not have the shape that its protocol describes."""
 
 
 def _deep(value: Json, written: bytes) -> bool:
@@ -42,7 +44,7 @@ def garbled(what: str) -> Transient:
     return Transient(f"the reply is not what this protocol describes: {what}")
 
 
-def reply_object(body: Json) -> JsonObject:
+def _reply_object(body: Json) -> JsonObject:
     """`body`, if it is an object within the limits that can be stored."""
     try:
         written = encode(body)
@@ -59,9 +61,32 @@ def reply_object(body: Json) -> JsonObject:
     return body
 
 
+def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Assistant]:
+    """Holds a format's reader to the limits, and makes it raise `ProviderError` alone."""
+
+    @wraps(read)
+    def guarded(body: Json) -> Assistant:
+        try:
+            reply = read(_reply_object(body))
+        except Unreadable as error:
+            raise garbled(str(error)) from None
+        if len(reply.calls) > MAX_CALLS:
+            raise Rejected(f"the reply holds more than the limit of {MAX_CALLS:,} tool calls")
+        return reply
+
+    return guarded
+
+
 def raise_embedded_error(holder: JsonObject) -> None:
     if holder.get("error"):
         raise classify(200, {}, holder)
+
+
+def optional(holder: JsonObject, key: str, kind: type[T]) -> T | None:
+    value = holder.get(key)
+    if value is not None and not isinstance(value, kind):
+        raise Unreadable(f'"{key}" has the wrong type')
+    return value
 
 
 def get(holder: JsonObject, key: str, kind: type[T]) -> T:
@@ -70,21 +95,75 @@ def get(holder: JsonObject, key: str, kind: type[T]) -> T:
     if value is None:
         return kind()
     if not isinstance(value, kind):
-        raise garbled(f'"{key}" has the wrong type')
+        raise Unreadable(f'"{key}" has the wrong type')
     return value
+
+
+def number(holder: JsonObject, key: str) -> float | None:
+    value = holder.get(key)
+    if value is not None and not isinstance(value, int | float):
+        raise Unreadable(f'"{key}" should be a number')
+    return value
+
+
+def whole_number(holder: JsonObject, key: str) -> int | None:
+    """Google's SDK writes some whole numbers with a fraction."""
+    value = number(holder, key)
+    return None if value is None else int(value)
 
 
 def objects(holder: JsonObject, key: str, *, required: bool = False) -> list[JsonObject]:
     items = get(holder, key, list)
-    if (required and holder.get(key) is None) or not all(isinstance(item, dict) for item in items):
-        raise garbled(f'"{key}" should be a list of objects')
+    if required and holder.get(key) is None:
+        raise Unreadable(f'"{key}" is missing')
+    for item in items:
+        if not isinstance(item, dict):
+            raise Unreadable(f'"{key}" should be a list of objects')
     return items
 
 
-def _arguments(value: Json) -> JsonObject | str:
+def first_object(holder: JsonObject, key: str) -> JsonObject:
+    items = objects(holder, key)
+    return items[0] if items else {}
+
+
+def texts(holder: JsonObject, key: str) -> tuple[str, ...]:
+    """A field that is a text or a list of texts."""
+    if isinstance(holder.get(key), str):
+        return (holder[key],)
+    return tuple(map(as_text, get(holder, key, list)))
+
+
+def parts_of(holder: JsonObject, key: str) -> list[JsonObject]:
+    """Content as a list of parts, though it may be written as bare text or as one part."""
+    content = holder.get(key)
+    if content is None:
+        return []
+    parts = []
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            parts.append(part)
+        else:
+            parts.append({"type": "text", "text": as_text(part)})
+    return parts
+
+
+def without(holder: JsonObject, *keys: str) -> JsonObject:
+    return {key: value for key, value in holder.items() if key not in keys}
+
+
+def present(fields: JsonObject) -> JsonObject:
+    """`fields` without those that say nothing. Zero and false say something."""
+    return {key: value for key, value in fields.items() if value not in (None, "", (), [], {})}
+
+
+def read_arguments(value: Json) -> JsonObject | str:
     if isinstance(value, dict):
         return value
-    if value is None or not (text := as_text(value)).strip():
+    if value is None:
+        return {}
+    text = as_text(value)
+    if not text.strip():
         return {}
     try:
         parsed = parse(text.encode())
@@ -93,17 +172,30 @@ def _arguments(value: Json) -> JsonObject | str:
     return parsed if isinstance(parsed, dict) else text
 
 
-def read_calls(found: Sequence[tuple[JsonObject, str]], key: str) -> tuple[Call, ...]:
-    """Calls from (object, id) pairs. Arguments, under `key`, that are no JSON object within the limits stay text."""
-    if len(found) > MAX_CALLS:
-        raise Rejected(f"the reply holds more than the limit of {MAX_CALLS:,} tool calls")
-    return tuple(Call(get(item, "name", str), _arguments(item.get(key)), call_id) for item, call_id in found)
+def read_call(holder: JsonObject, arguments_key: str, call_id: Json) -> Call:
+    """Arguments that are no JSON object within the limits stay text."""
+    return Call(get(holder, "name", str), read_arguments(holder.get(arguments_key)), as_text(call_id or ""))
+
+
+def object_arguments(call: Call) -> JsonObject:
+    """For protocols that cannot carry arguments other than an object."""
+    return call.arguments if isinstance(call.arguments, dict) else {"unparsed_arguments": call.arguments}
+
+
+def text_arguments(written: Json) -> str:
+    """Arguments as they go back to a server that wants JSON text, though its model may have written none."""
+    if written is None:
+        return "{}"
+    text = as_text(written)
+    return text if text.strip() else "{}"
 
 
 def count(holder: Json, *path: str) -> int | None:
     """A token count, or `None` where it is absent or absurd."""
     for key in path:
-        holder = holder.get(key) if isinstance(holder, dict) else None
+        if not isinstance(holder, dict):
+            return None
+        holder = holder.get(key)
     return holder if type(holder) is int and 0 <= holder < 10**10 else None
 
 
@@ -119,58 +211,10 @@ def split_usage(
     return Usage(inputs - read - written, read, written, outputs - reasoning, reasoning)
 
 
-def object_arguments(call: Call) -> JsonObject:
-    """For protocols that cannot carry arguments other than an object."""
-    return call.arguments if isinstance(call.arguments, dict) else {"unparsed_arguments": call.arguments}
-
-
-class Turn(NamedTuple):
-    """A reply with the results of its calls."""
-
-    reply: Assistant
-    ids: list[str]  # one for each call
-    results: list[ToolResult]
-
-    def calls(self) -> Iterator[tuple[str, Call]]:
-        return zip(self.ids, self.reply.calls, strict=True)
-
-    def answers(self) -> Iterator[tuple[str, ToolResult]]:
-        return zip(self.ids, self.results, strict=False)
-
-    def echo(self, items: Json, is_call: Callable[[JsonObject], bool], id_key: str = "") -> list[JsonObject] | None:
-        """The vendor's own items, with ids filled in. `None` if they are absent, or no longer tell of these calls."""
-        if not isinstance(items, list) or sum(map(is_call, items)) != len(self.ids):
-            return None
-        ids = iter(self.ids)
-        return [{**item, id_key: next(ids)} if id_key and is_call(item) else item for item in items]
-
-
-def turns(messages: Sequence[Message]) -> list[User | Turn]:
-    """The history with results grouped. A vendor's call id is kept; a missing or clashing one is made up."""
-    grouped: list[User | Turn] = []
-    used: set[str] = set()
-    for index, message in enumerate(messages):
-        if isinstance(message, User):
-            grouped.append(message)
-        elif isinstance(message, Assistant):
-            ids: list[str] = []
-            for position, call in enumerate(message.calls):
-                if message.native is None:
-                    keep = call.id not in used and bool(_SAFE_ID.fullmatch(call.id))
-                else:
-                    keep = bool(call.id) and call.id not in ids
-                ids.append(call.id if keep else f"call_{index}_{position}")
-                used.add(ids[-1])
-            grouped.append(Turn(message, ids, []))
-        elif isinstance(last := grouped[-1], Turn):
-            last.results.append(message)
-    return grouped
-
-
-def with_tools(body: JsonObject, tools: Sequence[object]) -> JsonObject:
-    """Vendors refuse an empty list of tools, and settings about tools without any."""
-    if tools:
-        return {**body, "tools": tools}
-    return {
-        key: value for key, value in body.items() if key not in ("tool_choice", "parallel_tool_calls", "toolConfig")
-    }
+def labels(holder: Json, keys: Sequence[str]) -> dict[str, str]:
+    """Those of `keys` under which `holder` has a word."""
+    found = {}
+    for key in keys if isinstance(holder, dict) else ():
+        if holder.get(key) and isinstance(holder[key], str):
+            found[key] = holder[key]
+    return found

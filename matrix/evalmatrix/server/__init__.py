@@ -1,0 +1,1 @@
+"""One HTTP server that puts any `Model` behind all four protocols."""

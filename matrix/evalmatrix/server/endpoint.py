@@ -1,0 +1,74 @@
+"""What answers the requests that come with one key."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.base.text import clip
+from evalmatrix.server.errors import Hangup, HttpError
+from evalmatrix.server.memory import ResponseMemory
+from evalmatrix.transcript import Model, ProtocolName, Request
+from evalmatrix.wire import FORMATS
+from evalmatrix.wire.common import Unreadable
+
+__all__ = ["Arrival", "Endpoint", "Handler", "Hangup", "HttpError"]
+
+
+class Arrival(NamedTuple):
+    """A request for a reply, within the limits but not yet read."""
+
+    protocol: ProtocolName
+    body: JsonObject  # with `model` and `stream`, also where they came in the path
+    headers: Mapping[str, str]
+
+
+class Handler(ABC):
+    @abstractmethod
+    async def answer(self, arrival: Arrival) -> JsonObject:
+        """The reply's body, in the protocol of the request."""
+
+    async def other(self, path: str, body: Json) -> Json:
+        """The answer to a request that asks for no reply, such as one for embeddings. A GET has no body."""
+        raise HttpError(404, f"This server does not serve {clip(path)}.")
+
+    def refused(self, error: HttpError) -> None:  # noqa: B027
+        """Is told of each request that was answered with an error before any model saw it."""
+
+
+class Endpoint(Handler):
+    """Serves one `Model`, which always gets the whole conversation."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.memory = ResponseMemory()
+
+    async def answer(self, arrival: Arrival) -> JsonObject:
+        remembers = arrival.protocol == "openai-responses"
+        try:
+            body = self.memory.whole(arrival.body) if remembers else arrival.body
+            request = _read(arrival.protocol, body)
+        except Unreadable as error:
+            raise self._refusal(HttpError(400, f"The request cannot be read: {error}.")) from None
+        except HttpError as error:
+            raise self._refusal(error) from None
+        reply = await self.model.ask(request)
+        written = FORMATS[arrival.protocol].write_reply(reply, reply.model or body.get("model") or "", secrets.token_hex(8))
+        if remembers:
+            self.memory.keep(body, written)
+        return written
+
+    def _refusal(self, error: HttpError) -> HttpError:
+        self.refused(error)
+        return error
+
+
+def _read(protocol: ProtocolName, body: JsonObject) -> Request:
+    """Refuses what every vendor would, and what would be lost unseen on the way to the model."""
+    reading = FORMATS[protocol].read_request(body)
+    if reading.unpaired:
+        raise Unreadable(f'the tool result with the id "{clip(reading.unpaired[0][0], 80)}" answers no call before it')
+    if not reading.request.messages and not reading.request.system:
+        raise Unreadable("it holds no message")
+    return reading.request

@@ -1,0 +1,42 @@
+"""What a Responses server remembers for its caller, who may then refer to it by id."""
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.text import clip
+from evalmatrix.server.errors import HttpError
+from evalmatrix.wire.common import get, without
+from evalmatrix.wire.openai_responses import input_items
+
+
+class ResponseMemory:
+    def __init__(self) -> None:
+        self._conversations: dict[str, list[JsonObject]] = {}  # by the id of the response that each ends with
+        self._items: dict[str, JsonObject] = {}
+        self._latest: list[JsonObject] = []
+
+    def whole(self, body: JsonObject) -> JsonObject:
+        """`body` with all that it refers to put in."""
+        previous = get(body, "previous_response_id", str)
+        if previous and previous not in self._conversations:
+            unknown = f"Previous response with id '{clip(previous, 80)}' not found."
+            raise HttpError(400, unknown, "previous_response_not_found", param="previous_response_id")
+        items = [*self._conversations.get(previous, ()), *map(self._resolved, input_items(body))]
+        return {**without(body, "previous_response_id"), "input": items}
+
+    def _resolved(self, item: JsonObject) -> JsonObject:
+        if item.get("type") != "item_reference" and item.keys() != {"id"}:
+            return item
+        item_id = get(item, "id", str)
+        if item_id not in self._items:
+            raise HttpError(404, f"Item with id '{clip(item_id, 80)}' not found.")
+        return self._items[item_id]
+
+    def keep(self, whole: JsonObject, response: JsonObject) -> None:
+        conversation = [*whole["input"], *response["output"]]
+        # A caller that sends the whole history each time would otherwise leave a copy of it each time.
+        for index, (item, earlier) in enumerate(zip(conversation, self._latest, strict=False)):
+            if item == earlier:
+                conversation[index] = earlier
+        self._conversations[response["id"]] = self._latest = conversation
+        for item in response["output"]:
+            if isinstance(item.get("id"), str):
+                self._items[item["id"]] = item

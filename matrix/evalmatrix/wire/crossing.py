@@ -1,0 +1,81 @@
+"""Fitting an agent's request to a target that speaks another protocol."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalmatrix.transcript import Controls, ProtocolName, Request
+from evalmatrix.wire import FORMATS, schemas
+
+_TUNING = ("parallel_calls", "temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop")
+_UNSAID = Controls()
+
+
+class Crossing(NamedTuple):
+    request: Request  # as it is sent
+    problems: list[str]  # what it needs, and the protocol does not have
+    notes: list[str]  # what was dropped or changed
+
+
+def _dropped_controls(controls: Controls, protocol: ProtocolName) -> Iterator[str]:
+    quirks = FORMATS[protocol].QUIRKS
+    for name in _TUNING:
+        value = getattr(controls, name)
+        is_default = value == getattr(_UNSAID, name) or value is True
+        if not is_default and name not in quirks.controls:
+            yield name
+    if controls.effort and controls.effort not in quirks.efforts:
+        yield f"reasoning effort {controls.effort}"
+
+
+def _fit_tools(request: Request, protocol: ProtocolName, notes: list[str]) -> Request:
+    """A tool that one vendor holds to its schema may be past the limits of another."""
+    rules = FORMATS[protocol].QUIRKS.schemas
+    too_many = schemas.excesses([tool.parameters for tool in request.tools if tool.strict], rules)
+    tools = []
+    for tool in request.tools:
+        reasons = tool.strict and (too_many or schemas.breaches(tool.parameters, rules))
+        if reasons:
+            notes.append(f'tool "{tool.name}" is not sent as strict, because on {protocol} {reasons[0].partition(";")[0]}')
+            tool = replace(tool, strict=False)
+        tools.append(tool)
+    return replace(request, tools=tuple(tools))
+
+
+def _fit_output_schema(request: Request, protocol: ProtocolName, problems: list[str], notes: list[str]) -> Request:
+    quirks = FORMATS[protocol].QUIRKS
+    if request.output_schema is None or not schemas.breaches(request.output_schema, quirks.schemas):
+        return request
+    if quirks.loose_schemas:
+        notes.append(f"the output schema is not sent as strict, because it breaks the rules of {protocol} for that")
+        return replace(request, controls=replace(request.controls, loose_schema=True))
+    fitted = schemas.fitted(request.output_schema, quirks.schemas)
+    for breach in schemas.breaches(fitted, quirks.schemas):
+        problems.append(f"{protocol} does not take the agent's output schema: {breach}")
+    notes.append(f"the output schema is sent with closed objects and no bounds, as {protocol} demands")
+    return replace(request, output_schema=fitted)
+
+
+def crossed(request: Request, protocol: ProtocolName) -> Crossing:
+    """A request that no agent wrote, or that was written in `protocol`, stays as it is."""
+    original = request.original
+    if original is None or original.protocol == protocol:
+        return Crossing(request, [], [])
+    quirks, controls = FORMATS[protocol].QUIRKS, request.controls
+    features = list(original.features)
+    if controls.json_answer and "json_answer" not in quirks.controls:
+        features.append("JSON mode without a schema")
+    problems = [
+        f"the agent uses {feature}, which cannot be sent from {original.protocol} to {protocol}; "
+        f"choose a target that speaks {original.protocol}"
+        for feature in features
+    ]
+    dropped = [*original.tuning, *_dropped_controls(controls, protocol)]
+    notes = [f"dropped the agent's {name}, which has no counterpart on {protocol}" for name in dropped]
+    effort = quirks.efforts.get(controls.effort, controls.effort)
+    if effort != controls.effort:
+        notes.append(f"the agent's reasoning effort {controls.effort} is sent as {effort}")
+    request = _fit_tools(request, protocol, notes)
+    request = _fit_output_schema(request, protocol, problems, notes)
+    return Crossing(request, problems, notes)

@@ -1,0 +1,54 @@
+"""What OpenAI's two formats have in common."""
+
+from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.transcript import Request, ToolSpec
+from evalmatrix.wire.common import get, optional
+from evalmatrix.wire.quirks import Quirks, SchemaRules
+from evalmatrix.wire.reading import RequestReader
+
+QUIRKS = Quirks(
+    name_pattern=r"[A-Za-z0-9_-]{1,64}",
+    name_rule="at most 64 letters, digits, _ and -",
+    dotted_names=False,
+    not_at_root=("oneOf", "anyOf", "allOf", "enum", "not"),
+    schemas=SchemaRules(
+        closed_objects=True,
+        all_required=True,
+        typed_items=True,
+        refused=frozenset(("allOf", "oneOf", "not", "patternProperties", "uniqueItems", "contains", "propertyNames")),
+        formats=frozenset(("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")),
+        lookaround=False,
+    ),
+    controls=frozenset(("parallel_calls", "temperature", "top_p", "json_answer")),
+    efforts={level: level for level in ("none", "minimal", "low", "medium", "high", "xhigh", "max")},
+    limit_keys=(),
+    explicit_schemas=True,
+    loose_schemas=True,
+    reasoning_bars_sampling=True,
+)
+
+_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded", 503: "server_is_overloaded"}
+
+
+def write_error(status: int, message: str, code: str | None = None, param: str | None = None) -> JsonObject:
+    kind = "server_error" if status >= 500 else _ERROR_TYPES.get(status, "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": param, "code": code or _ERROR_CODES.get(status)}}
+
+
+def read_tool(function: JsonObject) -> ToolSpec:
+    strict = bool(function.get("strict"))
+    return ToolSpec(get(function, "name", str), get(function, "description", str), get(function, "parameters", dict), strict)
+
+
+def write_schema(request: Request) -> JsonObject:
+    controls = request.controls
+    return {"name": controls.schema_name or "answer", "schema": request.output_schema, "strict": not controls.loose_schema}
+
+
+def read_answer_format(kind: Json, described: JsonObject, reader: RequestReader) -> None:
+    if kind == "json_object":
+        reader.control(json_answer=True)
+    elif kind == "json_schema":
+        reader.output_schema = optional(described, "schema", dict)
+        reader.control(schema_name=get(described, "name", str), loose_schema=not described.get("strict"))

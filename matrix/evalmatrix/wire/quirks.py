@@ -1,0 +1,39 @@
+"""What sets one format apart from the others, as data."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class SchemaRules(NamedTuple):
+    """What a vendor demands of a schema that it is to enforce: a strict tool's, or an answer's."""
+
+    closed_objects: bool = False  # each object needs `additionalProperties: false`
+    all_required: bool = False
+    typed_items: bool = False
+    recursion: bool = True
+    refused: frozenset[str] = frozenset()  # keywords
+    formats: frozenset[str] | None = None  # None: any
+    lookaround: bool = True  # in a `pattern`
+    enforced: frozenset[str] | None = None  # the vendor takes other keywords, but does not hold a reply to them
+    most_tools: int | None = None  # these three count over one request
+    most_optional: int | None = None
+    most_unions: int | None = None
+
+
+class Quirks(NamedTuple):
+    name_pattern: str  # of a tool
+    name_rule: str  # the same in words
+    dotted_names: bool  # a name may hold dots and colons
+    not_at_root: tuple[str, ...]  # keywords that a schema may not open with
+    schemas: SchemaRules
+    controls: frozenset[str]  # the fields of `Controls` that have a counterpart
+    efforts: Mapping[str, str]  # the level that is sent for each reasoning effort that has a counterpart
+    limit_keys: tuple[str, ...]  # the names of the output limit, the current one first
+    explicit_schemas: bool = False  # a tool's schema needs `properties`, and each array `items`
+    loose_schemas: bool = False  # an answer's schema can be sent as a guide that is not enforced
+    strict_unless_told: bool = False  # a tool that does not say is made strict
+    has_store: bool = True  # the vendor may keep a conversation, unless it is sent `store: false`
+    refuses_sampling: bool = False  # temperature and the like, in the vendor's current version
+    reasoning_bars_sampling: bool = False
+    reasoning_bars_tools: bool = False  # at the vendor's own endpoint
+    names_events: bool = False  # each event of a stream has an `event:` line

@@ -1,0 +1,135 @@
+"""What writing a body takes in every format: walking the conversation, and settling whose fields are sent."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.transcript import Assistant, Call, Original, ProtocolName, Request, ToolResult, User
+
+_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_GROUPS = ("generationConfig", "output_config", "reasoning", "text")  # fields that hold unrelated settings
+_ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "toolConfig")
+
+
+class Round(NamedTuple):
+    """A reply with the results of its calls."""
+
+    reply: Assistant
+    native: Json  # None unless this protocol wrote the reply
+    ids: list[str]  # one for each call
+    results: list[ToolResult]
+
+    def calls(self) -> Iterator[tuple[str, Call]]:
+        return zip(self.ids, self.reply.calls, strict=True)
+
+    def answers(self) -> Iterator[tuple[str, ToolResult]]:
+        return zip(self.ids, self.results, strict=False)
+
+    def said(self) -> list[str]:
+        return [text for text in (self.reply.commentary, self.reply.text) if text]
+
+    def echo(self, items: Json, is_call: Callable[[JsonObject], bool], id_key: str = "") -> list[JsonObject] | None:
+        """The vendor's own items, with ids filled in. `None` if they are absent, or no longer tell of these calls."""
+        if not isinstance(items, list) or sum(map(is_call, items)) != len(self.ids):
+            return None
+        ids = iter(self.ids)
+        echoed = []
+        for item in items:
+            if id_key and is_call(item):
+                item = {**item, id_key: next(ids)}
+            echoed.append(item)
+        return echoed
+
+
+def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]) -> Round:
+    """A call keeps its id if this protocol takes it and it is not among the `used`. Others are made from `stem`."""
+    native = reply.native if reply.protocol == protocol else None
+    ids = []
+    for position, call in enumerate(reply.calls):
+        call_id = call.id
+        acceptable = bool(call_id) and (native is not None or _SAFE_ID.fullmatch(call_id))
+        if not acceptable or call_id in used:
+            call_id = f"call_{stem}_{position}"
+        while call_id in used:
+            call_id += "x"
+        used.add(call_id)
+        ids.append(call_id)
+    return Round(reply, native, ids, [])
+
+
+def place_of(user_count: int, *, after_reply: bool) -> int:
+    """Where a system message stands. Only user messages count, since a gateway adds to the replies."""
+    return 2 * user_count + (1 if after_reply else 0)
+
+
+def _merged(under: JsonObject, over: JsonObject) -> JsonObject:
+    merged = dict(under)
+    for key, value in over.items():
+        if key in _GROUPS and isinstance(value, dict):
+            earlier = merged.get(key)
+            value = _merged(earlier if isinstance(earlier, dict) else {}, value) or None
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = value
+    return merged
+
+
+class RequestWriter:
+    """Knows which parts of a request still stand as an agent wrote them in this protocol."""
+
+    def __init__(self, request: Request, protocol: ProtocolName) -> None:
+        self._request, self._protocol = request, protocol
+        original = request.original
+        self.original: Original | None = original if original and original.protocol == protocol else None
+        self.keeps_prompt = self.original is not None and self.original.system == request.system
+
+    def native(self, message: User | ToolResult) -> Json:
+        return message.native if self.original else None
+
+    def conversation(self) -> list[User | Round | JsonObject]:
+        """User messages, replies with their results, and an agent's own system messages."""
+        instructions: defaultdict[int, list[JsonObject]] = defaultdict(list)
+        if self.original and self.keeps_prompt:
+            for place, instruction in self.original.instructions:
+                instructions[place].append(instruction)
+        entries: list[User | Round | JsonObject] = [*instructions.pop(0, ())]
+        used: set[str] = set()
+        user_count = 0
+        for index, message in enumerate(self._request.messages):
+            if isinstance(message, User):
+                entries += instructions.pop(place_of(user_count, after_reply=True), ())
+                entries.append(message)
+                user_count += 1
+                entries += instructions.pop(place_of(user_count, after_reply=False), ())
+            elif isinstance(message, Assistant):
+                entries.append(round_of(message, self._protocol, str(index), used))
+            elif entries and isinstance(entries[-1], Round):
+                entries[-1].results.append(message)
+        for remaining in instructions.values():
+            entries += remaining
+        return entries
+
+    def fields(self, write_controls: Callable[[Request], JsonObject], given: JsonObject) -> JsonObject:
+        """The caller's fields with the `given` ones over them. A null among those takes a field out."""
+        if self.original:
+            return _merged(self.original.fields, given)
+        return _merged(_merged({}, write_controls(self._request)), given)
+
+    def set_prompt(self, body: JsonObject, key: str, written: Json) -> None:
+        if self.keeps_prompt:
+            return
+        body.pop(key, None)
+        if self._request.system:
+            body[key] = written
+
+    def set_tools(self, body: JsonObject, written: Sequence[object]) -> None:
+        if not self.original:
+            body["tools"] = written
+        elif self.original.tools != self._request.tools or "tools" not in body:
+            body["tools"] = [*written, *self.original.builtin_tools]
+        if not body["tools"]:  # vendors refuse an empty list, and settings about tools without any
+            for key in _ABOUT_TOOLS:
+                body.pop(key, None)
