@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from evalmatrix.base.jsonvalue import dumps, encode
 from evalmatrix.errors import ProviderError, Rejected, Transient
 from evalmatrix.transcript import Assistant, Call, Request, ToolResult, Usage, User
-from evalmatrix.wire import ADAPTERS
+from evalmatrix.wire import FORMATS
 from evalmatrix.wire import common as wire
 from providers.loopback import PROTOCOLS, TOOL, reply
 
@@ -20,7 +20,7 @@ HISTORY = {RESPONSES: "input", CHAT: "messages", ANTHROPIC: "messages", GEMINI: 
 
 def history(protocol, *messages):
     """What is sent for the messages after the first user turn."""
-    body = ADAPTERS[protocol].encode(Request("", (TOOL,), [User("Hi"), *messages]), "m", {"store": False})
+    body = FORMATS[protocol].write_request(Request("", (TOOL,), [User("Hi"), *messages]), "m", {"store": False})
     return body[HISTORY[protocol]][1:]
 
 
@@ -38,7 +38,7 @@ def said(text, **fields):
 
 @every_protocol
 def test_no_prompt_and_no_tools_add_nothing(protocol):
-    body = ADAPTERS[protocol].encode(Request("", (), [User("{a} $b")]), "m", {"tool_choice": "auto"})
+    body = FORMATS[protocol].write_request(Request("", (), [User("{a} $b")]), "m", {"tool_choice": "auto"})
     assert set(body) - {"model"} == {HISTORY[protocol]}
     assert len(body[HISTORY[protocol]]) == 1 and "{a} $b" in dumps(body)
 
@@ -79,7 +79,7 @@ def test_no_prompt_and_no_tools_add_nothing(protocol):
     ],
 )
 def test_how_a_reply_ended(protocol, body, stop, text):
-    decoded = ADAPTERS[protocol].decode(body)
+    decoded = FORMATS[protocol].read_reply(body)
     assert (decoded.stop, decoded.text, decoded.calls) == (stop, text, ())
 
 
@@ -87,7 +87,7 @@ def test_how_a_reply_ended(protocol, body, stop, text):
 @pytest.mark.parametrize("body", [{}, [], "ok", {"error": {"message": "upstream broke"}}, chat(None), gemini("OTHER")])
 def test_a_body_that_is_no_reply_is_not_judged_as_an_empty_one(protocol, body):
     with pytest.raises(Transient):
-        ADAPTERS[protocol].decode(body)
+        FORMATS[protocol].read_reply(body)
 
 
 @pytest.mark.parametrize("protocol", [RESPONSES, CHAT])
@@ -97,9 +97,9 @@ def test_a_body_that_is_no_reply_is_not_judged_as_an_empty_one(protocol, body):
     ids=lambda text: text[:12],
 )
 def test_arguments_that_are_no_usable_object_stay_text(protocol, written):
-    decoded = ADAPTERS[protocol].decode(reply(protocol, arguments=written))
+    decoded = FORMATS[protocol].read_reply(reply(protocol, arguments=written))
     assert decoded.calls == (Call("lookup", written, "c1"),)
-    assert ADAPTERS[protocol].decode(reply(protocol, arguments="")).calls[0].arguments == {}
+    assert FORMATS[protocol].read_reply(reply(protocol, arguments="")).calls[0].arguments == {}
 
 
 @pytest.mark.parametrize(
@@ -144,18 +144,18 @@ def test_arguments_that_are_no_usable_object_stay_text(protocol, written):
 )
 def test_usage_is_disjoint_or_unknown(protocol, usage, expected):
     body = {**reply(protocol), "usage": usage, "usageMetadata": usage}
-    assert ADAPTERS[protocol].decode(body).usage == expected
+    assert FORMATS[protocol].read_reply(body).usage == expected
 
 
 def test_reasoning_state_goes_back_untouched():
     items = [{"type": "reasoning", "id": "rs", "encrypted_content": "a+/="}, *reply(RESPONSES, "x", {})["output"]]
-    assert history(RESPONSES, ADAPTERS[RESPONSES].decode({"output": items}), ToolResult("ok"))[:-1] == items
+    assert history(RESPONSES, FORMATS[RESPONSES].read_reply({"output": items}), ToolResult("ok"))[:-1] == items
 
     blocks = [{"type": "thinking", "thinking": "", "signature": "a+/="}, *reply(ANTHROPIC, "x", {})["content"]]
-    assert history(ANTHROPIC, ADAPTERS[ANTHROPIC].decode({"content": blocks}), ToolResult("ok"))[0]["content"] == blocks
+    assert history(ANTHROPIC, FORMATS[ANTHROPIC].read_reply({"content": blocks}), ToolResult("ok"))[0]["content"] == blocks
 
     parts = [{"functionCall": {"name": "a", "id": "1"}, "thoughtSignature": "a+/="}, {"functionCall": {"name": "b"}}]
-    decoded = ADAPTERS[GEMINI].decode(gemini("STOP", *parts))
+    decoded = FORMATS[GEMINI].read_reply(gemini("STOP", *parts))
     turn, results = history(GEMINI, decoded, ToolResult([1]), ToolResult("gone", "failed"))
     assert turn["parts"] == parts
     assert [part["functionResponse"] for part in results["parts"]] == [
@@ -167,7 +167,7 @@ def test_reasoning_state_goes_back_untouched():
 def test_chat_keeps_a_compatible_servers_state_and_fills_in_empty_ids():
     call = {"id": "", "function": {"name": "a", "arguments": "{}"}, "extra_content": {"signature": "s"}}
     message = {"reasoning_content": "Hm", "reasoning_details": [{"data": "d"}], "tool_calls": [call, call], "x": 1}
-    turn, *results = history(CHAT, ADAPTERS[CHAT].decode(chat(message)), ToolResult("plain"), ToolResult({"a": 1}))
+    turn, *results = history(CHAT, FORMATS[CHAT].read_reply(chat(message)), ToolResult("plain"), ToolResult({"a": 1}))
     ids = [each["id"] for each in turn["tool_calls"]]
     assert len(set(ids) - {""}) == 2 and [each["tool_call_id"] for each in results] == ids
     assert [each["content"] for each in results] == ["plain", '{"a":1}']
@@ -176,11 +176,11 @@ def test_chat_keeps_a_compatible_servers_state_and_fills_in_empty_ids():
 
 
 def test_what_a_vendor_would_refuse_of_its_own_reply_is_left_out():
-    assert history(RESPONSES, Assistant(native=[{"type": "reasoning", "encrypted_content": "e"}])) == []
+    assert history(RESPONSES, Assistant(protocol=RESPONSES, native=[{"type": "reasoning", "encrypted_content": "e"}])) == []
     hollow = [{"type": "reasoning", "id": "rs"}, said("Hi", id="msg")]
-    assert history(RESPONSES, Assistant(native=hollow)) == [said("Hi")]
-    assert history(ANTHROPIC, Assistant(native=[{"type": "thinking"}, {"type": "text", "text": " "}])) == []
-    assert history(GEMINI, Assistant(native=[{"text": ""}])) == []
+    assert history(RESPONSES, Assistant(protocol=RESPONSES, native=hollow)) == [said("Hi")]
+    assert history(ANTHROPIC, Assistant(protocol=ANTHROPIC, native=[{"type": "thinking"}, {"type": "text", "text": " "}])) == []
+    assert history(GEMINI, Assistant(protocol=GEMINI, native=[{"text": ""}])) == []
 
 
 @every_protocol
@@ -203,14 +203,14 @@ def test_a_reply_without_its_native_form_is_encoded_from_its_fields():
 def test_replies_past_the_limits_are_refused(protocol):
     for extra, message in (("x" * wire.MAX_REPLY_BYTES, "8 MiB"), (json.loads("[" * 70 + "]" * 70), "64 levels")):
         with pytest.raises(Rejected, match=message):
-            ADAPTERS[protocol].decode({**reply(protocol), "extra": extra})
+            FORMATS[protocol].read_reply({**reply(protocol), "extra": extra})
     with pytest.raises(Transient, match="cannot be stored"):
-        ADAPTERS[protocol].decode(reply(protocol, "\ud800"))
+        FORMATS[protocol].read_reply(reply(protocol, "\ud800"))
 
 
 def test_too_many_calls_are_refused():
     with pytest.raises(Rejected, match="1,000 tool calls"):
-        ADAPTERS[GEMINI].decode(gemini("STOP", *[{"functionCall": {"name": "a"}}] * 1001))
+        FORMATS[GEMINI].read_reply(gemini("STOP", *[{"functionCall": {"name": "a"}}] * 1001))
 
 
 WORDS = st.sampled_from(["type", "text", "error", "code", "details", "content", "message", "tool_use", "\ud800", ""])
@@ -231,12 +231,12 @@ def places(value):
 @settings(max_examples=80, derandomize=True, database=None)
 @given(JSON)
 def test_any_json_anywhere_in_a_reply_gives_a_storable_result_or_our_error(junk):
-    for protocol, adapter in ADAPTERS.items():
+    for protocol, adapter in FORMATS.items():
         root = [{**reply(protocol, "Hi", {"q": 1}), "error": None}]
         for holder, key in list(places(root)):
             original, holder[key] = holder[key], copy.deepcopy(junk)
             try:
-                decoded = adapter.decode(root[0])
+                decoded = adapter.read_reply(root[0])
             except ProviderError as error:
                 assert encode(str(error))
             else:

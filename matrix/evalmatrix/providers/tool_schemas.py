@@ -31,7 +31,7 @@ def _tool_refusals(tool: ToolSpec, sent_name: str, protocol: ProtocolName) -> It
 
 def _review_tools(tools: Sequence[ToolSpec], protocol: ProtocolName, problems: list[str], notes: list[str]) -> None:
     quirks = FORMATS[protocol].QUIRKS
-    sent = names.sent_names({tool.name: tool for tool in tools}.values(), protocol)
+    sent = names.sent_names(tools, protocol)
     for tool in tools:
         for refusal in _tool_refusals(tool, sent.get(tool.name, tool.name), protocol):
             problems.append(f'tool "{tool.name}": {refusal}')
@@ -41,6 +41,8 @@ def _review_tools(tools: Sequence[ToolSpec], protocol: ProtocolName, problems: l
             notes.append(f'tool "{tool.name}" is sent as "{sent[tool.name]}"')
         if quirks.strict_unless_told and not tool.strict:
             notes.append("added strict: false to each tool, or the vendor would make optional arguments required")
+    for excess in schemas.excesses([tool.parameters for tool in tools if tool.strict], quirks.schemas):
+        problems.append(f"on {protocol}, {excess}; make fewer tools strict")
 
 
 def _output_refusals(schema: JsonObject, protocol: ProtocolName) -> Iterator[str]:
@@ -70,26 +72,17 @@ def review(
     *,
     capped: bool = False,
     output_schemas: Mapping[str, JsonObject] = {},
-    offers: Mapping[str, Sequence[ToolSpec]] = {},
 ) -> tuple[list[str], list[str]]:
     """Problems that must stop the run, and notes on all that is not sent as written.
 
-    `capped` says that the run has a cost cap. `output_schemas` and `offers`, the tools that are sent together, go by
-    case id. Problems name the target; notes are stored under it, and do not.
+    `tools` are those of one request, `capped` says that the run has a cost cap, and `output_schemas` go by case id.
+    Problems name the target; notes are stored under it, and do not.
     """
     params = prepare(target, capped=capped)
     problems, notes = params.problems, params.notes
     host = target.host
     if target.official and target.elsewhere:
         notes.append(f"{host.url_variable} is set, so requests and the key go there and not to {host.url}")
-    distinct = {id(tool): tool for tool in tools}
-    _review_tools(list(distinct.values()), target.protocol, problems, notes)
+    _review_tools(list(tools), target.protocol, problems, notes)
     _review_output_schemas(output_schemas, target.protocol, problems, notes)
-    cases_by_excess: dict[str, list[str]] = {}
-    for case_id, offer in offers.items():
-        strict = [tool.parameters for tool in offer if tool.strict]
-        for excess in schemas.excesses(strict, FORMATS[target.protocol].QUIRKS.schemas):
-            cases_by_excess.setdefault(excess, []).append(case_id)
-    for excess, case_ids in cases_by_excess.items():
-        problems.append(f"in {listed(case_ids, 3)}, {excess} on {target.protocol}; make fewer tools strict")
     return [f'target "{target.name}": {each}' for each in dict.fromkeys(problems)], list(dict.fromkeys(notes))
