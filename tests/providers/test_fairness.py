@@ -1,5 +1,7 @@
 import pytest
 
+from evalmatrix.providers.params import prepare
+from evalmatrix.providers.target import VENDORS
 from evalmatrix.providers.tool_schemas import review
 from evalmatrix.transcript import Request, ToolSpec, User
 from providers.loopback import PROTOCOLS, TOOL, Server, ask, reply, target
@@ -36,7 +38,9 @@ def test_what_is_dropped_added_or_renamed_is_reported():
 
 @pytest.mark.parametrize("protocol", ["openai-responses", "openai-chat", "gemini"])
 def test_nothing_is_stored_at_the_vendor_unless_asked(protocol):
-    assert sent(protocol)["store"] is False
+    at_the_vendor = prepare(target(protocol, VENDORS[protocol].url))
+    assert at_the_vendor.body(Request("", (), [User("Hi")]), None)["store"] is False
+    assert ("store" in sent(protocol)) == (protocol == "openai-responses")
     assert sent(protocol, params={"store": True})["store"] is True
     assert "store" not in sent(protocol, params={"store": None})
 
@@ -50,7 +54,8 @@ def test_gemini_params_are_nested_and_take_either_spelling():
 @pytest.mark.parametrize(
     ("tool", "refusing"),
     [
-        (ToolSpec("a.b", "", {}), PROTOCOLS[:3]),
+        (ToolSpec("a.b", "", {}), ()),
+        (ToolSpec("a b", "", {}), PROTOCOLS),
         (ToolSpec("1a", "", {}), ("gemini",)),
         (ToolSpec("a" * 65, "", {}), PROTOCOLS[:2]),
         (ToolSpec("a", "", {"type": "object", "oneOf": []}), PROTOCOLS[:3]),

@@ -152,7 +152,9 @@ def test_reasoning_state_goes_back_untouched():
     assert history(RESPONSES, FORMATS[RESPONSES].read_reply({"output": items}), ToolResult("ok"))[:-1] == items
 
     blocks = [{"type": "thinking", "thinking": "", "signature": "a+/="}, *reply(ANTHROPIC, "x", {})["content"]]
-    assert history(ANTHROPIC, FORMATS[ANTHROPIC].read_reply({"content": blocks}), ToolResult("ok"))[0]["content"] == blocks
+    assert (
+        history(ANTHROPIC, FORMATS[ANTHROPIC].read_reply({"content": blocks}), ToolResult("ok"))[0]["content"] == blocks
+    )
 
     parts = [{"functionCall": {"name": "a", "id": "1"}, "thoughtSignature": "a+/="}, {"functionCall": {"name": "b"}}]
     decoded = FORMATS[GEMINI].read_reply(gemini("STOP", *parts))
@@ -176,10 +178,16 @@ def test_chat_keeps_a_compatible_servers_state_and_fills_in_empty_ids():
 
 
 def test_what_a_vendor_would_refuse_of_its_own_reply_is_left_out():
-    assert history(RESPONSES, Assistant(protocol=RESPONSES, native=[{"type": "reasoning", "encrypted_content": "e"}])) == []
+    assert (
+        history(RESPONSES, Assistant(protocol=RESPONSES, native=[{"type": "reasoning", "encrypted_content": "e"}]))
+        == []
+    )
     hollow = [{"type": "reasoning", "id": "rs"}, said("Hi", id="msg")]
     assert history(RESPONSES, Assistant(protocol=RESPONSES, native=hollow)) == [said("Hi")]
-    assert history(ANTHROPIC, Assistant(protocol=ANTHROPIC, native=[{"type": "thinking"}, {"type": "text", "text": " "}])) == []
+    assert (
+        history(ANTHROPIC, Assistant(protocol=ANTHROPIC, native=[{"type": "thinking"}, {"type": "text", "text": " "}]))
+        == []
+    )
     assert history(GEMINI, Assistant(protocol=GEMINI, native=[{"text": ""}])) == []
 
 

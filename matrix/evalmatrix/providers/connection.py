@@ -11,7 +11,6 @@ from importlib import import_module
 
 import aiohttp
 import httpx2
-from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip, printable
@@ -22,10 +21,9 @@ from evalmatrix.providers.hosts.endpoint import Endpoint, Post
 from evalmatrix.providers.network import proxy_for, proxy_secrets
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import TRIAL_HEADER, Target
-from evalmatrix.providers.tool_schemas import adapt
 from evalmatrix.providers.transport import SENT_AT, Offline, Transport, Unreachable, http_client
-from evalmatrix.transcript import Assistant, Request, ToolSpec
-from evalmatrix.wire import ADAPTERS
+from evalmatrix.transcript import Assistant, Request
+from evalmatrix.wire import FORMATS, names
 from evalmatrix.wire import common as wire
 from evalmatrix.wire.failures import BadKey, classify, models_fault
 
@@ -49,9 +47,8 @@ def _unwrapped(error: Exception) -> ProviderError:
 class Connection:
     def __init__(self, target: Target, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
         self._target = target
-        self._adapter = ADAPTERS[target.protocol]
+        self._format = FORMATS[target.protocol]
         self._headers = header_values(target)
-        self._tools: dict[int, tuple[ToolSpec, ToolSpec]] = {}
         url = target.address(simulator_url)
         proxy = None if target.simulated else proxy_for(url)
         self._scrubber = Scrubber([*secret_values(target), *proxy_secrets(proxy)])
@@ -68,17 +65,6 @@ class Connection:
                 raise InputError(f'target "{self._target.name}": {self._fit_to_show(_unwrapped(error))}') from None
         self._transport.online = True
 
-    def _adapted(self, tool: ToolSpec) -> ToolSpec:
-        if id(tool) not in self._tools:
-            if len(self._tools) > 4096:
-                self._tools.clear()
-            self._tools[id(tool)] = (tool, adapt(tool, self._target.protocol)[0])  # holding it keeps its id taken
-        return self._tools[id(tool)][1]
-
-    def encode(self, request: Request, params: JsonObject) -> JsonObject:
-        request = replace(request, tools=tuple(map(self._adapted, request.tools)))
-        return self._adapter.encode(request, self._target.model, params)
-
     async def attempt(self, request: Request, body: JsonObject) -> Attempt:
         """Sends `body`, which was written from `request`."""
         try:
@@ -93,6 +79,8 @@ class Connection:
             attempt = Attempt(failure, billed=not isinstance(failure, Unreachable | Fatal))
         if isinstance(attempt.outcome, ProviderError):
             attempt.outcome = self._fit_to_show(attempt.outcome)
+        else:
+            attempt.outcome = names.restored(attempt.outcome, request.tools)
         return attempt
 
     def _headers_for(self, request: Request) -> dict[str, str]:
@@ -121,7 +109,7 @@ class Connection:
             return reply
         if isinstance(body, str):
             raise Transient(f"HTTP {status}, but not valid JSON: {clip(body, 100) or 'an empty body'}")
-        return self._adapter.decode(body)
+        return self._format.read_reply(body)
 
     def _fit_to_show(self, error: ProviderError) -> ProviderError:
         message = printable(self._scrubber.message(str(error)))

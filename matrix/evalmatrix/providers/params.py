@@ -60,7 +60,7 @@ def _at_own_host(target: Target) -> bool:
 
 
 def _takes_store(target: Target) -> bool:
-    """Many servers that copy Chat Completions or Gemini refuse the field. To Responses it is basic, and on by default."""
+    """Many servers that copy Chat Completions or Gemini refuse the field. On Responses it is on by default."""
     return FORMATS[target.protocol].QUIRKS.has_store and (_at_own_host(target) or target.protocol == "openai-responses")
 
 
@@ -164,12 +164,14 @@ class Params:
         if request.original:
             fields = request.original.fields | request.original.fields.get("generationConfig", {})
             for key, value in fields.items():
-                if (key in _REPLY_COUNTS and value not in (None, 1)) or (key in ("conversation", "background") and value):
+                if (key in _REPLY_COUNTS and value not in (None, 1)) or (
+                    key in ("conversation", "background") and value
+                ):
                     crossing.problems.insert(0, f"the agent asks for {key}: {dumps(value)}, but {_ONE_REPLY}")
         thinking = self._values.get("thinking")
         budgeted = isinstance(thinking, dict) and thinking.get("type") == "enabled"
         if budgeted and request.controls.tool_choice == "required" and self._own_fields(request) is None:
-            crossing.notes.append("the tool choice is sent as auto, because a model with a thinking budget cannot be forced")
+            crossing.notes.append("the tool choice is sent as auto, because a thinking budget rules out forcing")
             controls = replace(crossing.request.controls, tool_choice="auto")
             return crossing._replace(request=replace(crossing.request, controls=controls))
         return crossing

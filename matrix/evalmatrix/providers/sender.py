@@ -60,13 +60,13 @@ class Sender:
         self._counts_tokens = bool(target.provider_limits.tokens_per_minute or target.model_limits.tokens_per_minute)
 
     async def send(self, tries: Tries) -> Attempt:
-        request, limit = tries.request, self._params.limit
+        request, limit = tries.request, self._params.limit_for(tries.request)
         body = self._body(request, limit)
         size = len(encode(body)) if self._counts_tokens or self._budget.cap is not None else 0
         estimate = size // BYTES_A_TOKEN
         if self._counts_tokens:
             self._charge_tokens(estimate)
-        held = await self._reserve(request, size)
+        held = await self._reserve(request, size, limit)
         cost: float | None = 0.0
         try:
             if self._stopped.done():
@@ -87,18 +87,18 @@ class Sender:
         return attempt
 
     def _body(self, request: Request, limit: int | None) -> JsonObject:
-        body = self._connection.encode(request, self._params.fields(limit))
+        body = self._params.body(request, limit)
         if prompt_cache.caches(self._target):
             return prompt_cache.marked(body, request, self._target)
         return body
 
-    async def _reserve(self, request: Request, size: int) -> Quote | None:
+    async def _reserve(self, request: Request, size: int, limit: int | None) -> Quote | None:
         if self._budget.cap is None:
             return None
-        assert self._tariff and self._params.limit
+        assert self._tariff and limit
         hidden = _HIDDEN_TOOL_TOKENS if request.tools else _HIDDEN_TOKENS
         input_cost, per_output_token = self._tariff.worst(size + hidden)
-        quote = Quote(input_cost, per_output_token, self._params.limit, self._params.least_limit)
+        quote = Quote(input_cost, per_output_token, limit, min(limit, self._params.least_limit))
         if not quote.worst:
             return None
         return await self._budget.reserve(quote, self._target.name, len(request.messages))

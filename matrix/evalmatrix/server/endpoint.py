@@ -54,7 +54,9 @@ class Endpoint(Handler):
         except HttpError as error:
             raise self._refusal(error) from None
         reply = await self.model.ask(request)
-        written = FORMATS[arrival.protocol].write_reply(reply, reply.model or body.get("model") or "", secrets.token_hex(8))
+        written = FORMATS[arrival.protocol].write_reply(
+            reply, reply.model or body.get("model") or "", secrets.token_hex(8)
+        )
         if remembers:
             self.memory.keep(body, written)
         return written

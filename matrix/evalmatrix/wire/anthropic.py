@@ -365,7 +365,8 @@ def _split_block(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
 
 def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
     usage = body["usage"]
-    begun = {**body, "content": [], "stop_reason": None, "usage": {**without(usage, "output_tokens_details"), "output_tokens": 0}}
+    so_far = {**without(usage, "output_tokens_details"), "output_tokens": 0}
+    begun: JsonObject = {**body, "content": [], "stop_reason": None, "usage": so_far}
     events: list[Json] = [{"type": "message_start", "message": begun}]
     for index, block in enumerate(body["content"]):
         opening, deltas = _split_block(block)

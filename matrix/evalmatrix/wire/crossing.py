@@ -37,7 +37,8 @@ def _fit_tools(request: Request, protocol: ProtocolName, notes: list[str]) -> Re
     for tool in request.tools:
         reasons = tool.strict and (too_many or schemas.breaches(tool.parameters, rules))
         if reasons:
-            notes.append(f'tool "{tool.name}" is not sent as strict, because on {protocol} {reasons[0].partition(";")[0]}')
+            reason = reasons[0].partition(";")[0]
+            notes.append(f'tool "{tool.name}" is not sent as strict, because on {protocol} {reason}')
             tool = replace(tool, strict=False)
         tools.append(tool)
     return replace(request, tools=tuple(tools))

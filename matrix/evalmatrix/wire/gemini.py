@@ -50,7 +50,12 @@ _STOPS: dict[str, Stop] = {
     **dict.fromkeys(_BLOCKED.split(), "refused"),
     **dict.fromkeys(_BOTCHED.split(), "malformed"),
 }
-_FINISH_REASONS = {"end": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
+_FINISH_REASONS = {
+    "end": "STOP",
+    "truncated": "MAX_TOKENS",
+    "refused": "SAFETY",
+    "malformed": "MALFORMED_FUNCTION_CALL",
+}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _CHOICES = {"AUTO": "auto", "VALIDATED": "auto", "NONE": "none", "ANY": "required"}
 _TRANSLATED = ("model", "stream", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig")

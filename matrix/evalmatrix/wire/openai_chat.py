@@ -83,7 +83,10 @@ def _write_tool(tool: ToolSpec) -> JsonObject:
 
 def _write_attachment(attachment: Attachment) -> JsonObject:
     if attachment.media_type == media.PDF:
-        return {"type": "file", "file": {"filename": media.file_name(attachment), "file_data": media.to_url(attachment)}}
+        return {
+            "type": "file",
+            "file": {"filename": media.file_name(attachment), "file_data": media.to_url(attachment)},
+        }
     return {"type": "image_url", "image_url": {"url": media.to_url(attachment)}}
 
 

@@ -377,7 +377,12 @@ def _item_events(item: JsonObject, index: int) -> Iterator[JsonObject]:
         arguments = item.get("arguments") or ""
         yield {**added, "item": {**item, "status": "in_progress", "arguments": ""}}
         yield {"type": "response.function_call_arguments.delta", **place, "delta": arguments}
-        yield {"type": "response.function_call_arguments.done", **place, "name": item.get("name"), "arguments": arguments}
+        yield {
+            "type": "response.function_call_arguments.done",
+            **place,
+            "name": item.get("name"),
+            "arguments": arguments,
+        }
     elif item.get("type") == "message":
         yield {**added, "item": {**item, "status": "in_progress", "content": []}}
         for position, part in enumerate(parts_of(item, "content")):
@@ -392,7 +397,8 @@ def _item_events(item: JsonObject, index: int) -> Iterator[JsonObject]:
 
 
 def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
-    begun = {**body, "status": "in_progress", "output": [], "usage": None, "error": None, "incomplete_details": None}
+    unknown = dict.fromkeys(("usage", "error", "incomplete_details"))
+    begun: JsonObject = {**body, **unknown, "status": "in_progress", "output": []}
     events: list[JsonObject] = [
         {"type": "response.created", "response": begun},
         {"type": "response.in_progress", "response": begun},

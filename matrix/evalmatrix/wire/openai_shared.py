@@ -38,12 +38,18 @@ def write_error(status: int, message: str, code: str | None = None, param: str |
 
 def read_tool(function: JsonObject) -> ToolSpec:
     strict = bool(function.get("strict"))
-    return ToolSpec(get(function, "name", str), get(function, "description", str), get(function, "parameters", dict), strict)
+    return ToolSpec(
+        get(function, "name", str), get(function, "description", str), get(function, "parameters", dict), strict
+    )
 
 
 def write_schema(request: Request) -> JsonObject:
     controls = request.controls
-    return {"name": controls.schema_name or "answer", "schema": request.output_schema, "strict": not controls.loose_schema}
+    return {
+        "name": controls.schema_name or "answer",
+        "schema": request.output_schema,
+        "strict": not controls.loose_schema,
+    }
 
 
 def read_answer_format(kind: Json, described: JsonObject, reader: RequestReader) -> None:

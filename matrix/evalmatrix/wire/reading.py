@@ -130,7 +130,9 @@ class RequestReader:
         self._builtin_tools.append(tool)
         self.feature(f'the built-in tool "{as_text(name)}"')
 
-    def other_fields(self, holder: JsonObject, known: Collection[str], features: Collection[str] = (), path: str = "") -> None:
+    def other_fields(
+        self, holder: JsonObject, known: Collection[str], features: Collection[str] = (), path: str = ""
+    ) -> None:
         """Takes note of each field that is not `known`: it is one of the `features`, or else a tuning parameter."""
         for key in present(holder):
             if key in features:
