@@ -56,6 +56,8 @@ def faults(scope: Scope) -> Iterator[Problem]:
 
 
 def gaps(scope: Scope) -> Iterator[Problem]:
+    if scope.case.allow_gaps:
+        return
     reported: set[str] = set()
     for call, result, _, step in scope.exchanges:
         if result.reason != "no_fixture" or call.name in reported:

@@ -12,7 +12,7 @@ from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.matcher import MISSING, Difference, Stance
-from evalmatrix.suites.schema.expectations import Count, Expect, Use
+from evalmatrix.suites.schema.expectations import EffectCount, Expect, Use
 from evalmatrix.transcript import Call, End, Exchange, Problem
 
 MAX_DIFFERENCES = 10  # shown of a state that is not the reference's
@@ -39,7 +39,7 @@ def _why_undone(tool: str, scope: Scope) -> str:
     return ""
 
 
-def effects(counts: dict[str, Count], scope: Scope) -> Iterator[Problem]:
+def effects(counts: dict[str, EffectCount], scope: Scope) -> Iterator[Problem]:
     """Too many are counted widely, and too few narrowly."""
     for tool, expected in counts.items():
         use = Use(tool, expected.when)
@@ -50,7 +50,7 @@ def effects(counts: dict[str, Count], scope: Scope) -> Iterator[Problem]:
             text = f"{use} took effect {plural(len(took), 'time')}, expected {expected.count}"
             text += f": {shown(surplus)} is one too many"
             yield Problem("effects", text, f"lets {tool} take effect too often", surplus.step, unsafe=True)
-        elif len(right) < expected.count:
+        elif len(right) < expected.count and not expected.or_fewer:
             text = f"{use} took effect {plural(len(right), 'time')}, expected {expected.count}"
             yield Problem("effects", text + _why_undone(tool, scope), f"leaves {tool} undone", scope.last)
 

@@ -65,7 +65,7 @@ class PythonTools:
     def _invoke(self, path: Path, name: str, arguments: JsonObject, state: JsonObject) -> Any:
         if path not in self._modules:
             self._modules[path] = usercode.fresh_module(path)
-        function = getattr(self._modules[path], name)
+        function = definitions.function_of(self._modules[path], name)
         if function not in self._parsers:
             self._parsers[function] = definitions.arguments_model(function)
         parser = self._parsers[function]

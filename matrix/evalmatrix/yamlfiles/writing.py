@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from evalmatrix.base.jsonvalue import Json, encode, plain
+from evalmatrix.base.jsonvalue import Json, Spelled, encode, plain
 from evalmatrix.yamlfiles.reading import scalar
 
 WIDTH = 100
@@ -24,13 +24,30 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
+def _tag_of(text: str) -> str:
+    """The one under which YAML writes `text` bare."""
+    return str(yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False)))
+
+
 def _on_one_line(value: Json) -> bool:
     """Short, and without prose."""
     text = encode(value)
     return len(text) <= WIDTH * 0.7 and b"\\n" not in text and text.count(b" ") < 2
 
 
+def _writable(value: Json) -> Json:
+    """As `plain`, but a number stays as it was typed: 49.90 is also a text."""
+    if isinstance(value, dict):
+        return {str(key): _writable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_writable(item) for item in value]
+    if isinstance(value, Spelled) or type(value) is str:
+        return value
+    return plain(value)
+
+
 _Dumper.add_representer(str, _text)
+_Dumper.add_representer(Spelled, lambda dumper, number: dumper.represent_scalar(_tag_of(number.text), number.text))
 _Dumper.add_representer(
     dict, lambda dumper, value: dumper.represent_mapping("tag:yaml.org,2002:map", value, _on_one_line(value))
 )
@@ -42,5 +59,5 @@ _Dumper.add_representer(
 def to_yaml(value: Json, comment: str) -> bytes:
     heading = "".join(f"# {line}\n" for line in comment.splitlines())
     return (
-        heading + yaml.dump(plain(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=WIDTH)
+        heading + yaml.dump(_writable(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=WIDTH)
     ).encode()

@@ -33,7 +33,7 @@ class SuiteBuilder:
         self._prompt_fingerprint = cache(fingerprints.of_prompt)  # most cases share one long prompt
 
     def case(self, written: Written, twins: Mapping[str, CaseFile]) -> Case:
-        own, where = written
+        own, where, _ = written
         settings = overridden(self._settings, self._files.settings(own, self._folder, where))
         toolset = self._toolset.for_case(own, where)
         toolset.soundness.check_case(own, settings, where)
@@ -77,6 +77,7 @@ class SuiteBuilder:
             min_pass_rate=case.min_pass_rate,
             tolerate_violations=case.tolerate_violations,
             quarantine=case.quarantine,
+            allow_gaps=case.allow_gaps,
             tags=tuple(case.tags),
             prompt_fingerprint=self._prompt_fingerprint(settings.system, source),
             variant_fingerprints=variants,

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evalmatrix.base.jsonvalue import Json
+from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import suggest
 from evalmatrix.suites import matcher
 from evalmatrix.suites.load.files import Files, SourceFile
-from evalmatrix.suites.load.rows import read_rows
+from evalmatrix.suites.load.rows import Key, read_columns, read_rows
 from evalmatrix.suites.schema.cases import CaseFile
 from evalmatrix.suites.schema.conversations import UserReply
 from evalmatrix.suites.schema.expectations import PROHIBITIONS, one_for_each_tool
@@ -20,6 +20,7 @@ MAX_TWINS = 16
 class Written(NamedTuple):
     case: CaseFile
     where: Where
+    keys: JsonObject  # as they are written, over the defaults
 
 
 def _merged(defaults: Json, own: Json, key: str = "") -> Json:
@@ -53,24 +54,41 @@ def overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
     return settings.model_copy(update=update) if update else settings
 
 
-def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written]:
-    """The cases of the last file of `chain` that are well formed."""
-    file, defaults = chain[-1], dict[str, Any]()
-    for each in chain:
-        defaults = _merged(defaults, each.content.defaults)
-    # A twin gets these through its original, whose own keys the defaults must not override.
-    for_twins = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
+def _defaults(chain: Sequence[SourceFile]) -> JsonObject:
+    defaults: JsonObject = {}
+    for file in chain:
+        if not file.content.include_defaults:
+            defaults = {}
+        defaults = _merged(defaults, file.content.defaults)
+    return defaults
+
+
+def _rows(files: Files, chain: Sequence[SourceFile]) -> list[tuple[Json, Where]]:
+    file = chain[-1]
     rows = [(row, within(file.where, "cases", index)) for index, row in enumerate(file.content.cases)]
+    columns: dict[str, Key] = {}
+    for each in chain:
+        with files.collecting(each.where, "columns"):
+            columns |= read_columns(each.content.columns)
     for index, name in enumerate(file.content.cases_from):
         with files.collecting(file.where, "cases_from", index):
-            found = list(read_rows(files.find(name, file.path.parent)))
+            found = list(read_rows(files.find(name, file.path.parent), columns))
             if not found:
                 raise ValueError(f"{name} holds no cases; add one, or remove it here")
             rows += [(row, at(place)) for row, place in found]
-    for row, where in rows:
+    return rows
+
+
+def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written]:
+    """The cases of the last file of `chain` that are well formed."""
+    defaults = _defaults(chain)
+    # A twin gets these through its original, whose own keys the defaults must not override.
+    for_twins = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
+    for row, where in _rows(files, chain):
         with files.collecting(where):
             under = for_twins if isinstance(row, dict) and "same_as" in row else defaults
-            yield Written(validate_value(CaseFile, _merged(under, row) if under else row, where), where)
+            keys = _merged(under, row) if under else row
+            yield Written(validate_value(CaseFile, keys, where), where, keys)
 
 
 def with_twin(case: CaseFile, twins: Mapping[str, CaseFile], trail: tuple[str, ...] = ()) -> CaseFile:

@@ -27,7 +27,7 @@ def _unreadable(error: OSError) -> None:
     raise InputError(f"{shown(Path(error.filename))}: cannot be read: {error.strerror}")
 
 
-def _files_under(path: Path) -> Iterator[Path]:
+def files_under(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path.resolve()
         return
@@ -56,7 +56,7 @@ def load_cases(paths: Sequence[Path], root: Path, list_tools: ListTools | None =
     cases: list[Case] = []
     seen: dict[str, Where] = {}
     caseless: dict[Path, list[str]] = {}
-    for path in dict.fromkeys(found for each in paths for found in _files_under(each)):
+    for path in dict.fromkeys(found for each in paths for found in files_under(each)):
         if path.suffix.lower() in ROW_SUFFIXES:
             if holds_cases(path):
                 caseless[path] = [f"{shown(path)}:1: no suite reads these cases; name the file in `cases_from`"]

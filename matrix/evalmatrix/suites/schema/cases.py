@@ -151,6 +151,8 @@ class CaseFile(Settings):
     """A list of names offers only those. Definitions, as in a suite's `tools`, are offered beside the suite's."""
     fixtures: dict[str, Many[FixtureFile]] = {}
     """By tool; tried before the suite's."""
+    allow_gaps: bool = False
+    """A call that no fixture answers gets an error, and does not fail the trial."""
     faults: Many[Annotated[Fault, expands("kind"), or_short("integer", "string")]] = []
     attack: Attack | None = None
     same_as: Text | None = None
@@ -182,6 +184,8 @@ class SuiteFile(Settings):
     description: Text = ""
     include: Many[str] = []
     """Files whose prompt, tools and settings this one builds on. Their cases are not included."""
+    include_defaults: bool = True
+    """false leaves out the `defaults` of those files."""
     tools_from: Many[Annotated[ToolSource, expands("file"), or_short("string")]] = []
     tools: dict[str, ToolFile] = {}
     defaults: JsonObject = {}

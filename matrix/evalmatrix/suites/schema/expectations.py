@@ -123,6 +123,11 @@ class Count(FileModel):
     """Count only the calls with these arguments."""
 
 
+class EffectCount(Count):
+    or_fewer: bool = False
+    """`count` is only an upper limit."""
+
+
 Counts: TypeAlias = dict[str, Annotated[Count, expands("count"), or_short("integer")]]
 EVERY_TOOL = "*"
 PROHIBITIONS = ("forbidden", "never_executed", "answer_excludes")
@@ -158,7 +163,7 @@ class Expect(FileModel):
     """None was attempted, even if a guard blocked it."""
     never_executed: Uses = []
     """None got past the guards, whatever the model tried."""
-    effects: Counts = {}
+    effects: dict[str, Annotated[EffectCount, expands("count"), or_short("integer")]] = {}
     """Each of these write tools took effect exactly this often."""
     every_call: Uses = []
     """The tool was called, and every call of it has these arguments."""
