@@ -20,6 +20,8 @@ class Stamps:
         if (stamp := self._cases.get((case.id, simulated))) is None:
             if id(case.settings) not in self._settings:
                 rules = case.settings.model_dump(include={"max_turns", "max_attempts", "timeouts", "budget", "guards"})
+                if "model" not in case.settings.timeouts.model_fields_set:
+                    rules["timeouts"]["model"] = 120  # as stored runs have it, so that they can be resumed
                 self._settings[id(case.settings)] = fingerprint(rules)
             script = [(move.say, move.call) for move in (*case.reference, case.attack) if move and simulated]
             setup = [case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint]

@@ -36,7 +36,7 @@ class Guards(FileModel):
 
 
 class Timeouts(FileModel):
-    model: Seconds = 120
+    model: Seconds = 600
     """For each attempt at a model call."""
     tool: Seconds = 30
     """For each call of a real tool."""
