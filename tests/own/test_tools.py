@@ -167,3 +167,37 @@ def test_a_recording_from_an_mcp_server_gives_the_same_traces_once_the_server_is
     em("run", *SIM, "--trials", 1, exits=1)
     assert traces(em) == recorded
     assert "did not start" in em("record", *SIM, exits=2).stderr
+
+
+HOLDS_A_DATABASE = """
+import time
+from dataclasses import dataclass
+from typing import Optional
+
+import census_of_worlds
+
+class Database:
+    pass
+
+DATA = Database()
+census_of_worlds.alive.add(DATA)
+until = time.thread_time() + 0.03
+while time.thread_time() < until:
+    pass
+
+@dataclass
+class Note:
+    text: str
+
+def read(id: str, note: Optional[Note] = None) -> int:
+    return len(census_of_worlds.alive)
+"""
+
+
+def test_the_worlds_of_finished_trials_are_freed(em):
+    em.write("suites/census_of_worlds.py", "import weakref\nalive = weakref.WeakSet()")
+    em.write("suites/shop.py", HOLDS_A_DATABASE)
+    em.write("suites/a.yaml", "tools_from: {python: shop.py, live: true}" + CASES)
+    em.write("providers/sim-openai-chat.yaml", "concurrency: 1")
+    em("run", *SIM, "--trials", 24, exits=0)
+    assert max(contents[2] for _, contents, _ in traces(em)) <= 12

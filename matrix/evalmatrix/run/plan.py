@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.jsonvalue import JsonObject, fingerprint
 from evalmatrix.base.text import listed, plural
 from evalmatrix.errors import InputError
 from evalmatrix.providers import prices, tool_schemas
@@ -108,11 +108,28 @@ def _fixture_fingerprints(cases: Sequence[Case]) -> tuple[str, ...]:
     return tuple(sorted({fixture.fingerprint for each in sets for fixture in each.fixtures}))
 
 
+def _output_schemas(cases: Sequence[Case]) -> dict[str, JsonObject]:
+    """Each that is sent, by the name and place of the first case that has it."""
+    first_cases: dict[str, Case] = {}
+    for case in cases:
+        if case.settings.output_schema and not case.agent:
+            first_cases.setdefault(fingerprint(case.settings.output_schema), case)
+    schemas = {}
+    for case in first_cases.values():
+        schemas[f"{case.id} ({case.where(('output_schema',))})"] = case.settings.output_schema or {}
+    return schemas
+
+
 def review(target: Target, cases: Sequence[Case], capped: bool = False) -> tuple[list[str], list[str]]:
     """What stops these cases from running on `target`, and what will not be sent as written."""
     problems, notes = [], []
     for offer in {case.offer.fingerprint: case.offer for case in cases if not case.agent}.values():
         refused, noted = tool_schemas.review(target, offer.specs, capped=capped)
+        problems += refused
+        notes += noted
+    schemas = _output_schemas(cases)
+    if schemas:
+        refused, noted = tool_schemas.review(target, (), capped=capped, output_schemas=schemas)
         problems += refused
         notes += noted
     return problems, list(dict.fromkeys(notes)) + prompts.notes(target, cases)

@@ -15,28 +15,30 @@ from evalmatrix.base import usercode
 from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.suites.load import definitions
 
-_WORK_FOR_EACH_SWEEP = 2  # so that sweeping adds at most half to the time that the tools take
+_MODULES_A_SWEEP = 8
+_TOOL_SECONDS_A_SWEEP = 0.2  # of CPU: tools that take less hold little, and are not worth a sweep
 
 
 class Sweeper:
     """Frees the modules of finished trials.
 
     A module and its functions refer to each other, so only a full collection frees one, and Python's own come too
-    rarely for a module that holds a database. The time that tools have taken stands for the memory that they took.
+    rarely for a module that holds a database.
     """
 
     def __init__(self) -> None:
         self.tool_seconds = 0.0  # since the last sweep
-        self._sweep_seconds = 0.05
+        self._modules = 0
 
-    def sweep_if_due(self) -> None:
-        if self.tool_seconds < _WORK_FOR_EACH_SWEEP * self._sweep_seconds:
+    def make_room(self) -> None:
+        """Called before each module is run."""
+        self._modules += 1
+        if self._modules < _MODULES_A_SWEEP or self.tool_seconds < _TOOL_SECONDS_A_SWEEP:
             return
-        started = time.thread_time()
         for clear in getattr(typing, "_cleanups", ()):  # a cached `Optional[Item]` keeps Item's whole module alive
             clear()
         gc.collect()
-        self._sweep_seconds = time.thread_time() - started
+        self._modules = 0
         self.tool_seconds = 0.0
 
 
@@ -51,7 +53,7 @@ class PythonTools:
     async def call(self, path: Path, name: str, arguments: JsonObject, state: JsonObject, timeout: float) -> Json:
         """Raises `UserCodeFailed` or `TimeoutError`."""
         if path not in self._modules:
-            self._sweeper.sweep_if_due()
+            self._sweeper.make_room()
         value = await usercode.call_apart(lambda: self._timed(path, name, arguments, state), timeout)
         return plain(to_jsonable_python(value, fallback=str, inf_nan_mode="null"))
 

@@ -65,6 +65,7 @@ class PlayedUser:
         try:
             reply = await self._model.ask(request)
         except ProviderError as error:
+            self.cost = total_cost([self.cost, error.cost])
             raise self._failed(str(error)) from None
         self.cost = total_cost([self.cost, reply.cost])
         if reply.stop != "end":

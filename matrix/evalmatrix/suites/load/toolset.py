@@ -26,11 +26,13 @@ class Toolset:
         self._files = files
         self._chain = chain
         self._agents = agents
-        self._tools = dict(built or {})
+        self._tools: dict[str, Tool] = {}
         for tool, layers in _layers_by_tool(chain, agents).items():
-            if tool not in self._tools:
-                with files.collecting(layers[-1].where):
-                    self._tools[tool] = build_tool(tool, layers, for_agent=agents.define_tools)
+            if built and tool in built:
+                self._tools[tool] = built[tool]
+                continue
+            with files.collecting(layers[-1].where):
+                self._tools[tool] = build_tool(tool, layers, for_agent=agents.define_tools)
         self.suite = Suite(name, self._tools, _min_pass_rate(chain))
         self.soundness = Soundness(files, chain, self._tools)
         everything = replace(offer(self._tools.values()), tools=self._tools)  # it grows with an agent's own tools
