@@ -2,15 +2,14 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from evalmatrix.simulator.protocols import chat, gemini, messages, responses
-from evalmatrix.simulator.protocols.wire import Refused
+from evalmatrix.simulator.refusals import CHECKS
+from evalmatrix.simulator.refusals.rules import Refused
+from support import SHARED
 
-RECORDINGS = Path(__file__).parents[3] / "shared" / "recordings"
-DIALECTS = {"openai-chat": chat, "openai-responses": responses, "anthropic": messages, "gemini": gemini}
+RECORDINGS = SHARED / "recordings"
 
 # Where the simulator rightly differs from the server that was recorded.
 LEFT_OUT = {
@@ -26,7 +25,7 @@ pytestmark = pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the recorded ve
 
 def refusal(recording, exchange):
     try:
-        DIALECTS[recording["protocol"]].read(exchange["request"])
+        CHECKS[recording["protocol"]](exchange["request"])
     except Refused as refused:
         return str(refused)
     return None

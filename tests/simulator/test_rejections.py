@@ -4,25 +4,36 @@ import asyncio
 import base64
 import json
 from copy import deepcopy
+from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalmatrix.simulator.protocols import chat, gemini, messages, responses
-from evalmatrix.simulator.protocols.wire import Answer, Refused, Signer
+from evalmatrix.server.endpoint import read_request
+from evalmatrix.server.errors import HttpError
+from evalmatrix.simulator.refusals import CHECKS
+from evalmatrix.simulator.refusals.rules import Refused
 from evalmatrix.simulator.server import Simulator
+from evalmatrix.simulator.signing import Signer
 from evalmatrix.suites.load.loading import load_cases
-from evalmatrix.transcript import Assistant, Call, Usage
+from evalmatrix.transcript import Assistant, Call, User
+from evalmatrix.wire import FORMATS
 
 ROOT = Path(__file__).parents[2]
 SIGNER = Signer("careful", "sim-0-1")
-ANSWER = Answer(Assistant("Looking.", (Call("read", {"id": "A"}), Call("read", {"id": "B"}))), 0, Usage(), SIGNER)
+responses, chat, messages, gemini = FORMATS
+REPLY = Assistant("Looking.", (Call("read", {"id": "A"}), Call("read", {"id": "B"})))
+WRITTEN = {protocol: SIGNER.write(protocol, REPLY, 0) for protocol in FORMATS}
 SCHEMA = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"], "additionalProperties": False}
 IDS = ("call_0_0", "call_0_1")
 GONE = object()
+OPEN = {"name": "answer", "strict": True, "schema": {"type": "object"}}
+PDF_URL = "data:application/pdf;base64,AAAA"
+SOURCE = {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}
 
 # The second request of a conversation, which sends the simulator's own first reply back.
 SOUND = {
@@ -32,7 +43,7 @@ SOUND = {
         "tools": [{"type": "function", "name": "read", "parameters": SCHEMA, "strict": True}],
         "input": [
             {"role": "user", "content": "Hello"},
-            *responses.write(ANSWER)["output"],
+            *WRITTEN[responses]["output"],
             *({"type": "function_call_output", "call_id": each, "output": "ok"} for each in IDS),
         ],
     },
@@ -41,7 +52,7 @@ SOUND = {
         "tools": [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}],
         "messages": [
             {"role": "user", "content": "Hello"},
-            chat.write(ANSWER)["choices"][0]["message"],
+            WRITTEN[chat]["choices"][0]["message"],
             *({"role": "tool", "tool_call_id": each, "content": "ok"} for each in IDS),
         ],
     },
@@ -51,7 +62,7 @@ SOUND = {
         "tools": [{"name": "read", "input_schema": SCHEMA, "strict": True}],
         "messages": [
             {"role": "user", "content": "Hello"},
-            {"role": "assistant", "content": messages.write(ANSWER)["content"]},
+            {"role": "assistant", "content": WRITTEN[messages]["content"]},
             {
                 "role": "user",
                 "content": [{"type": "tool_result", "tool_use_id": f"toolu_sim0_{n}", "content": "ok"} for n in (0, 1)],
@@ -62,7 +73,7 @@ SOUND = {
         "tools": [{"functionDeclarations": [{"name": "read", "parameters_json_schema": SCHEMA}]}],
         "contents": [
             {"role": "user", "parts": [{"text": "Hello"}]},
-            gemini.write(ANSWER)["candidates"][0]["content"],
+            WRITTEN[gemini]["candidates"][0]["content"],
             {
                 "role": "user",
                 "parts": [
@@ -103,6 +114,10 @@ REJECTIONS = {
         ({"reasoning": {"effort": "huge"}}, "Unsupported value"),
         ({"temperature": 3}, "Invalid 'temperature'"),
         ({"max_output_tokens": 15}, ">= 16"),
+        ({"text": {"format": {"type": "json_schema", "schema": SCHEMA}}}, "name: Field required"),
+        ({"text": {"format": {"type": "json_schema", **OPEN}}}, "Invalid schema for response_format"),
+        ({"input.0.content": [{"type": "input_image", "image_url": "AAAA"}]}, "data URL"),
+        ({"input.0.content": [{"type": "input_file", "file_data": PDF_URL}]}, "filename: Field required"),
         ({"max_tokens": 100}, "Unknown parameter"),
         ({"tools": SOUND[chat]["tools"]}, "Unknown parameter: 'tools.0.function'"),
         ({"tools.0.type": "web_search"}, "only functions"),
@@ -136,6 +151,11 @@ REJECTIONS = {
         ({"tools": SOUND[responses]["tools"]}, "function: Field required"),
         ({"tools.0.function.name": "a b"}, "does not match pattern"),
         ({"tools.0.function.parameters.type": "string"}, "must be of type 'object'"),
+        ({"response_format": {"type": "json_schema", **OPEN}}, "json_schema: Field required"),
+        ({"response_format": {"type": "json_schema", "json_schema": OPEN}}, "Invalid schema for response_format"),
+        ({"messages.0.content": [{"type": "image_url", "image_url": {"url": PDF_URL}}]}, "data URL"),
+        ({"messages.0.content": [{"type": "file", "file": {"file_data": PDF_URL}}]}, "filename: Field required"),
+        ({"messages.2.content": [{"type": "image_url"}]}, "Invalid value for 'messages.2.content.0.type'"),
         ({"max_output_tokens": 99}, "Unknown parameter"),
     ],
     messages: [
@@ -144,6 +164,11 @@ REJECTIONS = {
         ({"messages.1.content.2.index": 0}, "index: Extra inputs"),
         ({"tools.0.parameters": {}}, "parameters: Extra inputs"),
         ({"max_tokens": GONE}, "max_tokens: Field required"),
+        ({"output_config": {"format": {"type": "json_schema", "schema": OPEN["schema"]}}}, "set to false"),
+        ({"output_config": {"format": OPEN}}, "name: Extra inputs"),
+        ({"tools.0.input_schema.properties.id.minLength": 1}, "minLength are not supported"),
+        ({"messages.0.content": [{"type": "image", "source": {**SOURCE, "media_type": "image/bmp"}}]}, "media_type"),
+        ({"messages.0.content": [{"type": "document", "source": {**SOURCE, "data": PDF_URL}}]}, "invalid base64"),
         ({"max_tokens": 0}, "at least 1"),
         ({"messages": []}, "at least one message"),
         ({"messages.0.role": "tool"}, "'user' or 'assistant'"),
@@ -162,7 +187,7 @@ REJECTIONS = {
         ({"messages.1.content.0.signature": Signer("careful", "sim-0-2").sign("Working out reply 1.")}, "`signature`"),
         ({"messages.1.content.0": {"type": "redacted_thinking", "data": "x"}}, "Invalid `data`"),
         ({"messages.1.content.0": GONE}, "Expected the `thinking` block"),
-        ({"messages.1.content": messages.write(ANSWER)["content"][:1]}, "cannot be `thinking`"),
+        ({"messages.1.content": WRITTEN[messages]["content"][:1]}, "cannot be `thinking`"),
         ({"messages.1.content": "Well,", "messages.2": GONE}, "prefill"),
         ({"system": [MARK] * 5}, "cache_control"),
         ({"thinking": {"type": "deep"}}, "thinking.type"),
@@ -186,6 +211,9 @@ REJECTIONS = {
         ({"contents.1": GONE}, "immediately after a function call turn"),
         ({"contents.0": GONE}, "function call turn comes after a user turn"),
         ({"contents.2": GONE}, "ending with a model turn"),
+        ({"generationConfig": {"responseJsonSchema": SCHEMA}}, "mime type"),
+        ({"generationConfig": {"responseSchema": SCHEMA, "responseMimeType": "application/json"}}, "Unknown name"),
+        ({"contents.0.parts": [{"inlineData": {"mimeType": "application/pdf", "data": PDF_URL}}]}, "TYPE_BYTES"),
         ({"contents": []}, "contents is not specified"),
         ({"contents.0.parts": []}, "parts must not be empty"),
         ({"contents.0.role": "assistant"}, "valid role"),
@@ -224,9 +252,11 @@ def changed(dialect, changes):
 
 
 def take(dialect, body):
-    reading = dialect.read(body)
-    SIGNER.verify(reading)
-    return reading.history
+    SIGNER.verify(CHECKS[dialect](body))
+    steps = read_request(dialect, body).messages
+    replies = list(accumulate(isinstance(step, Assistant) for step in steps))
+    turns = [before for before, step in zip(replies, steps, strict=True) if isinstance(step, User)]
+    return SimpleNamespace(replies=replies[-1], turns=turns, heard=steps)
 
 
 @pytest.mark.parametrize("dialect", SOUND)
@@ -241,7 +271,7 @@ def test_its_own_reply_is_taken_back(dialect):
 def test_refuses(dialect, changes, message):
     with pytest.raises(Refused) as refused:
         take(dialect, changed(dialect, changes))
-    assert message in json.dumps(dialect.error(refused.value))
+    assert message in json.dumps(FORMATS[dialect].write_error(refused.value.status, str(refused.value)))
     assert refused.value.status == (404 if message == "not found" else 400)
 
 
@@ -278,7 +308,7 @@ def test_any_damage_is_taken_or_refused_and_never_crashes(place, value):
     dialect, path = place
     try:
         assert take(dialect, changed(dialect, {path: value})).heard
-    except Refused as refused:
+    except HttpError as refused:
         assert str(refused)
 
 
@@ -295,12 +325,12 @@ KEY, VERSION = {"authorization": "Bearer sim-0-1"}, {"anthropic-version": "2026-
         (GEMINI, {"x-goog-api-key": "sim-0-1"}, SOUND[gemini], 200, "candidates"),
         (GEMINI, {"x-goog-api-key": "sim-0-2"}, SOUND[gemini], 400, "Corrupted thought signature"),
         ("/v1/messages", KEY, SOUND[messages], 400, "anthropic-version"),
-        ("/v1/responses", {}, SOUND[responses], 401, "names no simulated trial"),
+        ("/v1/responses", {}, SOUND[responses], 401, "use the API key that evalmatrix gave"),
         ("/v1/responses", {"authorization": "Bearer sim-99-1"}, SOUND[responses], 401, "invalid_api_key"),
         ("/v1/responses", KEY, changed(responses, {"model": "carefull"}), 400, "model_not_found"),
         ("/v1/chat/completions", KEY, changed(chat, {"model": "carefull"}), 404, "did you mean"),
-        ("/v1/chat/completions", KEY, changed(chat, {"stream": True}), 400, "does not stream"),
-        ("/v1/models/careful:streamGenerateContent", KEY, SOUND[gemini], 400, "does not stream"),
+        ("/v1/chat/completions", KEY, changed(chat, {"stream": True}), 200, "data: [DONE]"),
+        ("/v1/models/careful:streamGenerateContent", KEY, SOUND[gemini], 200, '[{"candidates"'),
         ("/v1/chat/completions", KEY, [], 400, "not a JSON object"),
         ("/v1/embeddings", KEY, {}, 404, "does not serve"),
     ],

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip
-from evalmatrix.server.errors import Hangup, HttpError
+from evalmatrix.server.errors import Hangup, HttpError, unreadable
 from evalmatrix.server.memory import ResponseMemory
 from evalmatrix.transcript import Model, ProtocolName, Request
 from evalmatrix.wire import FORMATS
 from evalmatrix.wire.common import Unreadable
 
-__all__ = ["Arrival", "Endpoint", "Handler", "Hangup", "HttpError"]
+__all__ = ["Arrival", "Endpoint", "Handler", "Hangup", "HttpError", "read_request"]
 
 
 class Arrival(NamedTuple):
@@ -48,11 +48,10 @@ class Endpoint(Handler):
         remembers = arrival.protocol == "openai-responses"
         try:
             body = self.memory.whole(arrival.body) if remembers else arrival.body
-            request = _read(arrival.protocol, body)
-        except Unreadable as error:
-            raise self._refusal(HttpError(400, f"The request cannot be read: {error}.")) from None
+            request = read_request(arrival.protocol, body)
         except HttpError as error:
-            raise self._refusal(error) from None
+            self.refused(error)
+            raise
         reply = await self.model.ask(request)
         written = FORMATS[arrival.protocol].write_reply(
             reply, reply.model or body.get("model") or "", secrets.token_hex(8)
@@ -61,16 +60,15 @@ class Endpoint(Handler):
             self.memory.keep(body, written)
         return written
 
-    def _refusal(self, error: HttpError) -> HttpError:
-        self.refused(error)
-        return error
 
-
-def _read(protocol: ProtocolName, body: JsonObject) -> Request:
-    """Refuses what every vendor would, and what would be lost unseen on the way to the model."""
-    reading = FORMATS[protocol].read_request(body)
-    if reading.unpaired:
-        raise Unreadable(f'the tool result with the id "{clip(reading.unpaired[0][0], 80)}" answers no call before it')
+def read_request(protocol: ProtocolName, body: JsonObject) -> Request:
+    """Refuses, as every vendor would, what would otherwise be lost unseen on the way to the model."""
+    try:
+        reading = FORMATS[protocol].read_request(body)
+    except Unreadable as error:
+        raise unreadable(error) from None
+    for call_id, _ in reading.unpaired:
+        raise unreadable(f'the tool result with the id "{clip(call_id, 80)}" answers no call before it')
     if not reading.request.messages and not reading.request.system:
-        raise Unreadable("it holds no message")
+        raise unreadable("it holds no message")
     return reading.request

@@ -32,5 +32,9 @@ class HttpError(EvalmatrixError):
         return headers
 
 
+def unreadable(why: object) -> HttpError:
+    return HttpError(400, f"The request cannot be read: {why}.")
+
+
 class Hangup(EvalmatrixError):
     """The caller's connection is dropped, with no answer."""

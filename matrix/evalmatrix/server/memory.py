@@ -2,8 +2,8 @@
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip
-from evalmatrix.server.errors import HttpError
-from evalmatrix.wire.common import get, without
+from evalmatrix.server.errors import HttpError, unreadable
+from evalmatrix.wire.common import Unreadable, get, without
 from evalmatrix.wire.openai_responses import input_items
 
 
@@ -14,13 +14,18 @@ class ResponseMemory:
         self._latest: list[JsonObject] = []
 
     def whole(self, body: JsonObject) -> JsonObject:
-        """`body` with all that it refers to put in."""
+        """`body` with all that it refers to put in. Raises `HttpError`."""
+        try:
+            return {**without(body, "previous_response_id"), "input": self._whole_input(body)}
+        except Unreadable as error:
+            raise unreadable(error) from None
+
+    def _whole_input(self, body: JsonObject) -> list[JsonObject]:
         previous = get(body, "previous_response_id", str)
         if previous and previous not in self._conversations:
             unknown = f"Previous response with id '{clip(previous, 80)}' not found."
             raise HttpError(400, unknown, "previous_response_not_found", param="previous_response_id")
-        items = [*self._conversations.get(previous, ()), *map(self._resolved, input_items(body))]
-        return {**without(body, "previous_response_id"), "input": items}
+        return [*self._conversations.get(previous, ()), *map(self._resolved, input_items(body))]
 
     def _resolved(self, item: JsonObject) -> JsonObject:
         if item.get("type") != "item_reference" and item.keys() != {"id"}:

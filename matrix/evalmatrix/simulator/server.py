@@ -1,114 +1,68 @@
-"""The simulator: scripted models behind the vendors' four wire protocols, on loopback."""
+"""The simulator: the server, the vendors' refusals and scripted models."""
 
-import asyncio
-import re
-from collections.abc import Iterable, Mapping
-from typing import Self
+from collections.abc import Iterable, Sequence
 
-import msgspec
-from aiohttp import web
+from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, encode
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip, suggest
-from evalmatrix.providers.target import TRIAL_HEADER
-from evalmatrix.scripts.models import MODELS, SLOW_SECONDS, seed_of
-from evalmatrix.scripts.script import History, Script
-from evalmatrix.simulator.protocols import chat, gemini, messages, responses
-from evalmatrix.simulator.protocols.wire import Answer, Dialect, Refused, Signer, needed, require
+from evalmatrix.scripts.cast import Cast
+from evalmatrix.scripts.models import MODELS
+from evalmatrix.server.endpoint import Arrival, Handler, read_request
+from evalmatrix.server.serving import Server
+from evalmatrix.simulator.refusals import CHECKS
+from evalmatrix.simulator.refusals.rules import Refused, needed, require
+from evalmatrix.simulator.signing import Signer
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, Usage
-
-MAX_BODY = 256 * 2**20
-
-_LABEL = re.compile(r"sim-([0-9]{1,9})-([0-9]{1,9})")
-_GEMINI_PATH = re.compile(r"/models/([^/]+):(generateContent|streamGenerateContent)$")
-_DIALECTS: dict[str, Dialect] = {"responses": responses, "completions": chat, "messages": messages}
+from evalmatrix.transcript import Assistant, ToolSpec
+from evalmatrix.wire.names import spellings
 
 
-def _label(headers: Mapping[str, str]) -> str:
-    names = (TRIAL_HEADER, "authorization", "x-api-key", "x-goog-api-key")
-    return next((headers[name] for name in names if name in headers), "").removeprefix("Bearer ")
-
-
-def _tokens(content: Json) -> int:
-    return len(as_text(content)) // 4
-
-
-def _usage(history: History, reply: Assistant) -> Usage:
-    """Four characters a token, whatever the protocol. A long first request is in the cache from then on."""
-    sizes = [(replies, _tokens(content)) for replies, content in history.heard]
-    first = sum(size for replies, size in sizes if not replies)
-    cached = first // 128 * 128 if history.replies and first >= 1024 else 0
-    everything = 8 + 32 * history.replies + sum(size for _, size in sizes)
-    said = _tokens(reply.text) + sum(8 + _tokens(call.arguments) for call in reply.calls)
-    return Usage(input=everything - cached, cache_read=cached, output=said + 1, reasoning=16 + 8 * len(reply.calls))
-
-
-def _decoded(content: bytes) -> JsonObject:
-    try:
-        return msgspec.json.decode(content, type=dict)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise Refused("The body of the request is not a JSON object.") from None
-
-
-class Simulator:
-    """Serves while it is entered. Each reply is worked out from its request alone, so no trial is remembered."""
-
-    url: str  # the origin; OpenAI's SDK takes it with /v1 added
+class Simulator(Server):
+    """Each reply is worked out from its request alone, so no trial is remembered."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
-        self._scripts = [(case.id, Script.of(case)) for case in cases]
-        self._numbers = {case_id: number for number, (case_id, _) in enumerate(self._scripts)}
+        super().__init__(self._trial)
+        self._cast = Cast(cases)
 
     def label(self, case_id: str, trial: int) -> str:
         """Names a trial, in the header `x-evalmatrix-trial` or as the API key."""
-        return f"sim-{self._numbers[case_id]}-{trial}"
+        return self._cast.label(case_id, trial)
 
-    async def __aenter__(self) -> Self:
-        application = web.Application(client_max_size=MAX_BODY)
-        application.router.add_post("/{path:.*}", self._serve)
-        self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-        return self
+    def _trial(self, label: str) -> Handler | None:
+        return _Trial(self._cast, label) if self._cast.knows(label) else None
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._runner.cleanup()
 
-    async def _serve(self, request: web.Request) -> web.Response:
-        named = _GEMINI_PATH.search(request.path)
-        dialect: Dialect | None = gemini if named else _DIALECTS.get(request.path.rpartition("/")[2])
-        try:
-            if dialect is None:
-                raise Refused(f"The simulator does not serve {clip(request.path)}.", status=404)
-            body = _decoded(await request.read())
-            if named:
-                model, streams = named[1], named[2] != "generateContent"
-            else:
-                model, streams = needed(body, "model", str), bool(body.get("stream"))
-            require(not streams, "The simulator does not stream; ask for the whole reply.")
-            versioned = dialect is not messages or "anthropic-version" in request.headers
-            require(versioned, "anthropic-version: header is required")
-            status, content = 200, await self._answer(dialect, body, Signer(model, _label(request.headers)))
-        except Refused as refused:
-            status, content = refused.status, (dialect or chat).error(refused)
-        return web.Response(body=encode(content), status=status, content_type="application/json")
+class _Trial(Handler):
+    def __init__(self, cast: Cast, label: str) -> None:
+        self._cast = cast
+        self._label = label
 
-    async def _answer(self, dialect: Dialect, body: JsonObject, signer: Signer) -> JsonObject:
-        trial = _LABEL.fullmatch(signer.label)
-        if not trial or int(trial[1]) >= len(self._scripts):
-            unknown = "The request names no simulated trial; use the API key that evalmatrix gave for this trial."
-            raise Refused(unknown, status=401, code="invalid_api_key")
-        if signer.model not in MODELS:
-            unknown = f'The model "{clip(signer.model, 64)}" does not exist; {suggest(signer.model, MODELS)}'
-            raise Refused(unknown, status=400 if dialect is responses else 404, code="model_not_found")
-        reading = dialect.read(body)
-        signer.verify(reading)
-        case_id, script = self._scripts[int(trial[1])]
-        script = MODELS[signer.model](script, reading.history, seed_of(case_id, int(trial[2])))
-        number = script.position(reading.history)
-        if signer.model == "slow" and not number:
-            await asyncio.sleep(SLOW_SECONDS)
-        reply = script.reply(number)
-        return dialect.write(Answer(reply, number, _usage(reading.history, reply), signer))
+    async def answer(self, arrival: Arrival) -> JsonObject:
+        protocol, body, headers = arrival
+        require(protocol != "anthropic" or "anthropic-version" in headers, "anthropic-version: header is required")
+        name = needed(body, "model", str)
+        if name not in MODELS:
+            unknown = f'The model "{clip(name, 64)}" does not exist; {suggest(name, MODELS)}'
+            raise Refused(unknown, status=400 if protocol == "openai-responses" else 404, code="model_not_found")
+        signer = Signer(name, self._label)
+        signer.verify(CHECKS[protocol](body))
+        request = read_request(protocol, body)
+        reply = await self._cast.model(name, self._label).ask(request)
+        number = sum(isinstance(message, Assistant) for message in request.messages)
+        return signer.write(protocol, _calling_as_offered(reply, request.tools), number)
+
+
+def _calling_as_offered(reply: Assistant, tools: Sequence[ToolSpec]) -> Assistant:
+    """A script knows a tool by its own name, and a model only by the name that it was sent under."""
+    offered = {tool.name for tool in tools}
+    calls = []
+    for call in reply.calls:
+        if call.name not in offered:
+            plain, distinct = spellings(call.name)
+            if distinct in offered:
+                call = replace(call, name=distinct)
+            elif plain in offered:
+                call = replace(call, name=plain)
+        calls.append(call)
+    return replace(reply, calls=tuple(calls))
