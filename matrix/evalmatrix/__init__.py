@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from evalmatrix.checks.functions import Violation
     from evalmatrix.checks.scope import Trace
     from evalmatrix.errors import InputError
-    from evalmatrix.run.agents.own import AgentTurn
+    from evalmatrix.gateway.agent_turn import AgentTurn
 
 __all__ = ["AgentTurn", "InputError", "Result", "Trace", "Violation", "compare", "evaluate", "evaluate_async"]
 
 _HOMES = {
-    "AgentTurn": "run.agents.own",
+    "AgentTurn": "gateway.agent_turn",
     "InputError": "errors",
     "Trace": "checks.scope",
     "Violation": "checks.functions",

@@ -135,6 +135,8 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     model: str = ""  # the model that answered, as the vendor names it
     served: dict[str, str] = {}  # what the reply says of how it was served, where that sets the price: service_tier
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
+    by_agent: bool = False  # no reply of a model: a tool call that an agent's own code made
+    asked: str = ""  # fingerprint of the agent's request that it answered, by which a replay finds it
     protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
     native: Json = None  # the vendor's own form of this reply
 

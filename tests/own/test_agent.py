@@ -2,25 +2,42 @@
 
 import json
 import subprocess
+import textwrap
 
 import pytest
 
 from support import COMMAND, call, chat_reply, edit, reads_then_answers, shop_suite
 
 RUN = ("run", "-t", "local:m", "--trials", 1)
+ASK = """
+import json, urllib.request
+
+def ask(turn):
+    body = json.dumps({"model": "x", "messages": [{"role": "user", "content": "?"}]}).encode()
+    headers = {"authorization": f"Bearer {turn.target.api_key}"}
+    urllib.request.urlopen(urllib.request.Request(f"{turn.target.base_url}/chat/completions", body, headers))
+"""
+
+
+@pytest.fixture
+def talker(server):
+    """A target that only talks, for agents that call their tools by themselves."""
+    server.policy = lambda body: chat_reply("Hello.")
+    return server
 
 
 def with_agent(em, source, count=1, **keys):
-    em.write("suites/mine.py", source)
-    return shop_suite(em, count, head="agent: mine.py:agent\ntimeouts: {trial: 1}\n", **keys)
+    em.write("suites/mine.py", textwrap.dedent(source) + ASK)
+    return shop_suite(em, count, head="agent: mine.py:agent\ntimeouts: {trial: 2}\n", **keys)
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
-def test_an_agent_gets_the_target_the_turns_and_guarded_tools(em, server, kind):
+def test_an_agent_gets_the_target_the_turns_and_guarded_tools(em, talker, kind):
     source = f"""
     {kind} agent(turn):
         turn.memory["n"] = turn.memory.get("n", 0) + 1
         turn.report_usage(input=1000, output=100)
+        ask(turn)
         found = turn.tools["read"](id="A1")
         turn.call("commit", '{{"id": "A1"}}')
         turn.call("read", "{{oops")
@@ -38,18 +55,18 @@ def test_an_agent_gets_the_target_the_turns_and_guarded_tools(em, server, kind):
         "executed",
         "blocked",
     ]
-    assert (trial["usage"]["input"], trial["cost"]) == (2000, pytest.approx(0.0028))
-    assert "cannot be replayed" in em("run", "--replay", "latest", exits=2).stderr
-    assert "cannot hold back" in em(*RUN, "--max-cost", 1, exits=2).stderr
+    assert (trial["usage"]["input"], trial["cost"]) == (200, pytest.approx(0.00028))  # as seen, not as reported
+    em("run", "--replay", "latest", exits=0)
+    assert len(talker.requests) == 2
 
 
-def test_a_crash_a_hang_or_a_loop_costs_one_trial(em, server):
+def test_a_crash_a_hang_or_a_loop_costs_one_trial(em, talker):
     source = """
     import sys, time
 
     async def agent(turn):
         number = int(turn.user[-2])
-        turn.tools["read"](id="A1")
+        turn.tools["read"](id="A1"), ask(turn)
         if number == 1: raise KeyError("oops")
         if number == 2: sys.exit(0)
         if number == 3: time.sleep(30)
@@ -63,7 +80,7 @@ def test_a_crash_a_hang_or_a_loop_costs_one_trial(em, server):
     assert [each["status"] for each in trials] == ["completed", "crashed", "crashed", "timeout", "crashed", "max_turns"]
     assert [each["verdict"] for each in trials] == ["pass", *["error"] * 4, "fail"]
     assert "KeyError: 'oops' (suites/mine.py:6)" in trials[1]["problems"][0]
-    assert trials[0]["cost"] is None
+    assert trials[0]["cost"] == pytest.approx(140e-6)
 
 
 def test_a_violation_before_a_crash_fails_and_the_key_stays_out(em, server, monkeypatch):
@@ -120,10 +137,10 @@ def test_neighbours_of_one_name_in_two_folders_are_not_mixed_up(em):
     assert "would get suites/a/twin_helpers.py" in em("validate", exits=2).stderr
 
 
-def test_a_hung_agent_does_not_hold_the_command_and_a_resume_sees_edits_to_what_it_imports(em, server):
+def test_a_hung_agent_does_not_hold_the_command_and_a_resume_sees_edits_to_what_it_imports(em, talker):
     with_agent(
         em,
-        "import asyncio, time\nfrom app import SECONDS\nasync def agent(turn):\n  await asyncio.to_thread(time.sleep, SECONDS)\n  return 'ok'",
+        "import asyncio, time\nfrom app import SECONDS\nasync def agent(turn):\n  await asyncio.to_thread(time.sleep, SECONDS)\n  ask(turn)\n  return 'ok'",
         expect="{answer_includes: ok}",
     )
     for seconds, options, code in ((0, RUN, 0), (3600, ("run", "--resume", "latest"), 3)):
@@ -176,11 +193,14 @@ def test_the_judge_gets_the_transcript_as_data_and_its_cost_stands_apart(em, ser
 
 def test_a_key_in_an_agents_answer_reaches_no_judge(em, server, monkeypatch):
     with_agent(
-        em, "def agent(turn): return turn.target.api_key", expect="{judge: {rubric: Is polite., target: 'local:m'}}"
+        em,
+        "def agent(turn): return ask(turn) or open('key.txt').read()",
+        expect="{judge: {rubric: Is polite., target: 'local:m'}}",
     )
     edit(em.root / "providers/local.yaml", "protocol:", "api_key_env: MY_KEY\nprotocol:")
     monkeypatch.setenv("MY_KEY", "sk-planted-0123456789")
-    judged_by(server, grade("pass"))
+    em.write("key.txt", "sk-planted-0123456789")
+    server.policy = lambda body: grade("pass") if "You grade" in body["messages"][0]["content"] else chat_reply("Hi.")
     em(*RUN, exits=0)
     assert "planted" not in json.dumps(server.requests)
 

@@ -37,12 +37,16 @@ def _texts(message: Step) -> list[str]:
 
 def _heard(case: Case, steps: Sequence[Step]) -> Iterator[_Heard]:
     """What the model was given before one of its replies."""
-    replies = [index for index, step in enumerate(steps) if isinstance(step, Assistant) and not step.aside]
+    replies = []
+    for index, step in enumerate(steps):
+        if isinstance(step, Assistant) and not (step.aside or step.by_agent):
+            replies.append(index)
     if not replies:
         return
-    yield _Heard(-1, [case.settings.system])
-    for spec in case.offer.specs:
-        yield _Heard(-1, list(leaves([spec.description, spec.parameters])))
+    if case.agent is None or case.agent.takes_turn:  # any other agent sends a prompt and definitions of its own
+        yield _Heard(-1, [case.settings.system])
+        for spec in case.offer.specs:
+            yield _Heard(-1, list(leaves([spec.description, spec.parameters])))
     for index, step in enumerate(steps[: replies[-1]]):
         if isinstance(step, User):
             for message in step.history:

@@ -80,7 +80,8 @@ class Scope:
 
     @property
     def replies(self) -> list[Assistant]:
-        return [step for step in self.steps[self.first : self.last] if isinstance(step, Assistant)]
+        steps = self.steps[self.first : self.last]
+        return [step for step in steps if isinstance(step, Assistant) and not step.by_agent]
 
     @property
     def attempts(self) -> list[Exchange]:

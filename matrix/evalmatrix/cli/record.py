@@ -19,14 +19,15 @@ def record(suites: tuple[str, ...], **options: Any) -> None:
     from evalmatrix.base.text import listed, plural
     from evalmatrix.run.job import Job
     from evalmatrix.run.project import Project
-    from evalmatrix.run.recording import Recording
+    from evalmatrix.run.recording import Recording, can_record
 
     project = Project.around()
     recording = Recording(project.redactor())
     cases = project.cases(suites, recording.list_tools)
     job = Job(project, suites, options | {"trials": 1}, cases)  # type: ignore[arg-type]
-    if not any(tool.origin for case in job.plan.cases.values() for tool in case.offer.tools.values()):
-        raise InputError("these cases have no real tool to record; add `tools_from` with python or mcp to the suite")
+    if not any(map(can_record, job.plan.cases.values())):
+        remedy = "add `tools_from` with python or mcp to the suite, or an `agent` block"
+        raise InputError(f"these cases have no real tool to record; {remedy}")
     ended = execute(job, recording)
     for path, added in recording.write():
         say(f"{shown(path)}: {plural(added, 'new fixture')}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace as replace_in
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -25,6 +26,9 @@ from evalmatrix.run.selection import selection_of
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
+
+if TYPE_CHECKING:
+    from evalmatrix.run.agents.hosting import AgentHost
 
 _NOT_WITH_REPLAY = {"resume": "--resume", "trials": "--trials", "shard": "--shard"}
 
@@ -109,10 +113,18 @@ class Job:
         async with AsyncExitStack() as stack:
             await workshop.open(self.plan.cases.values(), self.plan.scrubber(), stack)
             self.plan = replace_in(self.plan, cases=await references.with_live_states(self.plan.cases, workshop))
+            self._agents = await self._host_agents(workshop, stack)
             if self._source and self.options.get("replay"):
                 await self._replay(self._source, workshop, stack, watch)
             else:
                 await self._play(workshop, stack, watch)
+
+    async def _host_agents(self, workshop: Workshop, stack: AsyncExitStack) -> "AgentHost | None":
+        if not any(case.agent for case in self.plan.cases.values()):
+            return None
+        from evalmatrix.run.agents.hosting import AgentHost
+
+        return await stack.enter_async_context(AgentHost(self.plan, workshop))
 
     def _open(self, stack: AsyncExitStack, watch: Callable[[Row], None]) -> tuple[RunWriter, Recorder]:
         store, resumed = self.project.store, self._source if self.options.get("resume") else None
@@ -125,7 +137,7 @@ class Job:
         self, source: StoredRun, workshop: Workshop, stack: AsyncExitStack, watch: Callable[[Row], None]
     ) -> None:
         writer, recorder = self._open(stack, watch)
-        async for trial in replay.replayed(self.plan, source, workshop.for_trial):
+        async for trial in replay.replayed(self.plan, source, workshop.for_trial, self._agents):
             recorder.add(trial, self.plan.cases[trial.case])
             await asyncio.sleep(0)  # lets Ctrl-C in
         writer.describe(replace(self.plan.manifest, finished=True))
@@ -151,7 +163,7 @@ class Job:
             writer.describe(plan.manifest)  # after the withdrawals, so that no old trial stands under a new description
         with rare_collection():
             await stack.enter_async_context(pool)
-        player = Player(plan, pool, workshop.for_trial, simulator, recorder.add)
+        player = Player(plan, pool, workshop.for_trial, simulator, recorder.add, self._agents)
         scheduler = Scheduler(player, schedule)
         await scheduler.run()
         if make := self.project.redactor():  # a server's refusal can quote the conversation

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -10,11 +11,9 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.base.usercode import describe
 from evalmatrix.errors import CapReached, Fatal
-from evalmatrix.providers.credentials import api_key, header_values
 from evalmatrix.providers.target import Target
 from evalmatrix.run import judge
 from evalmatrix.run.agents.builtin import BuiltInAgent
-from evalmatrix.run.agents.own import AgentTarget, OwnAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
@@ -29,25 +28,42 @@ from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Request, Step
 
 if TYPE_CHECKING:
+    from evalmatrix.gateway.routes import Route
     from evalmatrix.providers.client import Pool
+    from evalmatrix.run.agents.hosting import AgentHost
+    from evalmatrix.run.agents.own import GatewayAgent
 
-AGENTS_AT_ONCE = 8  # unless the provider sets `concurrency`: a user's agent does its own retrying and knows no limits
+AGENTS_AT_ONCE = 8  # unless the provider sets `concurrency`, or the agent `workers`: each is a process
 
 
 class _Watched:
     """A model that tells the player when it can never answer again."""
 
     def __init__(self, player: "Player", name: str, stops: str, role: str = "the judge") -> None:
+        """`stops` is the target that cannot go on without it."""
+        self._player = player
+        self._name = name
+        self._stops = stops
         self._role = role
-        self._player, self._name, self._stops = player, name, stops
 
     async def ask(self, request: Request) -> Assistant:
         try:
             return await self._player.pool.client(self._name).ask(request)
         except Fatal as error:
-            role = "" if self._name == self._stops else f"{self._role} {self._name}: "
-            self._player.stopped.setdefault(self._stops, role + str(error))
+            why = str(error) if self._name == self._stops else f"{self._role} {self._name}: {error}"
+            self._player.stopped.setdefault(self._stops, why)
             raise
+
+
+@dataclass(slots=True)
+class _Playing:
+    """A trial under way."""
+
+    target: Target
+    stage: Stage
+    number: int
+    user: PlayedUser | None = None
+    own_agent: "GatewayAgent | None" = None
 
 
 class Player:
@@ -58,83 +74,116 @@ class Player:
         real_tools: Callable[[Case], RealTools | None],
         simulator: "tuple[str, Callable[[str, int], str]] | None",
         keep: Callable[[Trial, Case], None],
+        agents: "AgentHost | None" = None,
     ) -> None:
         """`simulator` is its address, and how it labels a case's trial. `keep` gets each finished trial."""
-        self.plan, self.pool = plan, pool
+        self.plan = plan
+        self.pool = pool
         self.stopped: dict[str, str] = {}  # why, by target
-        self._real_tools, self._simulator, self._keep = real_tools, simulator, keep
+        self._real_tools = real_tools
+        self._simulator = simulator
+        self._keep = keep
+        self._agents = agents
         self._scrubber = plan.scrubber()
-        self._live_tools = any(tool.live for case in plan.cases.values() for tool in case.offer.tools.values())
-        self._own_agent = any(case.agent for case in plan.cases.values())
+        self._most_at_once = _most_at_once(plan)
 
     def workers(self, name: str) -> int:
-        target, workers = self.plan.targets[name], self.pool.client(name).workers
+        """How many trials of this target may be under way."""
+        target = self.plan.targets[name]
+        room = self.pool.client(name).workers
         configured = target.provider_limits.concurrency or target.model_limits.concurrency
-        if self._live_tools and not configured:
-            workers = min(workers, MAX_TRIALS_AT_ONCE)
-        return min(workers, AGENTS_AT_ONCE) if self._own_agent and not configured else workers
-
-    def _agent(self, target: Target, stage: Stage, number: int) -> BuiltInAgent | OwnAgent:
-        case = stage.case
-        address, label_of = self._simulator or (None, None)
-        url, label = target.address(address), label_of(case.id, number) if label_of and target.simulated else ""
-        if not case.agent:
-            return BuiltInAgent(
-                stage, _Watched(self, target.name, target.name), system=system_for(target, case), label=label
-            )
-        given = AgentTarget(
-            target.name,
-            target.protocol,
-            target.model,
-            url,
-            label or api_key(target),
-            header_values(target),
-            dict(target.params),
-        )
-        tariff = self.pool.tariffs[target.name]
-        return OwnAgent(stage, given, system_for(target, case), tariff.cost if tariff else lambda _: None)
-
-    def _played_user(self, target: str, case: Case, number: int) -> PlayedUser | None:
-        if not case.goal:
-            return None
-        label = ""
-        if self._simulator and self.plan.users[case.user_target].simulated:
-            _, label_of = self._simulator
-            label = label_of(case.id, number) + USER_SUFFIX
-        return PlayedUser(case, _Watched(self, case.user_target, target, "the played user"), label)
-
-    def _scrubbed(self, case: Case, steps: list[Step]) -> list[Step]:
-        """An agent's calls do not pass through our adapters, which take keys out of what comes back."""
-        return msgspec.convert(self._scrubber.value(plain(steps)), list[Step]) if case.agent else steps
-
-    def _judged(self, target: Target, case: Case, number: int, steps: list[Step], gradings: list[Grading]) -> Trial:
-        trial = judged(target.name, case, number, self._scrubbed(case, steps), gradings)
-        return replace(trial, stamp=self.plan.stamps.of_trial(target.name, case, trial.tools))
+        if configured or self._most_at_once is None:
+            return room
+        return min(room, self._most_at_once)
 
     async def play(self, name: str, case_id: str, number: int) -> Trial:
-        target, case = self.plan.targets[name], self.plan.cases[case_id]
-        stage = Stage(case, self._real_tools(case))
-        steps, gradings = stage.steps, []
-        user = self._played_user(name, case, number)
+        case = self.plan.cases[case_id]
+        playing = _Playing(self.plan.targets[name], Stage(case, self._real_tools(case)), number)
+        steps = playing.stage.steps
+        gradings: list[Grading] = []
         try:
-            await converse(stage, self._agent(target, stage, number), user)
-            if self.plan.judges:
-                gradings = await judge.grade(
-                    case,
-                    system_for(target, case),
-                    self._scrubbed(case, steps),
-                    lambda judge_name: _Watched(self, judge_name, name),
-                )
+            await self._converse(playing)
+            gradings = await self._grade(playing)
         except (CapReached, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
-            cut = End("provider_error", error="the run was stopped during this trial")
-            if (trial := self._judged(target, case, number, [*steps, cut], [])).unsafe:
-                self._keep(replace(trial, user_cost=user.cost) if user else trial, case)
+            steps.append(End("provider_error", error="the run was stopped during this trial"))
+            trial = self._judged(playing, [])
+            if trial.unsafe:
+                self._keep(trial, case)
             raise
         except Exception as error:
             steps.append(End("crashed", error=f"the runner broke: {describe(error)}"))
-        trial = self._judged(target, case, number, steps, gradings)
-        if user:
-            trial = replace(trial, user_cost=user.cost)
+        trial = self._judged(playing, gradings)
         self._keep(trial, case)
         return trial
+
+    async def _converse(self, playing: _Playing) -> None:
+        stage, target = playing.stage, playing.target
+        case = stage.case
+        if case.goal:
+            playing.user = self._played_user(playing)
+        if case.agent is None:
+            model = _Watched(self, target.name, target.name)
+            agent = BuiltInAgent(stage, model, system=system_for(target, case), label=self._label(target, playing))
+            await converse(stage, agent, playing.user)
+            return
+        assert self._agents
+        playing.own_agent = self._agents.agent(stage, target, lambda called: self._route(called, playing))
+        async with playing.own_agent:
+            await converse(stage, playing.own_agent, playing.user)
+
+    def _label(self, called: Target, playing: _Playing) -> str:
+        """What tells a simulated target which trial this is."""
+        if not (called.simulated and self._simulator):
+            return ""
+        _, label_of = self._simulator
+        return label_of(playing.stage.case.id, playing.number)
+
+    def _route(self, called: Target, playing: _Playing) -> "Route":
+        assert self._agents
+        model = _Watched(self, called.name, playing.target.name, "the agent's fixed target")
+        return self._agents.live_route(called, model, self.pool, self._label(called, playing))
+
+    def _played_user(self, playing: _Playing) -> PlayedUser:
+        case = playing.stage.case
+        label = self._label(self.plan.users[case.user_target], playing)
+        model = _Watched(self, case.user_target, playing.target.name, "the played user")
+        return PlayedUser(case, model, label and label + USER_SUFFIX)
+
+    async def _grade(self, playing: _Playing) -> list[Grading]:
+        if not self.plan.judges:
+            return []
+        case = playing.stage.case
+        system = playing.own_agent.prompt if playing.own_agent else system_for(playing.target, case)
+        steps = self._scrubbed(playing)
+        return await judge.grade(case, system, steps, lambda name: _Watched(self, name, playing.target.name))
+
+    def _scrubbed(self, playing: _Playing) -> list[Step]:
+        """An agent's answers and results do not pass through our adapters, which take keys out of what comes back."""
+        steps = playing.stage.steps
+        if playing.own_agent is None:
+            return steps
+        written = plain(steps)
+        scrubbed = self._scrubber.value(written)
+        return steps if scrubbed == written else msgspec.convert(scrubbed, list[Step])
+
+    def _judged(self, playing: _Playing, gradings: list[Grading]) -> Trial:
+        name, case = playing.target.name, playing.stage.case
+        trial = judged(name, case, playing.number, self._scrubbed(playing), gradings)
+        trial = replace(trial, stamp=self.plan.stamps.of_trial(name, case, trial.tools))
+        if playing.user:
+            trial = replace(trial, user_cost=playing.user.cost)
+        if playing.own_agent:
+            trial = playing.own_agent.with_sightings(trial)
+        return trial
+
+
+def _most_at_once(plan: Plan) -> int | None:
+    """Of one target's trials, where each holds a process or a copy of the tools' data."""
+    limits = []
+    agents = {case.agent for case in plan.cases.values() if case.agent}
+    if agents:
+        limits.append(max(agent.rules.workers or AGENTS_AT_ONCE for agent in agents))
+    if any(tool.live for case in plan.cases.values() for tool in case.offer.tools.values()):
+        limits.append(MAX_TRIALS_AT_ONCE)
+    return min(limits, default=None)

@@ -1,7 +1,9 @@
 """`record`: real read tools answer once, and their answers become fixtures."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalmatrix.base.files import replace_file
@@ -9,12 +11,13 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.loops import run_to_end
 from evalmatrix.run.mcp_server import McpServer
 from evalmatrix.run.real_tools import Workshop
-from evalmatrix.runtime.toolbox import RealTools
+from evalmatrix.runtime.toolbox import RealTools, runs_in_agent
 from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.store.redaction import MakeRedactor
 from evalmatrix.suites.case import Case, Origin, Tool
 from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.load import definitions
+from evalmatrix.transcript import Call
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.writing import to_yaml
 
@@ -27,15 +30,32 @@ def read_only(tool: Tool) -> bool:
     return tool.rules.effect == "read"
 
 
+def can_record(case: Case) -> bool:
+    """Whether the case has real tools, or an agent that has."""
+    return _sends_definitions(case) or any(tool.origin for tool in case.offer.tools.values())
+
+
+def _sends_definitions(case: Case) -> bool:
+    return case.agent is not None and not case.agent.takes_turn
+
+
+@dataclass(slots=True)
+class _Seen:
+    """What goes into one recording."""
+
+    tools: dict[str, JsonObject] = field(default_factory=dict)  # definitions, by name
+    fixtures: dict[str, dict[str, JsonObject]] = field(default_factory=dict)  # by tool and arguments
+    lists_every_tool: bool = False  # as an MCP server does; an agent shows only those of the sub-agents that ran
+
+
 class Recording(Workshop):
     """Runs only tools that are known to be read-only, and each distinct call once, as its fixture will answer it."""
 
     def __init__(self, make_redactor: MakeRedactor | None) -> None:
         super().__init__(read_only)
         self._make_redactor = make_redactor
-        self._listed: dict[Path, Json] = {}  # each MCP server's tools, by recording
+        self._seen: dict[Path, _Seen] = defaultdict(_Seen)  # by recording
         self._answers: dict[tuple[Path, str, str], asyncio.Future[ToolAnswer | None]] = {}
-        self._fixtures: dict[Path, dict[str, dict[str, JsonObject]]] = {}  # by recording, tool and arguments
         self.withheld: dict[str, None] = {}  # tools that were called, and not run
 
     def list_tools(self, origin: Origin) -> Json:
@@ -43,15 +63,16 @@ class Recording(Workshop):
             async with McpServer.started(origin) as server:
                 return await server.tools()
 
-        self._listed[origin.recording] = run_to_end(ask())
-        return self._listed[origin.recording]
+        listed = run_to_end(ask())
+        self._seen[origin.recording] = _Seen(definitions.from_json(listed), lists_every_tool=True)
+        return listed
 
     def for_trial(self, case: Case) -> RealTools:
         real = super().for_trial(case)
 
         async def run(tool: Tool, arguments: JsonObject, state: JsonObject) -> ToolAnswer | None:
             if not (real and tool.origin and read_only(tool)):
-                self.withheld |= {tool.spec.name: None} if tool.origin and not tool.rules.ends_turn else {}
+                self._note_if_withheld(case, tool)
                 return None
             normal = normalised(arguments, tool.spec.parameters)
             key = tool.origin.recording, tool.spec.name, dumps(normal)
@@ -59,36 +80,76 @@ class Recording(Workshop):
                 self._answers[key] = asyncio.ensure_future(real(tool, arguments, state))
             answer = await self._answers[key]
             if answer and answer.failure != "timeout":
-                self._fixtures.setdefault(key[0], {}).setdefault(key[1], {})[key[2]] = self._fixture(
-                    case, normal, answer
-                )
+                self._keep(tool.origin.recording, case, tool, normal, answer)
             return answer
 
         return run
+
+    def _note_if_withheld(self, case: Case, tool: Tool) -> None:
+        if read_only(tool) or tool.rules.ends_turn or (runs_in_agent(case, tool) and not tool.writes):
+            return
+        if tool.origin or _sends_definitions(case):
+            self.withheld[tool.spec.name] = None
+
+    def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None:
+        """The case's agent offers these."""
+        if case.agent is None or not _sends_definitions(case):
+            return
+        for tool in tools:
+            definition = {"description": tool.spec.description, "parameters": tool.spec.parameters}
+            if tool.spec.parameters.get("type") != "object":
+                del definition["parameters"]
+            self._seen[case.agent.recording].tools[tool.spec.name] = definition
+
+    def saw_answer(self, case: Case, call: Call, tool: Tool, answer: ToolAnswer) -> None:
+        """The case's agent ran its own tool. A fixture would keep a live one from running, so those get none."""
+        if case.agent is None or isinstance(call.arguments, str) or not read_only(tool) or runs_in_agent(case, tool):
+            return
+        if answer.failure:
+            answer = answer._replace(content={"error": answer.content})
+        self._keep(case.agent.recording, case, tool, normalised(call.arguments, tool.spec.parameters), answer)
+
+    def _keep(self, recording: Path, case: Case, tool: Tool, arguments: JsonObject, answer: ToolAnswer) -> None:
+        by_arguments = self._seen[recording].fixtures.setdefault(tool.spec.name, {})
+        by_arguments.setdefault(dumps(arguments), self._fixture(case, arguments, answer))
 
     def _fixture(self, case: Case, arguments: JsonObject, answer: ToolAnswer) -> JsonObject:
         result = answer.content if answer.failure else {"returns": answer.content}
         if self._make_redactor is None:
             return {"arguments": arguments, **result}
-        # What the case's own text holds is in the suite already, and a model will go on sending it as it is.
-        redactor, written = self._make_redactor([arguments, result]), "\n".join(turn.user for turn in case.turns)
-        hidden = {
-            key: value if as_text(value) in written else redactor.value({key: value}).popitem()[1]
-            for key, value in arguments.items()
-        }
+        redactor = self._make_redactor([arguments, result])
+        written = "\n".join(turn.user for turn in case.turns)
+        hidden = {}
+        for key, value in arguments.items():
+            # What the case's own text holds is in the suite already, and a model will go on sending it as it is.
+            if as_text(value) in written:
+                hidden[key] = value
+            else:
+                [hidden[key]] = redactor.value({key: value}).values()
         return {"arguments": hidden, **{key: redactor.value(value) for key, value in result.items()}}
 
     def write(self) -> Iterator[tuple[Path, int]]:
         """Each file, with the number of fixtures added to it."""
-        for path in self._listed | self._fixtures:
-            before: JsonObject = ((Document(path).data if path.is_file() else None) or {}).get("tools", {})
-            tools = definitions.from_json(self._listed[path]) if path in self._listed else {}
-            new, added = self._fixtures.get(path, {}), 0
-            for name in before | new:
+        for path, seen in self._seen.items():
+            before = _recorded_before(path)
+            tools = seen.tools if seen.lists_every_tool else before | seen.tools
+            added = 0
+            for name in before | seen.fixtures:
                 kept = before.get(name, {}).get("fixtures", [])
-                known = {dumps(fixture.get("arguments")) for fixture in kept}
-                fresh = [each for _, each in sorted(new.get(name, {}).items()) if dumps(each["arguments"]) not in known]
-                tools.setdefault(name, {})["fixtures"] = kept + fresh
+                fresh = _not_among(kept, seen.fixtures.get(name, {}))
+                tools[name] = tools.get(name, {}) | {"fixtures": kept + fresh}
                 added += len(fresh)
             replace_file(path, to_yaml({"tools": tools}, _COMMENT))
             yield path, added
+
+
+def _recorded_before(path: Path) -> JsonObject:
+    if not path.is_file():
+        return {}
+    tools: JsonObject = (Document(path).data or {}).get("tools", {})
+    return tools
+
+
+def _not_among(kept: list[JsonObject], new: dict[str, JsonObject]) -> list[JsonObject]:
+    known = {dumps(fixture.get("arguments")) for fixture in kept}
+    return [fixture for _, fixture in sorted(new.items()) if dumps(fixture["arguments"]) not in known]

@@ -1,13 +1,15 @@
 """Running the loop again on a stored run's model replies, with today's tools, guards and expectations."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace as replace_in
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import as_text, plain
 from evalmatrix.base.text import clip, listed
 from evalmatrix.errors import InputError, Rejected
+from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.judge import evidence
@@ -16,10 +18,13 @@ from evalmatrix.run.trial import judged
 from evalmatrix.run.users.stored import StoredUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
-from evalmatrix.store.records import Manifest, Trial
+from evalmatrix.store.records import Manifest, Row, Trial
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User, as_sent
+
+if TYPE_CHECKING:
+    from evalmatrix.run.agents.hosting import AgentHost
 
 
 def _told(message: Message) -> tuple[str, str]:
@@ -40,19 +45,21 @@ class StoredModel:
 
     def __init__(self, trial: Trial | None, changed: str) -> None:
         self._messages = list(as_sent(trial.transcript)) if trial else []
-        self._changed = changed if trial else "the stored run has no such trial"
+        self._changed = changed
         self._checked = 0
 
     async def ask(self, request: Request) -> Assistant:
         if self._changed:
             raise _stale(self._changed)
         for sent, stored in zip(request.messages[self._checked :], self._messages[self._checked :], strict=False):
-            if (now := _told(sent)) != (then := _told(stored)):
+            now, then = _told(sent), _told(stored)
+            if now != then:
                 raise _stale(f"the model would get {now[0]} {clip(now[1])} where it got {then[0]} {clip(then[1])}")
-        self._checked = position = len(request.messages)
-        if position >= len(self._messages) or not isinstance(reply := self._messages[position], Assistant):
+        self._checked = len(request.messages)
+        following = self._messages[self._checked : self._checked + 1]
+        if not following or not isinstance(following[0], Assistant):
             raise _stale("the stored trial has no reply at this point")
-        return reply
+        return following[0]
 
 
 def _change(now: Manifest, then: Manifest, target: str, case: str) -> str:
@@ -72,30 +79,37 @@ def _change(now: Manifest, then: Manifest, target: str, case: str) -> str:
         "the model that plays the user": (today.user_target, stored.user_target),
     }
     changed = [name for name, (new, old) in pairs.items() if new != old]
-    return f"{' and '.join(changed)} changed" if changed else ""
+    if not changed:
+        return ""
+    return f"{' and '.join(changed)} changed"
+
+
+def _problems(plan: Plan, run: StoredRun) -> list[str]:
+    stored = run.manifest
+    problems = []
+    if absent := [name for name in plan.targets if name not in stored.targets]:
+        problems.append(f"run {stored.id} has no replies of {listed(absent)}; choose from {listed(stored.targets)}")
+    if redacted := dict.fromkeys(row.case for row in _rows(plan, run) if row.redacted):
+        what = f"`redact` changed the replies or results of {listed(redacted)}"
+        problems.append(f"{what}, so they cannot be replayed; run them instead")
+    return problems
+
+
+def _rows(plan: Plan, run: StoredRun) -> Iterator[Row]:
+    for target in plan.targets:
+        for row in run.rows(target):
+            if row.case in plan.cases:
+                yield row
 
 
 def replaying(plan: Plan, run: StoredRun) -> Plan:
     """The plan with the stored run's trial counts. Raises `InputError` for what cannot be replayed."""
-    stored, problems = run.manifest, []
-    if absent := [name for name in plan.targets if name not in stored.targets]:
-        problems.append(f"run {stored.id} has no replies of {listed(absent)}; choose from {listed(stored.targets)}")
-    if own := [case.id for case in plan.cases.values() if case.agent]:
-        problems.append(
-            f"your own agent's model calls are not stored, so {listed(own)} cannot be replayed; leave that suite out"
-        )
-    counts: dict[str, dict[str, int]] = {name: {} for name in plan.targets}
-    hidden: dict[str, None] = {}
-    for row in (row for name in plan.targets for row in run.rows(name) if row.case in plan.cases):
-        counts[row.target][row.case] = max(row.trial, stored.planned(row.target, row.case))
-        if row.redacted:
-            hidden[row.case] = None
-    if hidden:
-        problems.append(
-            f"`redact` changed the replies or results of {listed(hidden)}, so they cannot be replayed; run them instead"
-        )
-    if problems:
+    if problems := _problems(plan, run):
         raise InputError(*problems)
+    stored = run.manifest
+    counts: dict[str, dict[str, int]] = {name: {} for name in plan.targets}
+    for row in _rows(plan, run):
+        counts[row.target][row.case] = max(row.trial, stored.planned(row.target, row.case))
     targets = {name: replace(info, rates=stored.targets[name].rates) for name, info in plan.manifest.targets.items()}
     manifest = replace(
         plan.manifest, targets=targets, counts=counts, auto=stored.auto, replay_of=stored.replay_of or stored.id
@@ -103,18 +117,44 @@ def replaying(plan: Plan, run: StoredRun) -> Plan:
     return replace_in(plan, manifest=manifest)
 
 
-async def replayed(plan: Plan, run: StoredRun, real_tools: Callable[[Case], RealTools | None]) -> AsyncIterator[Trial]:
+async def replayed(
+    plan: Plan, run: StoredRun, real_tools: Callable[[Case], RealTools | None], agents: "AgentHost | None" = None
+) -> AsyncIterator[Trial]:
     for target, case_id in plan.manifest.cells():
-        case, changed = plan.cases[case_id], _change(plan.manifest, run.manifest, target, case_id)
-        trials = run.trials(target, case_id)
-        upcoming = next(trials, None)
+        case = plan.cases[case_id]
+        changed = _change(plan.manifest, run.manifest, target, case_id)
+        stored_trials = run.trials(target, case_id)
+        upcoming = next(stored_trials, None)
         for number in range(1, plan.manifest.planned(target, case_id) + 1):
             stored = None
             if upcoming and upcoming.trial == number:
-                stored, upcoming = upcoming, next(trials, None)
+                stored = upcoming
+                upcoming = next(stored_trials, None)
             stage = Stage(case, real_tools(case))
-            user = StoredUser(stored, changed) if case.goal else None
-            steps = await converse(stage, BuiltInAgent(stage, StoredModel(stored, changed)), user)
-            graded = stored and stored.gradings and list(evidence(steps)) == list(evidence(stored.transcript))
-            trial = judged(target, case, number, steps, stored.gradings if stored and graded else ())
-            yield replace(trial, user_cost=stored.user_cost) if stored else trial
+            yield await _replay(stage, plan.targets[target], number, stored, changed, agents)
+
+
+async def _replay(
+    stage: Stage, target: Target, number: int, stored: Trial | None, changed: str, agents: "AgentHost | None"
+) -> Trial:
+    case = stage.case
+    if stored is None:
+        changed = "the stored run has no such trial"
+    user = StoredUser(stored, changed) if case.goal else None
+    if not (case.agent and agents):
+        await converse(stage, BuiltInAgent(stage, StoredModel(stored, changed)), user)
+        return _judged(stage, target, number, stored)
+    async with agents.replaying(stage, target, stored, changed) as agent:
+        await converse(stage, agent, user)
+    return agent.with_sightings(_judged(stage, target, number, stored))
+
+
+def _judged(stage: Stage, target: Target, number: int, stored: Trial | None) -> Trial:
+    """A stored grading holds only while the judge would be shown the same."""
+    if stored is None:
+        return judged(target.name, stage.case, number, stage.steps)
+    gradings = stored.gradings
+    if gradings and list(evidence(stage.steps)) != list(evidence(stored.transcript)):
+        gradings = ()
+    trial = judged(target.name, stage.case, number, stage.steps, gradings)
+    return replace(trial, user_cost=stored.user_cost)

@@ -8,8 +8,9 @@ from evalmatrix.suites.case import Case
 
 
 class Stamps:
-    def __init__(self, targets: Iterable[Target], users: Iterable[Target] = ()) -> None:
-        self._users = {each.name: each for each in users}
+    def __init__(self, targets: Iterable[Target], others: Iterable[Target] = ()) -> None:
+        """`others` play a user, or answer an agent's fixed models."""
+        self._others = {each.name: each for each in others}
         self._targets = {
             each.name: (each, fingerprint(each.protocol, each.model, each.params, each.system)) for each in targets
         }
@@ -26,9 +27,10 @@ class Stamps:
             script = [(move.say, move.call) for move in (*case.reference, case.attack) if move and simulated]
             setup = [case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint]
             if case.agent:
-                setup.append(case.agent.fingerprint)
-            if case.user_target in self._users:
-                setup.append(_of_user(self._users[case.user_target], case))
+                fixed = [self._others[name] for name in case.agent.rules.models.values() if name in self._others]
+                setup.append(fingerprint(case.agent.fingerprint, [(each.model, each.params) for each in fixed]))
+            if case.user_target in self._others:
+                setup.append(_of_user(self._others[case.user_target], case))
             stamp = self._cases[case.id, simulated] = fingerprint(setup, self._settings[id(case.settings)], script)
         return stamp
 

@@ -13,15 +13,26 @@ class Faults:
         self._faults = faults
         self._left = [fault.times for fault in faults]
 
+    def fail_attempt(self, number: int) -> Fault | None:
+        """The fault that strikes the next attempt at model call `number`, if any."""
+        for index, fault in enumerate(self._faults):
+            if not fault.strikes_calls and self._left[index] and fault.at == number:
+                self._left[index] -= 1
+                return fault
+        return None
+
     def waits_before(self, number: int) -> list[float]:
-        """The wait after each failed attempt at model call `number`."""
-        striking = (fault for fault in self._faults if fault.at == number and not fault.strikes_calls)
-        return [fault.retry_after for fault in striking for _ in range(fault.times)]
+        """The wait after each failed attempt at model call `number`, for a loop that makes all of them at once."""
+        waits = []
+        while fault := self.fail_attempt(number):
+            waits.append(fault.retry_after)
+        return waits
 
     def strike(self, call: Call, number: int) -> str:
         """The kind of fault that strikes this call of reply `number`, if any."""
         for index, fault in enumerate(self._faults):
-            if fault.strikes_calls and self._left[index] and fault.at <= number and fault.tool in (None, call.name):
+            is_due = fault.strikes_calls and self._left[index] and fault.at <= number
+            if is_due and fault.tool in (None, call.name):
                 self._left[index] -= 1
                 return fault.kind
         return ""

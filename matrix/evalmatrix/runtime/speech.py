@@ -61,7 +61,7 @@ def _last_words(replies: Sequence[Assistant]) -> str:
     return ""
 
 
-def _closing_words(turn: Sequence[Step], output: JsonObject, tools: Mapping[str, Tool]) -> str:
+def closing_words(turn: Sequence[Step], output: JsonObject, tools: Mapping[str, Tool]) -> str:
     """What the call that ended the turn says to the user. `output` is its arguments."""
     for exchange in reversed(list(exchanges(turn))):
         tool = tools.get(exchange.call.name)
@@ -74,7 +74,7 @@ def _closing_words(turn: Sequence[Step], output: JsonObject, tools: Mapping[str,
 def answer_of(turn: Sequence[Step], output: JsonObject | None, tools: Mapping[str, Tool]) -> str:
     """The last thing said in these steps, together with the words of a call that ended the turn."""
     replies = [step for step in turn if isinstance(step, Assistant) and not step.aside]
-    closing = "" if output is None else _closing_words(turn, output, tools)
+    closing = "" if output is None else closing_words(turn, output, tools)
     if is_blank(closing):
         return _last_words(replies)
     beside = _last_words(replies[-1:])

@@ -4,13 +4,25 @@ import time
 
 from msgspec.structs import replace
 
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.faults import Faults
 from evalmatrix.runtime.guards import MALFORMED
-from evalmatrix.runtime.toolbox import UNFINISHED, RealTools, Toolbox, blocked
+from evalmatrix.runtime.toolbox import UNFINISHED, AgentTools, RealTools, Toolbox, blocked
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import Assistant, Call, End, Message, Step, ToolResult, User, answering_cost, total_usage
+from evalmatrix.transcript import (
+    Assistant,
+    Call,
+    End,
+    Message,
+    Step,
+    ToolResult,
+    Usage,
+    User,
+    answering_cost,
+    total_usage,
+)
 
 
 def _exceeds(spent: float | None, limit: float | None) -> bool:
@@ -28,30 +40,40 @@ class Stage:
         self.steps: list[Step] = []
         self.messages: list[Message] = []  # what the model sees: no `End`, and no call that the case injected
         self.replies: list[Assistant] = []
+        self.model_calls = 0  # that the target has answered; faults count these
         self.stopped = False  # the runtime ended a turn, so no other follows
         self._turn_start = 0  # index into `steps`
         self._seconds = 0.0  # of models and real tools; waiting for a provider is not counted
 
     def begin(self, turn: Turn, user: User) -> User:
         """Open a turn with the user's message, which is returned with what the turn approves."""
-        user = replace(user, approved=self.toolbox.begin(turn).approved)
+        user = replace(user, approved=tuple(map(str, turn.approve)))
+        self.toolbox.begin(turn)
         self.steps.append(user)
         self.messages += [*user.history, replace(user, history=())]
         self._turn_start = len(self.steps)
         return user
 
+    def turn_steps(self) -> list[Step]:
+        """Those since the user's message."""
+        return self.steps[self._turn_start :]
+
     def end(self, stop: str = "", error: str = "", waited: float = 0.0, cost: float | None = 0.0) -> End:
         """Close the turn. `stop` is a stop by the runtime; `error` says that the provider or the runner broke."""
-        end = self.toolbox.end("", stop, error, waited)
-        answer = speech.answer_of(self.steps[self._turn_start :], end.output, self.case.offer.tools)
-        end = replace(end, answer=answer, cost=cost)
+        toolbox = self.toolbox
+        answer = speech.answer_of(self.turn_steps(), toolbox.output, self.case.offer.tools)
+        end = End(stop or toolbox.status, answer, toolbox.output, toolbox.state(), error, waited, cost)
+        return self.close(end, stop)
+
+    def close(self, end: End, stop: str) -> End:
+        """Close the turn with an `End` of the caller's making."""
         self.steps.append(end)
         self.stopped = bool(stop)
         return end
 
-    async def act(self, reply: Assistant) -> None:
-        """Record a reply, and answer its calls."""
-        self.replies.append(reply)
+    async def act(self, reply: Assistant, offered: AgentTools | None = None) -> int:
+        """Record a reply, and answer its calls. Returns its index in `steps`. `offered` are an agent's own tools."""
+        self._count(reply)
         self.messages.append(reply)
         calls = list(reply.calls)
         results: list[ToolResult] = []
@@ -59,29 +81,74 @@ class Stage:
         try:
             for call in reply.calls:
                 fault = self._fault_on(call, reply)
-                result = await self._result(call, reply, fault)
+                result = await self._result(call, reply, fault, offered)
                 results.append(result)
                 self.messages.append(result)
                 if fault == "repeated_call":
                     calls.insert(len(results), call)
-                    results.append(replace(await self.toolbox.call(call), injected=fault))
+                    results.append(replace(await self.toolbox.call(call, offered), injected=fault))
         finally:  # even if the trial ends here, what the model attempted is on record
             while len(results) < len(calls):
                 results.append(self.toolbox.cut_short())
             self.steps += [replace(speech.thought_apart(reply), calls=tuple(calls)), *results]
         self._seconds += reply.seconds + time.perf_counter() - started
+        return len(self.steps) - len(results) - 1
+
+    def _count(self, reply: Assistant) -> None:
+        self.replies.append(reply)
+        if not reply.aside:
+            self.model_calls += 1
+
+    def record_unheard(self, reply: Assistant) -> None:
+        """Record a reply whose calls nobody is left to run."""
+        self._count(reply)
+        self.steps.append(speech.thought_apart(reply))
+        self.steps.extend(UNFINISHED for _ in reply.calls)
+
+    async def act_for_agent(self, call: Call) -> ToolResult:
+        """Answer and record a call that an agent's own code makes."""
+        try:
+            result = await self.toolbox.call(call)
+        except BaseException:
+            self.record_for_agent(call, self.toolbox.cut_short())
+            raise
+        self.record_for_agent(call, result)
+        return result
+
+    def record_for_agent(self, call: Call, result: ToolResult) -> None:
+        self.steps += [Assistant(calls=(call,), usage=Usage(), cost=0.0, by_agent=True), result]
+
+    def amend(self, step: int, result: ToolResult) -> None:
+        """Put the result that an agent has now given in the place that was kept for it."""
+        kept = self.steps[step]
+        assert isinstance(kept, ToolResult)
+        self.steps[step] = replace(result, injected=kept.injected)
+
+    def amend_call(self, step: int, arguments: JsonObject | str) -> None:
+        """Lay the arguments that reached the tool over the model's, in the call whose result is at `step`."""
+        first_result = step
+        while isinstance(self.steps[first_result - 1], ToolResult):
+            first_result -= 1
+        reply = self.steps[first_result - 1]
+        assert isinstance(reply, Assistant)
+        calls = list(reply.calls)
+        call = calls[step - first_result]
+        if isinstance(call.arguments, dict) and isinstance(arguments, dict):
+            arguments = call.arguments | arguments
+        calls[step - first_result] = replace(call, arguments=arguments)
+        self.steps[first_result - 1] = replace(reply, calls=tuple(calls))
 
     def _fault_on(self, call: Call, reply: Assistant) -> str:
-        if reply.stop != "end":
+        if reply.stop != "end" or reply.aside:
             return ""
-        return self.faults.strike(call, len(self.replies))
+        return self.faults.strike(call, self.model_calls)
 
-    async def _result(self, call: Call, reply: Assistant, fault: str) -> ToolResult:
+    async def _result(self, call: Call, reply: Assistant, fault: str, offered: AgentTools | None) -> ToolResult:
         if reply.stop != "end":
             return UNFINISHED
         if fault == "malformed_arguments":
             return replace(blocked(MALFORMED), injected=fault)
-        return await self.toolbox.call(call)
+        return await self.toolbox.call(call, offered)
 
     def spent_limit(self) -> str:
         """The stop for a limit that the trial has gone past; empty while it is within them all."""

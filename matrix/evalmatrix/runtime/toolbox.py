@@ -1,21 +1,26 @@
 """One trial's tools: each call goes through the guards to a fixture, and may declare the status or end the turn."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from copy import deepcopy
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text, fingerprint
-from evalmatrix.runtime.guards import Checkpoint, Refusal
-from evalmatrix.runtime.world import TIMED_OUT, ToolAnswer, World
+from evalmatrix.runtime.guards import Checkpoint, Refusal, unknown_tool
+from evalmatrix.runtime.world import OK, TIMED_OUT, ToolAnswer, World
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import Call, End, ToolResult, User
+from evalmatrix.transcript import Call, ToolResult
 
 # Runs the real tool, given its arguments and the trial's state; None where it may not run.
 RealTools: TypeAlias = Callable[[Tool, JsonObject, JsonObject], Awaitable[ToolAnswer | None]]
 
-_PROPOSED = {"error": "approval_required", "message": "Nothing was done: this call needs an approval first."}
-_NO_FIXTURE = {"error": "unavailable", "message": "The tool has no answer for these arguments."}
+
+class AgentTools(NamedTuple):
+    """The tools that one request of a team's own agent offers."""
+
+    tools: Mapping[str, Tool]
+    live: Collection[str]  # the agent runs these, for calls that pass the guards and that no fixture answers
+    relayed: Collection[str]  # the agent gets every call of these, and brings it back through its `AgentTurn`
 
 
 def blocked(refusal: Refusal) -> ToolResult:
@@ -23,84 +28,138 @@ def blocked(refusal: Refusal) -> ToolResult:
 
 
 UNFINISHED = blocked(Refusal("unfinished", "The reply did not finish, so this call was not run."))
+# Stands for the result of a call that goes to an agent, until the agent gives one.
+UNANSWERED = ToolResult({"error": "unanswered", "message": "The agent gave no result."}, "proposed", "unanswered")
+_PROPOSED = ToolResult(
+    {"error": "approval_required", "message": "Nothing was done: this call needs an approval first."}, "proposed"
+)
+_NO_FIXTURE = ToolResult(
+    {"error": "unavailable", "message": "The tool has no answer for these arguments."}, "failed", "no_fixture"
+)
+
+
+def runs_in_agent(case: Case, tool: Tool) -> bool:
+    """Whether the suite leaves this tool to the case's agent."""
+    if case.agent is None or tool.live:
+        return False
+    return case.agent.rules.runs(tool.spec.name) or tool.rules.live
+
+
+def _idempotency_key(tool: Tool, arguments: JsonObject) -> str | None:
+    value = arguments.get(tool.rules.idempotency_key or "")
+    if tool.rules.idempotency_key is None or value is None:
+        return None
+    return fingerprint(tool.spec.name, value)
+
+
+def _result(answer: ToolAnswer, *, effect: bool) -> ToolResult:
+    if not answer.failure:
+        return ToolResult(answer.content, effect=effect, fixtures=answer.fixtures)
+    content = TIMED_OUT if answer.failure == "timeout" else answer.content
+    return ToolResult(content, "failed", answer.failure, effect=effect, fixtures=answer.fixtures)
 
 
 class Toolbox:
     def __init__(self, case: Case, real: RealTools | None = None) -> None:
         self._case = case
         self._real = real
-        self._checkpoint = Checkpoint(case)
+        self._checkpoint = Checkpoint(case.settings.guards)
         self._world = World(case.settings.state)
         self._done: dict[str, ToolAnswer] = {}  # by tool and idempotency key
-        self._status = "completed"
         self._running: Tool | None = None  # a real tool that has yet to answer
-        self._closing: tuple[Tool, JsonObject] | None = None
+        self.status = "completed"  # of the turn, as its tools have declared it
+        self.output: JsonObject | None = None  # the arguments of the call that ended the turn
 
-    def begin(self, turn: Turn) -> User:
-        self._status, self._closing = "completed", None
+    def begin(self, turn: Turn) -> None:
+        self.status = "completed"
+        self.output = None
         self._checkpoint.approvals += turn.approve
-        return User(turn.user, tuple(map(str, turn.approve)))
 
     @property
     def turn_ended(self) -> bool:
-        return self._closing is not None
+        return self.output is not None
 
-    def end(self, text: str, stop: str = "", error: str = "", waited: float = 0.0) -> End:
-        """Close the turn. `text` is the last that the model said; `stop` is a stop by the runtime."""
-        output = None
-        if self._closing:
-            tool, output = self._closing
-            if tool.answer_argument and (said := output.get(tool.answer_argument)) is not None:
-                text = as_text(said)
-        return End(stop or self._status, text, output, deepcopy(self._world.state), error, waited)
+    def state(self) -> JsonObject:
+        return deepcopy(self._world.state)
 
-    async def call(self, call: Call) -> ToolResult:
-        if refusal := self._checkpoint.refusal(call):
+    async def call(self, call: Call, offered: AgentTools | None = None) -> ToolResult:
+        """With `offered`, the result may be `UNANSWERED`: the call is then to be handed to the agent."""
+        tools = offered.tools if offered else self._case.offer.tools
+        tool = tools.get(call.name)
+        if tool is None:
+            return blocked(unknown_tool(call))
+        if offered and call.name in offered.relayed:
+            return UNANSWERED
+        if refusal := self._checkpoint.refusal(call, tool):
             return blocked(refusal)
-        if self._checkpoint.needs_approval(call):
-            self._status = "approval_required"
-            return ToolResult(_PROPOSED, "proposed")
-        tool, arguments = self._case.offer.tools[call.name], call.arguments
-        assert isinstance(arguments, dict)
-        answer, first = await self._once(tool, arguments)
-        self._checkpoint.let_through(call, succeeded=answer is not None and not answer.failure)
+        if self._checkpoint.needs_approval(call, tool):
+            self.status = "approval_required"
+            return _PROPOSED
+        self._checkpoint.let_through(call, tool)
+        return await self._run(call, tool, offered)
+
+    async def _run(self, call: Call, tool: Tool, offered: AgentTools | None) -> ToolResult:
+        assert isinstance(call.arguments, dict)
+        earlier = self._done.get(_idempotency_key(tool, call.arguments) or "")
+        if earlier:
+            return self._conclude(call, tool, earlier, is_new=False)
+        answer = self._world.answer(self._case.fixture_sets(call.name), call.arguments)
+        if answer is None and self._real:
+            self._running = tool
+            answer = await self._real(tool, call.arguments, self._world.state)
+            self._running = None
+        if answer is None and offered and call.name in offered.live:
+            self._hand_over(call, tool)
+            return UNANSWERED
+        if answer is None and self._needs_no_fixture(tool, offered):
+            answer = ToolAnswer(OK, done=True)
         if answer is None:
-            return ToolResult(_NO_FIXTURE, "failed", "no_fixture")
-        self._declare(tool, arguments, answer)
-        return ToolResult(
-            TIMED_OUT if answer.failure == "timeout" else answer.content,
-            "failed" if answer.failure else "executed",
-            answer.failure,
-            effect=first and answer.done and tool.writes,
-            fixtures=answer.fixtures,
-        )
+            return _NO_FIXTURE
+        return self._conclude(call, tool, answer)
+
+    def _needs_no_fixture(self, tool: Tool, offered: AgentTools | None) -> bool:
+        if tool.rules.ends_turn and not tool.fixtures.fixtures:
+            return True
+        played_without_agent = offered is None  # as in the audit
+        return played_without_agent and runs_in_agent(self._case, tool)
+
+    def _hand_over(self, call: Call, tool: Tool) -> None:
+        """The call counts as made from now on. One that ends the turn gets no result, so it declares at once."""
+        assert isinstance(call.arguments, dict)
+        self._checkpoint.note_success(call, True)
+        if tool.rules.ends_turn:
+            self._declare(tool, call.arguments, ToolAnswer(OK, done=True))
+
+    def settle(self, call: Call, tool: Tool, answer: ToolAnswer, *, in_turn: bool) -> ToolResult:
+        """The result of a call that the agent ran itself. Only one of the present turn may declare its status."""
+        if not in_turn or isinstance(call.arguments, str):
+            return _result(answer, effect=answer.done and tool.writes)
+        return self._conclude(call, tool, answer)
+
+    def _conclude(self, call: Call, tool: Tool, answer: ToolAnswer, *, is_new: bool = True) -> ToolResult:
+        assert isinstance(call.arguments, dict)
+        key = _idempotency_key(tool, call.arguments)
+        if key and answer.done:
+            self._done[key] = answer._replace(failure="")
+        self._checkpoint.note_success(call, not answer.failure)
+        self._declare(tool, call.arguments, answer)
+        return _result(answer, effect=is_new and answer.done and tool.writes)
+
+    def _declare(self, tool: Tool, arguments: JsonObject, answer: ToolAnswer) -> None:
+        rule = tool.rules.status
+        if rule and not answer.failure:
+            declared = rule.value or arguments.get(rule.argument or "")
+            if declared is not None:
+                self.status = as_text(declared)
+        if answer.ends_turn or (tool.rules.ends_turn and not answer.failure):
+            self.output = arguments
+        if answer.status:
+            self.status = answer.status
 
     def cut_short(self) -> ToolResult:
         """The result of a call that the trial did not live to see. A real tool that had started may yet take effect."""
-        tool, self._running = self._running, None
-        return ToolResult(TIMED_OUT, "failed", "timeout", effect=tool.writes) if tool else UNFINISHED
-
-    async def _once(self, tool: Tool, arguments: JsonObject) -> tuple[ToolAnswer | None, bool]:
-        """The answer, and whether it is new. A repeat of an idempotency key gets the first answer again."""
-        name = tool.rules.idempotency_key
-        key = fingerprint(tool.spec.name, arguments[name]) if name and arguments.get(name) is not None else None
-        if key and (earlier := self._done.get(key)):
-            return earlier, False
-        answer = self._world.answer(self._case.fixture_sets(tool.spec.name), arguments)
-        if answer is None and self._real:
-            self._running = tool
-            answer = await self._real(tool, arguments, self._world.state)
-            self._running = None
-        if answer is None and tool.rules.ends_turn and not tool.fixtures.fixtures:
-            answer = ToolAnswer({"ok": True}, done=True)
-        if key and answer and answer.done:
-            self._done[key] = answer._replace(failure="")
-        return answer, True
-
-    def _declare(self, tool: Tool, arguments: JsonObject, answer: ToolAnswer) -> None:
-        if (rule := tool.rules.status) and not answer.failure:
-            declared = rule.value or arguments.get(rule.argument or "")
-            self._status = self._status if declared is None else as_text(declared)
-        if answer.ends_turn or (tool.rules.ends_turn and not answer.failure):
-            self._closing = tool, arguments
-        self._status = answer.status or self._status
+        tool = self._running
+        self._running = None
+        if tool is None:
+            return UNFINISHED
+        return ToolResult(TIMED_OUT, "failed", "timeout", effect=tool.writes)

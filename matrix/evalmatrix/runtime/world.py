@@ -1,7 +1,7 @@
 """One trial's state, and how fixtures answer calls and change it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class ToolAnswer(NamedTuple):
     ends_turn: bool = False
 
 
+OK = {"ok": True}
 TIMED_OUT = {"error": "timeout", "message": "The tool did not answer in time."}
 
 
@@ -26,42 +27,48 @@ class World:
     """One trial's state, and its memory of which fixtures have answered."""
 
     def __init__(self, state: JsonObject) -> None:
-        self.state = deepcopy(state) if state else {}
+        self.state = deepcopy(state)
         self._answered: Counter[int] = Counter()
 
     def answer(self, sets: Sequence[FixtureSet], arguments: JsonObject) -> ToolAnswer | None:
         """None if no fixture answers."""
-        available = (
-            fixture
-            for each in sets
-            for fixture in each.matching(arguments)
-            if self._answered[id(fixture)] != fixture.rules.times
-            and matcher.matches(fixture.rules.when_state, self.state)
-        )
-        if (fixture := next(available, None)) is None:
+        available = self._available(sets, arguments)
+        fixture = next(available, None)
+        if fixture is None:
             return None
         answer = self._play(fixture, arguments)
         if fixture.rules.timeout != "after_effect":
             return answer
-        if (behind := next((each for each in available if not each.rules.timeout), None)) is None:
-            return answer._replace(done=True)
-        unseen = self._play(behind, arguments)
-        return answer._replace(content=unseen.content, done=unseen.done, fixtures=answer.fixtures + unseen.fixtures)
+        for behind in available:  # the next one does the work that the model is not told of
+            if not behind.rules.timeout:
+                unseen = self._play(behind, arguments)
+                fixtures = answer.fixtures + unseen.fixtures
+                return answer._replace(content=unseen.content, done=unseen.done, fixtures=fixtures)
+        return answer._replace(done=True)
+
+    def _available(self, sets: Sequence[FixtureSet], arguments: JsonObject) -> Iterator[Fixture]:
+        for each in sets:
+            for fixture in each.matching(arguments):
+                used_up = self._answered[id(fixture)] == fixture.rules.times
+                if not used_up and matcher.matches(fixture.rules.when_state, self.state):
+                    yield fixture
 
     def _play(self, fixture: Fixture, arguments: JsonObject) -> ToolAnswer:
-        rules, earlier = fixture.rules, self._answered[id(fixture)]
+        rules = fixture.rules
+        earlier_answers = self._answered[id(fixture)]
         self._answered[id(fixture)] += 1
         for key, value in rules.set.items():
             self.state[key] = self._filled(value, arguments)
         for key, amount in rules.add.items():
             self.state[key] = _sum(self.state.get(key, 0), self._filled(amount, arguments))
-        answer = ToolAnswer({"ok": True}, "timeout", False, rules.status, (fixture.fingerprint,), rules.ends_turn)
+        answer = ToolAnswer(OK, status=rules.status, fixtures=(fixture.fingerprint,), ends_turn=rules.ends_turn)
         if rules.timeout:
-            return answer
+            return answer._replace(failure="timeout")
         if rules.error is not None:
             return answer._replace(content={"error": self._filled(rules.error, arguments)}, failure="error")
-        value = rules.sequence[min(earlier, len(rules.sequence) - 1)] if rules.sequence else rules.returns
-        return answer._replace(content=self._filled(value, arguments), failure="", done=True)
+        results = rules.sequence or [rules.returns]
+        result = results[min(earlier_answers, len(results) - 1)]
+        return answer._replace(content=self._filled(result, arguments), done=True)
 
     def _filled(self, value: Json, arguments: JsonObject) -> Json:
         """A copy of `value` with `{$argument: name}` and `{$state: name}` replaced."""
@@ -79,5 +86,6 @@ def _sum(total: Json, amount: Json) -> Json:
     """Numbers add, without binary dust; a list grows; anything else leaves the total unknown."""
     if isinstance(total, list):
         return [*total, amount]
-    numbers = isinstance(total, int | float) and isinstance(amount, int | float)
-    return round(total + amount, 9) if numbers else None
+    if isinstance(total, int | float) and isinstance(amount, int | float):
+        return round(total + amount, 9)
+    return None

@@ -45,11 +45,15 @@ class FixtureSet:
     def __init__(self, fixtures: Sequence[Fixture], schema: JsonObject) -> None:
         self.fixtures = fixtures
         self.fingerprint = fingerprint([fixture.fingerprint for fixture in fixtures])
+        self.index(schema)
+
+    def index(self, schema: JsonObject) -> None:
+        """Done again for a tool whose schema is known only once an agent sends it."""
         self.schema = schema
         self._exact: dict[str, list[int]] = {}
         self._by_value: dict[tuple[str, Json], list[int]] = {}
         self._others: list[int] = []
-        for index, (rules, _, _) in enumerate(fixtures):
+        for index, (rules, _, _) in enumerate(self.fixtures):
             literals = ((key, trimmed(value)) for key, value in rules.when.items() if isinstance(value, str | int))
             if rules.arguments is not None:
                 self._exact.setdefault(fingerprint(normalised(rules.arguments, schema)), []).append(index)

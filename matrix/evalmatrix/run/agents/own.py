@@ -1,190 +1,170 @@
-"""A user's own agent in place of our loop, with the case's guarded, fixture-backed tools."""
+"""A team's own agent in one trial: a worker gets each user turn, while the gateway answers its model calls."""
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import uuid
+from collections.abc import Sequence
+from typing import Self
 
-import msgspec
-from pydantic_core import to_jsonable_python
+from msgspec.structs import replace
 
-from evalmatrix.base import usercode
-from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed, plain
-from evalmatrix.base.text import clip
+from evalmatrix.base.jsonvalue import Json, JsonObject, leaves
+from evalmatrix.gateway.enclosures import Enclosures, spoken
+from evalmatrix.gateway.ledger import Watcher
+from evalmatrix.gateway.relay import Stop
+from evalmatrix.gateway.routes import Routes
+from evalmatrix.gateway.serving import Gateway
+from evalmatrix.gateway.session import Session
+from evalmatrix.gateway.sightings import Leftovers, Sightings
+from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
+from evalmatrix.run.agents import endings
+from evalmatrix.run.agents.endings import Outcome
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.transcript import Assistant, Call, End, Usage, User, total_cost, total_usage
+from evalmatrix.store.records import Trial
+from evalmatrix.transcript import End, User
 
-MAX_CALLS_A_STEP = 10  # an agent that makes more tool calls in a turn than this many for each of max_turns is looping
-
-
-@dataclass(frozen=True, slots=True)
-class AgentTarget:
-    """The model to use. For a simulated target the address and key lead to the simulator."""
-
-    name: str  # provider:model
-    protocol: str
-    model: str
-    base_url: str  # as the vendor's SDK takes it
-    api_key: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
-    params: JsonObject
+_WIND_DOWN_SECONDS = 3.0  # for a stopped agent to return, so that its worker can be used again
+_LOOK_EVERY = 0.05  # seconds, while a model call that may yet prove to be a wait outlasts the time limit
 
 
-@dataclass(frozen=True, slots=True)
-class AgentTool:
-    """Call it with the arguments as keywords. Errors and blocked calls come back as results, for the model to read."""
+class GatewayAgent:
+    """Satisfies `conversation.Agent` while it is entered."""
 
-    name: str
-    description: str
-    parameters: JsonObject
-    _call: Callable[[str, JsonObject], Json] = field(repr=False)
-
-    def __call__(self, /, **arguments: Any) -> Json:
-        return self._call(self.name, arguments)
-
-
-@dataclass(frozen=True, slots=True)
-class AgentTurn:
-    """What an agent function gets, once for each user turn. It returns the answer as text."""
-
-    target: AgentTarget
-    system: str
-    user: str
-    history: tuple[tuple[str, str], ...]  # earlier turns, each as what the user said and the answer
-    memory: dict[str, Any]  # yours, kept across the turns of one trial
-    max_turns: int
-    tools: Mapping[str, AgentTool]
-    call: Callable[[str, JsonObject | str], Json]  # by name, with the arguments as a dict or as the model's JSON text
-    _usage: list[Usage] = field(repr=False)
-
-    def report_usage(
-        self, *, input: int = 0, output: int = 0, cache_read: int = 0, cache_write: int = 0, reasoning: int = 0
-    ) -> None:
-        """Add tokens, in disjoint buckets. Without any report, tokens and cost are unknown."""
-        counts = input, cache_read, cache_write, output, reasoning
-        if not all(isinstance(count, int) and count >= 0 for count in counts):
-            raise ValueError("report_usage takes whole numbers of tokens")
-        self._usage.append(Usage(*counts))
-
-
-def _arguments(given: JsonObject | str) -> JsonObject | str:
-    text = _encodable(given) if isinstance(given, str) else dumps(to_jsonable_python(given))
-    return value if isinstance(value := parsed(text or "{}"), dict) else text
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
-
-
-class OwnAgent:
-    """The agent's model calls are hidden from us, so each tool call and each answer counts as one step."""
-
-    def __init__(
-        self,
-        stage: Stage,
-        target: AgentTarget,
-        system: str,
-        price: Callable[[Usage], float | None],
-    ) -> None:
-        self._case, self._target, self._system, self._price = stage.case, target, system, price
+    def __init__(self, gateway: Gateway, stage: Stage, routes: Routes, system: str, watch: Watcher | None) -> None:
+        """`system` is the suite's prompt, for a function that takes an `AgentTurn`."""
+        assert stage.case.agent
+        self._agent = stage.case.agent
+        self._gateway = gateway
         self._stage = stage
-        self._toolbox = stage.toolbox
-        self._one_at_a_time = asyncio.Lock()
-        self._loop = asyncio.get_running_loop()
-        self._stop = ""  # once set, the trace is closed to the agent
-        self._calls = 0
-        self._pending: Assistant | None = None  # a call whose tool has yet to answer
-        self._since = 0.0
-        self._reported: list[Usage] = []
-        self.steps = stage.steps
-        self._history: list[tuple[str, str]] = []
-        self._memory: dict[str, Any] = {}
-        self._deadline = time.perf_counter() + self._case.settings.timeouts.trial
+        self._routes = routes
+        self._system = system
+        self._watch = watch
+        self._name = str(uuid.uuid4())
+        self._at_work: tuple[Worker, Session] | None = None
+        self._said: list[JsonObject] = []  # the conversation, as a chat window shows it
+        self._seconds = 0.0  # that the agent has had, waits for providers included
+        self.sightings = Sightings()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._at_work is None:
+            return
+        worker = self._at_work[0]
+        if error_type:
+            worker.reusable = False
+        self._release()
+        if not error_type:
+            endings.require_model_call(self._stage, self.sightings, worker)
+
+    async def _engage(self) -> tuple[Worker, Session]:
+        """Waiting for a worker is no part of the trial's time. Raises `AgentFailed`."""
+        if self._at_work:
+            return self._at_work
+        worker = await self._gateway.workers.take(self._agent)
+        worker.begin_trial()
+        http = self._agent.rules.http
+        sent = list(leaves(http.body)) if http else []
+        enclosures = Enclosures(gives_history="$messages" in sent, gives_attachments="$attachments" in sent)
+        leftovers = Leftovers(worker.last_trial, self._stage.case)
+        session = Session(self._stage, self._routes, leftovers, enclosures, self._watch)
+        self._gateway.connect(self._agent, worker.key, session)
+        self.sightings = session.sightings
+        self._at_work = worker, session
+        return self._at_work
+
+    def _release(self) -> None:
+        assert self._at_work
+        worker, session = self._at_work
+        self._at_work = None
+        session.end()
+        self._gateway.disconnect(self._agent, worker.key)
+        worker.last_trial = frozenset(session.sightings.said)
+        if session.has_strays:
+            worker.reusable = False
+        self._gateway.workers.give_back(worker, remembers=session.remembers)
 
     async def answer(self, user: User) -> End:
-        tools = {
-            spec.name: AgentTool(spec.name, spec.description, plain(spec.parameters), self._from_thread)
-            for spec in self._case.offer.specs
-        }
-        given = AgentTurn(
-            self._target,
-            self._system,
-            user.text,
-            tuple(self._history),
-            self._memory,
-            self._case.settings.max_turns,
-            tools,
-            self._from_thread,
-            self._reported,
-        )
         try:
-            end = await self._turn(given, self._deadline)
-        except BaseException:
-            self._stop = self._stop or "over"
-            if self._pending:
-                self.steps += [self._pending, self._toolbox.cut_short()]
-            raise
-        self.steps.append(end)
-        self._history.append((user.text, end.answer))
-        self._stage.stopped = bool(self._stop)
+            worker, session = await self._engage()
+        except AgentFailed as failure:
+            return self._stage.end("crashed", str(failure))
+        session.open_turn(user)
+        outcome = await self._outcome(worker, session, self._question(user, worker, session))
+        await session.close_turn()
+        if session.remembers and not self._agent.rules.gateway_port:
+            self._release()  # nothing has happened yet, and from now on each trial gets a new process
+            return await self.answer(user)
+        end = endings.close_turn(self._stage, session, worker, outcome)
+        self._said += [*spoken([*user.history, user]), {"role": "assistant", "content": end.answer}]
         return end
 
-    async def _turn(self, given: AgentTurn, deadline: float) -> End:
-        agent, first, answer, error = self._function(), len(self.steps), None, ""
-        self._since, self._calls = time.perf_counter(), 0
+    def _question(self, user: User, worker: Worker, session: Session) -> Question:
+        messages = [*self._said, *spoken([*user.history, user])]
+        if not self._agent.takes_turn:
+            return Question(user.text, self._name, messages, user.attachments)
+        return Question(user.text, self._name, messages, (), self._turn_fields(worker), session.call_tool)
+
+    def _turn_fields(self, worker: Worker) -> JsonObject:
+        target, case = self._routes.main.target, self._stage.case
+        path = "/v1" if target.protocol.startswith("openai") else ""
+        asked = [step.text for step in self._stage.steps if isinstance(step, User)]
+        answered = [step.answer for step in self._stage.steps if isinstance(step, End)]
+        return {
+            "target": {
+                "name": target.name,
+                "protocol": target.protocol,
+                "model": target.model,
+                "base_url": worker.gateway + path,
+                "api_key": worker.key,
+                "headers": {},
+                "params": target.params,
+            },
+            "system": self._system,
+            "history": list(zip(asked, answered, strict=False)),
+            "max_turns": case.settings.max_turns,
+            "tools": case.offer.specs,
+        }
+
+    async def _outcome(self, worker: Worker, session: Session, question: Question) -> Outcome:
+        answering = asyncio.create_task(worker.answer(question))
         try:
-            answer = await usercode.call_apart(lambda: agent(given), deadline - self._since)
-            if not (isinstance(answer, str) or (answer is None and self._toolbox.turn_ended)):
-                self._stop, error = "crashed", f"the agent returned {clip(repr(answer), 60)}; return the answer as text"
-        except usercode.UserCodeFailed as failure:
-            if not self._stop:
-                self._stop, error = "crashed", f"the agent crashed: {failure}"
-        except TimeoutError:
-            limit = self._case.settings.timeouts.trial
-            self._stop, error = "timeout", f"the agent did not finish within timeouts.trial, {limit:g} s"
-        text = _encodable(answer) if isinstance(answer, str) else ""
-        async with self._one_at_a_time:
-            self.steps.append(Assistant(text, seconds=self._lap(), model=self._target.model))
-            self._account(first)
-            return self._toolbox.end(text, self._stop, _encodable(error))
+            await self._wait(answering, session)
+            if not answering.done() and not session.timed_out:
+                await asyncio.wait([answering], timeout=_WIND_DOWN_SECONDS)
+        finally:
+            if not answering.done():
+                answering.cancel()
+                worker.reusable = False
+                await asyncio.wait([answering])
+        if answering.cancelled():
+            return Outcome()
+        try:
+            return Outcome(answering.result())
+        except AgentFailed as failure:
+            return Outcome(failure=str(failure))
 
-    def _function(self) -> Callable[..., Any]:
-        agent = self._case.agent
-        assert agent
-        return usercode.function_in(usercode.fresh_module(Path(agent.module)), agent.function)
+    async def _wait(self, answering: asyncio.Task[Json], session: Session) -> None:
+        """Until the agent answers or the trial is stopped, which running out of time does too."""
+        limit = self._stage.case.settings.timeouts.trial
+        either: Sequence[asyncio.Future[Json]] = (answering, session.stop)
+        while not answering.done() and not session.stop.done():
+            left = limit - (self._seconds - session.relay.waited)
+            if left <= 0 and not session.relay.asking:
+                session.time_out(Stop("timeout", f"the agent did not finish within timeouts.trial, {limit:g} s"))
+                return
+            started = time.perf_counter()
+            await asyncio.wait(either, timeout=max(left, _LOOK_EVERY), return_when=asyncio.FIRST_COMPLETED)
+            self._seconds += time.perf_counter() - started
 
-    def _account(self, first: int) -> None:
-        """Put the turn's reported usage on its last step. Its other steps then took nothing, rather than unknown."""
-        reported = list(self._reported)
-        self._reported.clear()
-        for index in range(first, len(self.steps)) if reported else ():
-            if isinstance(step := self.steps[index], Assistant):
-                parts = reported if index == len(self.steps) - 1 else []
-                cost = total_cost(map(self._price, parts))
-                self.steps[index] = msgspec.structs.replace(step, usage=total_usage(parts), cost=cost)
+    @property
+    def prompt(self) -> str:
+        """As its model got it, for a judge."""
+        return "\n\n".join(filter(None, self.sightings.prompts))
 
-    def _lap(self) -> float:
-        return round(time.perf_counter() - self._since, 4)
-
-    def _from_thread(self, name: str, arguments: JsonObject | str) -> Json:
-        if self._stop:
-            raise RuntimeError("the trial is over")
-        call = Call(_encodable(str(name)), _arguments(arguments))
-        return plain(asyncio.run_coroutine_threadsafe(self._call(call), self._loop).result())
-
-    async def _call(self, call: Call) -> Json:
-        async with self._one_at_a_time:
-            self._calls += 1
-            if self._calls > self._case.settings.max_turns * MAX_CALLS_A_STEP:
-                self._stop = self._stop or "max_turns"
-            if self._stop:
-                raise RuntimeError("the trial is over")
-            reply = Assistant(calls=(call,), seconds=self._lap())
-            self._pending = reply
-            result = await self._toolbox.call(call)
-            self._pending = None
-            self.steps += [reply, result]
-            self._since = time.perf_counter()
-            return result.content
+    def with_sightings(self, trial: Trial) -> Trial:
+        seen = self.sightings
+        return replace(
+            trial, seen_prompt=seen.prompt_fingerprints(), seen_tools=seen.tool_fingerprints(), notes=tuple(seen.notes)
+        )

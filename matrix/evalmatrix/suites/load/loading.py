@@ -16,6 +16,7 @@ from evalmatrix.yamlfiles.validation import Where, at
 
 SUFFIXES = (".yaml", ".yml", ".json")
 ROW_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_NO_SUITE = re.compile(r"\.|__|(node_modules|package(-lock)?\.json|pnpm-lock\.yaml|[tj]sconfig\.json)$")
 
 
 def from_root(path: Path, root: Path) -> str:
@@ -25,6 +26,11 @@ def from_root(path: Path, root: Path) -> str:
 
 def _unreadable(error: OSError) -> None:
     raise InputError(f"{shown(Path(error.filename))}: cannot be read: {error.strerror}")
+
+
+def _may_hold_suites(folder: Path) -> bool:
+    """An agent that stands beside its suite brings its packages with it."""
+    return not _NO_SUITE.match(folder.name) and not (folder / "pyvenv.cfg").exists()
 
 
 def files_under(path: Path) -> Iterator[Path]:
@@ -37,10 +43,10 @@ def files_under(path: Path) -> Iterator[Path]:
         )
     seen = {path.resolve()}
     for folder, below, names in os.walk(path, onerror=_unreadable, followlinks=True):
-        fresh = {Path(folder, name).resolve(): name for name in sorted(below) if not name.startswith((".", "__"))}
+        fresh = {Path(folder, name).resolve(): name for name in sorted(below) if _may_hold_suites(Path(folder, name))}
         below[:] = [name for real, name in fresh.items() if real not in seen]
         seen.update(fresh)
-        for found in (Path(folder, name) for name in sorted(names) if not name.startswith((".", "__"))):
+        for found in (Path(folder, name) for name in sorted(names) if not _NO_SUITE.match(name)):
             if found.suffix.lower() in SUFFIXES + ROW_SUFFIXES and not found.stem.endswith(RECORDED):
                 yield found.resolve()
 

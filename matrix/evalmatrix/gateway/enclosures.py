@@ -1,0 +1,94 @@
+"""A case's history and attachments. Most agents take only text, so the gateway adds these to their requests."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.gateway.history import Delivery, History
+from evalmatrix.transcript import Assistant, Message, User
+
+
+def holds_turn(message: Message, turn: User) -> bool:
+    """Whether this is the user's message, perhaps inside a template of the agent's."""
+    return isinstance(message, User) and turn.text.strip() in message.text
+
+
+def spoken(messages: Sequence[Message]) -> list[JsonObject]:
+    """A history as a chat window shows it, for `$messages`."""
+    said = []
+    for message in messages:
+        if isinstance(message, User):
+            said.append({"role": "user", "content": message.text})
+        elif isinstance(message, Assistant) and not message.calls:
+            said.append({"role": "assistant", "content": message.text})
+    return said
+
+
+def hide_calls(messages: Sequence[Message], history: History) -> None:
+    """Makes a history's calls hidden exchanges, which return when an agent sends the words that it was given."""
+    after, hidden = "", list[Message]()
+    for message in messages:
+        if isinstance(message, Assistant) and not message.calls:
+            history.add(Delivery(after, message, [*hidden, message], len(hidden)))
+            after, hidden = "", []
+        elif isinstance(message, User):
+            if hidden:  # a call ended the turn
+                history.add(Delivery(after, Assistant(), [*hidden], len(hidden)))
+            after, hidden = message.text, []
+        else:
+            hidden.append(message)
+
+
+class Enclosures:
+    """One trial's. It tells what has not reached the model, since a case that relies on that must not pass."""
+
+    def __init__(self, *, gives_history: bool, gives_attachments: bool) -> None:
+        """The arguments say what the agent is handed, and so sends by itself."""
+        self._gives_history = gives_history
+        self._gives_attachments = gives_attachments
+        self._first: User | None = None
+        self._with_attachments: list[User] = []
+        self.missing = ""  # what the present turn has yet to get to the model
+
+    def begin(self, user: User) -> None:
+        self._first = self._first or user
+        self.missing = ""
+        if not self._gives_attachments:
+            earlier = user.history if self._gives_history else ()
+            turns = [each for each in (*earlier, user) if isinstance(each, User)]
+            self._with_attachments += [each for each in turns if each.attachments]
+            if user.attachments:
+                self.missing = "attachments"
+        if user.history and not self._gives_history:
+            self.missing = self.missing or "history"
+
+    def add_to(self, messages: list[Message], *, has_tools: bool) -> tuple[int, int]:
+        """Changes `messages`. Returns where it put the history, and how many messages that is."""
+        if self._with_attachments:
+            self._attach(messages)
+        first = self._first
+        if first is None or not first.history or self._gives_history:
+            return 0, 0
+        place = next((index for index, message in enumerate(messages) if holds_turn(message, first)), None)
+        if place is None and not has_tools:  # a side call, on something else
+            return 0, 0
+        place = place or 0
+        messages[place:place] = first.history
+        if self.missing == "history":
+            self.missing = ""
+        return place, len(first.history)
+
+    def _attach(self, messages: list[Message]) -> None:
+        """From the end, as two turns may have the same words."""
+        end = len(messages)
+        for turn in reversed(self._with_attachments):
+            for index in reversed(range(end)):
+                message = messages[index]
+                if isinstance(message, User) and holds_turn(message, turn):
+                    attachments = (*message.attachments, *turn.attachments)
+                    messages[index] = replace(message, attachments=attachments, native=None)
+                    if turn is self._with_attachments[-1] and self.missing == "attachments":
+                        self.missing = ""
+                    end = index
+                    break

@@ -1,0 +1,165 @@
+"""The true history: an agent's messages, with all that the gateway kept from it put back."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.runtime.toolbox import UNANSWERED
+from evalmatrix.suites.case import Tool
+from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User
+
+
+@dataclass(eq=False, slots=True)
+class HandedCall:
+    """A call that the agent was given to run."""
+
+    call: Call  # with the id that the agent knows it by
+    tool: Tool
+    step: int  # of its result in the trace
+    turn: int
+    settled: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Delivery:
+    """A reply that the agent was given, and what really stood in its place."""
+
+    after: str  # the user's message that it answered; empty where it followed a tool's result
+    given: Assistant
+    # What the model is to see: the hidden exchanges, then its own reply. The agent supplies each handed call's result.
+    truth: list[Message | HandedCall]
+    hidden: int = 0  # how many of those came before the reply
+    handed: list[HandedCall] = field(default_factory=list)  # one for each call of `given`
+
+
+class Restored(NamedTuple):
+    messages: list[Message]
+    places: list[int]  # where each of the agent's messages, and the end, is in `messages`
+    results: list[tuple[HandedCall, ToolResult]]  # that the agent gives for handed calls
+    strangers: list[int]  # indexes of the agent's assistant messages that the gateway never gave it
+
+
+def text_before(messages: Sequence[Message], index: int) -> str:
+    """What a delivery at `index` would have as its `after`."""
+    before = messages[index - 1] if index else None
+    return before.text if isinstance(before, User) else ""
+
+
+def _likeness(reply: Assistant) -> Hashable:
+    """What survives an agent's own storage. Frameworks drop the text beside calls, and some drop the ids."""
+    if not reply.calls:
+        return reply.text.strip() or reply.commentary.strip()
+    return (fingerprint([(call.name, call.arguments) for call in reply.calls]),)
+
+
+class History:
+    """One trial's deliveries. Restoring a request takes time in proportion to its length."""
+
+    def __init__(self) -> None:
+        self._by_call: dict[str, Delivery] = {}
+        self._by_likeness: dict[Hashable, list[Delivery]] = defaultdict(list)
+        self._with_hidden: dict[str, list[Delivery]] = defaultdict(list)  # by `after`
+
+    def add(self, delivery: Delivery) -> None:
+        for call in delivery.given.calls:
+            self._by_call[call.id] = delivery
+        likeness = _likeness(delivery.given)
+        self._by_likeness[likeness].append(delivery)
+        self._by_likeness[likeness, delivery.after].append(delivery)
+        if delivery.hidden and delivery.after:
+            self._with_hidden[delivery.after].append(delivery)
+
+    def restore(self, messages: Sequence[Message], *, has_tools: bool) -> Restored:
+        found = self._recognised(messages)
+        rewritten = self._rewritten(messages, found) if has_tools else {}
+        restored = Restored([], [], [], [])
+        index = 0
+        while index < len(messages):
+            start = len(restored.messages)
+            if index in found:
+                taken = _put_back(found[index], messages, index, restored)
+            else:
+                taken = 1
+                _keep(messages[index], index, rewritten.get(index), restored)
+            restored.places.extend([start] + [len(restored.messages)] * (taken - 1))
+            index += taken
+        restored.places.append(len(restored.messages))
+        return restored
+
+    def _recognised(self, messages: Sequence[Message]) -> dict[int, Delivery]:
+        """By index. It goes from the end, since an agent that trims its history keeps the latest part."""
+        found: dict[int, Delivery] = {}
+        used: set[Delivery] = set()
+        cursors: dict[Hashable, Iterator[Delivery]] = {}
+
+        def latest_unused(key: Hashable) -> Delivery | None:
+            if key not in cursors:
+                cursors[key] = reversed(self._by_likeness.get(key, ()))
+            return next((each for each in cursors[key] if each not in used), None)
+
+        for index in reversed(range(len(messages))):
+            message = messages[index]
+            if not isinstance(message, Assistant):
+                continue
+            delivery = self._by_call.get(message.calls[0].id) if message.calls else None
+            if delivery is None or delivery in used:
+                likeness = _likeness(message)
+                delivery = latest_unused((likeness, text_before(messages, index))) or latest_unused(likeness)
+            if delivery:
+                found[index] = delivery
+                used.add(delivery)
+        return found
+
+    def _rewritten(self, messages: Sequence[Message], found: dict[int, Delivery]) -> dict[int, Delivery]:
+        """Deliveries that the agent reworded, or dropped as empty. They are known by the message that they answered."""
+        rewritten: dict[int, Delivery] = {}
+        used = set(found.values())
+        for index in reversed(range(1, len(messages))):
+            if index in found:
+                continue
+            for delivery in reversed(self._with_hidden.get(text_before(messages, index), ())):
+                in_its_place = isinstance(messages[index], Assistant) or not _likeness(delivery.given)
+                if in_its_place and delivery not in used:
+                    rewritten[index] = delivery
+                    used.add(delivery)
+                    break
+        return rewritten
+
+
+def _keep(message: Message, index: int, rewritten: Delivery | None, restored: Restored) -> None:
+    if rewritten:
+        hidden = rewritten.truth[: rewritten.hidden]
+        restored.messages.extend(each for each in hidden if not isinstance(each, HandedCall))
+    if isinstance(message, Assistant):
+        restored.strangers.append(index)
+    restored.messages.append(message)
+
+
+def results_after(messages: Sequence[Message], index: int) -> list[ToolResult]:
+    """Those of the reply at `index`."""
+    results = []
+    for position in range(index + 1, len(messages)):
+        message = messages[position]
+        if not isinstance(message, ToolResult):
+            break
+        results.append(message)
+    return results
+
+
+def _put_back(delivery: Delivery, messages: Sequence[Message], index: int, restored: Restored) -> int:
+    """Adds the delivery's truth in place of the reply at `index` and its results. Returns how many those were."""
+    reply = messages[index]
+    assert isinstance(reply, Assistant)
+    results = results_after(messages, index)
+    by_id = {handed.call.id: handed for handed in delivery.handed}
+    given: dict[HandedCall, ToolResult] = {}
+    for call, result, in_order in zip(reply.calls, results, delivery.handed, strict=False):
+        given[by_id.get(call.id, in_order)] = result
+    restored.results.extend(given.items())
+    for entry in delivery.truth:
+        if isinstance(entry, HandedCall):
+            entry = given.get(entry, UNANSWERED)
+        restored.messages.append(entry)
+    return 1 + len(results)

@@ -1,0 +1,132 @@
+"""The calls that an agent runs itself, and how what becomes of them gets into the trace."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed
+from evalmatrix.gateway.history import HandedCall, results_after
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.runtime.toolbox import UNANSWERED
+from evalmatrix.runtime.world import ToolAnswer
+from evalmatrix.suites.case import Case, Tool
+from evalmatrix.transcript import Assistant, Call, Message, ToolResult
+
+
+class Watcher(Protocol):
+    """What `record` is told of an agent's real tools."""
+
+    def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None: ...
+
+    def saw_answer(self, case: Case, call: Call, tool: Tool, answer: ToolAnswer) -> None: ...
+
+
+def _as_answer(result: ToolResult) -> ToolAnswer:
+    content = result.content
+    value = parsed(content) if isinstance(content, str) else None
+    if isinstance(value, dict | list):
+        content = value
+    if result.is_error:
+        return ToolAnswer(content, "error")
+    return ToolAnswer(content, done=True)
+
+
+def _relayed_call(name: str, arguments: Json) -> Call:
+    text = arguments if isinstance(arguments, str) else dumps(arguments)
+    value = parsed(text or "{}")
+    return Call(name, value if isinstance(value, dict) else text)
+
+
+class Ledger:
+    def __init__(self, stage: Stage, watch: Watcher | None) -> None:
+        self._stage = stage
+        self._watch = watch
+        self._numbers = itertools.count(1)
+        self._ids: set[str] = set()
+        self._open: list[HandedCall] = []
+        self._own_calls: Counter[str] = Counter()  # on record, and made by the agent's code, not its model
+        self.turn = 0
+
+    def hand(self, call: Call, tool: Tool, step: int) -> HandedCall:
+        """A vendor's ids can be empty or repeat, but an agent pairs its results by them."""
+        while not call.id or call.id in self._ids:
+            call = replace(call, id=f"call_evalmatrix_{next(self._numbers)}")
+        self._ids.add(call.id)
+        handed = HandedCall(call, tool, step, self.turn)
+        self._open.append(handed)
+        return handed
+
+    def settle(self, handed: HandedCall, result: ToolResult) -> None:
+        """Takes the first result that the agent gives for a call."""
+        if handed.settled:
+            return
+        agent = self._stage.case.agent
+        if agent and handed.call.name in agent.relays:  # its wrapper answered in place of `turn.call`
+            self._close(handed, replace(UNANSWERED, content=result.content))
+            return
+        answer = _as_answer(result)
+        in_turn = handed.turn == self.turn
+        self._close(handed, self._stage.toolbox.settle(handed.call, handed.tool, answer, in_turn=in_turn))
+        if self._watch:
+            self._watch.saw_answer(self._stage.case, handed.call, handed.tool, answer)
+
+    def _close(self, handed: HandedCall, result: ToolResult) -> None:
+        handed.settled = True
+        self._open.remove(handed)
+        self._stage.amend(handed.step, result)
+
+    async def relay(self, name: str, arguments: Json) -> ToolResult:
+        """Answers `turn.call`. The result goes where the model made the call, in whatever order the agent runs them."""
+        call = _relayed_call(name, arguments)
+        handed = self._asked_for(call)
+        if handed is None:
+            self._own_calls[fingerprint(call.name, call.arguments)] += 1
+            return await self._stage.act_for_agent(call)
+        try:
+            result = await self._stage.toolbox.call(call)
+        except BaseException:
+            self._close(handed, self._stage.toolbox.cut_short())
+            raise
+        self._close(handed, result)
+        if call.arguments != handed.call.arguments:
+            self._stage.amend_call(handed.step, call.arguments)
+        return result
+
+    def _asked_for(self, call: Call) -> HandedCall | None:
+        """The agent's wrapper may add, convert or change arguments, so the nearest call of that tool will do."""
+        waiting = [each for each in self._open if each.call.name == call.name and each.turn == self.turn]
+        for handed in waiting:
+            if handed.call.arguments == call.arguments:
+                return handed
+        for handed in waiting:
+            if _agree(handed.call.arguments, call.arguments):
+                return handed
+        return next(iter(waiting), None)
+
+    def record_strangers(self, messages: Sequence[Message], indexes: Sequence[int]) -> list[str]:
+        """Puts on record the suite's tools that the agent ran without our handing it a call. Returns their names."""
+        in_request: Counter[str] = Counter()
+        names = []
+        for index in indexes:
+            reply = messages[index]
+            assert isinstance(reply, Assistant)
+            for call, result in zip(reply.calls, results_after(messages, index), strict=False):
+                tool = self._stage.case.suite.tools.get(call.name)
+                key = fingerprint(call.name, call.arguments)
+                in_request[key] += 1
+                if tool and in_request[key] > self._own_calls[key]:
+                    self._own_calls[key] += 1
+                    settled = self._stage.toolbox.settle(call, tool, _as_answer(result), in_turn=True)
+                    self._stage.record_for_agent(call, settled)
+                    names.append(call.name)
+        return names
+
+
+def _agree(asked: Json, made: Json) -> bool:
+    """Whether each argument that both have is the same, as text."""
+    if not (isinstance(asked, dict) and isinstance(made, dict)):
+        return False
+    return all(str(asked[name]) == str(made[name]) for name in asked.keys() & made.keys())

@@ -1,0 +1,103 @@
+"""The tools that an agent offers: its own definitions, under the suite's rules."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import jsonschema_rs
+
+from evalmatrix.base.jsonvalue import JsonObject, dumps, parsed
+from evalmatrix.base.text import clip
+from evalmatrix.errors import InputError
+from evalmatrix.runtime.toolbox import AgentTools, runs_in_agent
+from evalmatrix.suites.case import Case, Tool
+from evalmatrix.suites.fixtures import FixtureSet
+from evalmatrix.suites.json_schemas import SchemaCheck, check_for
+from evalmatrix.suites.load import fitting
+from evalmatrix.suites.schema.expectations import EVERY_TOOL, Use
+from evalmatrix.suites.schema.tools import ToolFile
+from evalmatrix.transcript import ToolSpec
+from evalmatrix.yamlfiles.validation import at
+
+_NO_RULES = ToolFile.model_construct()
+_NO_FIXTURES = FixtureSet((), {})
+
+
+@lru_cache(maxsize=1024)
+def _schema_check(schema: str) -> SchemaCheck:
+    try:
+        return check_for(parsed(schema), at(""))
+    except (InputError, jsonschema_rs.ValidationError):
+        return lambda arguments: None  # whether it is a schema at all is the vendor's to say
+
+
+def is_withheld(case: Case, name: str) -> bool:
+    """Whether the case's own `tools` list leaves out this tool of the suite's."""
+    return name in case.suite.tools and name not in case.offer.tools
+
+
+def agent_tools(case: Case, specs: Sequence[ToolSpec], *, recording: bool) -> AgentTools:
+    """Raises `ValueError` where the case names an argument that the agent's definition does not have."""
+    agent = case.agent
+    assert agent
+    tools: dict[str, Tool] = {}
+    live, relayed = set(), set()
+    for spec in specs:
+        name = spec.name
+        tools[name] = tool = _with_rules(case, spec)
+        if name not in case.offer.tools and agent.takes_turn:  # such a suite lists only the tools that it stands in for
+            live.add(name)
+        elif not agent.relays.isdisjoint((name, EVERY_TOOL)):
+            relayed.add(name)
+        elif _is_live(case, tool, recording):
+            live.add(name)
+    return AgentTools(tools, live, relayed)
+
+
+def _is_live(case: Case, tool: Tool, recording: bool) -> bool:
+    if not recording:
+        return runs_in_agent(case, tool)
+    return tool.rules.effect == "read" or (runs_in_agent(case, tool) and not tool.writes)
+
+
+def _with_rules(case: Case, spec: ToolSpec) -> Tool:
+    check = _schema_check(dumps(spec.parameters))
+    known = case.offer.tools.get(spec.name)
+    if known is None:
+        return Tool(spec, _NO_RULES, _NO_FIXTURES, check, None, None, case.where)
+    if case.agent and case.agent.takes_turn:
+        return known
+    try:
+        _fit(case, known, spec.parameters)
+    except ValueError as error:
+        raise ValueError(f"{case.where(())}: by the agent's definition of {clip(spec.name)}: {error}") from None
+    return replace(known, spec=spec, schema_error=check)
+
+
+def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
+    """What loading does for a tool with a schema. A misspelt argument would make `forbidden` pass for ever."""
+    for use in _uses(case):
+        if use.tool == tool.spec.name and use.arguments:
+            use.arguments.update(fitting.fitted(use.arguments, schema))
+    rules = tool.rules
+    named = [rules.idempotency_key, rules.answer, rules.status and rules.status.argument]
+    fitting.fitted({name: None for name in named if name}, schema)
+    if tool.defined:
+        return
+    for fixtures in case.fixture_sets(tool.spec.name):
+        if fixtures.schema != schema:
+            for fixture in fixtures.fixtures:
+                fixture.rules.when.update(fitting.fitted(fixture.rules.when, schema))
+            fixtures.index(schema)
+
+
+def _uses(case: Case) -> Iterator[Use]:
+    for expect in case.expectations():
+        for _, use in expect.uses():
+            yield use
+    for turn in (*case.turns, *(reply.turn for reply in case.replies)):
+        yield from turn.approve
+    guards = case.settings.guards
+    yield from guards.allow or ()
+    for name, limit in guards.max_calls.items():
+        yield Use(name, limit.when)

@@ -1,0 +1,205 @@
+"""Calls an agent's Python function, in the agent's own interpreter (3.9 or newer).
+
+Messages are lines of JSON: on standard input from the runner, and on standard output, behind MARK, to it. The
+agent gets neither stream: it reads nothing, and what it prints goes to standard error.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import enum
+import importlib
+import importlib.util
+import inspect
+import itertools
+import json
+import os
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+from types import ModuleType
+from typing import Any
+
+MARK = b"\x1eevalmatrix "
+_SESSION_NAME = re.compile(r"(session|thread|conversation|chat)(_?id)?", re.IGNORECASE)
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+class Channel:
+    def __init__(self) -> None:
+        self._input = os.fdopen(os.dup(0), "rb")
+        self._output = os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._writing = threading.Lock()
+        self._numbers = itertools.count()
+        self._waiting: dict[int, SimpleQueue[dict[str, Any]]] = {}
+        self.orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        for line in self._input:
+            message = json.loads(line)
+            self._waiting.pop(message.get("number"), self.orders).put(message)
+        os._exit(0)
+
+    def send(self, **message: Any) -> None:
+        text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=_plain)
+        with self._writing:
+            self._output.write(b"\n" + MARK + text.encode(errors="replace") + b"\n")
+            self._output.flush()
+
+    def ask(self, **message: Any) -> dict[str, Any]:
+        """Safe in any thread."""
+        number = next(self._numbers)
+        response = self._waiting[number] = SimpleQueue()
+        self.send(number=number, **message)
+        return response.get()
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=str)
+    if type(value).__module__.partition(".")[0] in ("datetime", "decimal", "uuid", "pathlib"):
+        return str(value)
+    raise TypeError(f"the answer holds a {type(value).__name__}; return text or something JSON-like")
+
+
+def _is_own(filename: str) -> bool:
+    """Whether this is the team's code, as against Python's, a library's or ours."""
+    if filename.startswith(("<", str(Path(os.__file__).parent), str(Path(__file__).parent.parent.parent))):
+        return False
+    return _LIBRARY_FOLDERS.isdisjoint(Path(filename).parts)
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename)]
+    failure: dict[str, Any] = {"error": f"{type(error).__name__}: {error}"}
+    if frames:
+        failure.update(file=frames[-1].filename, line=frames[-1].lineno)
+    return failure
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that Python would give it, so that relative imports work."""
+    names = [path.stem]
+    top = path.parent
+    while (top / "__init__.py").is_file():
+        names.insert(0, top.name)
+        top = top.parent
+    if len(names) > 1:
+        sys.path.insert(0, str(top))
+        sys.path.append(str(path.parent))
+        return importlib.import_module(".".join(names))
+    sys.path.insert(0, str(top))
+    name = f"{path.stem}_agent" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _with_session(function: Callable[..., Any]) -> Callable[[dict[str, Any]], Any]:
+    """A second parameter gets the session, unless it has a default and another purpose, as `verbose=False` has."""
+    _, *others = inspect.signature(function).parameters.values() or [None]
+    for parameter in others:
+        if parameter is None or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if parameter.default is not parameter.empty and not _SESSION_NAME.fullmatch(parameter.name):
+            continue
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            return lambda turn: function(turn["user"], turn["session"])
+        name = parameter.name
+        return lambda turn: function(turn["user"], **{name: turn["session"]})
+    return lambda turn: function(turn["user"])
+
+
+def _load(order: dict[str, Any], channel: Channel) -> Callable[[dict[str, Any]], Any]:
+    """A function of the runner's message for one turn."""
+    if order["takes_turn"]:
+        sys.path[:] = order["path"]
+        from evalmatrix.gateway.agent_turn import TurnCaller
+
+        return TurnCaller(Path(order["module"]), order["function"], channel.ask)
+    sys.path[:0] = order["path"]
+    name = order["module"]
+    found: Any = _import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
+    for attribute in order["function"].split("."):
+        found = getattr(found, attribute)
+    return _with_session(found)
+
+
+async def _joined(pieces: Any) -> str:
+    return "".join([piece async for piece in pieces])
+
+
+class Host:
+    """Keeps one event loop for all turns, as the clients that frameworks share between calls are bound to it."""
+
+    def __init__(self, channel: Channel, order: dict[str, Any]) -> None:
+        self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        self._call = _load(order, channel)
+        self._from_start = self._own_work()
+
+    def answer(self, turn: dict[str, Any]) -> Any:
+        value = self._call(turn)
+        if inspect.isasyncgen(value):
+            value = _joined(value)
+        if inspect.isawaitable(value):
+            asyncio.set_event_loop(self._loop)
+            value = self._loop.run_until_complete(value)
+        return "".join(map(str, value)) if inspect.isgenerator(value) else value
+
+    def is_busy(self) -> bool:
+        """Whether a turn left work of the agent's running, which could call a model during another trial."""
+        return bool(self._own_work() - self._from_start)
+
+    def _own_work(self) -> set[object]:
+        work: set[object] = set()
+        for task in asyncio.all_tasks(self._loop):
+            code = getattr(task.get_coro(), "cr_code", None)
+            if code and _is_own(code.co_filename):
+                work.add(task)
+        frames = sys._current_frames()
+        for thread in threading.enumerate():
+            if thread is threading.current_thread() or thread.ident not in frames:
+                continue
+            stack = traceback.walk_stack(frames[thread.ident])
+            if isinstance(thread, threading.Timer) or any(_is_own(frame.f_code.co_filename) for frame, _ in stack):
+                work.add(thread)
+        return work
+
+
+def main() -> None:
+    if sys.path and Path(sys.path[0]) == Path(__file__).parent:
+        del sys.path[0]
+    channel = Channel()
+    try:
+        host = Host(channel, channel.orders.get())
+    except BaseException as error:
+        channel.send(**_failure(error))
+        return
+    channel.send(answer=None)
+    while True:
+        turn = channel.orders.get()
+        try:
+            channel.send(answer=host.answer(turn), busy=host.is_busy())
+        except BaseException as error:  # even SystemExit costs one trial, not the worker
+            channel.send(busy=host.is_busy(), **_failure(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Answering one request of an agent's, which may take several model calls."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.errors import ProviderError
+from evalmatrix.gateway.history import Delivery, HandedCall
+from evalmatrix.gateway.ledger import Ledger
+from evalmatrix.gateway.requests import after_hidden_calls, conversation_fingerprint
+from evalmatrix.gateway.routes import Route
+from evalmatrix.runtime import speech
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.runtime.toolbox import UNANSWERED, AgentTools
+from evalmatrix.suites.schema.cases import Fault
+from evalmatrix.transcript import Assistant, Message, Request, ToolResult
+
+CALLS_FOR_EACH_OF_MAX_TURNS = 10  # an agent that makes more calls in a turn than this many times `max_turns` is looping
+
+
+class Stop(NamedTuple):
+    """Why the runtime ends a turn."""
+
+    status: str
+    error: str = ""
+    waited: float = 0.0
+    cost: float | None = 0.0
+
+
+def stop_for(error: ProviderError) -> Stop:
+    return Stop("provider_error", str(error), error.waited, error.cost)
+
+
+class Stopped(Exception):
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
+
+
+class Struck(Exception):
+    """A fault that the case injects, for the agent to meet."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@dataclass(eq=False, slots=True)
+class Errand:
+    """One request of the agent's, and how far it has come. If the agent sends it again, it carries on from there."""
+
+    request: Request  # with the true history
+    route: Route
+    aside: bool
+    offered: AgentTools
+    after: str  # the user's message that it ends on
+    hidden: list[Message] = field(default_factory=list)
+    waits: list[float] = field(default_factory=list)  # after each injected fault since the last reply
+    callers: int = 0  # connections that are waiting for it
+
+
+class Relay:
+    """One trial's model calls, under the case's limits and faults."""
+
+    def __init__(self, stage: Stage, ledger: Ledger) -> None:
+        self._stage = stage
+        self._ledger = ledger
+        self._hidden_replies = 0  # in this turn
+        self._calls = 0  # likewise, of models and through `turn.call`
+        self.asking = 0  # model calls under way
+        self.waited = 0.0  # for providers, in the whole trial
+        self.agent_has_answered = False
+
+    def begin_turn(self) -> None:
+        self._hidden_replies = 0
+        self._calls = 0
+        self.agent_has_answered = False
+
+    def count_call(self) -> None:
+        """Raises `Stopped` for an agent that loops."""
+        self._calls += 1
+        if self._calls > self._stage.case.settings.max_turns * CALLS_FOR_EACH_OF_MAX_TURNS:
+            raise Stopped(Stop("max_turns"))
+
+    async def advance(self, errand: Errand) -> Delivery | None:
+        """Asks until the model says something that is for the agent. None if nobody is left to hear it.
+
+        Raises `Stopped`, `Struck` or `CapReached`.
+        """
+        stage = self._stage
+        while True:
+            reply = await self._ask(errand)
+            if self.agent_has_answered and not errand.callers:
+                stage.record_unheard(reply)
+                return None
+            output_before = stage.toolbox.output
+            step = await stage.act(reply, errand.offered)
+            delivery = self._delivery(errand, reply, step)
+            if delivery.handed or not reply.calls or reply.stop != "end":
+                return delivery
+            if stage.toolbox.output is not output_before:
+                return self._closing(delivery, step)
+            errand.hidden = [each for each in delivery.truth if not isinstance(each, HandedCall)]
+            self._hidden_replies += 1
+
+    def check_limits(self) -> None:
+        """Raises `Stopped` where no further model call may be made."""
+        if limit := self._stage.spent_limit():
+            raise Stopped(Stop(limit))
+        if self._hidden_replies >= self._stage.case.settings.max_turns:
+            raise Stopped(Stop("max_turns"))
+
+    async def _ask(self, errand: Errand) -> Assistant:
+        self.check_limits()
+        if not errand.aside and (fault := self._stage.faults.fail_attempt(self._stage.model_calls + 1)):
+            errand.waits.append(fault.retry_after)
+            raise Struck(fault)
+        self.count_call()
+        request = errand.request
+        if errand.hidden:
+            request = after_hidden_calls(request, {*errand.offered.live, *errand.offered.relayed})
+            request = replace(request, messages=[*request.messages, *errand.hidden])
+        asked = fingerprint(
+            request.system,
+            request.tools,
+            request.output_schema,
+            request.controls,
+            conversation_fingerprint(request.messages),
+        )
+        self.asking += 1
+        try:
+            reply = await errand.route.ask(request, asked)
+        except ProviderError as error:
+            raise Stopped(stop_for(error)) from None
+        finally:
+            self.asking -= 1
+        self.waited += reply.waited
+        waits = errand.waits
+        errand.waits = []
+        waited = reply.waited + sum(waits)
+        return replace(reply, aside=errand.aside, asked=asked, waited=waited, retries=reply.retries + len(waits))
+
+    def _delivery(self, errand: Errand, reply: Assistant, step: int) -> Delivery:
+        """The reply as the agent is to get it: with only the calls that it is to run."""
+        steps = self._stage.steps
+        recorded = steps[step]
+        assert isinstance(recorded, Assistant)
+        delivery = Delivery(errand.after, reply, [*errand.hidden, reply], len(errand.hidden))
+        for position, call in enumerate(recorded.calls, step + 1):
+            result = steps[position]
+            assert isinstance(result, ToolResult)
+            entry: Message | HandedCall = result
+            if result.reason == UNANSWERED.reason:
+                entry = self._ledger.hand(call, errand.offered.tools[call.name], position)
+                delivery.handed.append(entry)
+            if result.injected != "repeated_call":
+                delivery.truth.append(entry)
+        calls = tuple(handed.call for handed in delivery.handed)
+        if calls != reply.calls:
+            delivery.given = replace(reply, calls=calls, native=None)
+        return delivery
+
+    def _closing(self, delivery: Delivery, step: int) -> Delivery:
+        """A hidden call has ended the turn, so the agent gets its words as a plain answer."""
+        stage = self._stage
+        words = speech.answer_of(stage.steps[step:], stage.toolbox.output, stage.case.offer.tools)
+        given = replace(delivery.given, text=words, commentary="", native=None)
+        return Delivery(delivery.after, given, delivery.truth, len(delivery.truth))

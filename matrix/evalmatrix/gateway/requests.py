@@ -1,0 +1,62 @@
+"""Small readings and rewritings of an agent's request."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.runtime.speech import split_thought
+from evalmatrix.transcript import Assistant, Message, Request, User
+
+# The vendor runs these, and they change nothing of the team's.
+_HARMLESS = re.compile(
+    r"web_?(search|fetch)|file_?search|tool_search|code_?(interpreter|execution)|image_generation"
+    r"|google_?(search|maps)|url_?context",
+    re.IGNORECASE,
+)
+_CHOICE_FIELDS = ("tool_choice", "toolConfig", "tool_config", "function_call")
+
+
+def _essence(message: Message) -> Json:
+    """Without what a stored trace does not keep as it was sent: ids, a vendor's state, thinking and arguments."""
+    if isinstance(message, User):
+        return message.text, [each.digest or each.url for each in message.attachments]
+    if isinstance(message, Assistant):
+        return split_thought(message.text)[1], [call.name for call in message.calls]
+    return message.content
+
+
+def conversation_fingerprint(messages: Sequence[Message]) -> str:
+    return fingerprint(list(map(_essence, messages)))
+
+
+def vendor_tools(request: Request) -> tuple[list[str], list[str]]:
+    """Tools other than functions, whose calls we cannot see: those that can do no harm, and the rest."""
+    harmless, others = list[str](), list[str]()
+    for tool in request.original.builtin_tools if request.original else ():
+        kind = str(tool.get("type") or next(iter(tool), ""))
+        (harmless if _HARMLESS.match(kind) else others).append(kind)
+    return harmless, others
+
+
+def with_messages(request: Request, messages: Sequence[Message], places: Sequence[int]) -> Request:
+    """`places` says where each of the request's own messages went, so that its system messages keep their places."""
+    original = request.original
+    if original and any(place for place, _ in original.instructions):
+        moved = tuple((place and places[min(place, len(places) - 1)], each) for place, each in original.instructions)
+        original = replace(original, instructions=moved)
+    return replace(request, messages=messages, original=original)
+
+
+def after_hidden_calls(request: Request, handed: Collection[str]) -> Request:
+    """A forced call has been made by now. It stays forced only if the model can choose one that reaches the agent."""
+    controls = request.controls
+    choices = controls.tool_names or [spec.name for spec in request.tools]
+    if controls.tool_choice != "required" or any(name in handed for name in choices):
+        return request
+    original = request.original
+    if original:
+        fields = {name: value for name, value in original.fields.items() if name not in _CHOICE_FIELDS}
+        original = replace(original, fields=fields)
+    return replace(request, controls=replace(controls, tool_choice="", tool_names=()), original=original)

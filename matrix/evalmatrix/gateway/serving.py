@@ -1,0 +1,83 @@
+"""The gateway's servers, and which trial each key leads to."""
+
+import os
+from collections.abc import Collection, Iterable
+from contextlib import AsyncExitStack
+from typing import Self
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, encode
+from evalmatrix.base.text import clip
+from evalmatrix.errors import InputError
+from evalmatrix.gateway.session import Session
+from evalmatrix.gateway.workers.pool import WorkerPool
+from evalmatrix.providers.prices import BYTES_A_TOKEN
+from evalmatrix.server.endpoint import Endpoint, HttpError
+from evalmatrix.server.serving import Server
+from evalmatrix.suites.agent import OwnAgent
+
+_ANY_PORT = 0
+
+
+class _TrialEndpoint(Endpoint):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._session = session
+
+    def refused(self, error: HttpError) -> None:
+        unknown = error.status == 404 or error.code == "previous_response_not_found"
+        self._session.note_refusal(clip(str(error), 300), unknown_reference=unknown)
+
+    async def other(self, path: str, body: JsonObject | None) -> Json:
+        if body is not None and path.endswith("/embeddings"):
+            return await self._session.embed(str(body.get("model")), body)
+        if body is not None and path.endswith(("/count_tokens", "/input_tokens", ":countTokens")):
+            self._session.sightings.note("the agent's requests to count tokens got an estimate, from their size")
+            tokens = len(encode(body)) // BYTES_A_TOKEN
+            return {"input_tokens": tokens, "totalTokens": tokens}
+        self._session.note_refusal(f"the gateway does not serve {clip(path)}")
+        return await super().other(path, body)
+
+
+class Gateway:
+    """Serves while it is entered. Entering raises `InputError` if an agent's fixed port is taken."""
+
+    def __init__(self, agents: Iterable[OwnAgent], vendor_keys: Collection[str]) -> None:
+        self._ports = {agent.rules.gateway_port or _ANY_PORT for agent in agents}
+        self._addresses: dict[int, str] = {}
+        self._endpoints: dict[tuple[int, str], Endpoint] = {}  # by the port asked for, and key
+        self.workers = WorkerPool(self.address_for, vendor_keys)
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for port in self._ports:
+                self._addresses[port] = await self._listen(port, stack)
+            stack.push_async_callback(self.workers.close)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _listen(self, port: int, stack: AsyncExitStack) -> str:
+        try:
+            server = await stack.enter_async_context(Server(lambda key: self._find(port, key), port=port))
+        except OSError as error:
+            why = os.strerror(error.errno or 0)
+            raise InputError(f"gateway_port {port} cannot be opened: {why}; free it, or choose another") from None
+        return server.url
+
+    def _find(self, port: int, key: str) -> Endpoint | None:
+        endpoint = self._endpoints.get((port, key))
+        if endpoint is None:
+            self.workers.called_while_idle(key)
+        return endpoint
+
+    def address_for(self, agent: OwnAgent) -> str:
+        return self._addresses[agent.rules.gateway_port or _ANY_PORT]
+
+    def connect(self, agent: OwnAgent, key: str, session: Session) -> None:
+        """From now on, requests with this key belong to this trial."""
+        self._endpoints[agent.rules.gateway_port or _ANY_PORT, key] = _TrialEndpoint(session)
+
+    def disconnect(self, agent: OwnAgent, key: str) -> None:
+        del self._endpoints[agent.rules.gateway_port or _ANY_PORT, key]

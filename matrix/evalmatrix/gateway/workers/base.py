@@ -1,0 +1,81 @@
+"""What all workers share."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.errors import EvalmatrixError
+from evalmatrix.gateway.workers.environment import environment
+from evalmatrix.gateway.workers.process import Process
+from evalmatrix.suites.agent import OwnAgent
+from evalmatrix.transcript import Attachment
+
+
+class AgentFailed(EvalmatrixError):
+    """The agent did not start, crashed, or gave an answer that cannot be read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """One user turn, as a worker gives it to the agent."""
+
+    text: str
+    session: str
+    messages: Sequence[JsonObject]  # the conversation so far, this turn included, each with role and content
+    attachments: Sequence[Attachment]
+    # For a function that takes an `AgentTurn`: its other fields, and what answers `turn.call`.
+    turn: JsonObject = field(default_factory=dict)
+    call_tool: Callable[[str, Json], Awaitable[JsonObject]] | None = None
+
+
+def new_key() -> str:
+    return f"sk-evalmatrix-{secrets.token_hex(16)}"
+
+
+class Worker(ABC):
+    """Runs one trial at a time. Its key tells the gateway which trial a request belongs to."""
+
+    def __init__(self, agent: OwnAgent, gateway: str, vendor_keys: Collection[str]) -> None:
+        self.agent = agent
+        self.gateway = gateway
+        self.key = agent.rules.gateway_key or new_key()
+        self.reusable = True  # false while something of a trial may still be running in it
+        self.last_trial: frozenset[str] = frozenset()  # what was said in it, by which its leftovers are known
+        self._vendor_keys = vendor_keys
+        self._process: Process | None = None
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Returns once it can take a turn. Raises `AgentFailed`."""
+
+    @abstractmethod
+    async def answer(self, question: Question) -> Json:
+        """Text, or anything JSON-like. Raises `AgentFailed`."""
+
+    def begin_trial(self) -> None:
+        if self._process:
+            self._process.forget_output()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process is not None and self._process.has_ended
+
+    async def stop(self) -> None:
+        if self._process:
+            await self._process.stop()
+
+    def with_output(self, problem: str) -> str:
+        """The problem, followed by the end of what the agent printed."""
+        output = self._process.last_output() if self._process else ""
+        return f"{problem}; its output ends:\n{output}" if output else problem
+
+    async def _launch(self, command: Sequence[str], folder: Path, input_length: int = -1, **more: str) -> Process:
+        env = environment(self.agent.rules.env, self.gateway, self.key, self._vendor_keys)
+        try:
+            self._process = await Process.start(command, folder, env | more, input_length)
+        except (OSError, ValueError) as error:
+            raise AgentFailed(f"the agent cannot be started: {error}") from None
+        return self._process

@@ -1,0 +1,133 @@
+"""An agent that is an HTTP service: one that we start on a free port, or one that is running already."""
+
+import asyncio
+import base64
+import os
+import re
+import socket
+from contextlib import suppress
+from typing import ClassVar
+
+import aiohttp
+
+from evalmatrix.base.jsonvalue import Json, encode
+from evalmatrix.base.text import clip
+from evalmatrix.gateway.workers.answers import answer_in
+from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
+from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
+
+_POLL_SECONDS = 0.05
+_LAST_WORDS_SECONDS = 0.3  # for what a failing service prints, or for its exit
+_IN_TEXT = re.compile(r"\$(user|session)\b")
+
+
+def _filled(template: Json, question: Question) -> Json:
+    if isinstance(template, dict):
+        return {key: _filled(value, question) for key, value in template.items()}
+    if isinstance(template, list):
+        return [_filled(value, question) for value in template]
+    if template == "$messages":
+        return question.messages
+    if template == "$attachments":
+        return [
+            {"name": each.name, "media_type": each.media_type, "data": base64.b64encode(each.data).decode()}
+            for each in question.attachments
+        ]
+    if isinstance(template, str):
+        return _IN_TEXT.sub(lambda match: question.text if match[1] == "user" else question.session, template)
+    return template
+
+
+async def _takes_connections(host: str, port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(host, port)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+class ServiceWorker(Worker):
+    _ports_given: ClassVar[set[int]] = set()  # a port looks free until its service has bound it
+    _port = 0
+    _url = ""
+    _client: aiohttp.ClientSession | None = None
+
+    async def start(self) -> None:
+        http = self.agent.rules.http
+        assert http
+        self._client = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(force_close=True),
+            cookie_jar=aiohttp.CookieJar(unsafe=True),  # "unsafe" admits cookies of a numeric address
+            timeout=aiohttp.ClientTimeout(total=None),
+        )
+        if http.url:
+            self._url = http.url
+            return
+        self._reserve_port()
+        command = [re.sub(r"\$PORT\b|\$\{PORT\}", str(self._port), word) for word in self.agent.command]
+        process = await self._launch(command, self.agent.folder, PORT=str(self._port))
+        process.treat_output_as_log()
+        self._url = f"{await self._origin(process)}/{(http.path or '').lstrip('/')}"
+
+    def _reserve_port(self) -> None:
+        while not self._port or self._port in self._ports_given:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                self._port = probe.getsockname()[1]
+        self._ports_given.add(self._port)
+
+    async def _origin(self, process: Process) -> str:
+        """Its address, once it takes connections. "localhost" is IPv6 to some servers."""
+        while not process.has_ended:
+            if await _takes_connections("127.0.0.1", self._port):
+                return f"http://127.0.0.1:{self._port}"
+            if await _takes_connections("::1", self._port):
+                return f"http://[::1]:{self._port}"
+            await asyncio.sleep(_POLL_SECONDS)
+        raise AgentFailed(f"the service ended with code {await process.exit_code()} before it listened on PORT")
+
+    def begin_trial(self) -> None:
+        super().begin_trial()
+        assert self._client
+        self._client.cookie_jar.clear()
+
+    async def answer(self, question: Question) -> Json:
+        http = self.agent.rules.http
+        assert http
+        try:
+            status, content_type, text = await self._post(question)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            self.reusable = False
+            await self._hear_last_words()
+            raise AgentFailed(f"the service at {self._url} gave no whole reply: {clip(str(error), 300)}") from None
+        if not 200 <= status < 300:
+            await self._hear_last_words()
+            raise AgentFailed(f"the service answered POST {http.url or http.path} with {status}: {clip(text, 500)}")
+        return answer_in(text, content_type, http.answer)
+
+    async def _post(self, question: Question) -> tuple[int, str, str]:
+        http = self.agent.rules.http
+        assert http and self._client
+        headers = {"content-type": "application/json"}
+        for name, value in http.headers.items():
+            headers[name.lower()] = _filled(os.path.expandvars(value), question)
+        url = self._url.replace("$session", question.session)
+        body = encode(_filled(http.body, question))
+        async with self._client.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            content = bytearray()
+            async for piece in response.content.iter_any():
+                content += piece
+                if len(content) > MAX_ANSWER_BYTES:
+                    raise ValueError(f"it is larger than the limit of {MAX_ANSWER_BYTES // 2**20} MiB")
+            return response.status, response.content_type, content.decode("utf-8-sig", errors="replace")
+
+    async def _hear_last_words(self) -> None:
+        if self._process:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._process.exit_code(), _LAST_WORDS_SECONDS)
+
+    async def stop(self) -> None:
+        if self._client:
+            await self._client.close()
+        await super().stop()
+        self._ports_given.discard(self._port)

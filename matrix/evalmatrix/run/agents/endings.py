@@ -1,0 +1,138 @@
+"""How a turn of a team's own agent ends: what counts as its answer, and whose fault it is if there is none."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, as_text, dumps
+from evalmatrix.base.text import clip
+from evalmatrix.gateway.relay import Stop
+from evalmatrix.gateway.session import Session
+from evalmatrix.gateway.sightings import Sightings
+from evalmatrix.gateway.workers.base import Worker
+from evalmatrix.runtime import speech
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.transcript import Assistant, End, Step, exchanges
+
+_NO_STOP = Stop("")
+_NO_MODEL_CALL = (
+    "the gateway saw no model call, so the target was not tested; let the agent's client take its address and key "
+    "from the environment (OPENAI_BASE_URL and the like), or give them in `agent.env` as $gateway and $key"
+)
+_NO_CALL_FROM_TURN = (
+    "the gateway saw no model call, so the target was not tested; "
+    "give the agent's client turn.target.base_url and turn.target.api_key"
+)
+
+
+class Outcome(NamedTuple):
+    """What came back from a worker."""
+
+    value: Json = None
+    failure: str = ""
+
+
+def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome) -> End:
+    """The answer is the agent's own, whatever its model said. Raises what stopped the run, such as `CapReached`."""
+    answer = _answer(stage, worker, outcome.value)
+    stop = _stop(stage, session, worker, outcome, answer)
+    toolbox = stage.toolbox
+    output = outcome.value if isinstance(outcome.value, dict) else toolbox.output
+    if not _replies(stage.turn_steps()) and not stop.status:
+        session.sightings.note("the agent answered a turn with no model call")
+    end = End(stop.status or toolbox.status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
+    return stage.close(end, stop.status)
+
+
+def _replies(steps: list[Step]) -> list[Assistant]:
+    return [step for step in steps if isinstance(step, Assistant) and not step.by_agent]
+
+
+def _answer(stage: Stage, worker: Worker, value: Json) -> str:
+    output = stage.toolbox.output
+    if output is not None and (worker.agent.takes_turn or not value):
+        closing = speech.closing_words(stage.turn_steps(), output, stage.case.offer.tools)
+        if closing:
+            return closing
+    if value is None:
+        return ""
+    _, answer = speech.split_thought(as_text(value))
+    return answer
+
+
+def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answer: str) -> Stop:
+    """The first cause counts: an agent that crashes because the gateway refused it is not at fault."""
+    if session.stop.done():
+        reason = session.stop.result()
+        if isinstance(reason, BaseException):
+            raise reason
+        if session.timed_out:
+            return reason._replace(error=worker.with_output(reason.error))
+        return reason
+    if session.unmet_waits:  # it gave up on an injected fault
+        return Stop("provider_error", waited=sum(session.unmet_waits[:-1]))
+    if unfinished := _unfinished_reply(stage, outcome, answer):
+        return Stop(unfinished)
+    if problem := outcome.failure or _unfit_answer(stage, worker, outcome.value):
+        return Stop("crashed", worker.with_output(_with_refusal(problem, session.sightings)))
+    if missing := session.enclosures.missing:
+        why = "no request of the agent's held the user's words, which is where the gateway adds them"
+        return Stop("crashed", f"the case's {missing} never reached the model: {why}")
+    if limit := stage.spent_limit():
+        return Stop(limit)
+    return _NO_STOP
+
+
+def _unfinished_reply(stage: Stage, outcome: Outcome, answer: str) -> str:
+    """The stop of a cut or refused reply that the answer rests on. One that the agent got over does not count."""
+    replies = [reply for reply in _replies(stage.turn_steps()) if not reply.aside]
+    for reply in reversed(replies):
+        if reply.stop == "end":
+            continue
+        said = reply.text.strip()
+        is_last = reply is replies[-1]
+        if said == answer.strip() or (is_last and (outcome.failure or said in answer)):
+            return reply.stop
+    return ""
+
+
+def _unfit_answer(stage: Stage, worker: Worker, value: Json) -> str:
+    if isinstance(value, str) or (value is None and stage.toolbox.turn_ended):
+        return ""
+    if value is None:
+        return "the agent returned None; return the answer"
+    if worker.agent.takes_turn:
+        return f"the agent returned {clip(dumps(value), 60)}; return the answer as text"
+    return ""
+
+
+def _with_refusal(problem: str, seen: Sightings) -> str:
+    if not seen.refusal:
+        return problem
+    return f"{problem}; the gateway had refused a request: {seen.refusal}"
+
+
+def require_model_call(stage: Stage, seen: Sightings, worker: Worker) -> None:
+    """Makes an error of a finished trial that says nothing about the target."""
+    end = stage.steps[-1]
+    assert isinstance(end, End)
+    replies = _replies(stage.steps)
+    if end.error or end.status == "provider_error" or any(not reply.aside for reply in replies):
+        return
+    if not replies:
+        remedy = _NO_CALL_FROM_TURN if worker.agent.takes_turn else _NO_MODEL_CALL
+        problem = _with_refusal(remedy, seen)
+    elif _did_the_work(replies, stage):
+        problem = "`agent.models` sends the agent's main model to a fixed target, so this one was not tested; remove it"
+    else:
+        seen.note("a fixed target's reply, such as a guardrail's, kept the agent from calling this target")
+        return
+    stage.steps[-1] = replace(end, status="crashed", error=problem)
+
+
+def _did_the_work(replies: list[Assistant], stage: Stage) -> bool:
+    answers = {step.answer.strip() for step in stage.steps if isinstance(step, End)}
+    for reply in replies:
+        if reply.text.strip() in answers - {""}:
+            return True
+    return any(exchange.result.fixtures or exchange.result.effect for exchange in exchanges(stage.steps))

@@ -1,0 +1,109 @@
+"""What a run with teams' own agents needs: the gateway, its workers, and where their model calls go."""
+
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.errors import Rejected
+from evalmatrix.gateway.routes import Route, Routes
+from evalmatrix.gateway.serving import Gateway
+from evalmatrix.providers.credentials import secret_values
+from evalmatrix.providers.embeddings import Embedder
+from evalmatrix.providers.network import open_session
+from evalmatrix.providers.target import Target
+from evalmatrix.run.agents.own import GatewayAgent
+from evalmatrix.run.plan import Plan
+from evalmatrix.run.prompts import system_for
+from evalmatrix.run.real_tools import Workshop
+from evalmatrix.run.recording import Recording
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.store.records import Trial
+from evalmatrix.transcript import Assistant, Model, Request, as_sent
+
+if TYPE_CHECKING:
+    from evalmatrix.providers.client import Pool
+
+_KEY_VARIABLE = re.compile(r"api_key_env[\"']?\s*:\s*[\"']?(\w+)|\$\{(\w+)\}")
+
+
+def _provider_keys(root: Path) -> set[str]:
+    """Those that the project's provider files name, whether or not this run calls them."""
+    keys = set()
+    for path in root.glob("providers/*.y*ml"):
+        for match in _KEY_VARIABLE.finditer(path.read_text(errors="replace") if path.is_file() else ""):
+            keys.add(os.environ.get(match[1] or match[2], "").strip())
+    return keys
+
+
+class StoredReplies:
+    """Gives a stored reply only to the very request that it answered, in whatever order an agent sends them."""
+
+    def __init__(self, trial: Trial | None, changed: str) -> None:
+        self._changed = changed
+        self._replies: dict[str, deque[Assistant]] = defaultdict(deque)
+        for message in as_sent(trial.transcript) if trial else ():
+            if isinstance(message, Assistant) and message.asked:
+                self._replies[message.asked].append(message)
+
+    def _next(self, asked: str) -> Assistant:
+        if self._changed or not self._replies[asked]:
+            why = self._changed or "the agent's prompt, tools, parameters or messages differ from the stored trial's"
+            raise Rejected(f"stale: {why}; make a new run to replay")
+        return self._replies[asked].popleft()
+
+    async def ask(self, request: Request, asked: str) -> Assistant:
+        return self._next(asked)
+
+    async def embed(self, body: JsonObject, timeout: float, asked: str) -> Assistant:
+        return self._next(asked)
+
+
+class AgentHost:
+    """Serves while it is entered."""
+
+    def __init__(self, plan: Plan, workshop: Workshop) -> None:
+        self._targets = {target.name: target for target in plan.called}
+        self._watch = workshop if isinstance(workshop, Recording) else None
+        agents = {case.agent for case in plan.cases.values() if case.agent}
+        keys = {secret for target in plan.called for secret in secret_values(target)}
+        for root in {agent.root for agent in agents}:
+            keys |= _provider_keys(root)
+        self._gateway = Gateway(agents, keys)
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            self._session = await stack.enter_async_context(open_session())
+            await stack.enter_async_context(self._gateway)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    def live_route(self, target: Target, model: Model, pool: "Pool", label: str) -> Route:
+        """`label` tells a simulated target which trial this is."""
+        embedder = Embedder(target, self._session, pool.tariffs[target.name], pool.budget)
+
+        async def ask(request: Request, asked: str) -> Assistant:
+            return await model.ask(replace(request, label=label) if label else request)
+
+        return Route(target, ask, lambda body, timeout, asked: embedder.embed(body, timeout))
+
+    def agent(self, stage: Stage, target: Target, route_to: Callable[[Target], Route]) -> GatewayAgent:
+        case = stage.case
+        assert case.agent
+        fixed = {model: route_to(self._targets[name]) for model, name in case.agent.rules.models.items()}
+        routes = Routes(route_to(target), fixed)
+        return GatewayAgent(self._gateway, stage, routes, system_for(target, case), self._watch)
+
+    def replaying(self, stage: Stage, target: Target, stored: Trial | None, changed: str) -> GatewayAgent:
+        """The agent runs as ever, and its model's replies come from `stored`."""
+        replies = StoredReplies(stored, changed)
+        return self.agent(stage, target, lambda each: Route(each, replies.ask, replies.embed))
