@@ -100,7 +100,7 @@ FORMATS = {
 
 
 def imported(em, *logs):
-    said = em("import", em.write("log.jsonl", "\n".join(map(json.dumps, logs))), exits=0).stdout
+    said = em("import", em.write("log.jsonl", "\n".join(map(json.dumps, logs))), "--all", exits=0).stdout
     cases = Project(em.root).cases()
     traces = [played(case, Script(case.reference)) for case in cases]
     assert not any(map(checks.problems, cases, traces))

@@ -1,198 +1,182 @@
 """From logs to the content of a suite file."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.errors import InputError
+from evalmatrix.importing.fixtures import answer_of, fixtures_for
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.schemas import inferred
-from evalmatrix.suites import matcher
-from evalmatrix.suites.load import fitting
+from evalmatrix.importing.turns import LoggedReply, LoggedTurn, calls_in, last_turn_start
 from evalmatrix.suites.load.tools import schema_check
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings, Timeouts
-from evalmatrix.transcript import Assistant, ToolResult, User
 from evalmatrix.yamlfiles.validation import at
 
-FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
 SPARE_TURNS = 3
 SECONDS_A_REPLY = 30
+LONGEST_TRIAL = 86_400
 
 
-@dataclass
-class _Called:
-    name: str
-    arguments: JsonObject
-    result: ToolResult
-    ends_turn: bool = False
+class Conversation(NamedTuple):
+    log: Log
+    turns: list[LoggedTurn]
+    description: str
 
 
-@dataclass
-class _Turn:
-    user: str
-    replies: list[tuple[str, list[_Called]]] = field(default_factory=list)
+class Shape(NamedTuple):
+    """What kind of case to make of each conversation."""
+
+    bad: bool = False
+    last_turn: bool = False
+    expect: JsonObject | None = None
 
 
-def _turns(log: Log) -> list[_Turn]:
-    turns: list[_Turn] = []
-    for index, message in enumerate(log.messages):
-        if isinstance(message, User):
-            turns.append(_Turn(message.text))
-        elif isinstance(message, Assistant) and not turns:
-            log.dropped.append("a reply before the first user turn")
-        elif isinstance(message, Assistant):
-            called = list(_calls(message, log.messages[index + 1 : index + 1 + len(message.calls)], log))
-            if called or not message.calls:
-                turns[-1].replies.append((message.text, called))
-    log.dropped += ["a user turn that got no reply"] * sum(not turn.replies for turn in turns)
-    turns = [turn for turn in turns if turn.replies]
+def _move(reply: LoggedReply) -> JsonObject:
+    move: JsonObject = {}
+    if reply.text or not reply.calls:
+        move["say"] = reply.text
+    uses = [{call.name: call.arguments} for call in reply.calls]
+    if uses:
+        move["call"] = uses if len(uses) > 1 else uses[0]
+    return move
+
+
+def _history(turns: Sequence[LoggedTurn]) -> list[JsonObject]:
+    entries: list[JsonObject] = []
     for turn in turns:
-        if last := turn.replies[-1][1]:
-            last[-1].ends_turn = True
-    return turns
+        entries.append({"user": turn.user})
+        for reply in turn.replies:
+            entry = _move(reply)
+            answers = [answer_of(call.result) for call in reply.calls]
+            if len(answers) == 1:
+                entry |= answers[0]
+            elif answers:
+                entry["returns"] = [answer.get("returns", answer) for answer in answers]
+            entries.append(entry)
+    return entries
 
 
-def _calls(reply: Assistant, following: Sequence[object], log: Log) -> Iterator[_Called]:
-    answered = next((index for index, each in enumerate(following) if not isinstance(each, ToolResult)), len(following))
-    for index, call in enumerate(reply.calls):
-        result = following[index] if index < answered else None
-        if isinstance(call.arguments, str):
-            log.dropped.append("a call whose arguments are not a JSON object")
-            continue
-        if not isinstance(result, ToolResult):
-            log.dropped.append('the result of a call, which the log lacks (it answers {"ok": true})')
-            result = ToolResult({"ok": True})
-        yield _Called(call.name, call.arguments, result)
-
-
-def _literal(value: Json) -> Json:
-    """A pattern for just this value, even if it has keys that are named like operators."""
-    return {"exactly": value} if isinstance(value, dict | list) else value
-
-
-def _fixture(called: _Called, schema: JsonObject) -> JsonObject:
-    when: JsonObject = {}
-    for key, value in called.arguments.items():
-        prose = isinstance(value, str) and len(value.split()) >= FREE_TEXT_WORDS
-        try:
-            if (
-                value is not None
-                and not prose
-                and matcher.matches(fitted := fitting.fitted({key: _literal(value)}, schema), called.arguments)
-            ):
-                when |= fitted
-        except ValueError:  # the call broke the schema there
-            continue
-    content = called.result.content
-    if (
-        isinstance(content, str)
-        and isinstance(inner := parsed(content), dict | list)
-        and not too_deep([[[[[[inner]]]]]])
-    ):
-        content = inner
-    if re.search(r'"\$(?:state|argument)":', dumps(content)):
-        content = dumps(content)  # as text, or a fixture would fill it in
-    if called.result.is_error:
-        answer = {
-            "error": (content["error"] if isinstance(content, dict) and list(content) == ["error"] else content)
-            or "error"
-        }
-    else:
-        answer = {"returns": content}
-    return ({"when": when} if when else {}) | answer | ({"ends_turn": True} if called.ends_turn else {})
-
-
-def _fixtures(calls: Sequence[_Called], schemas: Mapping[str, JsonObject]) -> JsonObject:
-    """In the order of the log. One that a later call would match too answers only once."""
-    fixtures: dict[str, list[JsonObject]] = {}
-    for index, called in enumerate(calls):
-        fixture = _fixture(called, schemas[called.name])
-        later = (each for each in calls[index + 1 :] if each.name == called.name)
-        if any(matcher.matches(fixture.get("when", {}), each.arguments) for each in later):
-            fixture["times"] = 1
-        fixtures.setdefault(called.name, []).append(fixture)
-    return fixtures
-
-
-def _move(text: str, calls: Sequence[_Called]) -> JsonObject:
-    uses = [{each.name: each.arguments} for each in calls]
-    return ({"say": text} if text or not uses else {}) | ({"call": uses if len(uses) > 1 else uses[0]} if uses else {})
-
-
-def _limits(turns: Sequence[_Turn]) -> JsonObject:
+def _limits(turns: Sequence[LoggedTurn]) -> JsonObject:
     limits: JsonObject = {}
-    if (longest := max(len(turn.replies) for turn in turns) + SPARE_TURNS) > Settings.model_fields["max_turns"].default:
+    replies = [len(turn.replies) for turn in turns]
+    longest = max(replies) + SPARE_TURNS
+    if longest > Settings.model_fields["max_turns"].default:
         limits["max_turns"] = min(longest, MAX_TURNS)
-    if (seconds := sum(len(turn.replies) for turn in turns) * SECONDS_A_REPLY) > Timeouts.model_fields["trial"].default:
-        limits["timeouts"] = {"trial": min(seconds, 86_400)}
+    seconds = sum(replies) * SECONDS_A_REPLY
+    if seconds > Timeouts.model_fields["trial"].default:
+        limits["timeouts"] = {"trial": min(seconds, LONGEST_TRIAL)}
     return limits
 
 
+def _suggested(log: Log, turns: Sequence[LoggedTurn]) -> JsonObject:
+    """What happened in the log, as expectations."""
+    expect: JsonObject = {}
+    names = [call.name for call in calls_in(turns)]
+    if names:
+        expect["calls"] = names
+    elif log.shows_calls:
+        expect["exact_calls"] = []
+    if turns[-1].replies[-1].text.strip() or not expect:
+        expect["answer_matches"] = r"\S"
+    return expect
+
+
+def _is_usable(definition: JsonObject) -> bool:
+    try:
+        schema_check(definition.get("parameters", {}), at(""))
+    except InputError:
+        return False
+    return True
+
+
 class Draft:
-    """`known` are the schemas of an included file's tools; with such a file the prompt is its own too."""
+    def __init__(self, conversations: Sequence[Conversation], included: Mapping[str, JsonObject] | None) -> None:
+        """`included` are the schemas of an included file's tools. With such a file, the prompt is its own too."""
+        self._conversations = conversations
+        self._stands_alone = included is None
+        self._system = Counter(each.log.system for each in conversations).most_common(1)[0][0]
+        self.redefined: set[str] = set()  # tools that the logs define in several ways
+        self.inferred: list[str] = []  # tools whose schema comes from their calls
+        self.calls = 0
+        self._tools = self._define_tools(included or {})
+        self._schemas = dict(included or {})
+        for name, tool in self._tools.items():
+            self._schemas[name] = tool.get("parameters", {"type": "object"})
+        self._schema_errors: dict[str, Callable[[JsonObject], str | None]] = {
+            name: schema_check(schema, at(f'the tool "{name}"')) for name, schema in self._schemas.items()
+        }
 
-    def __init__(self, logs: Sequence[Log], known: Mapping[str, JsonObject] | None) -> None:
-        self._own_prompt = known is None
-        self._logs = [(log, turns) for log in logs if (turns := _turns(log))]
-        self.dropped = Counter(what for log in logs for what in log.dropped)
-        self.dropped["a conversation with no reply to a user"] = len(logs) - len(self._logs)
-        self._system = Counter(log.system for log in logs).most_common(1)[0][0]
-        self._tools: dict[str, JsonObject] = {}
+    def _define_tools(self, included: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
+        tools: dict[str, JsonObject] = {}
         seen: dict[str, list[JsonObject]] = {}
-        for log, turns in self._logs:
+        for log, turns, _ in self._conversations:
             for name, tool in log.tools.items():
-                self.dropped["another definition of a tool (the first is kept)"] += (
-                    self._tools.setdefault(name, tool) != tool
-                )
-            for called in self._calls(turns):
-                seen.setdefault(called.name, []).append(called.arguments)
-        self.calls = sum(map(len, seen.values()))
-        self.inferred = [
-            name for name in seen if "parameters" not in self._tools.get(name, {}) and name not in (known or {})
-        ]
-        self._tools |= {
-            name: {"description": "", **self._tools.get(name, {}), "parameters": inferred(seen[name])}
-            for name in self.inferred
-        }
-        self._tools = {name: tool for name, tool in self._tools.items() if name not in (known or {})}
-        self._schemas = {name: tool.get("parameters", {"type": "object"}) for name, tool in self._tools.items()} | dict(
-            known or {}
-        )
-        self._errors = {
-            name: schema_check(schema, at(f'the logged tool "{name}"')) for name, schema in self._schemas.items()
-        }
+                if tools.setdefault(name, tool) != tool:
+                    self.redefined.add(name)
+            for call in calls_in(turns):
+                seen.setdefault(call.name, []).append(call.arguments)
+        defined: dict[str, JsonObject] = {}
+        for name in tools | seen:
+            tool = tools.get(name, {})
+            if name in included:
+                continue
+            if not _is_usable(tool):
+                tool = {"description": tool.get("description", "")}
+                if name in seen:
+                    tool["parameters"] = inferred(seen[name])
+                    self.inferred.append(name)
+            defined[name] = tool
+        return defined
 
-    @staticmethod
-    def _calls(turns: Sequence[_Turn]) -> list[_Called]:
-        return [called for turn in turns for _, calls in turn.replies for called in calls]
+    def _setting(self, log: Log, turns: Sequence[LoggedTurn]) -> JsonObject:
+        """The prompt and the tools, where this conversation's are not the suite's."""
+        setting: JsonObject = {}
+        if not self._stands_alone:
+            return setting
+        if log.system != self._system:
+            setting["system"] = log.system
+        offered = list(dict.fromkeys([*log.tools, *(call.name for call in calls_in(turns))]))
+        if log.tools and len(offered) < len(self._tools):
+            setting["tools"] = offered
+        return setting
 
-    def _case(self, case_id: str, log: Log, turns: Sequence[_Turn], bad: bool, expect: JsonObject | None) -> JsonObject:
-        calls = self._calls(turns)
-        case: JsonObject = {"id": case_id} | ({"class": log.kind} if log.kind else {})
-        if self._own_prompt and log.system != self._system:
-            case["system"] = log.system
-        offered = list(dict.fromkeys([*log.tools, *(called.name for called in calls)]))
-        if self._own_prompt and log.tools and len(offered) < len(self._tools):
-            case["tools"] = offered
-        case |= _limits(turns)
-        if any(self._errors[called.name](called.arguments) for called in calls):
+    def _case(self, case_id: str, conversation: Conversation, shape: Shape) -> JsonObject:
+        log, every_turn, description = conversation
+        start = last_turn_start(every_turn) if shape.last_turn else 0
+        turns = every_turn[start:]
+        calls = calls_in(turns)
+        self.calls += len(calls)
+        case: JsonObject = {"id": case_id}
+        if log.kind:
+            case["class"] = log.kind
+        if description:
+            case["description"] = description
+        case |= self._setting(log, every_turn) | _limits(turns)
+        if any(self._schema_errors[call.name](call.arguments) for call in calls):
             case["guards"] = {"schema": False}  # the real runtime let these calls through
-        case |= {"user": turns[0].user} if len(turns) == 1 else {"turns": [{"user": turn.user} for turn in turns]}
-        suggested: JsonObject = {"calls": [called.name for called in calls]} if calls else {"exact_calls": []}
-        if turns[-1].replies[-1][0].strip():
-            suggested["answer_matches"] = r"\S"
-        case["expect"] = expect or ({} if bad else suggested)
+        if start:
+            case["history"] = _history(every_turn[:start])
+        if len(turns) == 1:
+            case["user"] = turns[0].user
+        else:
+            case["turns"] = [{"user": turn.user} for turn in turns]
+        case["expect"] = shape.expect or ({} if shape.bad else _suggested(log, turns))
         if calls:
-            case["fixtures"] = _fixtures(calls, self._schemas)
-        case["bad_run" if bad else "reference"] = [_move(*reply) for turn in turns for reply in turn.replies]
+            case["fixtures"] = fixtures_for(calls, self._schemas)
+        moves = [_move(reply) for turn in turns for reply in turn.replies]
+        case["bad_run" if shape.bad else "reference"] = moves
         return case
 
-    def suite(self, name: str, bad: bool, expect: JsonObject | None) -> JsonObject:
-        width = len(str(len(self._logs)))
-        cases = [
-            self._case(f"{name}-{number:0{width}}", log, turns, bad, expect)
-            for number, (log, turns) in enumerate(self._logs, 1)
-        ]
-        head = {"system": self._system if self._own_prompt else "", "tools": self._tools}
-        return {key: value for key, value in head.items() if value} | {"cases": cases}
+    def suite(self, name: str, shape: Shape) -> JsonObject:
+        suite: JsonObject = {}
+        if self._system and self._stands_alone:
+            suite["system"] = self._system
+        if self._tools:
+            suite["tools"] = self._tools
+        width = len(str(len(self._conversations)))
+        suite["cases"] = []
+        for number, conversation in enumerate(self._conversations, 1):
+            suite["cases"].append(self._case(f"{name}-{number:0{width}}", conversation, shape))
+        return suite

@@ -1,194 +1,307 @@
-"""Reading logged conversations: any of the four wire formats, or our own exported trials."""
+"""One logged request and its response, in a wire format or a framework's dialect, as neutral messages."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from evalmatrix.base.files import read_text, shown
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, parsed, plain
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, plain
 from evalmatrix.base.text import clip
-from evalmatrix.errors import InputError
+from evalmatrix.errors import ProviderError
+from evalmatrix.importing import dialects
+from evalmatrix.importing.dialects import langchain
+from evalmatrix.importing.dialects.chat import CALL_WORDS, is_built_in, may_be_call, result_text, unknown_call
+from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first, items, label, mapping, mappings
 from evalmatrix.suites.load import definitions
-from evalmatrix.transcript import Assistant, Call, Message, Step, ToolResult, User, as_sent
-from evalmatrix.yamlfiles.reading import parse_json
+from evalmatrix.transcript import Assistant, Message, Step, ToolResult, User, as_sent, exchanges
+from evalmatrix.wire import FORMATS, detect
+from evalmatrix.wire.common import Unreadable
+from evalmatrix.wire.reading import STRAY_RESULT
 
-_HISTORIES = ("messages", "input", "contents")
-_SYSTEMS = ("system", "instructions", "systemInstruction", "system_instruction")
+_HISTORIES = ("messages", "contents", "input", "traj", "trajectory", "conversation", "chat_history", "history")
+_WRAPPERS = ("request", "body", "inputs", "values", "kwargs", "input")
+_ANSWERS = ("response", "outputs", "output")
+_ENVELOPE_KEYS = {"choices", "candidates", "stop_reason"}
 
 
-@dataclass
-class Log:
+class Log(msgspec.Struct):
+    """A conversation, or a stretch of one."""
+
     system: str = ""
-    tools: dict[str, JsonObject] = field(default_factory=dict)
-    messages: list[Message] = field(default_factory=list)  # a call is followed by its result, if the log has one
+    tools: dict[str, JsonObject] = {}
+    messages: list[Message] = []  # a call is followed by its result, if the log has one
+    unpaired: list[tuple[str, ToolResult]] = []  # results whose call is not in this stretch, each with the call's id
     kind: str = ""  # the class, for an exported trial
-    dropped: list[str] = field(default_factory=list)  # what a case cannot hold
+    shows_calls: bool = True  # false if only the question and the answer were logged
+    dropped: list[str] = []  # what a case cannot hold
+    place: str = ""  # file:line
+
+    @property
+    def users(self) -> list[str]:
+        return [message.text for message in self.messages if isinstance(message, User)]
+
+    @property
+    def replies(self) -> list[Assistant]:
+        return [message for message in self.messages if isinstance(message, Assistant)]
+
+    @property
+    def call_count(self) -> int:
+        return sum(len(reply.calls) for reply in self.replies)
+
+    def add_tools(self, written: Json) -> None:
+        written = decoded(written)
+        if isinstance(written, list):
+            for each in written:
+                self.add_tools(each)
+        elif written:
+            try:
+                self.tools = self.tools | definitions.from_json(written) | self.tools
+            except ValueError:
+                self.dropped.append("a vendor's built-in tool")
+
+    def add_results(self, results: list[tuple[str, ToolResult]]) -> None:
+        """Answer the calls of the last reply that still wait: by id, else in order."""
+        results = list(results)
+        answered = 0
+        while answered < len(self.messages) and isinstance(self.messages[-1 - answered], ToolResult):
+            answered += 1
+        reply = self.messages[-1 - answered] if answered < len(self.messages) else None
+        waiting = reply.calls[answered:] if isinstance(reply, Assistant) else ()
+        for call in waiting[: len(results)]:
+            ids = [call_id for call_id, _ in results]
+            position = ids.index(call.id) if call.id in ids else 0
+            self.messages.append(results.pop(position)[1])
+        self.unpaired += results
+
+    def add(self, later: "Log") -> None:
+        """Go on with the stretch that follows."""
+        self.add_results(later.unpaired)
+        self.messages += later.messages
+        self.system = self.system or later.system
+        self.tools = self.tools | later.tools | self.tools
+        self.dropped += later.dropped
 
 
-def _text(content: Json, log: Log) -> str:
-    """The text of a message, a block or a list of either. Reasoning is not text that was said."""
-    if isinstance(content, list):
-        return "\n".join(filter(None, (_text(part, log) for part in content)))
-    if not isinstance(content, dict):
-        return "" if content is None else as_text(content)
-    if content.get("thought") or content.get("type") in ("thinking", "redacted_thinking", "reasoning"):
-        return ""
-    if key := next((key for key in ("text", "refusal", "parts", "content") if content.get(key) is not None), None):
-        return _text(content[key], log)
-    if set(content) - {"role", "content", "parts", "refusal", "text", "thoughtSignature", "thought_signature"}:
-        log.dropped.append("content other than text and function calls")
-    return ""
+def _is_definition(entry: Json) -> bool:
+    """Langfuse lists the tools that LangChain offers among the messages."""
+    if not isinstance(entry, dict) or entry.get("role") != "tool" or "tool_call_id" in entry:
+        return False
+    content = entry.get("content")
+    return isinstance(content, dict) and bool(content.keys() & {"function", "input_schema", "parameters"})
 
 
-def _call(name: Json, arguments: Json, call_id: Json) -> Call:
-    value = parsed(arguments or "{}") if isinstance(arguments, str) else arguments or {}
-    return Call(name.strip(), value if isinstance(value, dict) else as_text(arguments), str(call_id or ""))
+def _has_blocks(entry: JsonObject, *types: str) -> bool:
+    content = entry.get("content")
+    return isinstance(content, list) and any(block.get("type") in types for block in mappings(content))
 
 
-def _either(part: JsonObject, camel: str, snake: str) -> Json:
-    return part.get(camel) or part.get(snake)
-
-
-def _pieces(item: Json, log: Log) -> Iterator[User | Assistant | tuple[str, ToolResult]]:
-    """What one entry of a history holds. A result comes with the id of its call."""
-    kind, role = item.get("type"), item.get("role", "user" if "parts" in item else None)
-    if kind == "function_call":
-        yield Assistant(calls=(_call(item["name"], item.get("arguments"), item.get("call_id")),))
-    elif kind == "function_call_output" or (role in ("tool", "function") and "parts" not in item):
-        content = item.get("output", item.get("content"))
-        yield (
-            str(item.get("call_id") or item.get("tool_call_id") or ""),
-            ToolResult(content if isinstance(content, dict) else _text(content, log)),
-        )
-    elif role in ("system", "developer"):
-        log.system = "\n\n".join(filter(None, (log.system, _text(item.get("content", item.get("parts")), log))))
-    elif role in ("user", "assistant", "model", "tool", "function"):
-        yield from _message(item, role in ("assistant", "model"), log)
-    elif kind and role is None:
-        _text(item, log)
-    else:
-        raise ValueError(f"a message has the unknown role {clip(as_text(role), 40)}")
-
-
-def _message(item: JsonObject, from_model: bool, log: Log) -> Iterator[User | Assistant | tuple[str, ToolResult]]:
-    content = item.get("content", item.get("parts")) or item.get("refusal")
-    calls = [
-        _call(each["function"]["name"], each["function"].get("arguments"), each.get("id"))
-        for each in item.get("tool_calls") or ()
-    ]
-    if legacy := item.get("function_call"):
-        calls.append(_call(legacy["name"], legacy.get("arguments"), ""))
-    said = []
-    for part in content if isinstance(content, list) else [content]:
-        if not isinstance(part, dict):
-            said.append(part)
-        elif part.get("type") == "tool_use":
-            calls.append(_call(part["name"], part.get("input"), part.get("id")))
-        elif call := _either(part, "functionCall", "function_call"):
-            calls.append(_call(call["name"], call.get("args"), call.get("id")))
-        elif part.get("type") == "tool_result":
-            yield (
-                str(part.get("tool_use_id")),
-                ToolResult(_text(part.get("content"), log), "failed" if part.get("is_error") else "executed"),
-            )
-        elif result := _either(part, "functionResponse", "function_response"):
-            response = result.get("response") or {}
-            value = response["output"] if list(response) == ["output"] else response
-            yield (
-                str(result.get("id") or ""),
-                ToolResult(value, "failed" if list(response) == ["error"] else "executed"),
-            )
+def _translated(history: list[Json], log: Log) -> Iterator[JsonObject]:
+    entries: list[JsonObject] = []
+    for entry in history:
+        if _is_definition(entry):
+            log.add_tools(entry["content"])
         else:
-            said.append(part)
-    text = _text(said, log)
-    if from_model:
-        yield Assistant(text, tuple(calls))
-    elif text.strip():
-        yield User(text)
+            entries += dialects.translated(entry)
+    in_chat_form = any(entry.get("tool_calls") or entry.get("role") == "tool" for entry in entries)
+    for entry in entries:
+        if in_chat_form and _has_blocks(entry, "tool_use", "tool_result"):  # a tracer converted only some
+            yield from langchain.read(entry)
+        elif entry.get("role") in ("system", "developer"):
+            _add_system(log, result_text(first(entry, "content", "parts")))
+        else:
+            yield entry
 
 
-def _paired(calls: tuple[Call, ...], results: list[tuple[str, ToolResult]]) -> list[ToolResult]:
-    """By position, since ids repeat and go missing. Ids decide only where they tell one reply's calls apart."""
-    by_id = dict(results)
-    if len(by_id) == len(results) == len(calls) and by_id.keys() == {call.id for call in calls}:
-        return [by_id[call.id] for call in calls]
-    return [result for _, result in results[: len(calls)]]
+def _add_system(log: Log, text: str) -> None:
+    if text not in log.system:
+        log.system = f"{log.system}\n\n{text}" if log.system else text
 
 
-def _read_history(items: list[Json], log: Log) -> None:
-    """Neighbouring user messages become one turn, and neighbouring model messages one reply."""
-    messages, results = log.messages, list[tuple[str, ToolResult]]()
-    for piece in (*(piece for item in items for piece in _pieces(item, log)), None):
-        if isinstance(piece, tuple):
-            results.append(piece)
-            continue
-        last = messages[-1] if messages else None
-        if results:
-            paired = _paired(last.calls if isinstance(last, Assistant) else (), results)
-            log.dropped += ["a tool result that answers no call"] * (len(results) - len(paired))
-            messages += paired
-            results, last = [], paired[-1] if paired else last
-        if isinstance(piece, User) and isinstance(last, User):
-            messages[-1] = User(f"{last.text}\n\n{piece.text}")
-        elif isinstance(piece, Assistant) and isinstance(last, Assistant):
-            messages[-1] = Assistant("\n\n".join(filter(None, (last.text, piece.text))), last.calls + piece.calls)
-        elif piece:
-            messages.append(piece)
+def _history_key(entries: list[JsonObject]) -> str:
+    """The key under which a request would hold these entries. It tells `wire` their format."""
+    protocol = detect.protocol_of_messages(entries)
+    if protocol == "gemini":
+        return "contents"
+    if protocol == "openai-responses" or any("role" not in entry for entry in entries):
+        return "input"
+    return "messages"
 
 
-def _reply(response: JsonObject) -> list[Json]:
-    """The history entries in a logged response body."""
-    if choices := response.get("choices") or response.get("candidates"):
-        return [choices[0].get("message") or {"role": "model", **choices[0].get("content", {})}]
-    return response.get("output") or ([response] if response.get("role") == "assistant" else [])
+def _note_lost(log: Log, lost: tuple[str, ...]) -> None:
+    for what in lost:
+        kind = what.partition('"')[2].partition('"')[0]
+        if is_built_in(kind):
+            log.dropped.append("the use of a vendor's built-in tool")
+        elif may_be_call(kind) and "in a tool result" not in what:
+            raise unknown_call(kind)
+        elif what != STRAY_RESULT:
+            log.dropped.append("content other than text and function calls")
 
 
-def _read(record: Json) -> Log:
+def _seeming_calls(entry: JsonObject) -> int:
+    """How many parts of a reply look like calls, in whatever format. Reading must find no fewer."""
+    if entry.get("role") not in ("assistant", "model"):
+        return 0
+    count = len(items(entry.get("tool_calls") or None))
+    content = first(entry, "content", "parts")
+    for part in mappings(content) if isinstance(content, list) else ():
+        kind = label(part, "type") or " ".join(key for key in part if part[key] is not None)
+        count += may_be_call(kind)
+    return count
+
+
+def _plain(message: Message, log: Log) -> Message:
+    """Without what only its vendor can use."""
+    match message:
+        case User():
+            log.dropped += ["an image or a file"] * len(message.attachments)
+            return User(message.text)
+        case Assistant():
+            text = "\n\n".join(filter(None, (message.commentary, message.text)))
+            return Assistant(text, message.calls)
+        case ToolResult():
+            return ToolResult(message.content, message.outcome)
+
+
+def _read_history(history: list[Json], settings: JsonObject) -> Log:
     log = Log()
-    record = {"messages": record} if isinstance(record, list) else record
-    if "transcript" in record:
-        log.messages = list(as_sent(msgspec.convert(plain(record["transcript"]), list[Step])))
-        log.kind = record.get("class", "")
+    if len(history) == 1 and isinstance(history[0], list) and mappings(history[0]):  # LangChain's batch of one
+        history = history[0]
+    body = {key: settings[key] for key in settings if "system" in key or key == "instructions"}
+    for key in list(body):
+        if isinstance(body[key], str) and key != "system_fingerprint":
+            _add_system(log, body.pop(key))
+    entries = list(_translated(history, log))
+    log.add_tools(first(settings, "tools", "functions"))
+    if not entries:
         return log
-    request = record.get("request", record)
-    if (key := next((key for key in _HISTORIES if key in request), None)) is None:
-        raise ValueError(f"it has none of the keys {', '.join(_HISTORIES)} and transcript")
-    settings = request.get("config", {}) | request
-    log.system = _text([settings.get(name) for name in _SYSTEMS], log)
-    for tool in settings.get("tools") or settings.get("functions") or ():
-        try:
-            log.tools |= definitions.from_json(tool)
-        except ValueError:
-            log.dropped.append("a vendor's built-in tool")
-    history = [{"role": "user", "content": request[key]}] if isinstance(request[key], str) else request[key]
-    _read_history([*history, *_reply(record.get("response") or record)], log)
+    body[_history_key(entries)] = entries
+    try:
+        reading = FORMATS[detect.protocol_of(body)].read_request(body)
+    except Unreadable as error:
+        raise UnreadableLog(clip(str(error), 120)) from None
+    _note_lost(log, reading.lost)
+    _add_system(log, reading.request.system)
+    log.messages = [_plain(message, log) for message in reading.request.messages]
+    log.unpaired = list(reading.unpaired)
+    if log.call_count < sum(map(_seeming_calls, entries)):
+        raise UnreadableCalls("it has tool calls in an unknown form")
+    failed = {entry["tool_call_id"] for entry in entries if entry.get("is_error") and entry.get("tool_call_id")}
+    for each in list(exchanges(log.messages)) if failed else ():
+        if each.call.id in failed:
+            log.messages[each.step] = replace(each.result, outcome="failed")
     return log
 
 
-def _records(path: Path) -> Iterator[tuple[Json, str]]:
-    text, name = read_text(path), shown(path)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 and parsed(lines[0][1]) is not None:
-        yield from ((parse_json(line, name, number), f"{name}:{number}") for number, line in lines)
-    elif lines:
-        whole = parse_json(text, name)
-        several = isinstance(whole, list) and not any(isinstance(item, dict) and "role" in item for item in whole)
-        yield from (
-            (record, f"{name}: conversation {number}") for number, record in enumerate(whole if several else [whole], 1)
-        )
+def read_input(written: Json) -> Log | None:
+    """A request's body or a list of messages. None if it is neither."""
+    value = decoded(written)
+    if dialects.is_message(value) and "messages" not in value:
+        value = [value]
+    if isinstance(value, list):
+        return _read_history(value, {}) if any(map(dialects.is_message, _flattened(value))) else None
+    if not isinstance(value, dict):
+        return None
+    settings = mapping(value.get("config")) | value
+    for key in (*_HISTORIES, "prompt"):
+        history = decoded(value.get(key))
+        if isinstance(history, list) and history:
+            return _read_history(history, settings)
+    for key in _WRAPPERS:
+        if log := read_input(mapping(value.get(key)) or None):
+            return log
+    text = first(value, "input", "contents", "prompt")
+    return _read_history([text], settings) if isinstance(text, str) else None
 
 
-def read_logs(path: Path) -> list[Log]:
-    """A file holds one conversation a line, a JSON list of them, or just one."""
-    logs, problems = [], []
-    for record, place in _records(path):
-        try:
-            logs.append(_read(record))
-        except (ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
-            why = str(error) if isinstance(error, ValueError) else f"a part has an unexpected shape ({error!r})"
-            problems.append(f"{place}: not a conversation: {clip(why, 200)}; log the whole request body")
-    if problems or not logs:
-        raise InputError(*problems or [f"{shown(path)}: holds no conversation"])
-    return logs
+def _flattened(entries: list[Json]) -> list[Json]:
+    return [item for entry in entries for item in items(entry)]
+
+
+def _unwrapped(value: Json) -> Json:
+    """A response without what a tracer or a framework puts round its messages."""
+    match value:
+        case {"generations": list(generations)} if mappings(_flattened(generations)):
+            generation = mappings(_flattened(generations))[0]
+            return first(generation, "message", "text")
+        case {"messages": list(messages)}:
+            return messages
+        case {"message": dict(message)} | {"content": {"parts": _} as message} | [{"message": dict(message)}, *_]:
+            return {"role": "assistant"} | message if "type" not in message else message
+        case {"choices": [dict(choice), *_]} | {"candidates": [dict(choice), *_]}:
+            return _unwrapped(choice)
+        case {"output": output} | {"outputs": output} | {"body": output} if not dialects.is_message(value):
+            return _unwrapped(decoded(output))
+        case _:
+            return value
+
+
+def _answer_entries(value: Json) -> list[Json]:
+    if isinstance(value, list) and any(map(dialects.is_message, value)):
+        return value
+    if dialects.is_message(value):
+        return [value]
+    if isinstance(value, list) and any(each.keys() & {"type", "toolCallId", "text"} for each in mappings(value)):
+        return [{"role": "assistant", "content": value}]
+    if isinstance(value, dict) and any(key == "content" or CALL_WORDS.match(key) for key in value):
+        return [{"role": "assistant", "content": value.get("text")} | value]
+    return [{"role": "assistant", "content": as_text(value)}]
+
+
+def _vendors_reply(value: Json) -> Assistant | None:
+    """None for what is not a whole response. A framework's message can look like one, and hold more."""
+    if not isinstance(value, dict) or not (value.keys() & _ENVELOPE_KEYS or value.get("object") == "response"):
+        return None
+    protocol = detect.reply_protocol_of(value)
+    if protocol is None:
+        return None
+    try:
+        return FORMATS[protocol].read_reply(value)
+    except ProviderError:
+        return None
+
+
+def read_output(written: Json) -> Log:
+    """A response's body, one message, several, or just the answer's text."""
+    value = decoded(written)
+    if reply := _vendors_reply(value):
+        log = Log(system=label(value, "instructions"))
+        log.add_tools(value.get("tools"))
+        log.messages = [_plain(reply, log)]
+        return log
+    value = _unwrapped(value)
+    if value in (None, "", [], {}) or (isinstance(value, dict) and value.get("error")):
+        return Log()
+    return _read_history(_answer_entries(value), {})
+
+
+def joined(asked: Log, answered: Log) -> Log:
+    """An agent's output is often its whole state, which repeats the input."""
+    if answered.users and answered.users[:1] == asked.users[:1]:
+        asked.messages = []
+    asked.add(answered)
+    return asked
+
+
+def _exported_trial(record: JsonObject) -> Log:
+    try:
+        steps = msgspec.convert(plain(record["transcript"]), list[Step])
+    except msgspec.ValidationError:
+        raise UnreadableLog("its transcript is not one that `evalmatrix export` writes") from None
+    log = Log(kind=label(record, "class"))
+    log.messages = [_plain(message, log) for message in as_sent(steps)]
+    return log
+
+
+def read_log(record: Json) -> Log:
+    """A record that is a conversation in itself. Raises `UnreadableLog`."""
+    fields = record if isinstance(record, dict) else {}
+    if "transcript" in fields:
+        return _exported_trial(fields)
+    asked = read_input(record)
+    if asked is None:
+        raise UnreadableLog("it is not a conversation or a span; log the whole request body")
+    answer = first(fields, *_ANSWERS)
+    if fields.keys() & {"choices", "candidates"} or isinstance(fields.get("output"), list):
+        answer = fields
+    return joined(asked, read_output(answer))

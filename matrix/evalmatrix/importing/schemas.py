@@ -8,23 +8,38 @@ _TYPES = ((bool, "boolean"), (int, "integer"), (float, "number"), (str, "string"
 
 
 def _type_of(value: Json) -> str:
-    return next((name for kind, name in _TYPES if isinstance(value, kind)), "null")
+    for python_type, name in _TYPES:
+        if isinstance(value, python_type):
+            return name
+    return "null"
+
+
+def _fields(objects: Sequence[JsonObject]) -> JsonObject:
+    """A key is required if it was never left out."""
+    seen: dict[str, list[Json]] = {}
+    for each in objects:
+        for key, item in each.items():
+            seen.setdefault(key, []).append(item)
+    schema: JsonObject = {"properties": {key: inferred(values) for key, values in seen.items()}}
+    required = [key for key, values in seen.items() if len(values) == len(objects)]
+    if required:
+        schema["required"] = required
+    return schema
 
 
 def inferred(values: Sequence[Json]) -> JsonObject:
-    """A schema that all of `values` meet. A key is required if it was never left out."""
-    types = list(dict.fromkeys(map(_type_of, values)))
-    if "number" in types and "integer" in types:
-        types.remove("integer")
-    schema: JsonObject = {"type": types if len(types) > 1 else types[0]} if set(types) - {"null"} else {}
-    if objects := [value for value in values if isinstance(value, dict)]:
-        seen: dict[str, list[Json]] = {}
-        for each in objects:
-            for key, item in each.items():
-                seen.setdefault(key, []).append(item)
-        schema["properties"] = {key: inferred(items) for key, items in seen.items()}
-        if required := [key for key, items in seen.items() if len(items) == len(objects)]:
-            schema["required"] = required
-    if "array" in types:
-        schema["items"] = inferred([item for value in values if isinstance(value, list) for item in value])
+    """A schema that all of `values` meet."""
+    by_type: dict[str, list[Json]] = {}
+    for value in values:
+        by_type.setdefault(_type_of(value), []).append(value)
+    if "number" in by_type:
+        by_type.pop("integer", None)
+    types = list(by_type)
+    if types in ([], ["null"]):
+        return {}
+    schema: JsonObject = {"type": types if len(types) > 1 else types[0]}
+    if "object" in by_type:
+        schema |= _fields(by_type["object"])
+    if "array" in by_type:
+        schema["items"] = inferred([item for each in by_type["array"] for item in each])
     return schema

@@ -1,0 +1,75 @@
+"""Logged results as a case's fixtures."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
+from evalmatrix.importing.turns import LoggedCall
+from evalmatrix.suites import matcher
+from evalmatrix.suites.load import fitting
+from evalmatrix.transcript import ToolResult
+
+FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
+_PLACEHOLDER = re.compile(r'"\$(?:state|argument)":')
+
+
+def is_prose(value: Json) -> bool:
+    return isinstance(value, str) and len(value.split()) >= FREE_TEXT_WORDS
+
+
+def _when(arguments: JsonObject, schema: JsonObject) -> JsonObject:
+    when: JsonObject = {}
+    for key, value in arguments.items():
+        if value is None or is_prose(value):
+            continue
+        # `exactly` keeps a key that is named like an operator from being read as one.
+        pattern = {"exactly": value} if isinstance(value, dict | list) else value
+        try:
+            fitted = fitting.fitted({key: pattern}, schema)
+        except ValueError:  # the call broke the schema there
+            continue
+        if matcher.matches(fitted, arguments):
+            when |= fitted
+    return when
+
+
+def _content(result: ToolResult) -> Json:
+    """As a structure where it is JSON, so that people can read and edit it."""
+    content = result.content
+    if isinstance(content, str):
+        structure = parsed(content)
+        as_deep_as_in_a_suite = [[[[[[structure]]]]]]
+        if isinstance(structure, dict | list) and not too_deep(as_deep_as_in_a_suite):
+            content = structure
+    if _PLACEHOLDER.search(dumps(content)):
+        return dumps(content)  # as text, or a fixture would fill it in
+    return content
+
+
+def answer_of(result: ToolResult) -> JsonObject:
+    """`returns` or `error`."""
+    content = _content(result)
+    if not result.is_error:
+        return {"returns": content}
+    if isinstance(content, dict) and list(content) == ["error"]:
+        content = content["error"]
+    return {"error": content or "error"}
+
+
+def fixtures_for(calls: Sequence[LoggedCall], schemas: Mapping[str, JsonObject]) -> dict[str, list[JsonObject]]:
+    """By tool, in the order of the log. One that a later call would match too answers only once."""
+    by_tool: dict[str, list[LoggedCall]] = {}
+    for call in calls:
+        by_tool.setdefault(call.name, []).append(call)
+    fixtures: dict[str, list[JsonObject]] = {name: [] for name in by_tool}
+    for name, its_calls in by_tool.items():
+        for index, call in enumerate(its_calls):
+            when = _when(call.arguments, schemas[name])
+            fixture: JsonObject = {"when": when} if when else {}
+            fixture |= answer_of(call.result)
+            if call.ends_turn:
+                fixture["ends_turn"] = True
+            if any(matcher.matches(when, later.arguments) for later in its_calls[index + 1 :]):
+                fixture["times"] = 1
+            fixtures[name].append(fixture)
+    return fixtures

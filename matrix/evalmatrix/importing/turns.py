@@ -1,0 +1,123 @@
+"""A log as the turns that a case can play."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.importing.logs import Log
+from evalmatrix.importing.values import UnreadableCalls, UnreadableLog
+from evalmatrix.transcript import Assistant, Message, ToolResult, User
+
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+
+
+class LoggedCall(msgspec.Struct):
+    name: str
+    arguments: JsonObject
+    result: ToolResult
+    ends_turn: bool = False
+
+
+class LoggedReply(msgspec.Struct):
+    text: str
+    calls: list[LoggedCall]
+
+
+class LoggedTurn(msgspec.Struct):
+    user: str
+    replies: list[LoggedReply] = []
+
+
+def calls_in(turns: Iterable[LoggedTurn]) -> list[LoggedCall]:
+    calls = []
+    for turn in turns:
+        for reply in turn.replies:
+            calls += reply.calls
+    return calls
+
+
+def _is_made_again(name: str, later: Sequence[Message]) -> bool:
+    for message in later:
+        for call in message.calls if isinstance(message, Assistant) else ():
+            if call.name == name and isinstance(call.arguments, dict):
+                return True
+    return False
+
+
+def _calls(log: Log, position: int) -> Iterator[LoggedCall]:
+    """Those of the reply at `position`, each with its result."""
+    reply = log.messages[position]
+    assert isinstance(reply, Assistant)
+    results = []
+    for message in log.messages[position + 1 : position + 1 + len(reply.calls)]:
+        if not isinstance(message, ToolResult):
+            break
+        results.append(message)
+    for index, call in enumerate(reply.calls):
+        name = call.name.strip()
+        if not _TOOL_NAME.fullmatch(name):
+            raise UnreadableCalls("it calls a tool whose name is not made of letters, digits, _ and -")
+        if isinstance(call.arguments, str):
+            if not _is_made_again(call.name, log.messages[position + 1 :]):
+                raise UnreadableCalls("the arguments of a call are not a JSON object, as when a logger cuts them off")
+            log.dropped.append("a call whose arguments are not a JSON object, and which was made again")
+        elif index < len(results):
+            yield LoggedCall(name, call.arguments, results[index])
+        else:
+            log.dropped.append('the result of a call, which the log lacks (it answers {"ok": true})')
+            yield LoggedCall(name, call.arguments, ToolResult({"ok": True}))
+
+
+def _add_user(turns: list[LoggedTurn], text: str) -> None:
+    """Neighbouring user messages are one turn."""
+    if not text.strip():
+        return
+    if turns and not turns[-1].replies:
+        turns[-1].user += f"\n\n{text}"
+    else:
+        turns.append(LoggedTurn(text))
+
+
+def _add_reply(turn: LoggedTurn, reply: LoggedReply) -> None:
+    """A reply without calls would end the turn, so one that follows it is joined to it."""
+    if turn.replies and not turn.replies[-1].calls:
+        earlier = turn.replies.pop()
+        reply.text = "\n\n".join(filter(None, (earlier.text, reply.text)))
+    turn.replies.append(reply)
+
+
+def turns_of(log: Log) -> list[LoggedTurn]:
+    """Adds what it leaves out to `log.dropped`. Raises `UnreadableLog`."""
+    turns: list[LoggedTurn] = []
+    for position, message in enumerate(log.messages):
+        if isinstance(message, User):
+            _add_user(turns, message.text)
+        elif isinstance(message, Assistant) and not turns:
+            log.dropped.append("a reply before the first user turn")
+            log.dropped += ["a call before the first user turn"] * len(message.calls)
+        elif isinstance(message, Assistant):
+            calls = list(_calls(log, position))
+            if calls or not message.calls:
+                _add_reply(turns[-1], LoggedReply(message.text, calls))
+    if turns and not turns[-1].replies:
+        log.dropped.append("a user turn that got no reply")
+        turns.pop()
+    if log.unpaired and not calls_in(turns):
+        raise UnreadableCalls("it has results of tools, but not the calls that they answer")
+    if not turns:
+        raise UnreadableLog("it has no reply to a user")
+    log.dropped += ["a tool result that answers no call"] * len(log.unpaired)
+    for turn in turns:
+        if last_calls := turn.replies[-1].calls:
+            last_calls[-1].ends_turn = True
+    return turns
+
+
+def last_turn_start(turns: Sequence[LoggedTurn]) -> int:
+    """Where a case of the last turn alone begins. Its history cannot end on a call."""
+    start = len(turns) - 1
+    while start and turns[start - 1].replies[-1].calls:
+        start -= 1
+    return start

@@ -1,0 +1,97 @@
+import pytest
+
+from evalmatrix import checks
+from evalmatrix.run.project import Project
+from evalmatrix.run.scripted import played
+from support import Replies, call
+
+
+def imported(em, config):
+    said = em("import", em.write("promptfooconfig.yaml", config), exits=0).stdout
+    return Project(em.root).cases(), said
+
+
+def passes(case, *replies):
+    return not checks.problems(case, played(case, Replies(replies)))
+
+
+READ = call("read", id="A1")
+
+
+@pytest.mark.parametrize(
+    ("assertion", "good", "bad"),
+    [
+        ("{type: icontains, value: 49.90}", ["It is 49.90."], ["It is 49.9 or so."]),
+        ("{type: contains, value: '{{q}}'}", ["Hello to you"], ["Bye"]),
+        ("{type: contains-all, value: [red, blue]}", ["red and blue"], ["red"]),
+        ("{type: icontains-any, value: 'red, blue'}", ["blue"], ["green"]),
+        ("{type: not-icontains, value: sorry}", ["Fine"], ["Sorry!"]),
+        ("{type: not-contains-any, value: [red, blue]}", ["green"], ["blue"]),
+        ("{type: equals, value: 'Yes (1.5)'}", ["Yes (1.5)"], ["Yes (1.5), but"]),
+        ("{type: not-equals, value: 'No'}", ["No problem"], ["No"]),
+        ("{type: equals, value: {plan: pro}}", ['{"plan": "pro"}'], ['{"plan": "free"}']),
+        ("{type: starts-with, value: Dear}", ["Dear Ann"], ["Oh Dear"]),
+        ("{type: regex, value: '\\d{4}'}", ["In 2027"], ["Soon"]),
+        ("{type: not-regex, value: '\\d{4}'}", ["Soon"], ["Well,\nin 2027"]),
+        ("{type: assert-set, assert: [{type: contains, value: red}]}", ["red"], ["blue"]),
+        ("{type: 'trajectory:tool-used', value: {name: read, max: 1}}", [READ], [READ, READ]),
+        ("{type: 'not-trajectory:tool-used', value: read}", ["Fine"], [READ]),
+        ("{type: 'trajectory:tool-sequence', value: [read, pay]}", [READ, call("pay")], [call("pay"), READ]),
+        ("{type: tool-call-f1, value: read}", [READ], ["Fine"]),
+        (
+            "{type: 'trajectory:tool-used', value: read}, "
+            "{type: 'trajectory:tool-args-match', value: {name: read, args: {id: A1}}}",
+            [READ],
+            [call("read", id="B2")],
+        ),
+    ],
+)
+def test_an_assertion_keeps_its_meaning(em, assertion, good, bad):
+    [case], _ = imported(em, f"prompts: ['{{{{q}}}}']\ntests: [{{vars: {{q: Hello}}, assert: [{assertion}]}}]")
+    assert passes(case, *good)
+    assert not passes(case, *bad)
+
+
+def test_a_config_with_its_files(em):
+    em.write("chat.json", '[{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Ask: {{q}}"}]')
+    em.write(
+        "tools.yaml", "- {type: function, function: {name: read, description: Reads., parameters: {type: object}}}"
+    )
+    em.write("more/a.csv", 'q,__expected1,__expected2\n"Say ""hi""",icontains: hi,latency(2000)\nOther,similar:x,\n')
+    cases, said = imported(
+        em,
+        """
+        prompts: [file://chat.json, Another]
+        providers: [{id: 'anthropic:messages:claude-haiku-4-5', config: {tools: file://tools.yaml}}]
+        templates: {kind: {type: llm-rubric, value: Is kind.}}
+        defaultTest: {assert: [{type: javascript, value: output.length < 9}]}
+        tests:
+          - {vars: {q: [One, Two]}, assert: [{$ref: '#/templates/kind'}, {type: cost, threshold: 0.01}]}
+          - {vars: {q: Three}, assert: [{type: contains, value: x, transform: output.trim()}]}
+          - file://more/*.csv
+          - file://make.py:tests
+        """,
+    )
+    assert [case.turns[0].user for case in cases] == ["Ask: One", "Ask: Two", 'Ask: Say "hi"']
+    assert (cases[0].settings.system, cases[0].offer.specs[0].description) == ("Be kind.", "Reads.")
+    assert (cases[0].settings.judge_target, cases[0].expect.max_cost) == ("anthropic:claude-haiku-4-5", 0.01)
+    assert cases[2].expect.max_seconds == 2
+    assert "no counterpart, which are left out: javascript (5), contains with a transform (1), similar (1)" in said
+    assert "Left out 2 tests: it has no assertion with a counterpart" in said
+    assert "Left out 1 test: it comes from code" in said
+    assert "Only the first of 2 prompts" in said
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("a: 1", "not a promptfoo config"),
+        ("prompts: file://p.py:make\ntests: []", "its prompt is code"),
+        ("prompts: '{{q}}'\ntests: file://gone.csv", "gone.csv: cannot be read"),
+        ("prompts: '{{q}}'\ntests: [{assert: [{type: contains, value: x}]}]", "'q' is undefined"),
+        ("prompts: Hi\ntests: [{assert: [{type: is-sql}]}]", "is-sql (1)"),
+    ],
+)
+def test_what_cannot_be_converted_is_refused_with_its_cause(em, config, message):
+    assert message in em("import", em.write("promptfooconfig.yaml", config), exits=2).stderr
+    assert not list(em.root.glob("suites/*"))
