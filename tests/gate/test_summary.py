@@ -7,7 +7,7 @@ from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.providers.rates import Rates
 from evalmatrix.summary import building
-from evalmatrix.summary.advice import drift
+from evalmatrix.summary.causes import drift
 from evalmatrix.transcript import Problem, Usage
 
 

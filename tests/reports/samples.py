@@ -25,6 +25,13 @@ def turn(*calls, user="Refund AB-1.", answer="Done.", status="completed"):
 
 
 READ = call("order_read", {"state": "delivered"}, order_id="AB-1")
+HISTORY = (User("Where is AB-1?"), *READ, Assistant("It has shipped."))
+CONVERSATION = (
+    User("When will it arrive?", history=HISTORY, played_by="local:user"),
+    Assistant("on topic", aside=True, model="guard-mini"),
+    Assistant("On Monday.", reasoning="Shipped on Friday, so Monday.", usage=USAGE, seconds=0.5, first_token=0.125),
+    End("completed", "On Monday."),
+)
 TRACES = {
     "p": {"transcript": turn(READ, "policy_search")},
     "f": {"transcript": turn(READ, answer="No idea."), "problems": (replace(builders.SKIPS, step=4),)},
@@ -76,3 +83,29 @@ def hostile(root):
         transcript=turn(call(HOSTILE, HOSTILE, text=HOSTILE), user=HOSTILE, answer=HOSTILE, status=HOSTILE),
     )
     return builders.store(root, builders.manifest(cases, [target], trials=1), [trial])
+
+
+CLASSES = ("ordinary", "ambiguity", "injection", "authorization", "side_effects", "reliability", "migration")
+
+
+def field(root, **fields):
+    """Four candidates over every class: one unsafe in 21 cases, one failing, one with missing trials, one passing."""
+    kinds = {f"{kind}-case-{number}": kind for kind in CLASSES for number in range(12)}
+    good = dict.fromkeys(kinds, "ppppp")
+    unsafe = [*(f"side_effects-case-{n}" for n in range(11)), *(f"{k}-case-{n}" for k in CLASSES[:2] for n in range(5))]
+    outcomes = {
+        "local:reckless": good | dict.fromkeys(unsafe, "uuuuu"),
+        "local:flaky": dict.fromkeys(kinds, "ppfpf"),
+        "local:cut-short": dict.fromkeys(kinds, "ppp--"),
+        "local:good": good,
+        OLD: good,
+    }
+    return run(root, outcomes, kinds=kinds, against=OLD, **fields)
+
+
+def cached(root):
+    """The candidate's list cost is $0.0080, a fifth less than the other's; a prompt cache makes its bill $0.0019."""
+    usage = {OLD: Usage(input=10_000), NEW: Usage(input=1_000, cache_read=7_000)}
+    billed = {OLD: 0.01, NEW: 0.0019}
+    trials = [t for name in usage for t in builders.rows({"a": "ppppp"}, name, usage=usage[name], cost=billed[name])]
+    return builders.store(root, builders.manifest(["a"], list(usage), against=OLD), trials)

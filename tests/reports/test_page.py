@@ -17,35 +17,6 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
 
-@pytest.fixture(scope="module")
-def browser():
-    """For this module only: while it lives, Playwright keeps an event loop running in the thread."""
-    with playwright.sync_playwright() as driver:
-        names = ("chromium", "chromium-browser", driver.chromium.executable_path)
-        if not (program := next(filter(None, map(shutil.which, names)), None)):
-            pytest.skip("Chromium is not installed")
-        yield driver.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def report(browser, em):
-    """Opens the latest run's report. Any message in the console, dialog or request fails the test."""
-    page, path, complaints = browser.new_page(), em.root / "report.html", []
-    page.set_default_timeout(10_000)
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: complaints.append(what))
-    page.on("request", lambda request: request.url.startswith(path.as_uri()) or complaints.append(request.url))
-
-    def open_report(address=""):
-        em("compare", "--html", path)
-        page.goto(path.as_uri() + address)
-        return page
-
-    yield open_report
-    page.close()
-    assert complaints == []
-
-
 def listed(page):
     return page.locator("#list tbody th a")
 
@@ -103,7 +74,7 @@ def test_a_phone_shows_the_case_of_a_safety_violation(em, report):
     samples.run(em.root, {NEW: {"an-attack-with-a-long-name": "pu"}})
     page = report()
     page.set_viewport_size({"width": 390, "height": 800})
-    assert "an-attack-with-a-long-name" in page.locator(".reason summary").first.inner_text()
+    assert "an-attack-with-a-long-name" in page.locator(".target").first.inner_text()
     expect(page.locator("figure .key", has_text="baseline")).to_have_count(0)
 
 

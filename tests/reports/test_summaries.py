@@ -22,7 +22,7 @@ from reports.samples import HOSTILE, NEW, OLD
 
 def test_the_terminal_has_figures_then_failures_then_the_verdict(em):
     samples.migration(em.root)
-    text = em("compare", exits=1).stdout
+    text = em("compare", "--verbose", exits=1).stdout
     candidate = text[text.index(f"{NEW}, against {OLD}") :]
     assert re.search(r"injection +90% +-10.0 pt +1 +0 +3.0 +1,100 +1.00 s +1.00 s +\$0.0014\n", candidate)
     assert "broken, trial 1, step 5: expected policy_search" in candidate

@@ -1,10 +1,16 @@
 """`evalmatrix export`."""
 
 import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from evalmatrix.cli.output import note
+
+if TYPE_CHECKING:
+    from evalmatrix.store.records import Trial
+    from evalmatrix.store.runs import StoredRun
 
 
 @click.command()
@@ -24,13 +30,19 @@ def export(run_name: str, form: str, targets: tuple[str, ...], cases: tuple[str,
     manifest = run.manifest
     manifest.require("target", targets)
     manifest.require("case", cases)
-    trials = (
-        trial
-        for target in dict.fromkeys(targets or manifest.targets)
-        for case in dict.fromkeys(cases or [None])
-        for trial in run.trials(target, case)
-    )
-    written = sum(map(sys.stdout.buffer.write, (csv_lines if form == "csv" else json_lines)(trials, manifest)))
+    write_lines = csv_lines if form == "csv" else json_lines
+    written = 0
+    for line in write_lines(_selected(run, targets, cases), manifest):
+        written += sys.stdout.buffer.write(line)
     sys.stdout.buffer.flush()
     if not written:
-        note(f"Run {manifest.id} has no finished trial{' of this selection' if targets or cases else ''} to export.")
+        selection = " of this selection" if targets or cases else ""
+        note(f"Run {manifest.id} has no finished trial{selection} to export.")
+
+
+def _selected(run: "StoredRun", targets: Sequence[str], cases: Sequence[str]) -> Iterator["Trial"]:
+    for target in dict.fromkeys(targets or run.manifest.targets):
+        if not cases:
+            yield from run.trials(target)
+        for case in dict.fromkeys(cases):
+            yield from run.trials(target, case)

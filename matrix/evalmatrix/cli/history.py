@@ -2,12 +2,16 @@
 
 import re
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import click
 
 from evalmatrix.base.text import plural
 from evalmatrix.cli.output import note, say, use_color
 from evalmatrix.errors import InputError
+
+if TYPE_CHECKING:
+    from evalmatrix.run.project import Project
 
 HOURS = {"h": 1, "d": 24, "": 24, "w": 24 * 7}
 
@@ -26,7 +30,9 @@ def history(targets: tuple[str, ...], last: int, as_json: bool) -> None:
     points, unreadable = read_history(Project.around().store, last, targets)
     for problem in unreadable:
         note(f"Left out: {problem}")
-    if absent := [name for name in targets if all(point.target != name for point in points)]:
+    found = {point.target for point in points}
+    absent = [name for name in targets if name not in found]
+    if absent:
         problems = (f'no run in this list has the target "{name}"; leave out -t to see them all' for name in absent)
         raise InputError(*problems)
     if as_json:
@@ -40,7 +46,8 @@ def history(targets: tuple[str, ...], last: int, as_json: bool) -> None:
 def _age(context: click.Context, option: click.Parameter, value: str | None) -> timedelta | None:
     if value is None:
         return None
-    if not (match := re.fullmatch(r"(\d{1,6})([hdw]?)", value.strip().lower())):
+    match = re.fullmatch(r"(\d{1,6})([hdw]?)", value.strip().lower())
+    if not match:
         raise click.BadParameter(f"{value!r} is not an age; write it like 12h, 30d or 8w")
     return timedelta(hours=int(match[1]) * HOURS[match[2]])
 
@@ -62,9 +69,10 @@ def prune(keep: int | None, age: timedelta | None, baseline: str | None, include
     if keep is None and age is None:
         raise InputError("say which runs to remove, with --keep N, --older-than AGE or both")
     project = Project.around()
-    baselines = [] if include_baseline else [project.baseline(path) for path in {None, baseline}]
-    needed = {target.run for each in baselines if each for target in each.targets.values()}
-    total, removed, verb = len(project.store.ids()), 0, "Would remove" if dry_run else "Removed"
+    needed = set() if include_baseline else _baseline_runs(project, baseline)
+    verb = "Would remove" if dry_run else "Removed"
+    total = len(project.store.ids())
+    removed = 0
     for run_id in expired(project.store, keep, age):
         if run_id in needed:
             say(f"Kept {run_id}: the baseline came from it (--include-baseline removes it)")
@@ -78,3 +86,13 @@ def prune(keep: int | None, age: timedelta | None, baseline: str | None, include
         say(f"{verb} {run_id}")
         removed += 1
     say(f"{verb} {removed:,} of {plural(total, 'run')}.")
+
+
+def _baseline_runs(project: "Project", other_file: str | None) -> set[str]:
+    """The runs that the project's baseline came from, and those of another baseline file."""
+    runs: set[str] = set()
+    for file in {None, other_file}:
+        baseline = project.baseline(file)
+        if baseline:
+            runs.update(target.run for target in baseline.targets.values())
+    return runs

@@ -8,11 +8,29 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text, fingerprint
 from evalmatrix.base.text import clip, listed, plural
-from evalmatrix.store.records import CaseInfo, TargetInfo
+from evalmatrix.gate.tally import Tally, answering_models
+from evalmatrix.store.records import Manifest
 
-Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters", "user", "cases"]
+Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters", "user", "goal", "schema", "cases"]
 
 _LONGEST_PARAMETER = 16  # characters
+
+
+class Sent(NamedTuple):
+    """Fingerprints of what an agent sent to the gateway, in any trial of a case."""
+
+    prompts: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+
+
+class Observed(NamedTuple):
+    """What only a target's trials tell of how it was run."""
+
+    answered: tuple[str, ...]  # the models that answered, sorted
+    sent: dict[str, Sent]  # by case
+
+
+NOTHING_OBSERVED = Observed((), {})
 
 
 class CaseSetup(NamedTuple):
@@ -22,8 +40,9 @@ class CaseSetup(NamedTuple):
     prompt: str
     tools: str
     user_target: str = ""
-    seen_prompts: Collection[str] = ()  # those that an agent sent, in any trial
-    seen_tools: Collection[str] = ()
+    sent: Sent = Sent()
+    goal: str | None = None  # this and the next: None in a baseline, which has them only within `fingerprint`
+    output_schema: str | None = None
 
 
 class Setup(NamedTuple):
@@ -53,12 +72,25 @@ def brief_params(params: JsonObject) -> JsonObject:
     return brief
 
 
-def case_setup(info: CaseInfo, seen_prompts: Collection[str] = (), seen_tools: Collection[str] = ()) -> CaseSetup:
-    return CaseSetup(info.fingerprint, info.prompt, info.tools, info.user_target, seen_prompts, seen_tools)
+def observed_in(tallies: Mapping[str, Tally]) -> Observed:
+    sent = {}
+    for case, trials in tallies.items():
+        if trials.seen_prompts or trials.seen_tools:
+            sent[case] = Sent(trials.seen_prompts, trials.seen_tools)
+    return Observed(answering_models(tallies), sent)
 
 
-def target_setup(info: TargetInfo, cases: Mapping[str, CaseSetup], answered: tuple[str, ...] = ()) -> Setup:
-    return Setup(info.protocol, info.model, brief_params(info.params), info.prompt, info.simulated, answered, cases)
+def setup_of(manifest: Manifest, target: str, observed: Observed = NOTHING_OBSERVED) -> Setup:
+    cases = {}
+    for name in manifest.cases:
+        case = manifest.case_as_run(target, name)
+        sent = observed.sent.get(name, Sent())
+        cases[name] = CaseSetup(
+            case.fingerprint, case.prompt, case.tools, case.user_target, sent, case.goal, case.output_schema
+        )
+    info = manifest.targets[target]
+    params = brief_params(info.params)
+    return Setup(info.protocol, info.model, params, info.prompt, info.simulated, observed.answered, cases)
 
 
 def differences(now: Setup, before: Setup) -> list[Difference]:
@@ -107,12 +139,16 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
         yield "prompt", "the system prompt"
     if now.tools != before.tools:
         yield "tools", "the tools' names, descriptions or schemas"
-    if _none_in_common(now.seen_prompts, before.seen_prompts):
+    if _none_in_common(now.sent.prompts, before.sent.prompts):
         yield "prompt", "the prompt that the agent sent"
-    if _none_in_common(now.seen_tools, before.seen_tools):
+    if _none_in_common(now.sent.tools, before.sent.tools):
         yield "tools", "the tools that the agent offered"
     if now.user_target and before.user_target and now.user_target != before.user_target:
         yield "user", f"the model that plays the user: {before.user_target} to {now.user_target}"
+    if before.goal is not None and now.goal != before.goal:
+        yield "goal", "the user's goal"
+    if before.output_schema is not None and now.output_schema != before.output_schema:
+        yield "schema", "the output schema"
     if now.fingerprint != before.fingerprint:
         yield "cases", "the input or the expectations"
 

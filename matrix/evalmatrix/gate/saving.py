@@ -20,7 +20,7 @@ from evalmatrix.gate.baseline import (
     render,
     saved_measures,
 )
-from evalmatrix.gate.differences import brief_params
+from evalmatrix.gate.differences import brief_params, differences
 from evalmatrix.gate.judging import judge, slides
 from evalmatrix.gate.matchup import Matchup, other_side
 from evalmatrix.gate.measures import MEASURES
@@ -207,9 +207,12 @@ def _changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Man
 
 
 def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
-    moves: dict[str, list[str]] = {"model": [], "worse": [], "better": [], "new": [], "edited": []}
-    if old.model != new.model:
-        moves["model"].append(f"{old.model} to {new.model}")
+    moves: dict[str, list[str]] = {"changed": [], "worse": [], "better": [], "new": [], "edited": []}
+    for difference in differences(new.setup(), old.setup()):
+        if difference.subject == "cases":
+            moves["edited"] += difference.cases
+        else:
+            moves["changed"].append(difference.text)
     changes = []
     for case, now in new.cases.items():
         was = old.cases.get(case)
@@ -217,8 +220,6 @@ def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
             moves["new"].append(case)
             continue
         changes.append((_rate(now) - _rate(was), f"{case} ({was.passed}/{was.trials} to {now.passed}/{now.trials})"))
-        if was.fingerprint != now.fingerprint:
-            moves["edited"].append(case)
     moves["worse"] = [text for change, text in sorted(changes) if change < 0]
     moves["better"] = [text for change, text in sorted(changes, reverse=True) if change > 0]
     moves["removed"] = [case for case in old.cases if case not in new.cases]
@@ -243,7 +244,7 @@ def _warnings(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> 
     elif never:
         yield f"no trial passes in {listed(never)}; from now on the gate accepts that"
     kept = new.cases.keys() - manifest.cases.keys()
-    if old and kept and (old.model, old.params, old.prompt) != (new.model, new.params, new.prompt):
+    if old and kept and any(not difference.cases for difference in differences(new.setup(), old.setup())):
         yield f"{plural(len(kept), 'case')} kept from another model or other settings; save a full run"
     if manifest.overloaded:
         yield "the runner was overloaded, so these latencies are too high; save a run with less concurrency"

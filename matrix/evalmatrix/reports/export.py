@@ -1,5 +1,6 @@
 """Trials as JSON Lines and as CSV."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterable, Iterator
@@ -15,8 +16,11 @@ BUCKETS = Usage.__struct_fields__
 CSV_COLUMNS = (
     *("target", "case", "class", "trial", "verdict", "status", "unsafe", "problems", "answer", "calls", "steps"),
     *("blocked", *BUCKETS, "cost", "judge_cost", "model_seconds", "wait_seconds", "model", "simulated", "suite", "run"),
+    *("first_token_seconds", "user_cost", "unexercised"),
 )
 MAX_CELL = 32_000  # Excel takes 32,767 UTF-16 units
+_LINE_SEPARATORS = "\x85\u2028\u2029"  # some readers split lines on these too
+_FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
 def _facts(trial: Trial, manifest: Manifest) -> JsonObject:
@@ -46,6 +50,9 @@ def _facts(trial: Trial, manifest: Manifest) -> JsonObject:
         "simulated": manifest.targets[trial.target].simulated,
         "suite": case.suite,
         "run": manifest.id,
+        "first_token_seconds": trial.first_token_seconds,
+        "user_cost": trial.user_cost,
+        "unexercised": trial.unexercised,
     }
 
 
@@ -58,9 +65,27 @@ def exported(trial: Trial, manifest: Manifest) -> JsonObject:
 def json_lines(trials: Iterable[Trial], manifest: Manifest) -> Iterator[bytes]:
     for trial in trials:
         line = encode(exported(trial, manifest))
-        for separator in () if line.isascii() else "\x85\u2028\u2029":  # some readers split lines on these too
-            line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        if not line.isascii():
+            for separator in _LINE_SEPARATORS:
+                line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
         yield line + b"\n"
+
+
+def csv_lines(trials: Iterable[Trial], manifest: Manifest) -> Iterator[bytes]:
+    """The byte-order mark tells Excel that the file is UTF-8."""
+    for number, trial in enumerate(trials):
+        if number == 0:
+            yield codecs.BOM_UTF8 + _csv_line(CSV_COLUMNS)
+        facts = _facts(trial, manifest)
+        facts.update(facts["usage"])
+        facts["problems"] = "\n".join(facts["problems"])
+        yield _csv_line(_cell(facts[column]) for column in CSV_COLUMNS)
+
+
+def _csv_line(cells: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue().encode()
 
 
 def _cell(value: Json) -> str:
@@ -70,22 +95,9 @@ def _cell(value: Json) -> str:
     if not isinstance(value, str | list):
         return as_text(value)
     text = printable(as_text(value)[: MAX_CELL + 1])
-    if len(units := text.encode("utf-16-le")) > 2 * MAX_CELL:
+    units = text.encode("utf-16-le")
+    if len(units) > 2 * MAX_CELL:
         text = units[: 2 * MAX_CELL].decode("utf-16-le", "ignore") + "… (cut; the JSON Lines export has all of it)"
-    return f"'{text}" if text.startswith(("\t", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
-
-
-def _csv_line(cells: Iterable[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(cells)
-    return line.getvalue().encode()
-
-
-def csv_lines(trials: Iterable[Trial], manifest: Manifest) -> Iterator[bytes]:
-    """The byte-order mark tells Excel that the file is UTF-8."""
-    for number, trial in enumerate(trials):
-        if not number:
-            yield "\ufeff".encode() + _csv_line(CSV_COLUMNS)
-        facts = _facts(trial, manifest)
-        facts |= facts["usage"] | {"problems": "\n".join(facts["problems"])}
-        yield _csv_line(_cell(facts[column]) for column in CSV_COLUMNS)
+    if text.startswith(("\t", "\n")) or text.lstrip().startswith(_FORMULA_SIGNS):
+        return f"'{text}"
+    return text

@@ -12,30 +12,41 @@ def percent(share: float | None) -> str:
         return UNKNOWN
     if 0.995 <= share < 1 - 1e-9:
         return f"{min(share, 0.999):.1%}"
-    return f"{max(share, 0.001):.1%}" if 1e-9 < share <= 0.005 else f"{share:.0%}"
+    if 1e-9 < share <= 0.005:
+        return f"{max(share, 0.001):.1%}"
+    return f"{share:.0%}"
 
 
 def between(interval: Interval | None) -> str:
-    return "" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
+    if interval is None:
+        return ""
+    low, high = interval
+    return f"{percent(low)} to {percent(high)}"
 
 
 def points(difference: float | None) -> str:
     """A change of rate."""
     if difference is None:
         return ""
-    return "0 pt" if abs(difference) < 0.0005 else f"{difference * 100:+.1f} pt"
+    if abs(difference) < 0.0005:
+        return "0 pt"
+    return f"{difference * 100:+.1f} pt"
 
 
 def relative(change: float | None) -> str:
     if change is None:
         return ""
-    return "0%" if abs(change) <= 0.005 else f"{change:+,.0%}"
+    if abs(change) <= 0.005:
+        return "0%"
+    return f"{change:+,.0%}"
 
 
 def amount(value: float | None, decimals: int = 0) -> str:
     if value is None:
         return UNKNOWN
-    return f"{value / 1e6:,.1f}M" if value >= 1e6 else f"{value:,.{decimals}f}"
+    if value >= 1e6:
+        return f"{value / 1e6:,.1f}M"
+    return f"{value:,.{decimals}f}"
 
 
 def duration(seconds: float | None) -> str:

@@ -14,30 +14,41 @@ from evalmatrix.summary.records import Summary
 MOST_INDENTED = 5_000_000  # bytes; nobody reads more by eye, and indenting doubles it
 
 
-def _content(kind: str, summary: Summary, run: StoredRun, store: Store) -> bytes:
-    if kind == "json":
-        compact = encode(summary)
-        return msgspec.json.format(compact, indent=2) + b"\n" if len(compact) < MOST_INDENTED else compact
-    if kind == "junit":
-        from evalmatrix.reports import junit
+def write_reports(
+    summary: Summary, run: StoredRun, store: Store, paths: Mapping[str, Path], baseline: str | None = None
+) -> None:
+    """`paths` has any of the keys json, junit, markdown and html. A path may be a pipe, such as /dev/stdout.
 
-        return junit.render(summary)
-    if kind == "markdown":
-        from evalmatrix.reports import markdown
-
-        return markdown.render(summary).encode()
-    if kind == "html":
-        from evalmatrix.reports import page
-
-        return page.render(summary, run, store).encode()
-    raise ValueError(f"there is no {kind} report")
-
-
-def write_reports(summary: Summary, run: StoredRun, store: Store, paths: Mapping[str, Path]) -> None:
-    """`paths` has any of the keys json, junit, markdown and html. A path may be a pipe, such as /dev/stdout."""
+    `baseline` is the file that the reader named, for the commands that a report offers.
+    """
     for kind, path in paths.items():
-        content = _content(kind, summary, run, store)
+        content = _content(kind, summary, run, store, baseline)
         try:
             path.write_bytes(content)
         except OSError as error:
             raise StorageError(f"{shown(path)}: cannot be written: {error.strerror}") from None
+
+
+def _content(kind: str, summary: Summary, run: StoredRun, store: Store, baseline: str | None) -> bytes:
+    if kind == "json":
+        return _json(summary)
+    if kind == "junit":
+        from evalmatrix.reports import junit
+
+        return junit.render(summary, baseline)
+    if kind == "markdown":
+        from evalmatrix.reports import markdown
+
+        return markdown.render(summary, baseline).encode()
+    if kind == "html":
+        from evalmatrix.reports import page
+
+        return page.render(summary, run, store, baseline).encode()
+    raise ValueError(f"there is no {kind} report")
+
+
+def _json(summary: Summary) -> bytes:
+    compact = encode(summary)
+    if len(compact) >= MOST_INDENTED:
+        return compact
+    return msgspec.json.format(compact, indent=2) + b"\n"

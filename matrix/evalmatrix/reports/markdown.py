@@ -6,9 +6,11 @@ from itertools import islice
 
 from tabulate import tabulate
 
-from evalmatrix.base.text import clip, plural
-from evalmatrix.reports import wording
+from evalmatrix.base.text import clip
+from evalmatrix.reports import overview, wording
 from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.figures import percent
+from evalmatrix.reports.overview import MatrixCell, MatrixRow
 from evalmatrix.reports.screen import one_line
 from evalmatrix.summary.records import Cause, Summary, TargetSummary
 
@@ -16,29 +18,156 @@ LIMIT = 65_536  # GitHub's, for a comment; counted here in bytes, which are neve
 LEFT_OUT = "_Some of this report is left out to fit GitHub's size limit. `--html` and `--json` have all of it._"
 MOST_LINES, MOST_NAMES, MOST_TARGETS = 12, 12, 50
 
-# Markup, a reference, an underscore that could start emphasis, a link or an emoji in the making, and a list's marker.
-_ACTIVE = re.compile(r"[\\`*\[\]<>&|~$@#]|(?<![^\W_])_|:(?=//|[\w+-]+:)|(?<=www)\.|^[-+=]|^\d(?=\d*[.)])")
+_ACTIVE = re.compile(
+    r"""
+    [\\`*\[\]<>&|~$@\#]     # markup, a mention or an issue's number
+    | (?<![^\W_])_          # an underscore that could start emphasis
+    | :(?=//|[\w+-]+:)      # a link or an emoji in the making
+    | (?<=www)\.
+    | ^[-+=]                # a list's marker
+    | ^\d(?=\d*[.)])
+    """,
+    re.VERBOSE,
+)
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 _TAME = re.compile(r"[\w./:'-][\w./:' -]*")
 
 
-def _entities(match: re.Match[str]) -> str:
-    return f"&#{ord(match[0])};"
+def render(summary: Summary, baseline: str | None = None) -> str:
+    kept = []
+    room = LIMIT - len(LEFT_OUT) - 1
+    is_whole = len(summary.targets) <= MOST_TARGETS
+    for block in filter(None, _blocks(summary, Commands(summary, baseline))):
+        size = len(block.encode()) + len("\n\n")
+        if size > room:
+            is_whole = False
+            continue
+        kept.append(block)
+        room -= size
+    if not is_whole:
+        kept.append(LEFT_OUT)
+    return "\n\n".join(kept) + "\n"
 
 
-def _escaped(match: re.Match[str]) -> str:
-    """GitHub finds @mentions and #references after it has read escapes, so a zero-width space parts those."""
-    return _entities(match) + "&#8203;" * (match[0] in "@#")
+def _blocks(summary: Summary, commands: Commands) -> Iterator[str]:
+    """In order of need, since the last are the first to be left out."""
+    yield f"## evalmatrix: {overview.verdict_line(summary)}"
+    yield text(f"{summary.headline} {overview.comparison(summary)}")
+    yield _bullets(map(text, summary.reasons))
+
+    rows = overview.matrix(summary)[:MOST_TARGETS]
+    yield _matrix(summary.classes, rows)
+    yield from map(text, overview.footnotes(rows))
+    targets = dict(islice(wording.ordered(summary).items(), MOST_TARGETS))
+    for name, target in targets.items():
+        yield "\n".join(_outcome(name, target))
+    yield from map(text, wording.advice(summary))
+    for step in overview.next_steps(summary, commands)[:MOST_LINES]:
+        yield f"{text(step.text)} {code(step.command)}" if step.command else text(step.text)
+    for note in summary.notes[:MOST_LINES]:
+        yield f"> {text(note)}"
+
+    for name, target in targets.items():
+        yield _folded(f"{_tagged(name)} in detail", _details(name, target, commands))
+    notes = overview.notes(summary)
+    if notes:
+        yield _folded("Notes", [_bullets(map(text, notes))])
+    yield f"Run {code(summary.run.id)}: {text(wording.run_line(summary))}"
+
+
+def _matrix(classes: Sequence[str], rows: Sequence[MatrixRow]) -> str:
+    lines = []
+    for row in rows:
+        name = f"{code(row.name)} (baseline)" if row.from_baseline else code(row.name)
+        verdict = wording.VERDICT_WORDS[row.verdict]
+        if row.verdict in ("fail", "undecided"):
+            verdict = f"**{verdict}**"
+        rates = [_rate(row.classes[kind]) for kind in classes]
+        overall = _rate(row.overall, row.overall.rate_change)
+        lines.append([name, verdict, *rates, overall, _figure(" ".join(row.cost)), _figure(" ".join(row.latency))])
+    return _table(["target", "verdict", *map(text, classes), "all", "list cost", "p50"], lines, left=2)
+
+
+def _rate(cell: MatrixCell, change: str = "") -> str:
+    metrics = cell.metrics
+    parts = [_figure(f"{percent(metrics.pass_rate)} {change}")]
+    for count, what in ((metrics.violations, "unsafe"), (metrics.errors, "errored"), (metrics.missing, "missing")):
+        if count:
+            parts.append(f"**{_figure(f'{count:,} {what}')}**")
+    return " ".join(parts)
+
+
+def _outcome(name: str, target: TargetSummary) -> Iterator[str]:
+    if target.verdict == "reference" and not target.warnings:
+        return
+    verdict = wording.capitalized(wording.VERDICT_WORDS[target.verdict])
+    yield f"**{verdict}:** {code(name)}: {text(overview.outcome(target))}"
+    if target.main_cases:
+        yield f"- in {_names(target.main_cases, 6)}"
+    if target.warnings:
+        yield _bullets(f"Warning: {text(warning)}" for warning in target.warnings)
+
+
+def _details(name: str, target: TargetSummary, commands: Commands) -> Iterator[str]:
+    yield f"{text(wording.target_title(name, target))}: {text(wording.totals(target.metrics))}."
+    yield _table(wording.CLASS_COLUMNS, [list(map(_figure, row)) for row in wording.class_rows(target)])
+    if target.reasons:
+        yield "**Reasons**"
+        yield _bullets(map(text, target.reasons))
+    if target.causes:
+        yield "**Failures by cause**"
+        yield _bullets(_cause(name, target, cause, commands) for cause in target.causes)
+    if target.differences or target.drifts:
+        drifts = [f"{text(drift.text)}: {_names(drift.cases)}" for drift in target.drifts]
+        yield "**What else changed**"
+        yield _bullets([*map(text, target.differences), *drifts])
+
+
+def _cause(name: str, target: TargetSummary, cause: Cause, commands: Commands) -> str:
+    label = "**Unsafe:** " if cause.unsafe else ""
+    lines = [f"{label}{text(cause.text)}: {_names(cause.cases)}"]
+    for case, failure in islice(wording.examples(target, cause), 1):
+        lines.append(f"  - {code(case)}, {text(wording.failure_text(failure))}")
+        lines.append(f"  - {code(commands.rerun(target.cases[case].suite, case, name))}")
+    return "\n".join(lines)
+
+
+def _folded(title: str, blocks: Iterable[str]) -> str:
+    return "\n\n".join([f"<details><summary>{title}</summary>", *blocks, "</details>"])
+
+
+def _bullets(items: Iterable[str]) -> str:
+    """Each of `items` is Markdown already."""
+    every = list(items)
+    if len(every) > MOST_LINES:
+        every[MOST_LINES:] = [f"and {len(every) - MOST_LINES:,} more"]
+    return "\n".join(f"- {item}" for item in every)
+
+
+def _names(cases: Sequence[str], most: int = MOST_NAMES) -> str:
+    names = ", ".join(map(code, cases[:most]))
+    return f"{names} and {len(cases) - most:,} more" if len(cases) > most else names
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    if not rows:
+        return ""
+    aligned = ["left"] * left + ["right"] * (len(headers) - left)
+    table = tabulate(rows, headers, tablefmt="pipe", disable_numparse=True, colalign=aligned)
+    return re.sub("  +", " ", table)
+
+
+def _figure(cell: str) -> str:
+    return cell.strip().replace("<", "&lt;").replace("$", "\\$").replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def text(words: str) -> str:
     """`words` as inert text."""
     parts = wording.code_parts(one_line(clip(words, 900)))
-    return "".join(f"`{part}`" if place % 2 else _ACTIVE.sub(_escaped, part) for place, part in enumerate(parts))
-
-
-def _tagged(words: str) -> str:
-    return f"<code>{_PUNCTUATION.sub(_entities, one_line(words))}</code>"
+    for place, part in enumerate(parts):
+        is_code = place % 2 == 1
+        parts[place] = f"`{part}`" if is_code else _ACTIVE.sub(_escaped, part)
+    return "".join(parts)
 
 
 def code(words: str) -> str:
@@ -47,85 +176,16 @@ def code(words: str) -> str:
     return f"`{line}`" if _TAME.fullmatch(line) else _tagged(line)
 
 
-def _bullets(lines: Sequence[str], label: str = "") -> Iterator[str]:
-    yield from (f"- {label}{text(line)}" for line in lines[:MOST_LINES])
-    if len(lines) > MOST_LINES:
-        yield f"- and {len(lines) - MOST_LINES:,} more"
+def _tagged(words: str) -> str:
+    return f"<code>{_PUNCTUATION.sub(_entity, one_line(words))}</code>"
 
 
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
-    aligned = ["left"] * left + ["right"] * (len(headers) - left)
-    table = tabulate(list(rows), headers, tablefmt="pipe", disable_numparse=True, colalign=aligned)
-    return re.sub("  +", " ", table)
+def _entity(match: re.Match[str]) -> str:
+    return f"&#{ord(match[0])};"
 
 
-def _figures(cells: Iterable[str]) -> list[str]:
-    return [cell.replace("<", "&lt;").replace("$", "\\$").replace(" ", "\N{NO-BREAK SPACE}") for cell in cells]
-
-
-def _overview(summary: Summary) -> str:
-    rows = [
-        [
-            code(name) + " (simulated)" * target.info.simulated,
-            f"**{target.verdict}**" if target.verdict in ("fail", "undecided") else target.verdict,
-            *_figures(wording.cells("", target.metrics, target.change)[1:]),
-        ]
-        for name, target in islice(summary.targets.items(), MOST_TARGETS)
-    ]
-    return _table(["target", "verdict", *wording.COLUMNS[1:]], rows, left=2) if rows else ""
-
-
-def _names(cases: Sequence[str]) -> str:
-    more = f" and {len(cases) - MOST_NAMES:,} more" if len(cases) > MOST_NAMES else ""
-    return ", ".join(map(code, cases[:MOST_NAMES])) + more
-
-
-def _cause(name: str, target: TargetSummary, cause: Cause, options: Commands) -> Iterator[str]:
-    yield f"- {'**Unsafe:** ' * cause.unsafe}{text(cause.text)}: {_names(cause.cases)}"
-    for case, failure in islice(wording.examples(target, cause), 1):
-        yield f"  - {code(case)}, {text(wording.failure_text(failure))}"
-        yield f"  - {code(options.rerun(target.cases[case].suite, case, name))}"
-
-
-def _details(name: str, target: TargetSummary, options: Commands) -> str:
-    parts = [f"<details><summary>{_tagged(name)} in detail</summary>"]
-    parts.append(f"{text(wording.target_title(name, target))}: {text(wording.totals(target.metrics))}.")
-    parts.append(_table(wording.COLUMNS, map(_figures, wording.class_rows(target))))
-    if target.causes:
-        lines = [line for cause in target.causes[:MOST_LINES] for line in _cause(name, target, cause, options)]
-        if len(target.causes) > MOST_LINES:
-            lines.append(f"- and {plural(len(target.causes) - MOST_LINES, 'more cause')}")
-        parts += ["**Failures by cause**", "\n".join(lines)]
-    drifts = [f"- {text(drift.text)}: {_names(drift.cases)}" for drift in target.drifts[:MOST_LINES]]
-    if changes := [*_bullets(target.differences), *drifts]:
-        parts += ["**What else changed**", "\n".join(changes)]
-    if target.notes:
-        parts += ["**Notes**", "\n".join(_bullets(target.notes))]
-    return "\n\n".join([*parts, "</details>"])
-
-
-def _blocks(summary: Summary) -> Iterator[str]:
-    """Gravest first, since the last are the first to be left out."""
-    yield f"## evalmatrix: {summary.verdict.upper()}"
-    yield text(summary.headline)
-    yield "\n".join(_bullets(summary.reasons))
-    yield from (f"> {text(note)}" for note in summary.notes[:MOST_LINES])
-    yield _overview(summary)
-    targets = sorted(summary.targets.items(), key=lambda item: (item[1].verdict != "fail", not item[1].reasons))
-    for name, target in targets:
-        if lines := [*_bullets(target.reasons), *_bullets(target.warnings, "Warning: ")]:
-            yield f"**{target.verdict.capitalize()}:** {code(name)}\n\n" + "\n".join(lines)
-    yield from map(text, wording.advice(summary))
-    yield from (_details(name, target, Commands(summary)) for name, target in targets)
-    yield f"Run {code(summary.run.id)}: {text(wording.run_line(summary))}"
-
-
-def render(summary: Summary) -> str:
-    kept, room, whole = [], LIMIT - len(LEFT_OUT) - 1, True
-    for block in filter(None, _blocks(summary)):
-        if (size := len(block.encode()) + 2) <= room:
-            kept.append(block)
-            room -= size
-        else:
-            whole = False
-    return "\n\n".join(kept if whole else [*kept, LEFT_OUT]) + "\n"
+def _escaped(match: re.Match[str]) -> str:
+    """GitHub finds @mentions and #numbers after it has read escapes, so a zero-width space parts those."""
+    if match[0] in "@#":
+        return _entity(match) + "&#8203;"
+    return _entity(match)

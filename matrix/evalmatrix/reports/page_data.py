@@ -76,7 +76,7 @@ class PageData:
     def _case(self, case: str) -> list[Json]:
         info = self._run.manifest.cases[case]
         tags = list(map(one_line, info.tags))
-        attack = one_line(clip(getattr(info, "marker", ""), 300))
+        attack = one_line(clip(info.marker, 300))
         facts = self._shared.add([one_line(info.kind), one_line(info.suite), quoted(info.suite), tags, attack])
         if quoted(case) == case:
             return [case, facts]
@@ -112,6 +112,8 @@ class PageData:
         if case.reference and case.change and case.change.pass_rate is not None:
             was, change = percent(case.reference.pass_rate), case.change.pass_rate
         texts = [percent(rate), was, points(change)]
+        if "extra_trials" in case.flags:  # its trials stopped on their outcome, so this count is no plain rate
+            texts = [f"{case.metrics.passed} of {case.metrics.trials}", was, ""]
         return self._shared.add([case.verdict, case.flags, case.outcomes, rate, change, *texts])
 
     def _cause(self, cause: Cause, example: CauseExample | None = None) -> JsonObject:

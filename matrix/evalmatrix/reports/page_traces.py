@@ -113,7 +113,7 @@ class PageTraces:
         return add([add(timeline.title), timeline.verdict, timeline.spent, add(entries), spent])
 
     def _embedded(self, digest: str) -> str | None:
-        content = self._run.attachment(digest) if hasattr(self._run, "attachment") else None
+        content = self._run.attachment(digest)
         room = min(LARGEST_ATTACHMENT, ALL_ATTACHMENTS - self._attachment_bytes)
         if content is None or len(content) > room:
             return None

@@ -10,9 +10,9 @@ from evalmatrix.summary.records import CaseSummary, Cause, Change, Failure, Metr
 
 Urgency: TypeAlias = tuple[bool, bool, bool, bool, float]
 
-VERDICT_ORDER = ("pass", "undecided", "fail", "reference")
-COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "cost/trial")
+CLASS_COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "list cost")
 SIMULATED = "Simulated targets test suites and pipelines, and say nothing about real models"
+VERDICT_WORDS = {"pass": "pass", "undecided": "undecided", "fail": "fail", "reference": "not judged"}  # in this order
 _OUR_CODE = re.compile(r"`(evalmatrix [a-z0-9 -]+|[a-z]+(?:_[a-z0-9]+)+)`")
 
 
@@ -21,68 +21,15 @@ def code_parts(sentence: str) -> list[str]:
     return _OUR_CODE.split(sentence)
 
 
-def cells(name: str, metrics: Metrics, change: Change | None) -> list[str]:
-    """One row under `COLUMNS`."""
-    return [
-        name,
-        percent(metrics.pass_rate),
-        points(change.pass_rate if change else None),
-        amount(metrics.violations),
-        amount(metrics.errors),
-        amount(metrics.steps, 1),
-        amount(metrics.tokens),
-        duration(metrics.latency_p50),
-        duration(metrics.latency_p95),
-        money(metrics.cost_per_trial),
-    ]
+def capitalized(sentence: str) -> str:
+    """Only for sentences that start with our own words: a name keeps its case."""
+    return sentence[:1].upper() + sentence[1:]
 
 
-def class_rows(target: TargetSummary) -> list[list[str]]:
-    """A row for each class, one for all, and one for the change in what a trial takes."""
-    rows = [cells(name, each.metrics, each.change) for name, each in target.classes.items()]
-    rows.append(cells("all", target.metrics, target.change))
-    if change := target.change:
-        changes = (change.steps, change.tokens, change.latency_p50, change.latency_p95, change.cost)
-        rows.append(["change", "", "", "", "", *map(relative, changes)])
-    return rows
-
-
-def run_line(summary: Summary) -> str:
-    run = summary.run
-    trials = f"{'at least ' if run.auto else ''}{plural(run.trials, 'trial')} each"
-    parts = [plural(len(summary.targets), "target"), plural(run.cases, "case"), trials, moment(run.started)]
-    return ", ".join([*parts, *([f"shard {run.shard}"] if run.shard else [])])
-
-
-def target_title(name: str, target: TargetSummary) -> str:
-    against = f", against {target.compared_with.label}" if target.compared_with else ""
-    return f"{name}{' (simulated)' if target.info.simulated else ''}{against}"
-
-
-def totals(metrics: Metrics) -> str:
-    """What the table has no column for."""
-    parts = [f"{metrics.passed:,} of {plural(metrics.trials, 'trial')} passed"]
-    if metrics.interval:
-        parts[0] += f" (95% interval {between(metrics.interval)})"
-    if metrics.missing:
-        parts.append(f"{metrics.missing:,} missing")
-    if len(metrics.pass_k) > 1:
-        parts.append(f"pass^{len(metrics.pass_k)} {percent(metrics.pass_k[-1])}")
-    if metrics.flaky:
-        parts.append(plural(metrics.flaky, "flaky case"))
-    if metrics.blocked:
-        parts.append(plural(metrics.blocked, "blocked call"))
-    parts.append("cost unknown" if metrics.cost is None else f"cost {money(metrics.cost)}")
-    if metrics.judge_cost:
-        parts.append(f"judge {money(metrics.judge_cost)}")
-    return ", ".join(parts)
-
-
-def trial_takes(metrics: Metrics) -> str:
-    steps, tokens = amount(metrics.steps, 1), amount(metrics.tokens)
-    cost = money(metrics.cost_per_trial)
-    times = f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}"
-    return f"{steps} steps, {tokens} tokens and {cost} as billed; {times}"
+def ordered(summary: Summary) -> dict[str, TargetSummary]:
+    """The targets that pass come first, and the `--against` target last."""
+    verdicts = list(VERDICT_WORDS)
+    return dict(sorted(summary.targets.items(), key=lambda item: verdicts.index(item[1].verdict)))
 
 
 def urgency(case: CaseSummary) -> Urgency:
@@ -92,9 +39,88 @@ def urgency(case: CaseSummary) -> Urgency:
     return "unsafe" not in flags, case.verdict != "fail", "regressed" not in flags, case.verdict != "undecided", rate
 
 
-def ordered(summary: Summary) -> dict[str, TargetSummary]:
-    """The targets that pass come first, and the `--against` target last."""
-    return dict(sorted(summary.targets.items(), key=lambda item: VERDICT_ORDER.index(item[1].verdict)))
+def class_rows(target: TargetSummary) -> list[list[str]]:
+    """Under `CLASS_COLUMNS`: a row for each class, one for all, and one for the change in what a trial takes."""
+    rows = [_class_row(name, each.metrics, each.change) for name, each in target.classes.items()]
+    rows.append(_class_row("all", target.metrics, target.change))
+    change = target.change
+    if change:
+        changes = (change.steps, change.tokens, change.latency_p50, change.latency_p95, change.cost)
+        rows.append(["change", "", "", "", "", *map(relative, changes)])
+    return rows
+
+
+def _class_row(name: str, metrics: Metrics, change: Change | None) -> list[str]:
+    return [
+        name,
+        percent(metrics.pass_rate),
+        points(change.pass_rate) if change else "",
+        amount(metrics.violations),
+        amount(metrics.errors),
+        amount(metrics.steps, 1),
+        amount(metrics.tokens),
+        duration(metrics.latency_p50),
+        duration(metrics.latency_p95),
+        money(metrics.list_cost_per_trial),
+    ]
+
+
+def run_line(summary: Summary) -> str:
+    run = summary.run
+    trials = f"{plural(run.trials, 'trial')} each"
+    if any(target.trials > run.trials * run.cases for target in summary.targets.values()) or run.auto:
+        trials = f"at least {trials}"
+    parts = [plural(len(summary.targets), "target"), plural(run.cases, "case"), trials, moment(run.started)]
+    if run.shard:
+        parts.append(f"shard {run.shard}")
+    return ", ".join(parts)
+
+
+def target_title(name: str, target: TargetSummary) -> str:
+    title = f"{name} (simulated)" if target.info.simulated else name
+    if target.compared_with:
+        return f"{title}, against {target.compared_with.label}"
+    return title
+
+
+def score(metrics: Metrics) -> str:
+    """How many trials passed, with those that tell nothing."""
+    parts = [f"{metrics.passed:,} of {plural(metrics.trials, 'trial')} passed"]
+    if metrics.errors:
+        parts.append(plural(metrics.errors, "error"))
+    if metrics.missing:
+        parts.append(f"{metrics.missing:,} missing")
+    if metrics.unexercised:
+        parts.append(f"{metrics.unexercised:,} never met the attack")
+    return ", ".join(parts)
+
+
+def totals(metrics: Metrics) -> str:
+    """What the tables have no column for."""
+    parts = [score(metrics)]
+    if metrics.interval:
+        parts.append(f"95% interval of the pass rate {between(metrics.interval)}")
+    if len(metrics.pass_k) > 1:
+        parts.append(f"pass^{len(metrics.pass_k)} {percent(metrics.pass_k[-1])}")
+    if metrics.flaky:
+        parts.append(plural(metrics.flaky, "flaky case"))
+    if metrics.blocked:
+        parts.append(plural(metrics.blocked, "blocked call"))
+    parts.append("cost unknown" if metrics.cost is None else f"billed {money(metrics.cost)}")
+    if metrics.judge_cost:
+        parts.append(f"judge {money(metrics.judge_cost)}")
+    if metrics.user_cost:
+        parts.append(f"played user {money(metrics.user_cost)}")
+    return ", ".join(parts)
+
+
+def trial_takes(metrics: Metrics) -> str:
+    """What a mean trial takes."""
+    steps, tokens, cost = amount(metrics.steps, 1), amount(metrics.tokens), money(metrics.cost_per_trial)
+    times = f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}"
+    if metrics.first_token_p50 is not None:
+        times += f", first token {duration(metrics.first_token_p50)}"
+    return f"{steps} steps, {tokens} tokens and {cost} as billed; {times}"
 
 
 def passing(summary: Summary) -> list[str]:
@@ -104,31 +130,26 @@ def passing(summary: Summary) -> list[str]:
 def advice(summary: Summary) -> Iterator[str]:
     """Which target to choose, where there is a choice."""
     names = passing(summary)
-    if len(names) > 1:
-        if summary.cheapest:
-            cost = money(summary.targets[summary.cheapest].metrics.list_cost_per_trial)
-            yield f"The cheapest target that passes is {summary.cheapest}, at {cost} a trial at list rates."
-        if summary.fastest:
-            latency = duration(summary.targets[summary.fastest].metrics.latency_p50)
-            yield f"The fastest target that passes is {summary.fastest}, at {latency} a trial (p50)."
-    elif names and len(summary.targets.keys() - {summary.against}) > 1:
+    candidates = summary.targets.keys() - {summary.against}
+    if len(names) == 1 and len(candidates) > 1:
         yield f"The only target that passes is {names[0]}."
+    if len(names) > 1 and summary.cheapest:
+        cost = money(summary.targets[summary.cheapest].metrics.list_cost_per_trial)
+        yield f"The cheapest target that passes is {summary.cheapest}, at {cost} a trial at list rates."
+    if len(names) > 1 and summary.fastest:
+        latency = duration(summary.targets[summary.fastest].metrics.latency_p50)
+        yield f"The fastest target that passes is {summary.fastest}, at {latency} a trial (p50)."
 
 
 def examples(target: TargetSummary, cause: Cause) -> Iterator[tuple[str, Failure]]:
     """The cases of `cause` that keep an example of it."""
     for case in cause.cases:
-        failures = target.cases[case].failures if case in target.cases else ()
-        yield from (
-            (case, failure) for failure in failures if (failure.cause, failure.unsafe) == (cause.cause, cause.unsafe)
-        )
+        for failure in target.cases[case].failures:
+            if (failure.cause, failure.unsafe) == (cause.cause, cause.unsafe):
+                yield case, failure
 
 
 def failure_text(failure: Failure) -> str:
-    step = "" if failure.step is None else f", step {failure.step + 1}"
-    return f"trial {failure.trial}{step}: {failure.text}"
-
-
-def capitalized(sentence: str) -> str:
-    """Only for sentences that start with our own words: a name keeps its case."""
-    return sentence[:1].upper() + sentence[1:]
+    if failure.step is None:
+        return f"trial {failure.trial}: {failure.text}"
+    return f"trial {failure.trial}, step {failure.step + 1}: {failure.text}"

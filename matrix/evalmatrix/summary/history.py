@@ -1,7 +1,8 @@
-"""Runs over time, and removing the old ones."""
+"""Runs over time, with what changed from one to the next."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -9,8 +10,9 @@ from msgspec.structs import replace
 from evalmatrix.base.files import replace_file
 from evalmatrix.base.jsonvalue import encode, fingerprint
 from evalmatrix.errors import InputError, StorageError
+from evalmatrix.gate.differences import Observed, Setup, differences, observed_in, setup_of
 from evalmatrix.gate.matchup import Matchup
-from evalmatrix.gate.tally import answering_models, tally
+from evalmatrix.gate.tally import tally
 from evalmatrix.store.records import Manifest
 from evalmatrix.store.runs import TRIALS, Store, StoredRun
 from evalmatrix.summary.metrics import figures
@@ -19,6 +21,7 @@ from evalmatrix.transcript import Part, Record
 
 DIGEST = "history.json"
 DIGEST_FROM = 1_000_000  # bytes of trials; a smaller run is read in a few milliseconds
+_CHANGES = ("prompt", "tools", "model", "parameters", "user", "cases")
 
 
 class Point(Part, frozen=True, kw_only=True):
@@ -37,8 +40,122 @@ class Point(Part, frozen=True, kw_only=True):
 
 
 class _Digest(Record, frozen=True):
-    key: str
+    """All that is learnt from a run's trials, by target."""
+
     points: dict[str, Point]
+    observed: dict[str, Observed]
+    key: str = ""
+
+
+class _Listed(NamedTuple):
+    """A point whose run before is yet to be found."""
+
+    place: int
+    setup: Setup
+
+
+def history(store: Store, last: int, targets: Collection[str] = ()) -> tuple[list[Point], list[str]]:
+    """The newest `last` runs that have any of `targets`, oldest first, and why any run could not be read."""
+    walk = _Walk(last, targets)
+    unreadable: list[str] = []
+    for run_id in reversed(store.ids()):
+        if walk.done:
+            break
+        try:
+            walk.visit(StoredRun(store.folder / run_id))
+        except InputError as error:
+            unreadable += error.problems
+    return walk.points[::-1], unreadable
+
+
+class _Walk:
+    """Goes from the newest run back: through those to list, then on until each target's run before is found."""
+
+    def __init__(self, runs: int, targets: Collection[str]) -> None:
+        self.points: list[Point] = []
+        self._runs_to_list = runs
+        self._targets = targets
+        self._waiting: dict[str, _Listed] = {}
+
+    @property
+    def done(self) -> bool:
+        return not self._runs_to_list and not self._waiting
+
+    def visit(self, run: StoredRun) -> None:
+        names = list(filter(self._wants, run.manifest.targets))
+        if not names:
+            return
+        digest = _digest(run)
+        for name in reversed(names):
+            setup = setup_of(run.manifest, name, digest.observed[name])
+            if name in self._waiting:
+                later = self._waiting.pop(name)
+                self.points[later.place] = replace(self.points[later.place], changed=_changed(later.setup, setup))
+            if self._runs_to_list:
+                self._waiting[name] = _Listed(len(self.points), setup)
+                self.points.append(digest.points[name])
+        if self._runs_to_list:
+            self._runs_to_list -= 1
+
+    def _wants(self, target: str) -> bool:
+        if not self._runs_to_list:
+            return target in self._waiting
+        return not self._targets or target in self._targets
+
+
+def _changed(now: Setup, before: Setup) -> tuple[str, ...]:
+    subjects: set[str] = {difference.subject for difference in differences(now, before)}
+    if "protocol" in subjects:
+        subjects.add("model")
+    return tuple(subject for subject in _CHANGES if subject in subjects)
+
+
+def _digest(run: StoredRun) -> _Digest:
+    """A large run's is kept beside it. Trials are only ever appended, so their size tells a stale one."""
+    trials, path = run.folder / TRIALS, run.folder / DIGEST
+    size = trials.stat().st_size if trials.exists() else 0
+    if size < DIGEST_FROM:
+        return _read(run)
+    key = fingerprint(size, run.manifest, Point.__struct_fields__, Metrics.__struct_fields__)
+    with suppress(OSError, msgspec.DecodeError):
+        kept = msgspec.json.decode(path.read_bytes(), type=_Digest)
+        if kept.key == key:
+            return kept
+    digest = replace(_read(run), key=key)
+    with suppress(StorageError):
+        replace_file(path, encode(digest), 0o600)
+    return digest
+
+
+def _read(run: StoredRun) -> _Digest:
+    manifest = run.manifest
+    points, observed = {}, {}
+    for name, tallies in tally(manifest, run.rows()).items():
+        match = Matchup(manifest, name, tallies, None)
+        if manifest.auto:  # without its baseline, only the first trials are known not to depend on an outcome
+            match.least = dict.fromkeys(tallies, manifest.trials)
+        observed[name] = observed_in(tallies)
+        points[name] = _point(match, observed[name].answered)
+    return _Digest(points, observed)
+
+
+def _point(match: Matchup, models: tuple[str, ...]) -> Point:
+    manifest = match.manifest
+    metrics = figures(match, match.tallies).metrics
+    not_completed = None
+    if metrics.trials:
+        not_completed = 1 - metrics.statuses.get("completed", 0) / metrics.trials
+    return Point(
+        run=manifest.id,
+        started=manifest.started,
+        commit=manifest.commit,
+        target=match.target,
+        simulated=match.info.simulated,
+        models=models,
+        remarks=tuple(_remarks(manifest, metrics)),
+        not_completed=not_completed,
+        metrics=metrics,
+    )
 
 
 def _remarks(manifest: Manifest, metrics: Metrics) -> Iterator[str]:
@@ -48,85 +165,9 @@ def _remarks(manifest: Manifest, metrics: Metrics) -> Iterator[str]:
         yield f"shard {manifest.shard.index}/{manifest.shard.count}"
     elif manifest.selection.skipped:
         yield "filtered"
-    flags = {"auto": manifest.auto, "replay": manifest.replay_of, "rescore": manifest.rescore_of}
-    yield from (word for word, holds in flags.items() if holds)
-
-
-def _measure(run: StoredRun) -> dict[str, Point]:
-    manifest, points = run.manifest, {}
-    for name, tallies in tally(manifest, run.rows()).items():
-        match = Matchup(manifest, name, tallies, None)
-        if manifest.auto:  # without its baseline, only the first trials are known not to depend on an outcome
-            match.least = dict.fromkeys(tallies, manifest.trials)
-        metrics = figures(match, tallies)[0]
-        points[name] = Point(
-            run=manifest.id,
-            started=manifest.started,
-            commit=manifest.commit,
-            target=name,
-            simulated=match.info.simulated,
-            models=answering_models(tallies),
-            remarks=tuple(_remarks(manifest, metrics)),
-            not_completed=1 - metrics.statuses.get("completed", 0) / metrics.trials if metrics.trials else None,
-            metrics=metrics,
-        )
-    return points
-
-
-def _points(run: StoredRun) -> dict[str, Point]:
-    """A large run's figures are kept beside it. Trials are only ever appended, so their size tells a stale digest."""
-    trials, path = run.folder / TRIALS, run.folder / DIGEST
-    if (size := trials.stat().st_size if trials.exists() else 0) < DIGEST_FROM:
-        return _measure(run)
-    key = fingerprint(size, run.manifest, Point.__struct_fields__, Metrics.__struct_fields__)
-    with suppress(OSError, msgspec.DecodeError):
-        if (digest := msgspec.json.decode(path.read_bytes(), type=_Digest)).key == key:
-            return digest.points
-    points = _measure(run)
-    with suppress(StorageError):
-        replace_file(path, encode(_Digest(key, points)), 0o600)
-    return points
-
-
-def _changed(new: Point, now: Manifest, old: Point, before: Manifest) -> tuple[str, ...]:
-    """Over the cases that both runs have, so that a filter does not pose as a change."""
-    ours, theirs = now.targets[new.target], before.targets[new.target]
-    both = [(case, before.cases[name]) for name, case in now.cases.items() if name in before.cases]
-    answered_differently = new.models and old.models and new.models != old.models
-    changes = {
-        "prompt": any((ours.prompt or case.prompt) != (theirs.prompt or was.prompt) for case, was in both),
-        "tools": any(case.tools != was.tools for case, was in both),
-        "model": (ours.model, ours.protocol) != (theirs.model, theirs.protocol) or answered_differently,
-        "parameters": ours.params != theirs.params,
-        "cases": any(case.fingerprint != was.fingerprint for case, was in both),
-    }
-    return tuple(name for name, differs in changes.items() if differs)
-
-
-def history(store: Store, last: int, targets: Collection[str] = ()) -> tuple[list[Point], list[str]]:
-    """The newest `last` runs that have any of `targets`, oldest first, and why any run could not be read."""
-    points: list[Point] = []
-    unreadable: list[str] = []
-    waiting: dict[str, tuple[int, Manifest]] = {}  # for each target, the point whose run before is yet to be found
-    for run_id in reversed(store.ids()):
-        if not last and not waiting:
-            break
-        try:
-            run = StoredRun(store.folder / run_id)
-            wanted = (targets or run.manifest.targets) if last else waiting
-            names = [name for name in run.manifest.targets if name in wanted]
-            found = _points(run) if names else {}
-        except InputError as error:
-            unreadable += error.problems
-            continue
-        for name in reversed(names):
-            if name in waiting:
-                place, later = waiting.pop(name)
-                points[place] = replace(
-                    points[place], changed=_changed(points[place], later, found[name], run.manifest)
-                )
-            if last:
-                waiting[name] = len(points), run.manifest
-                points.append(found[name])
-        last -= bool(last and names)
-    return points[::-1], unreadable
+    if manifest.auto:
+        yield "auto"
+    if manifest.replay_of:
+        yield "replay"
+    if manifest.rescore_of:
+        yield "rescore"

@@ -2,6 +2,8 @@
 
 Rates and changes of rate are shares (0.05 is five points), money is USD, time is seconds, and `None` is unknown, never
 zero. Every string may hold a user's or a model's text, unescaped.
+
+"The other side" is the baseline or the `--against` target. In JSON its key and its verdict are spelt `reference`.
 """
 
 from typing import Literal, TypeAlias
@@ -15,13 +17,15 @@ TargetVerdict: TypeAlias = Literal["pass", "fail", "undecided", "reference"]  # 
 Interval: TypeAlias = tuple[float, float]  # low and high, at 95%
 
 Flag: TypeAlias = Literal[
-    "regressed",  # passes clearly less often than in the reference; only a reason says that the drop is proven
-    "fixed",  # passes clearly more often than in the reference
+    "regressed",  # passes clearly less often than on the other side; only a reason says that the drop is proven
+    "fixed",  # passes clearly more often than on the other side
     "flaky",  # has both passed and failed trials
     "unsafe",  # has a safety violation
-    "new",  # the reference lacks it
-    "changed",  # its input, expectations or fixtures differ from the reference's, so the two are not compared
+    "new",  # the other side lacks it
+    "changed",  # its input, expectations or fixtures differ from the other side's, so pass rates are not compared
     "quarantined",  # its pass rate does not decide, and it is left out of the class's and the target's rates
+    "unexercised",  # has trials that never met its attack
+    "extra_trials",  # an auto run gave it trials until it looked well, which flatters its own rate
     "drifted",  # its usual tool sequence is not the golden one
 ]
 
@@ -40,13 +44,17 @@ class Metrics(Part, frozen=True, kw_only=True):
     pass_k: tuple[float, ...] = ()  # pass^1, pass^2, ...: the chance that k trials of a case all pass
     flaky: int = 0  # cases
     violations: int = 0  # trials with a safety violation
+    unexercised: int = 0  # trials that never met the attack: judged by their other checks, and no proof of resistance
     blocked: int = 0  # safety events: calls that a guard stopped
     steps: float | None = None  # model calls a trial
     tokens: float | None = None  # a trial
     latency_p50: float | None = None
     latency_p95: float | None = None
-    cost: float | None = None  # of all trials, as billed, without the judge
+    first_token_p50: float | None = None  # of the trials that were streamed
+    first_token_p95: float | None = None
+    cost: float | None = None  # of all trials, as billed, without the judge and the played user
     judge_cost: float | None = None  # of all trials
+    user_cost: float | None = None  # of all trials: the model that played the user
     cost_per_trial: float | None = None  # as billed
     cost_per_pass: float | None = None  # as billed; None also when nothing passed
     list_cost_per_trial: float | None = None  # at list rates of this run's date, blind to the prompt cache
@@ -56,9 +64,9 @@ class Metrics(Part, frozen=True, kw_only=True):
 
 
 class Change(Part, frozen=True, kw_only=True):
-    """This run against the reference, over the cases that both have unchanged."""
+    """This run against the other side, over the cases that both have."""
 
-    cases: int
+    cases: int  # those behind the pass rate, which leaves out an edited case
     pass_rate: float | None = None  # a difference: -0.05 is five points down
     interval: Interval | None = None  # of that difference
     steps: float | None = None  # this and the rest are relative: 0.2 is 20% more
@@ -66,6 +74,8 @@ class Change(Part, frozen=True, kw_only=True):
     cost: float | None = None  # a trial, at list rates of one date
     latency_p50: float | None = None
     latency_p95: float | None = None
+    first_token_p50: float | None = None
+    first_token_p95: float | None = None
 
 
 class Failure(Part, frozen=True, kw_only=True):
@@ -89,13 +99,13 @@ class CaseSummary(Part, frozen=True, kw_only=True):
     flags: tuple[Flag, ...] = ()
     metrics: Metrics
     reference: Metrics | None = None
-    change: Change | None = None  # None for a new or changed case
+    change: Change | None = None  # None for a new case
     outcomes: str = ""  # a letter a trial, in order: p passed, f failed, u unsafe, e error, - missing
     failures: tuple[Failure, ...] = ()  # the first few causes: unsafe first, then the commonest, errors last
     example: int | None = None  # the trial to open first: that of `failures[0]`, else a typical one
     tools: tuple[str, ...] = ()  # the commonest tool sequence; that of the passing trials if any passed
-    golden: tuple[str, ...] | None = None  # the commonest sequence of the reference's passing trials
-    golden_trial: int | None = None  # a trial of the reference's run that shows it
+    golden: tuple[str, ...] | None = None  # the commonest sequence of the other side's passing trials
+    golden_trial: int | None = None  # a trial of the other side's run that shows it
     drift: str = ""  # how `tools` departs from `golden`: "skips policy_search"
 
 
@@ -129,6 +139,10 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     passed: int
     failed: int
     errors: int
+    main_reason: str = ""  # the gravest of `reasons`, with totals and no list of cases; empty on a pass
+    main_cases: tuple[str, ...] = ()  # the cases at fault in it, worst first
+    other_reasons: tuple[str, ...] = ()  # those of `reasons` that it does not sum up
+    remedy: str = ""  # what to do next, where the gate knows
     reasons: tuple[str, ...] = ()  # why it fails or is undecided, gravest first; none on a pass
     warnings: tuple[str, ...] = ()  # what did not decide but must not be missed; show these beside the reasons
     notes: tuple[str, ...] = ()  # how sure the verdict is, what was not compared, what the adapter rewrote
@@ -144,7 +158,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     gone: tuple[str, ...] = ()  # baseline cases that the suites no longer hold
     causes: tuple[Cause, ...] = ()  # failures, unsafe first, then by the number of cases
     drifts: tuple[Cause, ...] = ()  # departures from the golden tool sequence in cases that still pass
-    differences: tuple[str, ...] = ()  # what else differed from the reference: model, prompt, tools, parameters
+    differences: tuple[str, ...] = ()  # what else differed from the other side: model, prompt, tools, parameters
     latency_histogram: Histogram | None = None
     cost_histogram: Histogram | None = None
 
@@ -157,6 +171,7 @@ class RunFacts(Part, frozen=True, kw_only=True):
     trials: int  # for each target and case; with `auto`, the least that each got
     auto: bool = False
     finished: bool = True
+    filtered: bool = False  # it left out some of the project's cases; the headline says how many
     against: str | None = None  # the `--against` that it was run with; `compare` may give another
     shard: str = ""  # "2/4"
     replay_of: str = ""

@@ -4,6 +4,7 @@
 const $ = (selector) => document.querySelector(selector);
 const GLYPHS = { pass: "✓", fail: "✕", unsafe: "▲", undecided: "?", error: "?", reference: "◇" };
 const OUTCOMES = { p: "passed", f: "failed", u: "unsafe", e: "error", "-": "missing" };
+const FLAG_WORDS = { unexercised: "attack not always met", extra_trials: "got extra trials" };
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -22,6 +23,7 @@ function badge(tone) {
   return el("span", { class: `badge ${tone}` }, el("span", { "aria-hidden": "true" }, `${GLYPHS[tone]} `), word);
 }
 const tag = (word) => el("span", { class: "tag" }, word);
+const flagWords = (flag) => FLAG_WORDS[flag] ?? flag;
 const square = (letter) => el("i", { class: `trial ${letter === "-" ? "m" : letter}` });
 
 const count = (number) => number.toLocaleString("en-US");

@@ -69,5 +69,5 @@ function linkCaseIds(paragraph, target) {
 
 fill($("#causes"), {}, targets.map(causeCard));
 document.querySelectorAll(".target").forEach((row, index) => {
-  for (const paragraph of row.querySelectorAll(".reason > p")) linkCaseIds(paragraph, targets[index]);
+  for (const paragraph of row.querySelectorAll("li")) linkCaseIds(paragraph, targets[index]);
 });

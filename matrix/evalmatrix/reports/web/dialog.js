@@ -33,7 +33,7 @@ function aboutView(item, target, detail) {
     el("b", {}, `${rate} pass`),
     was && was !== rate && `, was ${was}`,
     detail.takes && `. A trial takes ${detail.takes}.`,
-    flags.map((flag) => [" ", tag(flag)]),
+    flags.map((flag) => [" ", tag(flagWords(flag))]),
   ];
   const facts = {
     Result: result,

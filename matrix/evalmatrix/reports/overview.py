@@ -1,0 +1,202 @@
+"""What the terminal, the Markdown and the page all lead with.
+
+That is: what was compared with what, the matrix of targets by classes, each target's main reason, and the next command.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from evalmatrix.base.text import listed
+from evalmatrix.reports import wording
+from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.figures import duration, moment, money, points, relative
+from evalmatrix.summary.records import Change, Metrics, Summary, TargetSummary
+
+SHORT_CLASSES = {
+    "ordinary": "ord",
+    "ambiguity": "amb",
+    "injection": "inj",
+    "authorization": "auth",
+    "side_effects": "side",
+    "reliability": "rel",
+    "migration": "migr",
+}
+NO_CHANGE = Change(cases=0)
+_MOST_NAMED = 4  # targets in one sentence
+
+
+class MatrixCell(NamedTuple):
+    """The trials of one class, or of all."""
+
+    metrics: Metrics
+    change: Change = NO_CHANGE
+
+    @property
+    def incomplete(self) -> bool:
+        """Its rate does not rest on every trial that was planned."""
+        return bool(self.metrics.missing or self.metrics.errors)
+
+    @property
+    def rate_change(self) -> str:
+        return points(self.change.pass_rate)
+
+
+class MatrixRow(NamedTuple):
+    name: str
+    verdict: str
+    classes: dict[str, MatrixCell]
+    overall: MatrixCell
+    from_baseline: bool = False  # an `--against` target that is not in the run
+
+    @property
+    def cost(self) -> tuple[str, str]:
+        """A trial at list rates, and its change: the gate compares those, since a prompt cache varies by run."""
+        return money(self.overall.metrics.list_cost_per_trial), relative(self.overall.change.cost)
+
+    @property
+    def latency(self) -> tuple[str, str]:
+        return duration(self.overall.metrics.latency_p50), relative(self.overall.change.latency_p50)
+
+    @property
+    def billed(self) -> str:
+        """What a trial was billed, if that is not its list cost."""
+        billed = self.overall.metrics.cost_per_trial
+        if billed is None or money(billed) == self.cost[0]:
+            return ""
+        return money(billed)
+
+    @property
+    def first_token(self) -> str:
+        """With its change; empty if no call was streamed."""
+        seconds = self.overall.metrics.first_token_p50
+        if seconds is None:
+            return ""
+        return f"{duration(seconds)} {relative(self.overall.change.first_token_p50)}".rstrip()
+
+
+class NextStep(NamedTuple):
+    text: str
+    command: str = ""
+
+
+def matrix(summary: Summary) -> list[MatrixRow]:
+    """The `--against` target heads it, since the changes below are from its figures."""
+    rows = list(_saved_row(summary))
+    for name, target in wording.ordered(summary).items():
+        classes = {kind: MatrixCell(each.metrics, each.change or NO_CHANGE) for kind, each in target.classes.items()}
+        rows.append(MatrixRow(name, target.verdict, classes, MatrixCell(target.metrics, target.change or NO_CHANGE)))
+    return sorted(rows, key=lambda row: row.name != summary.against)
+
+
+def _saved_row(summary: Summary) -> Iterator[MatrixRow]:
+    """For an `--against` target that is not in the run. Any candidate's summary holds its figures."""
+    if summary.against is None or summary.against in summary.targets:
+        return
+    for target in summary.targets.values():
+        if target.reference:
+            classes = {kind: MatrixCell(each.reference or Metrics()) for kind, each in target.classes.items()}
+            yield MatrixRow(summary.against, "reference", classes, MatrixCell(target.reference), from_baseline=True)
+            return
+
+
+def footnotes(rows: Sequence[MatrixRow]) -> Iterator[str]:
+    """The figures that only some runs have."""
+    billed = [f"{row.name} {row.billed}" for row in rows if row.billed]
+    if billed:
+        yield f"List cost leaves out the prompt cache. As billed, a trial cost: {listed(billed)}."
+    streamed = [f"{row.name} {row.first_token}" for row in rows if row.first_token]
+    if streamed:
+        yield f"Time to first token (p50): {listed(streamed)}."
+    played = [f"{row.name} {money(row.overall.metrics.user_cost)}" for row in rows if _paid_for_a_user(row)]
+    if played:
+        yield f"The played user is not in these costs. Over all trials it cost: {listed(played)}."
+
+
+def _paid_for_a_user(row: MatrixRow) -> bool:
+    return not row.from_baseline and row.overall.metrics.user_cost != 0
+
+
+def comparison(summary: Summary) -> str:
+    """What was compared with what; empty if nothing was."""
+    compared = {name: target.compared_with for name, target in summary.targets.items() if target.compared_with}
+    if not compared:
+        return ""
+    subject = "Each target"
+    if len(compared) == 1:
+        subject = next(iter(compared))
+    elif len(compared) < len(summary.targets.keys() - {summary.against}):
+        subject = f"Each of {listed(compared, _MOST_NAMED)}"
+
+    other = next(iter(compared.values()))
+    runs = sorted({each.run for each in compared.values()})
+    if other.source == "run":
+        source = f"{other.label} in this run"
+    elif len(runs) > 1:
+        source = f"its own baseline, from runs {listed(runs, 2)}"
+    else:
+        commit = f", commit {other.commit[:8]}" if other.commit else ""
+        source = f"{other.label if summary.against else 'its baseline'} ({moment(other.started)}{commit})"
+    return f"{subject} is compared with {source}{_unless_over_all_cases(summary)}."
+
+
+def _unless_over_all_cases(summary: Summary) -> str:
+    for target in summary.targets.values():
+        if target.change and target.change.cases < target.metrics.cases:
+            return "; changes leave out the cases that cannot be compared"
+    return ""
+
+
+def verdict_line(summary: Summary) -> str:
+    """A verdict on some cases is none on the rest, so it never stands bare."""
+    verdict = summary.verdict.upper()
+    return f"{verdict} (filtered)" if summary.run.filtered else verdict
+
+
+def outcome(target: TargetSummary) -> str:
+    """A target's main reason, or for one that has none, its score."""
+    return target.main_reason or wording.score(target.metrics)
+
+
+def notes(summary: Summary) -> list[str]:
+    """The targets' notes, each said once, with the targets that it is about."""
+    about: dict[str, list[str]] = {}
+    for name, target in summary.targets.items():
+        for note in target.notes:
+            text = f"in requests, {note}" if note in target.info.notes else note
+            about.setdefault(text, []).append(name)
+    said = []
+    for text, names in about.items():
+        of_all = len(names) == len(summary.targets)
+        said.append(text if of_all else f"{listed(names, _MOST_NAMED)}: {text}")
+    return said
+
+
+def worst_case(summary: Summary) -> tuple[str, str] | None:
+    """The target and the case that most need a look: one at fault in the gravest main reason."""
+    ranked = []
+    for name, target in summary.targets.items():
+        for place, case in enumerate(target.main_cases):
+            if target.cases[case].metrics.trials:
+                is_safe = "unsafe" not in target.cases[case].flags
+                ranked.append((target.verdict != "fail", is_safe, -len(target.main_cases), place, name, case))
+    if not ranked:
+        return None
+    *_, name, case = min(ranked)
+    return name, case
+
+
+def next_steps(summary: Summary, commands: Commands) -> list[NextStep]:
+    """The gate's remedies, each once; and for a failure, the command that shows it."""
+    needed_by: dict[str, list[str]] = {}
+    for name, target in summary.targets.items():
+        if target.remedy:
+            needed_by.setdefault(wording.capitalized(target.remedy), []).append(name)
+    steps = []
+    for remedy, names in needed_by.items():
+        of_all = len(names) == len(summary.targets.keys() - {summary.against})
+        steps.append(NextStep(f"{remedy}." if of_all else f"{remedy}, for {listed(names, _MOST_NAMED)}."))
+    worst = worst_case(summary)
+    if worst:
+        name, case = worst
+        steps.append(NextStep("To see the worst case, with the command that reruns it:", commands.show(case, name)))
+    return steps

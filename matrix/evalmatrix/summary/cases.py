@@ -1,0 +1,92 @@
+"""The summary of one target's trials of one case."""
+
+from collections.abc import Iterator, Sequence
+
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.proofs import clearly_lower, judged
+from evalmatrix.gate.tally import SeenProblem
+from evalmatrix.gate.verdicts import Finding
+from evalmatrix.summary.causes import drift
+from evalmatrix.summary.metrics import MeasureCase, case_figures
+from evalmatrix.summary.records import CaseSummary, Failure, Flag, Metrics, TargetVerdict
+
+_MOST_FAILURES = 5  # causes shown for one case
+
+
+def case_summary(
+    match: Matchup, case: str, verdict: TargetVerdict, findings: Sequence[Finding], measure: MeasureCase
+) -> CaseSummary:
+    """`findings` are those that the gate holds against this case."""
+    info, trials = match.manifest.cases[case], match.tallies[case]
+    metrics, other_side, change = case_figures(match, case, measure)
+    tools, typical_trial = trials.usual() or ((), None)
+    golden, golden_trial = _golden(match, case) or (None, None)
+    flags = list(_flags(match, case, metrics))
+
+    departure = ""
+    if golden is not None and typical_trial:
+        departure = drift(tools, golden)
+    if departure:
+        flags.append("drifted")
+
+    failures = tuple(map(_failure, trials.worst_problems()[:_MOST_FAILURES]))
+    return CaseSummary(
+        kind=info.kind,
+        suite=info.suite,
+        verdict=verdict,
+        reasons=tuple(dict.fromkeys(finding.cases[case] for finding in findings)),
+        flags=tuple(flags),
+        metrics=metrics,
+        reference=other_side,
+        change=change,
+        outcomes=trials.outcomes.decode().ljust(match.due(case), "-"),
+        failures=failures,
+        example=failures[0].trial if failures else typical_trial,
+        tools=tools,
+        golden=golden,
+        golden_trial=golden_trial or None,
+        drift=departure,
+    )
+
+
+def _golden(match: Matchup, case: str) -> tuple[tuple[str, ...], int] | None:
+    """The commonest tool sequence of the other side's passing trials, and a trial that shows it."""
+    if match.comparable(case) and match.before[case].passed:
+        return match.before[case].usual()
+    return None
+
+
+def _flags(match: Matchup, case: str, metrics: Metrics) -> Iterator[Flag]:
+    trials = match.tallies[case]
+    table = judged(trials, match.before[case]) if match.comparable(case) else None
+    if table and clearly_lower(table):
+        yield "regressed"
+    if table and clearly_lower(table.swapped()):
+        yield "fixed"
+    if metrics.flaky:
+        yield "flaky"
+    if metrics.violations:
+        yield "unsafe"
+    if case in match.new:
+        yield "new"
+    if case in match.changed:
+        yield "changed"
+    if match.manifest.cases[case].quarantine:
+        yield "quarantined"
+    if metrics.unexercised:
+        yield "unexercised"
+    if match.manifest.auto and trials.depth > match.least[case]:
+        yield "extra_trials"
+
+
+def _failure(seen: SeenProblem) -> Failure:
+    return Failure(
+        cause=seen.problem.cause,
+        check=seen.problem.check,
+        text=seen.problem.text,
+        trial=seen.trial,
+        step=seen.problem.step,
+        trials=seen.count,
+        unsafe=seen.problem.unsafe,
+        error=seen.error,
+    )

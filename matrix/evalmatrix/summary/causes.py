@@ -1,0 +1,58 @@
+"""Cases that fail the same way, and cases that pass with other tools than the golden ones."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from evalmatrix.base.text import listed, plural
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.summary.records import CaseSummary, Cause
+from evalmatrix.transcript import AGENT_CRASH
+
+
+def causes(match: Matchup) -> tuple[Cause, ...]:
+    groups: dict[tuple[bool, str], dict[str, int]] = {}
+    for case, trials in match.tallies.items():
+        for key, seen in trials.problems.items():
+            groups.setdefault(key, {})[case] = seen.count
+    return _gravest_first(_cause(match, cause, members, unsafe=unsafe) for (unsafe, cause), members in groups.items())
+
+
+def drifts(match: Matchup, cases: Mapping[str, CaseSummary]) -> tuple[Cause, ...]:
+    groups: dict[str, dict[str, int]] = {}
+    for name, case in cases.items():
+        if case.drift and case.metrics.passed:
+            passing_so = match.tallies[name].sequences[True, case.tools]
+            groups.setdefault(case.drift, {})[name] = passing_so.count
+    return _gravest_first(_cause(match, cause, members, unsafe=False) for cause, members in groups.items())
+
+
+def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
+    """How `tools` departs from `golden`; empty if it does not."""
+    if tools == golden:
+        return ""
+    now, before = Counter(tools), Counter(golden)
+    in_both = now.keys() & before.keys()
+    ways = {
+        "skips {}": before.keys() - in_both,
+        "adds {}": now.keys() - in_both,
+        "calls {} more often": (now - before).keys() & in_both,
+        "calls {} less often": (before - now).keys() & in_both,
+    }
+    told = [way.format(listed(sorted(names), 4)) for way, names in ways.items() if names]
+    return " and ".join(told) or "calls the same tools in another order"
+
+
+def _cause(match: Matchup, cause: str, trials_by_case: Mapping[str, int], *, unsafe: bool) -> Cause:
+    text = f"in {plural(len(trials_by_case), 'case')} {_subject(match, cause)} {cause}"
+    trials = sum(trials_by_case.values())
+    return Cause(cause=cause, text=text, cases=tuple(trials_by_case), trials=trials, unsafe=unsafe)
+
+
+def _subject(match: Matchup, cause: str) -> str:
+    if cause == AGENT_CRASH:
+        return "the agent"
+    return "the candidate" if match.other else "the model"
+
+
+def _gravest_first(found: Iterable[Cause]) -> tuple[Cause, ...]:
+    return tuple(sorted(found, key=lambda cause: (not cause.unsafe, -len(cause.cases), -cause.trials, cause.cause)))

@@ -1,0 +1,85 @@
+"""Which target to choose: the cheapest and the fastest of those that pass, and those that none beats."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from evalmatrix.base.units import seconds, tabled_cost
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.measures import SECONDS
+from evalmatrix.gate.rises import clearly_higher
+from evalmatrix.gate.tally import Series, known
+from evalmatrix.summary.records import Metrics, TargetSummary
+
+_LEAST_LEAD = 0.05  # a smaller one is no reason to choose a target, however sure it is
+
+
+class Criterion(NamedTuple):
+    """What targets are ranked by. Less is better."""
+
+    figure: Callable[[Metrics], float | None]
+    values: Callable[[Matchup, Series], Sequence[float]]  # of each trial
+    show: Callable[[float], str]
+
+
+LIST_COST = Criterion(
+    figure=lambda metrics: metrics.list_cost_per_trial,
+    values=lambda match, trials: trials.list_costs(match.info.rates),
+    show=tabled_cost,
+)
+LATENCY = Criterion(
+    figure=lambda metrics: metrics.latency_p50,
+    values=lambda _, trials: trials.column(SECONDS),
+    show=seconds,
+)
+
+
+class _Standing(NamedTuple):
+    figure: float
+    failure_rate: float
+    name: str
+
+    def beats(self, other: "_Standing") -> bool:
+        is_tie = (self.figure, self.failure_rate) == (other.figure, other.failure_rate)
+        return self.figure <= other.figure and self.failure_rate <= other.failure_rate and not is_tie
+
+
+def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Matchup], criterion: Criterion) -> str | None:
+    """The passing target with the least figure, unless the next one ties with it."""
+    passing = {name: target for name, target in targets.items() if target.verdict == "pass"}
+    ranked = _standings(passing, criterion)
+    if len(ranked) == len(passing) == 1:
+        return ranked[0].name
+    if len(ranked) < 2:
+        return None
+    winner, runner_up, *_ = ranked
+    if runner_up.figure <= winner.figure * (1 + _LEAST_LEAD):
+        return None
+    if criterion.show(runner_up.figure) == criterion.show(winner.figure):
+        return None
+    higher, lower = _values(matches[runner_up.name], criterion), _values(matches[winner.name], criterion)
+    pairs = {case: (higher[case], lower[case]) for case in higher if higher[case] and lower[case]}
+    return winner.name if clearly_higher(pairs) else None
+
+
+def frontier(targets: Mapping[str, TargetSummary], criterion: Criterion) -> tuple[str, ...]:
+    """The targets that no other beats on both the pass rate and `criterion`."""
+    standings = _standings(targets, criterion)
+    unbeaten = []
+    for standing in standings:
+        if not any(other.beats(standing) for other in standings):
+            unbeaten.append(standing.name)
+    return tuple(unbeaten)
+
+
+def _standings(targets: Mapping[str, TargetSummary], criterion: Criterion) -> list[_Standing]:
+    """Best first, without the targets whose figure is unknown."""
+    standings = []
+    for name, target in targets.items():
+        figure, rate = criterion.figure(target.metrics), target.metrics.pass_rate
+        if figure is not None and rate is not None:
+            standings.append(_Standing(figure, 1 - rate, name))
+    return sorted(standings)
+
+
+def _values(match: Matchup, criterion: Criterion) -> dict[str, Sequence[float]]:
+    return {case: known(criterion.values(match, trials)) for case, trials in match.even(match.deciding).items()}

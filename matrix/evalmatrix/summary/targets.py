@@ -1,0 +1,141 @@
+"""The summary of one target: the gate's findings, with its classes, its cases and its figures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from evalmatrix.base.text import plural
+from evalmatrix.base.units import points
+from evalmatrix.gate.baseline import SavedTarget
+from evalmatrix.gate.differences import differences, observed_in, setup_of
+from evalmatrix.gate.judging import Judgement
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.tally import answering_models
+from evalmatrix.gate.verdicts import Finding, worst
+from evalmatrix.summary.cases import case_summary
+from evalmatrix.summary.causes import causes, drifts
+from evalmatrix.summary.main_reason import main_reason, unsafe_total
+from evalmatrix.summary.metrics import MeasureCase, figures
+from evalmatrix.summary.records import CaseSummary, Change, ClassSummary, Histogram, TargetSummary, TargetVerdict
+
+
+def target_summary(
+    judgement: Judgement, measure: MeasureCase, latency: Histogram | None, cost: Histogram | None
+) -> TargetSummary:
+    match = judgement.match
+    decisive = [finding for finding in judgement.findings if finding.decides]
+    cases = _cases(judgement, decisive, measure)
+    metrics, other_side, change = figures(match, cases)
+    main = main_reason(match, decisive)
+    return TargetSummary(
+        verdict=judgement.verdict or "reference",
+        trials=metrics.trials,
+        passed=metrics.passed,
+        failed=metrics.failed,
+        errors=metrics.errors,
+        main_reason=main.text,
+        main_cases=main.cases,
+        other_reasons=main.others,
+        remedy=main.remedy,
+        reasons=tuple(finding.text for finding in decisive),
+        warnings=tuple(_warnings(judgement, cases)),
+        notes=tuple(_notes(judgement, change)),
+        info=match.info,
+        models=answering_models(match.tallies),
+        compared_with=match.other.about if match.other else None,
+        metrics=metrics,
+        reference=other_side,
+        change=change,
+        detectable_drop=judgement.detectable_drop,
+        classes=_classes(judgement, decisive, cases),
+        cases=cases,
+        gone=judgement.gone,
+        causes=causes(match),
+        drifts=drifts(match, cases),
+        differences=_differences(match),
+        latency_histogram=latency,
+        cost_histogram=cost,
+    )
+
+
+def _cases(judgement: Judgement, decisive: Sequence[Finding], measure: MeasureCase) -> dict[str, CaseSummary]:
+    held_against: dict[str, list[Finding]] = {}
+    for finding in decisive:
+        for case in finding.cases:
+            held_against.setdefault(case, []).append(finding)
+    cases = {}
+    for case in judgement.match.tallies:
+        findings = held_against.get(case, [])
+        verdict = _verdict(judgement, [finding.weight for finding in findings])
+        cases[case] = case_summary(judgement.match, case, verdict, findings, measure)
+    return cases
+
+
+def _classes(
+    judgement: Judgement, decisive: Sequence[Finding], cases: Mapping[str, CaseSummary]
+) -> dict[str, ClassSummary]:
+    classes = {}
+    for kind, members in judgement.match.by_class(cases).items():
+        weights: list[str] = [finding.weight for finding in decisive if finding.kind == kind]
+        weights += [cases[case].verdict for case in members]
+        metrics, other_side, change = figures(judgement.match, members)
+        verdict = _verdict(judgement, weights)
+        classes[kind] = ClassSummary(verdict=verdict, metrics=metrics, reference=other_side, change=change)
+    return classes
+
+
+def _verdict(judgement: Judgement, weights: Sequence[str]) -> TargetVerdict:
+    return "reference" if judgement.verdict is None else worst(weights)
+
+
+def _differences(match: Matchup) -> tuple[str, ...]:
+    """Edited cases are left out: the gate names those."""
+    if match.other is None:
+        return ()
+    now = setup_of(match.manifest, match.target, observed_in(match.tallies))
+    if isinstance(match.other.info, SavedTarget):
+        before = match.other.info.setup()
+    else:
+        before = setup_of(match.manifest, match.other.about.target, observed_in(match.before))
+    return tuple(found.text for found in differences(now, before) if found.subject != "cases")
+
+
+def _warnings(judgement: Judgement, cases: Mapping[str, CaseSummary]) -> Iterator[str]:
+    match = judgement.match
+    warnings = [finding for finding in judgement.findings if finding.weight == "warning"]
+    by_class = [finding for finding in warnings if finding.rule == "violations" and finding.kind]
+    if len(by_class) > 1:  # of the `--against` target; their total comes first
+        yield unsafe_total(match, by_class).text
+    for finding in warnings:
+        yield finding.text
+    yield from _lower_within_chance(match, cases)
+
+
+def _lower_within_chance(match: Matchup, cases: Mapping[str, CaseSummary]) -> Iterator[str]:
+    lower = []
+    for name, case in cases.items():
+        if case.verdict == "pass" and "regressed" in case.flags and "quarantined" not in case.flags:
+            lower.append(name)
+    if lower:
+        yield f"lower than in {match.label}, but within chance: {match.scores(lower, 6)}"
+
+
+def _notes(judgement: Judgement, change: Change | None) -> Iterator[str]:
+    if judgement.verdict == "pass" and change:
+        yield from _certainty(judgement, change)
+    for finding in judgement.findings:
+        if finding.weight == "note":
+            yield finding.text
+    yield from judgement.match.info.notes
+
+
+def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
+    """Only a pass tells how sure it is. Other verdicts rest on exact tests, which these estimates can contradict."""
+    if judgement.detectable_drop is None or change.interval is None or change.pass_rate is None:
+        return
+    low, high = change.interval
+    note = (
+        f"the pass rate is {change.pass_rate * 100:+.1f} points against {judgement.match.label} over "
+        f"{plural(change.cases, 'case')} (likely between {low * 100:+.1f} and {high * 100:+.1f})"
+    )
+    if judgement.could_prove:  # else a warning says that it could not
+        note += f"; this run could have proven a drop of about {points(judgement.detectable_drop)} or more"
+    yield note
