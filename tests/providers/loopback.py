@@ -43,6 +43,48 @@ def reply(protocol, text="", arguments=None, cut=False, tokens=(100, 10)):
     }
 
 
+def events(protocol, text):
+    """A stream of `reply(protocol, text)`: the events before its one token, those with it, and those after."""
+    whole = reply(protocol, text)
+    if protocol == "openai-responses":
+        token = {"type": "response.output_text.delta", "delta": text}
+        return (
+            [{"type": "response.created", "response": {}}],
+            [token],
+            [{"type": "response.completed", "response": whole}],
+        )
+    if protocol == "openai-chat":
+        deltas = [
+            {"delta": {"role": "assistant"}},
+            {"delta": {"content": text}},
+            {"delta": {}, "finish_reason": "stop"},
+        ]
+        opening, token, finish = ({"choices": [{"index": 0, **each}]} for each in deltas)
+        return [opening], [token], [finish, {"choices": [], "usage": whole["usage"]}, "[DONE]"]
+    if protocol == "anthropic":
+        opening = [
+            {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 100, "output_tokens": 1}}},
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        ]
+        token = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}
+        ending = [
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 10}},
+            {"type": "message_stop"},
+        ]
+        return opening, [token], ending
+    return [], [{"candidates": [{"content": {"parts": [{"text": text}]}}]}], [reply(protocol)]
+
+
+def sse(each):
+    return "".join(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n" for event in each).encode()
+
+
+def limit_of(seen):
+    fields = {**seen.body, **seen.body.get("generationConfig", {})}
+    return next(value for key, value in fields.items() if key.startswith("max"))
+
+
 def error(status, message="No.", headers=None, **fields):
     return status, {"error": {"message": message, **fields}}, headers
 
@@ -52,6 +94,7 @@ class Seen(NamedTuple):
     headers: dict
     body: dict
     transport: object
+    request: object
 
 
 class Server:
@@ -67,7 +110,9 @@ class Server:
 
     async def _handle(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        self.seen.append(Seen(request.raw_path, headers, json.loads(await request.read() or "{}"), request.transport))
+        self.seen.append(
+            Seen(request.raw_path, headers, json.loads(await request.read() or "{}"), request.transport, request)
+        )
         entry = self.script.pop(0) if len(self.script) > 1 else self.script[0]
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
@@ -76,6 +121,8 @@ class Server:
                 entry = await entry
         finally:
             self.in_flight -= 1
+        if isinstance(entry, web.StreamResponse):
+            return entry
         status, body, headers = entry if isinstance(entry, tuple) else (200, entry, None)
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         return web.Response(status=status, body=content, headers=headers)

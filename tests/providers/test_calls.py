@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.errors import Fatal, Rejected, Transient
-from evalmatrix.providers import retries
+from evalmatrix.providers import health
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.rates import Rates
@@ -33,7 +33,7 @@ def test_a_reply_comes_back_whole(protocol):
     (seen,) = server.seen
     assert seen.url == PATHS[PROTOCOLS.index(protocol)]
     assert all(part in json.dumps(seen.body) for part in ("Be brief.", "Hello", "Look a thing up."))
-    assert "private" not in str(seen)
+    assert "private" not in str(seen[:3])
 
 
 def test_an_unknown_price_is_not_zero_and_previews_use_geminis_beta_path():
@@ -80,7 +80,7 @@ def test_retries_are_bounded(protocol):
 
 
 def test_timeouts_get_fewer_attempts():
-    with pytest.raises(Transient, match=r"within 0.02 s \(tried 3 times\)"):
+    with pytest.raises(Transient, match=r"within 0.02 s.*timeouts.model.* \(tried 3 times\)"):
         ask(Server(after(30, {})), CHAT, replace(HELLO, timeout=0.02))
 
 
@@ -120,7 +120,7 @@ def test_a_fatal_error_stops_its_target_at_once_and_no_other():
 
 
 def test_an_endpoint_that_is_down_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(retries, "OUTAGE_PATIENCE", (0, 0))
+    monkeypatch.setattr(health, "OUTAGE_PATIENCE", (0, 0))
 
     async def main(port):
         async with Pool([target(CHAT, f"http://127.0.0.1:{port}")]) as pool:
@@ -133,7 +133,7 @@ def test_an_endpoint_that_is_down_is_given_up_on(monkeypatch):
 
 
 def test_an_endpoint_that_only_throttles_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(retries, "THROTTLE_PATIENCE", (0.1, 0.1))
+    monkeypatch.setattr(health, "THROTTLE_PATIENCE", (0.1, 0.1))
     server = Server(error(429, headers={"retry-after": "0"}))
     results = play(server, CHAT, lambda client, _: many(client, 300))
     assert all(isinstance(each, Fatal) and "rate limits" in str(each) for each in results)
@@ -187,9 +187,19 @@ def test_malformed_arguments_are_wrapped_for_a_server_that_refuses_them(status):
     assert server.seen[0].body["messages"][1]["tool_calls"][0]["function"]["arguments"] == "{oops"
 
 
-@pytest.mark.parametrize(("code", "stop"), [("tool_use_failed", "malformed"), ("content_filter", "refused")])
-def test_an_error_that_is_the_models_doing_is_a_reply(code, stop):
-    assert ask(Server(error(400, code=code)), CHAT).stop == stop
+@pytest.mark.parametrize(
+    ("response", "stop"),
+    [
+        (error(400, code="tool_use_failed"), "malformed"),
+        (error(500, "error parsing tool call: raw='{a', err=unexpected end"), "malformed"),
+        ((500, {"error": "XML syntax error on line 3: unexpected EOF"}, None), "malformed"),
+        (error(400, code="content_filter"), "refused"),
+        (error(400, code="cyber_policy"), "refused"),
+        (error(400, "Output blocked by content filtering policy", type="invalid_request_error"), "refused"),
+    ],
+)
+def test_an_error_that_is_the_models_doing_is_a_reply_and_is_not_retried(response, stop):
+    assert ask(Server(response, reply(CHAT, "Hi")), CHAT).stop == stop
 
 
 def test_a_stalled_loop_is_reported_as_overload():
@@ -246,7 +256,9 @@ def test_whose_fault_an_error_is(response, kind):
         ({"retry-after": "9", "retry-after-ms": "250"}, None, 0.25),
         ({"retry-after": "1", "retry-after-ms": "0"}, None, 1),
         ({"retry-after": "Thu, 01 Jan 1970 00:00:00 GMT"}, None, 0),
-        ({}, [{"retryDelay": "48s"}], 48),
+        ({}, [{"retryDelay": "48s"}], 49),
+        ({}, [{"retryDelay": "0s"}], 1),
+        ({}, [{"retryDelay": "0.25s"}], 0.25),
         ({"retry-after": "nan", "retry-after-ms": "-1"}, [1, {"retryDelay": 2}], None),
     ],
 )

@@ -8,15 +8,10 @@ from evalmatrix.providers.client import Pool
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import Assistant, User
-from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, many, play, reply, target
+from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, limit_of, many, play, reply, target
 
 CHAT = "openai-chat"
 CENT_A_TOKEN = Rates(input=0, output=10_000)
-
-
-def limit(seen):
-    fields = {**seen.body, **seen.body.get("generationConfig", {})}
-    return next(value for key, value in fields.items() if key.startswith("max"))
 
 
 def test_a_cap_needs_a_price():
@@ -30,8 +25,8 @@ def test_the_cap_holds_when_every_call_in_flight_costs_its_most(protocol):
 
     async def greedy(seen):
         inputs = int(seen.headers["content-length"])
-        billed.append((inputs * 100 + limit(seen) * 10_000) / 1e6)
-        return await asyncio.sleep(0.01, reply(protocol, tokens=(inputs, limit(seen))))
+        billed.append((inputs * 100 + limit_of(seen) * 10_000) / 1e6)
+        return await asyncio.sleep(0.01, reply(protocol, tokens=(inputs, limit_of(seen))))
 
     async def scenario(client, pool):
         return await many(client, 30), pool.spent
@@ -46,7 +41,7 @@ def test_the_cap_holds_when_every_call_in_flight_costs_its_most(protocol):
 def test_a_small_cap_lowers_the_output_limit_and_a_reply_that_it_cuts_is_not_judged(protocol):
     server = Server(reply(protocol, "Hi"))
     assert ask(server, protocol, max_cost=0.505, price=CENT_A_TOKEN).text == "Hi"
-    assert limit(server.seen[0]) == 50
+    assert limit_of(server.seen[0]) == 50
     with pytest.raises(CapReached):
         ask(Server(reply(protocol, cut=True)), protocol, max_cost=0.505, price=CENT_A_TOKEN)
     with pytest.raises(CapReached):

@@ -1,7 +1,7 @@
 import pytest
 
+from evalmatrix.providers.hosts.table import VENDORS
 from evalmatrix.providers.params import prepare
-from evalmatrix.providers.target import VENDORS
 from evalmatrix.providers.tool_schemas import review
 from evalmatrix.transcript import Request, ToolSpec, User
 from providers.loopback import PROTOCOLS, TOOL, Server, ask, reply, target
@@ -30,7 +30,7 @@ def test_what_is_dropped_added_or_renamed_is_reported():
     assert all(part in notes for part in ("dropped temperature", "dropped stream", "is sent as max_tokens"))
     assert not params.keys() & body.keys() and body["max_tokens"] == 50
     assert sent("anthropic", params=params, headers={"Anthropic-Version": "2023-06-01"})["temperature"] == 0
-    assert "added max_tokens: 8192" in reviewed("anthropic")[1]
+    assert "added max_tokens: 32000" in reviewed("anthropic")[1]
     assert "--max-cost" in reviewed("gemini", capped=True)[1]
     assert "--max-cost" not in reviewed("gemini")[1]
     assert sent("openai-responses", params={"reasoning_effort": "low"})["reasoning"] == {"effort": "low"}
@@ -38,7 +38,7 @@ def test_what_is_dropped_added_or_renamed_is_reported():
 
 @pytest.mark.parametrize("protocol", ["openai-responses", "openai-chat", "gemini"])
 def test_nothing_is_stored_at_the_vendor_unless_asked(protocol):
-    at_the_vendor = prepare(target(protocol, VENDORS[protocol].url))
+    at_the_vendor = prepare(target(protocol, VENDORS[protocol].url.removesuffix("/v1")))
     assert at_the_vendor.body(Request("", (), [User("Hi")]), None)["store"] is False
     assert ("store" in sent(protocol)) == (protocol == "openai-responses")
     assert sent(protocol, params={"store": True})["store"] is True

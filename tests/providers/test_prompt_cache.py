@@ -53,3 +53,7 @@ def test_a_models_setting_beats_its_providers(em):
     em.write("providers/anthropic.yaml", "prompt_cache: false\nmodels: {a: {prompt_cache: true}}")
     targets = resolve_targets(["anthropic:a", "anthropic:b", "openai:c"], em.root)
     assert [prompt_cache.caches(each) for each in targets] == [True, False, False]
+
+
+def test_a_judges_question_is_not_written():
+    assert json.dumps(sent(replace(HELLO, one_off=True), official=True)).count("cache_control") == 1

@@ -7,19 +7,18 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.errors import Fatal, Rejected, Transient
-from evalmatrix.providers import retries
 from evalmatrix.providers.client import Pool
-from evalmatrix.providers.retries import Health
+from evalmatrix.providers.health import Health
 from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Assistant, User
-from providers.loopback import HELLO, Server, ask, error, play, reply, target
+from providers.loopback import HELLO, Server, after, ask, error, play, reply, target
 
 CHAT = "openai-chat"
 
 
 @pytest.fixture
 def patient(monkeypatch):
-    monkeypatch.setattr(retries, "OUTAGE", 75.0)
+    monkeypatch.setattr("evalmatrix.providers.health.OUTAGE", 75.0)
 
 
 @pytest.mark.parametrize(("throttled", "answered", "seconds"), [(0, 0, 20), (0, 1, 105), (1, 0, 25), (1, 1, 180)])
@@ -91,12 +90,12 @@ def test_one_request_that_breaks_a_working_server_is_no_outage(patient):
     assert "HTTP 500" in str(play(server, CHAT, scenario))
 
 
-def conversations(server, count=60):
+def conversations(server, count=60, at_once=1):
     def scenario(client, _):
         asked = [client.ask(replace(HELLO, messages=[User(f"Case {number}")])) for number in range(count)]
         return asyncio.gather(*asked, return_exceptions=True)
 
-    return play(server, CHAT, scenario, provider_limits=Limits(1), params={"seed": 1})
+    return play(server, CHAT, scenario, provider_limits=Limits(at_once), params={"seed": 1})
 
 
 def test_a_target_that_refuses_every_request_alike_is_stopped():
@@ -109,3 +108,14 @@ def test_a_target_that_refuses_every_request_alike_is_stopped():
 def test_rejections_stop_no_target_that_can_work(script):
     results = conversations(Server(*script, reply(CHAT)))
     assert {type(each) for each in results} == {Assistant, Rejected}
+
+
+def test_a_target_is_not_stopped_while_a_model_works_on_an_earlier_request():
+    server = Server(lambda seen: after(0.5, reply(CHAT))(seen) if len(server.seen) == 1 else error(400))
+    results = conversations(server, count=12, at_once=2)
+    assert {type(each) for each in results} == {Assistant, Rejected}
+
+
+def test_a_refused_param_is_named_with_its_remedy():
+    last = conversations(Server(error(400, "Unknown field: seed")))[-1]
+    assert isinstance(last, Fatal) and "providers/p.yaml, where `seed: null`" in str(last)

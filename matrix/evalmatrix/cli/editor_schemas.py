@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.providers.config import ProviderFile
+from evalmatrix.providers.provider_file import ProviderFile
 from evalmatrix.run.project import ProjectFile
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
 

@@ -11,6 +11,10 @@ class TimedOut(Transient):
     """The request was sent, and no whole reply came in time."""
 
 
+class Amended(Transient):
+    """The request was changed so that it may succeed, and goes again at once."""
+
+
 @dataclass(slots=True)
 class Attempt:
     outcome: Assistant | ProviderError  # free of secrets
@@ -20,4 +24,3 @@ class Attempt:
     seconds: float = 0.0  # from sending to the last byte; 0 where that never came
     usage: Usage | None = None  # a failure may report some too
     cost: float | None = None
-    lowered_limit: int | None = None  # the output limit that was sent, where the cost cap chose it

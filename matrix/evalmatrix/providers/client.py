@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, nullcontext
 from typing import Self
 
+from msgspec.structs import replace
 from tenacity import AsyncRetrying, retry_if_exception_type
 
 from evalmatrix.errors import Fatal, InputError, ProviderError, Transient
@@ -13,13 +14,14 @@ from evalmatrix.providers import prices, prompt_cache
 from evalmatrix.providers.attempt import Attempt
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.credentials import missing_credentials
+from evalmatrix.providers.health import Health
 from evalmatrix.providers.limits.capacity import Ticket
 from evalmatrix.providers.limits.cost_cap import CostCap
 from evalmatrix.providers.limits.lanes import Lane, Turnstile
 from evalmatrix.providers.limits.load import LoadWatch
 from evalmatrix.providers.limits.warming import Warming
 from evalmatrix.providers.network import open_session
-from evalmatrix.providers.retries import Health, Tries
+from evalmatrix.providers.retries import Tries
 from evalmatrix.providers.sender import Sender
 from evalmatrix.providers.target import Target
 from evalmatrix.providers.tool_schemas import review
@@ -37,7 +39,7 @@ class Client:
         self._pool = pool
         self._health = Health()
         self._stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._sender = Sender(target, connection, pool.tariffs[target.name], pool.budget, self._stopped, lane.charge)
+        self._sender = Sender(target, connection, pool.budget, self._stopped, lane.charge)
         self._warming = Warming() if prompt_cache.caches(target) else None
 
     @property
@@ -46,6 +48,8 @@ class Client:
 
     async def ask(self, request: Request) -> Assistant:
         started = time.perf_counter()
+        if self.target.stream:
+            request = replace(request, stream=True)
         tries = Tries(request, self._health)
         retrying = AsyncRetrying(
             retry=_IF_TRANSIENT, stop=tries.stop, wait=tries.wait, sleep=self._nap, retry_error_callback=tries.give_up
@@ -55,12 +59,14 @@ class Client:
                 reply: Assistant = await retrying(self._attempt, tries)
         except ProviderError as error:
             error.waited = time.perf_counter() - started
+            error.cost = tries.cost
             raise
         await self._pool.turnstile.turn()
         return tries.summed_up(reply, time.perf_counter() - started)
 
     async def _attempt(self, tries: Tries) -> Assistant:
         ticket = await self._enter(tries)
+        self._health.sent(ticket.sent.at)
         try:
             attempt = await self._sender.send(tries)
         finally:
@@ -71,7 +77,9 @@ class Client:
         tries.record(attempt, now)
         if reason:
             raise self._stop(reason)
-        return self._sender.reply_of(attempt, tries)
+        if isinstance(attempt.outcome, ProviderError):
+            raise attempt.outcome
+        return attempt.outcome
 
     async def _enter(self, tries: Tries) -> Ticket:
         """Waits for the lane to let one attempt go."""
@@ -140,8 +148,8 @@ class Pool:
             self.turnstile = Turnstile()
             stack.callback(self.turnstile.close)
             for name, target in self._targets.items():
-                connection = Connection(target, session, self._simulator_url)
-                await connection.open()
+                connection = Connection(target)
+                await connection.open(session, self._simulator_url)
                 self._clients[name] = Client(target, connection, self.turnstile.lane(target), self)
             self.watch = LoadWatch()
             stack.callback(self.watch.close)

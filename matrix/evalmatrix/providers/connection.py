@@ -6,26 +6,28 @@ The SDKs address, authenticate and version a request. Their errors differ and qu
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from importlib import import_module
 
 import aiohttp
 import httpx2
+from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip, printable
 from evalmatrix.errors import Fatal, InputError, ProviderError, Rejected, Transient
 from evalmatrix.providers.attempt import Attempt, TimedOut
-from evalmatrix.providers.credentials import api_key, header_values, secret_values
+from evalmatrix.providers.credentials import api_key, header_values, secret_values, secrets_in
 from evalmatrix.providers.hosts.endpoint import Endpoint, Post
 from evalmatrix.providers.network import proxy_for, proxy_secrets
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import TRIAL_HEADER, Target
-from evalmatrix.providers.transport import SENT_AT, Offline, Transport, Unreachable, http_client
-from evalmatrix.transcript import Assistant, Request
+from evalmatrix.providers.transport import SENT_AT, HttpClient, Offline, Transport, Unreachable
+from evalmatrix.transcript import Assistant, Request, Usage
 from evalmatrix.wire import FORMATS, names
-from evalmatrix.wire import common as wire
+from evalmatrix.wire.common import Unreadable, parse
 from evalmatrix.wire.failures import BadKey, classify, models_fault
+from evalmatrix.wire.streams import Joiner
 
 _GAVE_UP_WAITING = (408, 504, 524)  # a proxy's timeouts, behind which the model may have gone on working
 
@@ -37,71 +39,119 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _unwrapped(error: Exception) -> ProviderError:
+def _our_error(error: Exception) -> ProviderError | None:
     for cause in _causes(error):
         if isinstance(cause, ProviderError):
             return cause
-    return Rejected(f"the SDK could not make the call: {error.__cause__ or error}")
+    return None
 
 
 class Connection:
-    def __init__(self, target: Target, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
+    def __init__(self, target: Target) -> None:
         self._target = target
         self._format = FORMATS[target.protocol]
         self._headers = header_values(target)
-        url = target.address(simulator_url)
-        proxy = None if target.simulated else proxy_for(url)
-        self._scrubber = Scrubber([*secret_values(target), *proxy_secrets(proxy)])
-        self._transport = Transport(session, url, proxy)
-        host = import_module(f"evalmatrix.providers.hosts.{target.host.name}")  # its SDK takes long to load
-        self._post: Post = host.connect(Endpoint(target, url, api_key(target), http_client(self._transport)))
+        self._scrubber = Scrubber(secret_values(target))
 
-    async def open(self) -> None:
-        """Takes one request as far as the transport, so that the SDK has loaded all it needs before calls are timed."""
+    async def open(self, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
+        """Loads the SDK and its credentials, and sends nothing. Raises `InputError` where no call could be made."""
         try:
-            await self._post({"model": self._target.model}, False, self._headers)
+            self._connect(session, simulator_url)
+            # As far as the transport, so that what the SDK loads on its first call stalls no call that is timed.
+            await self._post({"model": self._target.model}, self._target.stream, self._headers)
+        except InputError:
+            raise
         except Exception as error:
             if not any(isinstance(cause, Offline) for cause in _causes(error)):
-                raise InputError(f'target "{self._target.name}": {self._fit_to_show(_unwrapped(error))}') from None
+                failure = _our_error(error) or self._sdk_failure(error)
+                raise InputError(f'target "{self._target.name}": {self._fit_to_show(failure)}') from None
         self._transport.online = True
+
+    def _connect(self, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
+        target = self._target
+        host = import_module(f"evalmatrix.providers.hosts.{target.host.name}")  # its SDK takes long to load
+        url = target.address(simulator_url) or host.address(target)
+        proxy = None if target.simulated else proxy_for(url)
+        self._keep_secret(set(proxy_secrets(proxy)))
+        self._transport = Transport(session, url, proxy)
+        self._post: Post = host.connect(Endpoint(target, url, api_key(target), HttpClient(self._transport)))
+
+    def _keep_secret(self, secrets: set[str]) -> None:
+        if not secrets <= self._scrubber.secrets:
+            self._scrubber = Scrubber(secrets | self._scrubber.secrets)
 
     async def attempt(self, request: Request, body: JsonObject) -> Attempt:
         """Sends `body`, which was written from `request`."""
         try:
             async with asyncio.timeout(request.timeout):
-                response = await self._post(body, False, self._headers_for(request))
-                attempt = await self._read(response)
+                attempt = await self._exchange(request, body)
         except TimeoutError:
             late = f"no reply from {self._transport.where} within {request.timeout:g} s"
-            attempt = Attempt(TimedOut(late), billed=True)
-        except Exception as error:
-            failure = _unwrapped(error)
-            attempt = Attempt(failure, billed=not isinstance(failure, Unreachable | Fatal))
+            remedy = "a slow model needs a higher timeouts.model, and timeouts.trial no lower"
+            attempt = Attempt(TimedOut(f"{late}; {remedy}"), billed=True)
         if isinstance(attempt.outcome, ProviderError):
             attempt.outcome = self._fit_to_show(attempt.outcome)
-        else:
-            attempt.outcome = names.restored(attempt.outcome, request.tools)
         return attempt
 
-    def _headers_for(self, request: Request) -> dict[str, str]:
+    async def _exchange(self, request: Request, body: JsonObject) -> Attempt:
+        headers = self._headers
         if self._target.simulated and request.label:
-            return {TRIAL_HEADER: request.label}
-        return self._headers
-
-    async def _read(self, response: httpx2.Response) -> Attempt:
+            headers = {TRIAL_HEADER: request.label}
+        try:
+            response = await self._post(body, request.stream, headers)
+        except Exception as error:
+            failure = _our_error(error)
+            if failure is None:
+                return Attempt(self._sdk_failure(error), billed=False)
+            return Attempt(failure, billed=not isinstance(failure, Unreachable | Fatal))
+        if self._target.cloud:  # its tokens are made as the run goes
+            self._keep_secret(set(secrets_in(response.request.headers)))
         async with aclosing(response):
-            content = await response.aread()
-        seconds = time.perf_counter() - response.extensions[SENT_AT]
+            return await self._read(response, request)
+
+    def _sdk_failure(self, error: Exception) -> ProviderError:
+        if self._target.cloud:
+            words = clip(self._scrubber.message(str(error)), 300)
+            return Transient(f"cannot sign in to {self._target.cloud}: {words}; {self._key_remedy()}")
+        return Rejected(f"the SDK could not make the call: {error.__cause__ or error}")
+
+    async def _read(self, response: httpx2.Response, request: Request) -> Attempt:
         status = response.status_code
         headers = dict(response.headers.multi_items())
         billed = status < 300 or status in _GAVE_UP_WAITING
         try:
-            reply = self._decode(status, headers, self._scrubber.value(wire.parse(content)))
+            body, first_token, seconds = await self._receive(response, request.stream and status < 300)
+        except Exception as error:
+            failure = _our_error(error) or Transient(f"the reply cannot be read ({type(error).__name__})")
+            return Attempt(failure, billed, status, headers)
+        body = self._scrubber.value(body)
+        try:
+            reply = names.restored(self._reply(status, headers, body), request.tools)
         except ProviderError as error:
-            return Attempt(error, billed, status, headers, seconds)
-        return Attempt(reply, True, status, headers, seconds, reply.usage)
+            usage = self._usage(body)
+            return Attempt(error, billed or bool(usage), status, headers, seconds, usage)
+        if first_token is not None:
+            reply = replace(reply, first_token=round(first_token, 4))
+        return Attempt(reply, True, status, headers, seconds, reply.usage or self._usage(body))
 
-    def _decode(self, status: int, headers: dict[str, str], body: Json) -> Assistant:
+    async def _receive(self, response: httpx2.Response, stream: bool) -> tuple[Json, float | None, float]:
+        """The body as the plain call gives it, and the seconds to its first token and to its last byte."""
+        sent_at = response.extensions[SENT_AT]
+        if not stream:
+            content = await response.aread()
+            seconds = time.perf_counter() - sent_at
+            return parse(content), None, seconds
+        joiner = Joiner(self._target.protocol)
+        first_token = None
+        async for chunk in response.aiter_bytes():
+            arrived = time.perf_counter()
+            joiner.feed(chunk)
+            if joiner.began and first_token is None:
+                first_token = arrived - sent_at
+        seconds = time.perf_counter() - sent_at
+        return joiner.body(), first_token, seconds
+
+    def _reply(self, status: int, headers: dict[str, str], body: Json) -> Assistant:
         if status >= 300 or (isinstance(body, dict) and body.get("error")):
             reply = models_fault(body)
             if reply is None:
@@ -110,6 +160,13 @@ class Connection:
         if isinstance(body, str):
             raise Transient(f"HTTP {status}, but not valid JSON: {clip(body, 100) or 'an empty body'}")
         return self._format.read_reply(body)
+
+    def _usage(self, body: Json) -> Usage | None:
+        """What a body that is no reply says that it took."""
+        if isinstance(body, dict):
+            with suppress(Unreadable):
+                return self._format.read_usage(body)
+        return None
 
     def _fit_to_show(self, error: ProviderError) -> ProviderError:
         message = printable(self._scrubber.message(str(error)))
@@ -120,6 +177,9 @@ class Connection:
         return error
 
     def _key_remedy(self) -> str:
-        if not self._target.key_variables:
+        variables = " or ".join(self._target.key_variables)
+        if not variables:
             return "no key was sent: set api_key_env in the provider file"
-        return f"check the key in {' or '.join(self._target.key_variables)}, and that it may use this model"
+        if not api_key(self._target):
+            return f"check your cloud credentials, and that they may use this model, or set {variables}"
+        return f"check the key in {variables}, and that it may use this model"

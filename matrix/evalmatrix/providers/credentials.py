@@ -2,50 +2,86 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 from evalmatrix.providers.target import Target
 
 DUMMY_KEY = "no-key"
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 HEADER_VALUE = re.compile(r"[ -~]*")
+_SECRET_HEADER = re.compile("(?i)auth|key|token")
 
 
-def _setting(variable: str) -> str:
-    return os.environ.get(variable, "").strip()
+def first_setting(*variables: str) -> str:
+    """The value of the first of these environment variables that has one."""
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            return value
+    return ""
+
+
+def _may_sign_in(target: Target) -> bool:
+    """Without a key, the cloud's own credentials are looked up. They go to no address that a file names."""
+    return bool(target.cloud) and target.official and target.key_variables == target.host.key_variables
 
 
 def api_key(target: Target) -> str:
-    """The key to send, which is a dummy where no real one may go."""
-    return next(filter(None, map(_setting, target.key_variables)), DUMMY_KEY)
+    """The key to send: a dummy where no real one may go, and none where a cloud's own credentials are to be used."""
+    key = first_setting(*target.key_variables)
+    if key or _may_sign_in(target):
+        return key
+    return DUMMY_KEY
 
 
 def header_values(target: Target) -> dict[str, str]:
-    return {name: VARIABLE.sub(lambda match: _setting(match[1]), value) for name, value in target.headers.items()}
+    values = {}
+    for name, written in target.headers.items():
+        values[name] = VARIABLE.sub(lambda match: first_setting(match[1]), written)
+    return values
+
+
+def _custom_headers(target: Target) -> dict[str, str]:
+    """Those that the vendor's SDK takes from the environment."""
+    headers = {}
+    if target.official:
+        for line in first_setting(f"{target.host.name.upper()}_CUSTOM_HEADERS").splitlines():
+            name, _, value = line.partition(":")
+            headers[name] = value
+    return headers
+
+
+def secrets_in(headers: Mapping[str, str]) -> Iterator[str]:
+    for name, value in headers.items():
+        if signed_with := re.match(r"AWS4-\S+ Credential=(\w+)", value):  # the signature itself serves only once
+            yield signed_with[1]
+        elif value.strip() and _SECRET_HEADER.search(name):
+            yield value.split()[-1]
 
 
 def secret_values(target: Target) -> list[str]:
     """All that is sent to `target` and must not come back in a message or a trace."""
-    values = [_setting(name) for name in (*target.key_variables, *VARIABLE.findall(" ".join(target.headers.values())))]
-    headers = list(header_values(target).items())
-    if target.official:
-        ambient = _setting(f"{target.host.name.upper()}_CUSTOM_HEADERS")
-        headers += [line.partition(":")[::2] for line in ambient.splitlines()]
-    values += [value.split()[-1] for name, value in headers if value.strip() and re.search("(?i)auth|key|token", name)]
-    return [value for value in values if value]
+    in_headers = VARIABLE.findall(" ".join(target.headers.values()))
+    variables = [*target.key_variables, *target.host.secret_variables, *in_headers]
+    values = list(filter(None, map(first_setting, variables)))
+    return [*values, *secrets_in(header_values(target)), *secrets_in(_custom_headers(target))]
+
+
+def _problem(target: Target, variables: tuple[str, ...], purpose: str) -> Iterator[str]:
+    start = f'provider "{target.provider}" needs {" or ".join(variables)} for {purpose}'
+    value = first_setting(*variables)
+    if not value:
+        yield f"{start}; run `export {variables[0]}=...`, or try sim-openai:careful, which needs no key"
+    elif not HEADER_VALUE.fullmatch(value):
+        yield f"{start}, but the value holds a line break or is not ASCII; copy it again"
 
 
 def missing_credentials(targets: Iterable[Target]) -> list[str]:
     """A problem for each key or header variable that is unset or cannot be sent."""
-    problems = []
+    problems: list[str] = []
     for target in targets:
-        needs = [(target.key_variables, "its key")] if target.key_variables else []
-        for header, value in target.headers.items():
-            needs += [((name,), f'its header "{header}"') for name in VARIABLE.findall(value)]
-        for names, purpose in needs:
-            start = f'provider "{target.provider}" needs {" or ".join(names)} for {purpose}'
-            if not (found := next(filter(None, map(_setting, names)), "")):
-                problems.append(f"{start}; run `export {names[0]}=...`, or try sim-openai:careful, which needs no key")
-            elif not HEADER_VALUE.fullmatch(found):
-                problems.append(f"{start}, but the value holds a line break or is not ASCII; copy it again")
+        if target.key_variables and api_key(target):
+            problems += _problem(target, target.key_variables, "its key")
+        for header, written in target.headers.items():
+            for variable in VARIABLE.findall(written):
+                problems += _problem(target, (variable,), f'its header "{header}"')
     return list(dict.fromkeys(problems))

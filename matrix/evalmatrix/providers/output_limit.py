@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.providers.target import Target
 
-DEFAULT_OUTPUT_LIMIT = 8192
+DEFAULT_OUTPUT_LIMIT = 32_000  # thinking counts toward it, and every current Claude model takes this much
 LEAST_OUTPUT_LIMIT = 16  # Responses takes no less
 
 LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens", "maxOutputTokens")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
 from evalmatrix.errors import Rejected
 from evalmatrix.providers.output_limit import LIMIT_KEYS, output_limit
-from evalmatrix.providers.target import VENDORS, Target
+from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request, ToolSpec
 from evalmatrix.wire import FORMATS, gemini, names, schemas
 from evalmatrix.wire.common import without
@@ -56,7 +56,7 @@ def _paths(fields: JsonObject, prefix: str = "") -> Iterator[tuple[str, Json]]:
 
 
 def _at_own_host(target: Target) -> bool:
-    return target.simulated or target.base_url == VENDORS[target.protocol].url
+    return target.simulated or not (target.cloud or target.elsewhere)
 
 
 def _takes_store(target: Target) -> bool:

@@ -1,19 +1,44 @@
 """What a model costs. List prices are looked up once, so that pricing a request is a few multiplications."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, time
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
+from evalmatrix.base.jsonvalue import Json
 from evalmatrix.providers.rates import Rates
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Usage
 
-_SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|latest|00\d|preview(?:-\d\d-\d\d(?:\d\d)?)?)$")
-_PRICED_PARAMS = ("service_tier", "speed", "inference_geo")
-_LONG_CACHE = ("cache_ttl", "1h")
+Options: TypeAlias = tuple[tuple[str, str], ...]  # what sets a price apart from the standard one
 
 BYTES_A_TOKEN = 4  # for estimates
+
+_SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|latest|00\d|preview(?:-\d\d-\d\d(?:\d\d)?)?)$")
+_BEDROCK_VERSION = re.compile(r"-v\d+(?::\d+)?$")
+_OPTION_NAMES = {
+    "service_tier": "service_tier",
+    "serviceTier": "service_tier",
+    "traffic_type": "service_tier",
+    "speed": "speed",
+    "inference_geo": "inference_geo",
+}
+_STANDARD = {
+    "",
+    "auto",
+    "default",
+    "standard",
+    "standard_only",
+    "on_demand",
+    "unspecified",
+    "traffic_type_unspecified",
+    "global",
+    "not_available",
+}
+_LONG_CACHE = ("cache_ttl", "1h")
+# Vertex charges more outside its global endpoint for all but these, and genai-prices lists only the global price.
+_ONE_PRICE_ON_VERTEX = re.compile(r"gemini-[123]|claude-3|claude-(?:opus|sonnet)-4(?:-1)?(?:@|$)")
 
 
 class Tariff(NamedTuple):
@@ -21,15 +46,18 @@ class Tariff(NamedTuple):
 
     tiers: tuple[tuple[int, Rates], ...]  # rising; each holds for a whole request with more input tokens than this
 
+    @property
+    def base(self) -> Rates:
+        return self.tiers[0][1]
+
     def _at(self, input_tokens: int) -> Rates:
-        return next((rates for start, rates in reversed(self.tiers) if input_tokens > start), self.tiers[0][1])
+        for start, rates in reversed(self.tiers):
+            if input_tokens > start:
+                return rates
+        return self.base
 
     def cost(self, usage: Usage) -> float:
-        rates = self._at(usage.all_input)
-        read = rates.input if rates.cache_read is None else rates.cache_read
-        write = rates.input if rates.cache_write is None else rates.cache_write
-        inputs = usage.input * rates.input + usage.cache_read * read + usage.cache_write * write
-        return round((inputs + usage.all_output * rates.output) / 1e6, 12)
+        return _cost(self._at(usage.all_input), usage)
 
     def worst(self, input_tokens: int) -> tuple[float, float]:
         """The most that this much input can cost, and the most that each output token can."""
@@ -38,66 +66,117 @@ class Tariff(NamedTuple):
         return input_tokens * dearest / 1e6, rates.output / 1e6
 
 
+def _cost(rates: Rates, usage: Usage) -> float:
+    read = rates.input if rates.cache_read is None else rates.cache_read
+    write = rates.input if rates.cache_write is None else rates.cache_write
+    inputs = usage.input * rates.input + usage.cache_read * read + usage.cache_write * write
+    return round((inputs + usage.all_output * rates.output) / 1e6, 12)
+
+
+def options_in(*sources: Mapping[str, Json]) -> Options:
+    """From params, a request's body, or what a reply says was served. The later source wins."""
+    found: dict[str, str] = {}
+    for source in sources:
+        for key, name in _OPTION_NAMES.items():
+            value = source.get(key)
+            if isinstance(value, str):
+                found[name] = value.lower().removeprefix("on_demand_")
+        cache = source.get("cache_control")
+        if isinstance(cache, dict) and cache.get("ttl") == "1h":
+            found.update([_LONG_CACHE])
+    return tuple(option for option in found.items() if option[1] not in _STANDARD)
+
+
 def _exact_names(clause: Any) -> Iterator[str]:
     """The names that a genai-prices match rule spells out. Its prefix rules would also match typing errors."""
     for inner in getattr(clause, "or_", None) or getattr(clause, "and_", ()):
         yield from _exact_names(inner)
-    for kind in ("equals", "starts_with", "contains"):
+    for kind in ("equals", "starts_with", "ends_with", "contains"):
         if name := getattr(clause, kind, None):
             yield name.lower()
 
 
-def _listed(vendor: str, model: str, date: str, options: tuple[tuple[str, str], ...]) -> Tariff | None:
+def _entry(price_list: str, model: str) -> Any:
+    """genai-prices' entry for a model that it knows by this very name, or as a dated snapshot."""
     from genai_prices.data_snapshot import get_snapshot
 
     name = model.lower().removeprefix("models/")
-    try:
-        _, info = get_snapshot().find_provider_model(name, None, vendor, None)
-    except LookupError:
-        known = (each for provider in get_snapshot().providers if provider.id == vendor for each in provider.models)
-        if (by_id := next((each for each in known if each.id == name), None)) is None:
-            return None
-        info = by_id
-    if not {name, _SNAPSHOT.sub("", name)} & {info.id.lower(), *_exact_names(info.match)}:
+    provider = get_snapshot().find_provider(name, price_list, None)
+    for entry in provider.models:
+        if entry.id == name:
+            return entry
+    match = provider.find_model(name, all_providers=get_snapshot().providers)
+    if match is None:
+        return None
+    unversioned = _BEDROCK_VERSION.sub("", name)
+    spellings = {name, unversioned, _SNAPSHOT.sub("", unversioned)}
+    return match if spellings & {match.id.lower(), *_exact_names(match.match)} else None
+
+
+def _has_variant(entry: Any, option: tuple[str, str], day: datetime) -> bool:
+    for variant in entry.price_variants or ():
+        if variant.when == dict([option]) and (variant.constraint is None or variant.constraint.active(day)):
+            return True
+    return False
+
+
+def _price_above(price: Any, start: int) -> float | None:
+    """`price` is a number, or has a base and tiers."""
+    if price is None:
+        return None
+    reached = getattr(price, "base", price)
+    for tier in getattr(price, "tiers", ()):
+        if tier.start <= start:
+            reached = tier.price
+    return float(reached)
+
+
+@lru_cache(maxsize=256)
+def _listed(price_list: str, model: str, date: str, options: Options) -> Tariff | None:
+    entry = _entry(price_list, model)
+    if entry is None:
         return None
     day = datetime.combine(datetime.fromisoformat(date), time(12), UTC)
-    context: Any = dict(options)
-    prices = info.get_prices(day, context)
-    columns: dict[str, Any] = {
+    for option in options:
+        if option != _LONG_CACHE and option[1] not in _STANDARD and not _has_variant(entry, option, day):
+            return None
+    prices = entry.get_prices(day, dict(options))
+    if prices.input_mtok is None or prices.output_mtok is None:
+        return None
+    columns = {
         "input": prices.input_mtok,
         "output": prices.output_mtok,
         "cache_read": prices.cache_read_mtok,
-        "cache_write": (_LONG_CACHE in options and prices.cache_write_1h_mtok) or prices.cache_write_mtok,
+        "cache_write": prices.cache_write_mtok,
     }
-    if columns["input"] is None or columns["output"] is None:
-        return None
-
-    def above(start: int) -> Rates:
-        values: dict[str, Any] = {}
-        for column, price in columns.items():
-            reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
-            values[column] = None if price is None else float(reached[-1] if reached else getattr(price, "base", price))
-        return Rates(**values, vendor=vendor, matched=info.id, date=date, options=options)
-
-    starts = {0, *(tier.start for price in columns.values() for tier in getattr(price, "tiers", ()))}
-    return Tariff(tuple((start, above(start)) for start in sorted(starts)))
+    if _LONG_CACHE in options and prices.cache_write_1h_mtok:
+        columns["cache_write"] = prices.cache_write_1h_mtok
+    starts = {0}
+    for price in columns.values():
+        starts.update(tier.start for tier in getattr(price, "tiers", ()))
+    tiers = []
+    for start in sorted(starts):
+        values: dict[str, Any] = {column: _price_above(price, start) for column, price in columns.items()}
+        tiers.append((start, Rates(**values, vendor=price_list, matched=entry.id, date=date, options=options)))
+    return Tariff(tuple(tiers))
 
 
-def tariff(target: Target) -> Tariff | None:
-    """Today's prices, or `None` where they are unknown."""
+def tariff(target: Target, options: Options | None = None) -> Tariff | None:
+    """Today's prices, or `None` where they are unknown. `options` replace those that the target's params ask for."""
     if target.price:
         return Tariff(((0, target.price),))
-    params = {"service_tier": target.params.get("serviceTier"), **target.params}
-    options = [(key, value.lower()) for key in _PRICED_PARAMS if isinstance(value := params.get(key), str)]
-    if isinstance(cache := params.get("cache_control"), dict) and cache.get("ttl") == "1h":
-        options.append(_LONG_CACHE)
+    regional = target.cloud == "vertex" and target.region not in ("", "global")
+    if regional and not _ONE_PRICE_ON_VERTEX.match(target.model):
+        return None
+    if options is None:
+        options = options_in(target.params)
     today = datetime.now(UTC).date().isoformat()
-    return _listed(target.host.price_list, target.model, today, tuple(options))
+    return _listed(target.host.price_list, target.model, today, options)
 
 
 def rates(target: Target) -> Rates | None:
     found = tariff(target)
-    return found.tiers[0][1] if found else None
+    return found.base if found else None
 
 
 def reprice(rates: Rates, date: str) -> Rates:
@@ -105,10 +184,15 @@ def reprice(rates: Rates, date: str) -> Rates:
     if not rates.vendor or rates.date == date:
         return rates
     found = _listed(rates.vendor, rates.matched, date, rates.options)
-    return found.tiers[0][1] if found else rates
+    return found.base if found else rates
 
 
-def estimate(target: Target, input_tokens: int, output_tokens: int) -> float | None:
-    """The cost of these tokens with no caching, over any number of requests that stay below long-context prices."""
+def estimate(target: Target, input_tokens: int, output_tokens: int, *, read: int = 0, written: int = 0) -> float | None:
+    """The cost of these tokens, over any number of requests that stay below long-context prices.
+
+    `read` and `written` are the parts of the input that come from the prompt cache and that go into it.
+    """
     base = rates(target)
-    return None if base is None else (input_tokens * base.input + output_tokens * base.output) / 1e6
+    if base is None:
+        return None
+    return _cost(base, Usage(input_tokens - read - written, read, written, output_tokens))

@@ -40,6 +40,8 @@ def _with_mark(content: Json) -> list[Json]:
 
 def _may_go_on(request: Request) -> bool:
     """Writing costs more than plain input, so it pays only where a later call reads the conversation back."""
+    if request.one_off:
+        return False
     return bool(request.tools) or len(request.messages) > 1
 
 

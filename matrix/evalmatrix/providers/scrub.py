@@ -1,74 +1,92 @@
 """Keeping keys out of messages and traces when a server sends them back."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from evalmatrix.base.jsonvalue import Json, encode
 
 HIDDEN = "[redacted]"
 _PIECE = 8  # characters in a row that count as part of a secret
+_SIGN = _PIECE // 2
 _LONGEST_WORD = 11
+
+
+def _parts(secret: str, length: int, step: int) -> set[str]:
+    starts = [*range(0, len(secret) - length + 1, step), len(secret) - length]
+    return {secret[start : start + length] for start in starts}
+
+
+def _masked(secret: str) -> str:
+    """How vendors quote a key: its start, stars or dots, and its last four characters."""
+    return rf"(?:{re.escape(secret[:3])}[\w-]{{0,16}})?(?:(?<!\*)\*{{3,}}+|\.{{3}}|…){re.escape(secret[-4:])}"
+
+
+def _is_ordinary(text: str) -> bool:
+    """A made-up key may hold a plain word, and an AWS token a row of slashes, that a reply has every right to use."""
+    is_word = len(text) <= _LONGEST_WORD and text.isalpha() and text.islower()
+    return is_word or len(set(text)) == 1
 
 
 class Scrubber:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._all = set(secrets)
-        self._long = {secret for secret in self._all if len(secret) >= _PIECE}
-        # Any piece of a secret holds one of these whole, so most replies are cleared by a few quick searches.
-        half = _PIECE // 2
-        self._signs = {
-            secret[start : start + half]
-            for secret in self._long
-            for start in (*range(0, len(secret) - half + 1, half), len(secret) - half)
-        }
+        self.secrets = set(secrets)
+        self._long = {secret for secret in self.secrets if len(secret) >= _PIECE}
+        self._pieces: set[str] = set()
+        self._signs: set[str] = set()  # any piece holds one whole, so most replies are cleared by a few quick searches
+        for secret in self._long:
+            self._pieces |= _parts(secret, _PIECE, 1)
+            self._signs |= _parts(secret, _SIGN, _SIGN)
         self._written_signs = [encode(sign)[1:-1] for sign in self._signs]
-        self._pieces = {secret[at : at + _PIECE] for secret in self._long for at in range(len(secret) - _PIECE + 1)}
-        # How vendors quote a key: its start, stars or dots, and its last four characters.
-        self._masked = "|".join(
-            rf"(?:{re.escape(secret[:3])}[\w-]{{0,16}})?(?:(?<!\*)\*{{3,}}+|\.{{3}}|…){re.escape(secret[-4:])}"
-            for secret in self._long
-        )
+        self._masked = "|".join(map(_masked, self._long))
 
-    def _starts(self, text: str) -> Iterator[int]:
-        for piece in self._pieces:
-            start = -1
-            while (start := text.find(piece, start + 1)) >= 0:
-                yield start
+    def value(self, value: Json) -> Json:
+        """`value` without secrets. Those under eight characters stay: hiding them would change ordinary answers."""
+        if not self._signs:
+            return value
+        written = encode(value)
+        if any(sign in written for sign in self._written_signs):
+            return self._walk(value)
+        return value
 
-    def _text(self, text: str) -> str:
-        if len(text) < 5 or not any(map(text.__contains__, self._signs)):
-            return text
-        text = re.sub(self._masked, HIDDEN, text)
-        runs: list[list[int]] = []
-        for start in sorted(self._starts(text)):
-            if runs and start <= runs[-1][1]:
-                runs[-1][1] = start + _PIECE
-            else:
-                runs.append([start, start + _PIECE])
-        kept, done = [], 0
-        for start, end in runs:
-            run = text[start:end]
-            # A made-up key may hold a plain word, such as "assistant", that a reply has every right to use.
-            if run in self._long or len(run) > _LONGEST_WORD or not (run.isalpha() and run.islower()):
-                kept += [text[done:start], HIDDEN]
-                done = end
-        return "".join(kept) + text[done:]
+    def message(self, text: str) -> str:
+        """An error message without secrets of any length."""
+        for secret in self.secrets - self._long:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
+        return str(self.value(text))
 
     def _walk(self, value: Json) -> Json:
         if isinstance(value, dict):
             return {self._text(key): self._walk(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._walk(item) for item in value]
-        return self._text(value) if isinstance(value, str) else value
-
-    def value(self, value: Json) -> Json:
-        """`value` without secrets. Those under eight characters stay: hiding them would change ordinary answers."""
-        if self._signs and any(map(encode(value).__contains__, self._written_signs)):
-            return self._walk(value)
+        if isinstance(value, str):
+            return self._text(value)
         return value
 
-    def message(self, text: str) -> str:
-        """An error message without secrets of any length."""
-        for secret in self._all - self._long:
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
-        return str(self.value(text))
+    def _text(self, text: str) -> str:
+        if len(text) <= _SIGN or not any(sign in text for sign in self._signs):
+            return text
+        text = re.sub(self._masked, HIDDEN, text)
+        kept, done = [], 0
+        for start, end in self._spans(text):
+            found = text[start:end]
+            if found in self._long or not _is_ordinary(found):
+                kept += [text[done:start], HIDDEN]
+                done = end
+        return "".join(kept) + text[done:]
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        """Where pieces of secrets stand in `text`, with those that touch joined."""
+        starts = []
+        for piece in self._pieces:
+            start = text.find(piece)
+            while start >= 0:
+                starts.append(start)
+                start = text.find(piece, start + 1)
+        spans: list[tuple[int, int]] = []
+        for start in sorted(starts):
+            if spans and start <= spans[-1][1]:
+                spans[-1] = (spans[-1][0], start + _PIECE)
+            else:
+                spans.append((start, start + _PIECE))
+        return spans

@@ -1,6 +1,7 @@
-"""One attempt at a request: writing its body, holding its worst cost, sending it and counting what it cost."""
+"""One attempt at a request: writing its body, holding its worst cost, sending it, and judging what came back."""
 
 import asyncio
+import re
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -8,19 +9,17 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import JsonObject, encode
 from evalmatrix.errors import Fatal, ProviderError, Rejected, Transient
 from evalmatrix.providers import prompt_cache
-from evalmatrix.providers.attempt import Attempt
+from evalmatrix.providers.account import Account
+from evalmatrix.providers.added_limit import AddedLimit, may_be_cut, reached
+from evalmatrix.providers.attempt import Amended, Attempt
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.params import prepare
-from evalmatrix.providers.prices import BYTES_A_TOKEN, Tariff
-from evalmatrix.providers.retries import Amended, Tries
+from evalmatrix.providers.retries import Tries
+from evalmatrix.providers.sizes import InputTokens, input_tokens
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Assistant, Message, Request
 from evalmatrix.wire.common import object_arguments
-
-# No token is shorter than a byte, but vendors wrap a request in text of their own, and say more when it has tools.
-_HIDDEN_TOKENS = 100
-_HIDDEN_TOOL_TOKENS = 700
 
 
 def _has_unparsed_arguments(message: Message) -> bool:
@@ -34,17 +33,11 @@ def _with_parsed_arguments(message: Message) -> Message:
     return replace(message, calls=calls, native=None)
 
 
-def _may_be_cut(reply: Assistant, limit: int) -> bool:
-    """A cut call can be reported as a malformed one, and llama.cpp's Responses reports no cut at all."""
-    return reply.stop in ("truncated", "malformed") or (reply.usage is not None and reply.usage.all_output >= limit)
-
-
 class Sender:
     def __init__(
         self,
         target: Target,
         connection: Connection,
-        tariff: Tariff | None,
         budget: CostCap,
         stopped: asyncio.Future[str],
         charge_tokens: Callable[[int], None],
@@ -52,79 +45,128 @@ class Sender:
         """`stopped` gets the reason once the target is stopped. `charge_tokens` counts toward `tokens_per_minute`."""
         self._target = target
         self._connection = connection
-        self._tariff = tariff
         self._budget = budget
         self._stopped = stopped
         self._charge_tokens = charge_tokens
+        self._account = Account(target, budget)
         self._params = prepare(target, capped=budget.cap is not None)
+        self._added = AddedLimit(self._params.limit or 0, self._params.least_limit)
+        self._caches = prompt_cache.caches(target)
         self._counts_tokens = bool(target.provider_limits.tokens_per_minute or target.model_limits.tokens_per_minute)
 
     async def send(self, tries: Tries) -> Attempt:
-        request, limit = tries.request, self._params.limit_for(tries.request)
+        """The outcome is a reply that can be judged, or `Amended` where a changed request may give one."""
+        request = tries.request
+        limit = self._limit(tries)
         body = self._body(request, limit)
-        size = len(encode(body)) if self._counts_tokens or self._budget.cap is not None else 0
-        estimate = size // BYTES_A_TOKEN
-        if self._counts_tokens:
-            self._charge_tokens(estimate)
-        held = await self._reserve(request, size, limit)
-        cost: float | None = 0.0
-        try:
-            if self._stopped.done():
-                raise Fatal(self._stopped.result())
-            lowered = held.limit if held and held.limit != limit else None
-            if lowered:
-                body = self._body(request, lowered)
-            cost = None  # all that is known if the call is cancelled from here on
-            attempt = await self._connection.attempt(request, body)
-            cost = attempt.cost = self._cost(attempt)
-            attempt.lowered_limit = lowered
-        finally:
-            self._budget.settle(held, cost)
-        if self._counts_tokens and attempt.usage:
-            self._charge_tokens(attempt.usage.total - estimate)
-        elif self._counts_tokens and not attempt.billed:
-            self._charge_tokens(-estimate)
+        size = self._measure(request, body)
+        self._count_tokens(size.likely)
+        held = await self._reserve(tries, body, size, limit)
+        attempt = await self._attempt(request, body, held, limit)
+        if attempt.usage:
+            self._count_tokens(attempt.usage.total - size.likely)
+        elif not attempt.billed:
+            self._count_tokens(-size.likely)
+        if isinstance(attempt.outcome, ProviderError):
+            attempt.outcome = self._after_failure(attempt.outcome, tries, held.limit if held else limit)
+        elif limit:
+            attempt.outcome = self._unless_cut(attempt.outcome, tries, held, limit)
         return attempt
+
+    def _is_ours(self, request: Request) -> bool:
+        """Neither the target's params nor the agent give an output limit, and one is needed."""
+        return self._params.limit is not None and self._params.adds_limit(request)
+
+    def _limit(self, tries: Tries) -> int | None:
+        if self._is_ours(tries.request):
+            return tries.limit or self._added.full
+        return self._params.limit_for(tries.request)
 
     def _body(self, request: Request, limit: int | None) -> JsonObject:
         body = self._params.body(request, limit)
-        if prompt_cache.caches(self._target):
+        if self._caches:
             return prompt_cache.marked(body, request, self._target)
         return body
 
-    async def _reserve(self, request: Request, size: int, limit: int | None) -> Quote | None:
+    def _measure(self, request: Request, body: JsonObject) -> InputTokens:
+        if self._counts_tokens or self._budget.cap is not None:
+            return input_tokens(request, len(encode(body)))
+        return InputTokens(0, 0)
+
+    def _count_tokens(self, tokens: int) -> None:
+        if self._counts_tokens:
+            self._charge_tokens(tokens)
+
+    async def _reserve(self, tries: Tries, body: JsonObject, size: InputTokens, limit: int | None) -> Quote | None:
         if self._budget.cap is None:
             return None
-        assert self._tariff and limit
-        hidden = _HIDDEN_TOOL_TOKENS if request.tools else _HIDDEN_TOKENS
-        input_cost, per_output_token = self._tariff.worst(size + hidden)
-        quote = Quote(input_cost, per_output_token, limit, min(limit, self._params.least_limit))
+        assert limit  # under a cap one is added where none is given
+        may_be_modest = self._is_ours(tries.request) and not tries.was_cut
+        enough = self._added.enough if may_be_modest else None
+        quote = self._account.quote(body, size.most, limit, min(limit, self._params.least_limit), enough)
         if not quote.worst:
             return None
-        return await self._budget.reserve(quote, self._target.name, len(request.messages))
+        return await self._budget.reserve(quote, self._target.name, len(tries.request.messages))
 
-    def _cost(self, attempt: Attempt) -> float | None:
-        if not attempt.billed:
-            return 0.0
-        if self._tariff is None or attempt.usage is None:
-            return None
-        return self._tariff.cost(attempt.usage)
+    async def _attempt(self, request: Request, body: JsonObject, held: Quote | None, limit: int | None) -> Attempt:
+        """Settles what was held, whatever happens."""
+        if self._stopped.done():
+            self._budget.settle(held, 0.0)
+            raise Fatal(self._stopped.result())
+        try:
+            if held and held.limit != limit:
+                body = self._body(request, held.limit)
+            attempt = await self._connection.attempt(request, body)
+            attempt.cost = self._account.cost(body, attempt)
+        except BaseException:  # cancelled, while the model may work on
+            self._budget.settle(held, None)
+            raise
+        self._account.settle(held, attempt)
+        return attempt
 
-    def reply_of(self, attempt: Attempt, tries: Tries) -> Assistant:
-        """The reply that can be judged. Raises the attempt's failure, or `Amended` where another request may do."""
-        outcome = attempt.outcome
-        if isinstance(outcome, ProviderError):
-            raise self._amend(outcome, tries)
-        if attempt.lowered_limit and _may_be_cut(outcome, attempt.lowered_limit):
+    def _unless_cut(self, reply: Assistant, tries: Tries, held: Quote | None, limit: int) -> Assistant | ProviderError:
+        """Only a limit that the user or the agent chose can make the model fail."""
+        ours = self._is_ours(tries.request)
+        if ours and reply.usage:
+            self._added.taken(limit, reply.usage.all_output)
+        if held and held.squeezed and may_be_cut(reply, held.limit):
             raise self._budget.reached()
-        return outcome
+        if not ours:
+            return reply
+        if held and held.limit < limit and reached(reply, held.limit):
+            tries.was_cut = True
+            return Amended(f"the reply was cut at {held.limit:,} tokens")
+        if reached(reply, limit):
+            remedy = f"set {self._params.output_limit.key} under params in the provider file"
+            return Rejected(f"the reply was cut at the output limit of {limit:,} that evalmatrix added; {remedy}")
+        return reply
 
-    def _amend(self, failure: ProviderError, tries: Tries) -> ProviderError:
+    def _after_failure(self, failure: ProviderError, tries: Tries, limit: int | None) -> ProviderError:
+        if limit and self._is_ours(tries.request) and (lower := self._added.after_refusal(failure, limit)):
+            tries.limit = lower
+            return Amended(str(failure))
+        if self._may_mind_arguments(failure, tries.request):
+            messages = [_with_parsed_arguments(message) for message in tries.request.messages]
+            tries.request = replace(tries.request, messages=messages)
+            return Amended(str(failure)) if isinstance(failure, Rejected) else failure
+        if isinstance(failure, Rejected) and (remedy := self._remedy(str(failure))):
+            return Rejected(f"{failure}; {remedy}")
+        return failure
+
+    def _may_mind_arguments(self, failure: ProviderError, request: Request) -> bool:
         """llama.cpp, vLLM and Ollama refuse a history that holds malformed arguments, even their own model's."""
+        if isinstance(failure, Fatal) or (isinstance(failure, Transient) and failure.throttled):
+            return False
         compatible = self._target.protocol.startswith("openai") and self._target.elsewhere
-        throttled = isinstance(failure, Transient) and failure.throttled
-        messages = tries.request.messages
-        if throttled or not compatible or not any(map(_has_unparsed_arguments, messages)):
-            return failure
-        tries.request = replace(tries.request, messages=[_with_parsed_arguments(each) for each in messages])
-        return Amended(str(failure)) if isinstance(failure, Rejected) else failure
+        return compatible and any(map(_has_unparsed_arguments, request.messages))
+
+    def _remedy(self, message: str) -> str:
+        """Where a refusal names a field that a setting can take out."""
+        file = f"providers/{self._target.provider}.yaml"
+        words = set(re.findall(r"\w+", message))
+        if self._caches and "cache_control" in words:
+            return f"set `prompt_cache: false` in {file}"
+        for key in (*self._target.params, "store"):
+            if key in words:
+                return f"change it under params in {file}, where `{key}: null` leaves it out"
+        return ""

@@ -1,11 +1,11 @@
 """A target, ready to call."""
 
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.providers.hosts.table import VENDORS as VENDORS
-from evalmatrix.providers.hosts.table import Host
+from evalmatrix.providers.hosts.table import Host, host_of
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import ProtocolName, Record
 
+CLOUD_NAME = "[A-Za-z0-9][A-Za-z0-9-]*"  # a region or a resource, which becomes part of the address that is signed for
 TRIAL_HEADER = "x-evalmatrix-trial"  # tells the simulator which trial a request belongs to
 
 
@@ -26,9 +26,13 @@ class Target(Record, frozen=True, kw_only=True):
     system: str | None = None  # replaces each case's prompt
     variant: str = ""  # picks one of a suite's `prompts`
     simulated: bool = False
-    base_url: str = ""  # empty for a simulated target
+    base_url: str = ""  # empty for a simulated target, and for a cloud at its usual address
     official: bool = False  # the file names no endpoint, so the vendor's usual environment variables apply
     key_variables: tuple[str, ...] = ()  # empty where no real key may be sent
+    cloud: str = ""
+    region: str = ""
+    project: str = ""
+    resource: str = ""
     api_version: str | None = None
     headers: dict[str, str] = {}  # with `${NAME}` still in them
     stream: bool = False
@@ -39,7 +43,7 @@ class Target(Record, frozen=True, kw_only=True):
 
     @property
     def host(self) -> Host:
-        return VENDORS[self.protocol]
+        return host_of(self.cloud, self.protocol)
 
     @property
     def elsewhere(self) -> bool:

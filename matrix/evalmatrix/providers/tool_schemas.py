@@ -82,7 +82,8 @@ def review(
     problems, notes = params.problems, params.notes
     host = target.host
     if target.official and target.elsewhere:
-        notes.append(f"{host.url_variable} is set, so requests and the key go there and not to {host.url}")
+        usual = host.url or f"{target.cloud}'s own address"
+        notes.append(f"{host.url_variable} is set, so requests and the key go there and not to {usual}")
     _review_tools(list(tools), target.protocol, problems, notes)
     _review_output_schemas(output_schemas, target.protocol, problems, notes)
     return [f'target "{target.name}": {each}' for each in dict.fromkeys(problems)], list(dict.fromkeys(notes))

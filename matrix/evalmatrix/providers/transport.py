@@ -107,8 +107,13 @@ class Transport(httpx2.AsyncBaseTransport):
         return Unreachable(f"{start} within {CONNECT_SECONDS:g} s")
 
 
-def http_client(transport: Transport) -> httpx2.AsyncClient:
-    """With no timeout, as the caller keeps one for the whole attempt, and with only the headers that an SDK sets."""
-    client = httpx2.AsyncClient(transport=transport, trust_env=False, timeout=None)
-    client.headers.clear()
-    return client
+class HttpClient(httpx2.AsyncClient):
+    """It adds no header, cookie or timeout of its own to what an SDK sends; the caller times the whole attempt."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport=transport, trust_env=False)
+        self._parsed_url = lru_cache(httpx2.URL)
+
+    def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
+        """Merging with empty defaults would take a tenth of a call's CPU."""
+        return httpx2.Request(method, self._parsed_url(url), headers=options["headers"], content=options["content"])

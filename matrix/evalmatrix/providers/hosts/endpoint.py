@@ -1,18 +1,20 @@
 """What a host's SDK is given, and what it gives back."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
 import httpx2
 
 from evalmatrix.base.jsonvalue import JsonObject, encode
+from evalmatrix.errors import Fatal
 from evalmatrix.providers.target import Target
 
 
 class Endpoint(NamedTuple):
     target: Target
     base_url: str
-    key: str
+    key: str  # empty where a cloud's own credentials are to be used
     http: httpx2.AsyncClient
 
 
@@ -21,20 +23,31 @@ class Post(Protocol):
         """The response of any status, which the caller reads and closes."""
 
 
+def need_extra(package: str, extra: str, purpose: str) -> None:
+    try:
+        found = find_spec(package)
+    except ImportError:  # its parent is missing too
+        found = None
+    if found is None:
+        raise Fatal(f"{purpose} needs the package {package}; run `pip install 'evalmatrix[{extra}]'`")
+
+
 def client_options(endpoint: Endpoint) -> dict[str, Any]:
     """For the OpenAI and Anthropic SDKs. Retries of theirs would hide inside the latency."""
     return {"base_url": endpoint.base_url, "http_client": endpoint.http, "max_retries": 0, "timeout": 600.0}
 
 
-def raw_post(client: Any, url: str, status_error: Any) -> Post:
-    """Posts bytes through an OpenAI or Anthropic client, which spares a walk over the whole history."""
+def sdk_post(client: Any, url: str, status_error: Any, *, rewritten: bool = False) -> Post:
+    """Posts through an OpenAI or Anthropic client.
+
+    Bytes spare it a walk over the whole history, but one whose body and path are `rewritten` needs the JSON.
+    """
 
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
+        payload = {"body": body} if rewritten else {"content": encode(body)}
         options = {"headers": headers, "timeout": client.timeout}
         try:
-            response = await client.post(
-                url, cast_to=httpx2.Response, content=encode(body), options=options, stream=True
-            )
+            response = await client.post(url, cast_to=httpx2.Response, options=options, stream=True, **payload)
         except status_error as error:
             response = error.response
         assert isinstance(response, httpx2.Response)

@@ -10,6 +10,13 @@ def forget_custom_headers(client: Any) -> None:
     client._custom_headers.clear()
 
 
+def bedrock_events_as_sse(response: httpx2.Response) -> httpx2.Response:
+    """A response in AWS's binary event stream, as the server-sent events that Anthropic's own API gives."""
+    from anthropic._cloud_clients.bedrock._stream_decoder import to_sse_response
+
+    return to_sse_response(response)
+
+
 class GeminiRoutes:
     """Where a google-genai client sends a model's requests, and with which headers.
 

@@ -3,9 +3,12 @@
 import asyncio
 import heapq
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from evalmatrix.errors import CapReached, Fatal
+
+_SHARES = 64  # a call whose output limit is ours to choose is offered this part of the budget that is left
 
 
 class Quote(NamedTuple):
@@ -15,10 +18,17 @@ class Quote(NamedTuple):
     per_output_token: float
     limit: int  # output tokens
     least_limit: int
+    enough: Callable[[], int] | None = None  # a limit that will very likely do, and leaves room for other calls
+    squeezed: bool = False  # the limit is all that the rest of the budget could pay for
 
     @property
     def worst(self) -> float:
         return self.input_cost + self.per_output_token * self.limit
+
+    def limit_within(self, money: float) -> int:
+        if not self.per_output_token:
+            return self.limit if self.input_cost <= money else 0
+        return min(self.limit, int((money - self.input_cost) / self.per_output_token))
 
 
 class _Waiter(NamedTuple):
@@ -41,7 +51,7 @@ class CostCap:
         return CapReached(f"--max-cost ${self.cap:g} leaves no room for another call, with ${self.spent:.4f} counted")
 
     async def reserve(self, quote: Quote, target: str, progress: int) -> Quote:
-        """Waits for room, and holds it until `settle`. The output limit comes back lower if only that fits.
+        """Waits for room, and holds it until `settle`. The output limit may come back lower.
 
         Conversations with more `progress` go first.
         """
@@ -51,9 +61,8 @@ class CostCap:
         try:
             granted = await future
         except asyncio.CancelledError:
-            if not future.cancelled() and not future.exception() and (unused := future.result()):
-                self.settle(unused, 0.0)
-            self._serve()
+            was_served = not future.cancelled() and not future.exception()
+            self.settle(future.result() if was_served else None, 0.0)
             raise
         if granted is None:
             raise self.reached()
@@ -61,10 +70,15 @@ class CostCap:
 
     def settle(self, held: Quote | None, cost: float | None) -> None:
         """A cost that is unknown counts as all that was held for it."""
+        if cost is not None:
+            self.spent += cost
+        elif held:
+            self.spent += held.worst
         if held:
             self._holders -= 1
-            self._held = self._held - held.worst if self._holders else 0.0
-        self.spent += cost if cost is not None else held.worst if held else 0.0
+            self._held -= held.worst
+        if not self._holders:
+            self._held = 0.0  # not what rounding has left
         self._serve()
 
     def dismiss(self, target: str, reason: str) -> None:
@@ -74,22 +88,32 @@ class CostCap:
         self._serve()
 
     def _serve(self) -> None:
+        """Answers the waiters in order, until one must wait for a call in flight to settle."""
         while self._waiting:
-            assert self.cap is not None
-            _, _, quote, future = self._waiting[0]
-            room = self.cap - self.spent - self._held
-            if not future.done():
+            waiter = self._waiting[0]
+            if not waiter.future.done():
+                assert self.cap is not None
+                left = self.cap - self.spent
+                quote = _modest(waiter.quote, left)
+                room = left - self._held
                 if quote.worst > room and self._holders:
                     return
-                future.set_result(self._hold(quote, room))
+                waiter.future.set_result(self._hold(quote, room))
             heapq.heappop(self._waiting)
 
     def _hold(self, quote: Quote, room: float) -> Quote | None:
         if quote.worst > room:
-            limit = int((room - quote.input_cost) / quote.per_output_token) if quote.per_output_token else 0
-            if limit < quote.least_limit:
+            quote = quote._replace(limit=quote.limit_within(room), squeezed=True)
+            if quote.limit < quote.least_limit:
                 return None
-            quote = quote._replace(limit=limit)
         self._held += quote.worst
         self._holders += 1
         return quote
+
+
+def _modest(quote: Quote, left: float) -> Quote:
+    """With a lower limit where the whole one would keep other calls waiting."""
+    if quote.enough is None:
+        return quote
+    limit = max(quote.enough(), quote.limit_within(left / _SHARES))
+    return quote._replace(limit=min(limit, quote.limit))
