@@ -18,7 +18,8 @@ from evalmatrix.base import usercode
 from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.text import suggest
 from evalmatrix.suites.agent import OwnAgent
-from evalmatrix.suites.load.files import RECORDED, Files, SourceFile
+from evalmatrix.suites.load.files import Files, SourceFile
+from evalmatrix.suites.load.sources import RECORDED
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.agent import AgentFile
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile

@@ -12,8 +12,9 @@ from evalmatrix.suites.json_schemas import SchemaCheck
 from evalmatrix.suites.load import conversations, fingerprints
 from evalmatrix.suites.load.agents import Agents
 from evalmatrix.suites.load.files import Files, SourceFile
-from evalmatrix.suites.load.inheritance import Written, overridden, with_twin
+from evalmatrix.suites.load.inheritance import Written, overridden
 from evalmatrix.suites.load.toolset import Toolset
+from evalmatrix.suites.load.twins import with_twin
 from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.suites.schema.settings import Settings
@@ -34,13 +35,13 @@ class SuiteBuilder:
 
     def case(self, written: Written, twins: Mapping[str, CaseFile]) -> Case:
         own, where, _ = written
-        settings = overridden(self._settings, self._files.settings(own, self._folder, where))
-        toolset = self._toolset.for_case(own, where)
-        toolset.soundness.check_case(own, settings, where)
-        self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)
         case = own
         with self._files.collecting(where, "same_as"):
             case = with_twin(own, twins)
+        settings = overridden(self._settings, self._files.settings(case, self._folder, where))
+        toolset = self._toolset.for_case(case, where)
+        toolset.soundness.check_case(own, settings, where)
+        self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)
 
         turns = conversations.turns_of(case)
         attached = conversations.attached_files(case, self._files, self._folder, where)

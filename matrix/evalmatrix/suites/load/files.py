@@ -1,12 +1,11 @@
 """Reading suite files, with all that they include and refer to."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from evalmatrix.base import usercode
 from evalmatrix.base.files import read_text, shown
@@ -15,23 +14,17 @@ from evalmatrix.base.usercode import UserFunction
 from evalmatrix.errors import InputError
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.attachments import AttachedFile, examined
-from evalmatrix.suites.case import Origin
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
-from evalmatrix.suites.load import definitions
+from evalmatrix.suites.load import sources
 from evalmatrix.suites.load.run_together import run_together
-from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.cases import SuiteFile
 from evalmatrix.suites.schema.settings import Settings
-from evalmatrix.suites.schema.tools import ToolFile, ToolSource
 from evalmatrix.yamlfiles.reading import Document
-from evalmatrix.yamlfiles.validation import Where, validate, validate_value, within
+from evalmatrix.yamlfiles.validation import Where, validate, within
 
 MAX_INCLUDE_DEPTH = 16
-RECORDED = ".recorded"
+ListTools = sources.ListTools
 _SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # without one, a schema admits any text
-
-# Asks a running MCP server for its tools, as `tools/list` gives them.
-ListTools: TypeAlias = Callable[[Origin], Json]
 
 
 @dataclass(slots=True)
@@ -40,7 +33,7 @@ class SourceFile:
     where: Where
     content: SuiteFile
     settings: dict[str, Any] = field(default_factory=dict)  # those that it sets, with files resolved
-    tools: list[tuple[str, ToolLayer]] = field(default_factory=list)
+    tools: sources.Layers = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     broken: bool = False  # it or its includes have problems, so its cases cannot be checked in full
 
@@ -48,7 +41,7 @@ class SourceFile:
 class Files:
     """Reads each file once, and collects the problems of all."""
 
-    def __init__(self, root: Path, list_tools: ListTools | None = None) -> None:
+    def __init__(self, root: Path, list_tools: sources.ListTools | None = None) -> None:
         self.root = root
         self.problems: list[str] = []
         self.referenced: set[Path] = set()
@@ -80,11 +73,13 @@ class Files:
         name = name.replace("\\", "/")
         for base in (folder, self.root):
             try:
-                if (path := base / name).is_file():
-                    self.referenced.add(path := path.resolve())
-                    return path
+                is_there = (base / name).is_file()
             except OSError as error:
                 raise ValueError(f"cannot be a file's name: {error.strerror}") from None
+            if is_there:
+                path = (base / name).resolve()
+                self.referenced.add(path)
+                return path
         raise ValueError(
             f"there is no file {shown(folder / name)}; paths count from this file's folder, or the project's"
         )
@@ -96,14 +91,18 @@ class Files:
 
     def function(self, name: str, folder: Path, *, under_test: bool) -> UserFunction:
         """An agent's fingerprint covers the project's code that it imports; a check's only its neighbours."""
-        if (key := (name, folder, under_test)) not in self._functions:
-            module_name, _, function_name = name.rpartition(":")
-            if not module_name:
-                raise ValueError(f'"{name}" does not name a function; write file.py:function')
-            if (path := self._module(module_name, folder)) not in self._modules:
-                self._modules[path] = usercode.fresh_module(path)
-            digest = usercode.source_fingerprint(path, [path.parent, self.root] if under_test else [path.parent])
-            self._functions[key] = UserFunction(usercode.function_in(self._modules[path], function_name), digest)
+        key = (name, folder, under_test)
+        if key in self._functions:
+            return self._functions[key]
+        module_name, _, function_name = name.rpartition(":")
+        if not module_name:
+            raise ValueError(f'"{name}" does not name a function; write file.py:function')
+        path = self._module(module_name, folder)
+        if path not in self._modules:
+            self._modules[path] = usercode.fresh_module(path)
+        covered = [path.parent, self.root] if under_test else [path.parent]
+        function = usercode.function_in(self._modules[path], function_name)
+        self._functions[key] = UserFunction(function, usercode.source_fingerprint(path, covered))
         return self._functions[key]
 
     def settings(self, written: Settings, folder: Path, where: Where) -> dict[str, Any]:
@@ -153,107 +152,80 @@ class Files:
     def chain(self, path: Path) -> list[SourceFile]:
         """The files that make up a suite, each once, with every file after those that it includes."""
         chain: dict[Path, SourceFile] = {}
-
-        def visit(file: SourceFile, trail: tuple[Path, ...]) -> None:
-            for index, name in enumerate(file.content.include):
-                before = len(self.problems)
-                with self.collecting(file.where, "include", index):
-                    included = self.find(name, file.path.parent)
-                    if included in trail:
-                        cycle = " > ".join(map(shown, (*trail[trail.index(included) :], included)))
-                        raise ValueError(f"these files include each other: {cycle}; remove one include")
-                    if len(trail) > MAX_INCLUDE_DEPTH:
-                        raise ValueError(f"includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}; flatten them")
-                    if included not in chain:
-                        visit(self._file(included), (*trail, included))
-                file.broken |= len(self.problems) > before
-            chain[file.path] = file
-
-        visit(self._file(path), (path,))
+        self._add_with_includes(self._file(path), (path,), chain)
         return list(chain.values())
+
+    def _add_with_includes(self, file: SourceFile, trail: tuple[Path, ...], chain: dict[Path, SourceFile]) -> None:
+        """`trail` leads from the suite to `file`."""
+        before = len(self.problems)
+        for index, name in enumerate(file.content.include):
+            with self.collecting(file.where, "include", index):
+                included = self.find(name, file.path.parent)
+                _check_include(included, trail)
+                if included not in chain:
+                    self._add_with_includes(self._file(included), (*trail, included), chain)
+        if len(self.problems) > before:
+            file.broken = True
+        chain[file.path] = file
 
     def _file(self, path: Path) -> SourceFile:
         if path not in self._read:
-            document, before = Document(path), len(self.problems)
-            self.problems += run_together(document)
-            try:
-                file = SourceFile(path, document.where, validate(SuiteFile, document))
-                file.settings = self.settings(file.content, path.parent, file.where)
-                for index, source in enumerate(file.content.tools_from):
-                    with self.collecting(file.where, "tools_from", index):
-                        file.tools += self._tools_from(source, index, file)
-                file.tools += own_tools(file.content, file.where)
-            except InputError as error:
-                self.problems += error.problems
-                file = SourceFile(path, document.where, _salvaged(document.data))
-            file.problems, file.broken = self.problems[before:], len(self.problems) > before
+            before = len(self.problems)
+            file = self._first_reading(path)
+            file.problems = self.problems[before:]
+            file.broken = bool(file.problems)
             self._read[path] = file
         self.problems += self._read[path].problems
         return self._read[path]
 
-    def _tools_from(self, source: ToolSource, index: int, file: SourceFile) -> list[tuple[str, ToolLayer]]:
-        folder, where = file.path.parent, within(file.where, "tools_from", index)
+    def _first_reading(self, path: Path) -> SourceFile:
+        document = Document(path)
+        self.problems += run_together(document)
+        try:
+            content = validate(SuiteFile, document)
+        except InputError as error:
+            self.problems += error.problems
+            return SourceFile(path, document.where, _salvaged(document.data))
+        file = SourceFile(path, document.where, content, self.settings(content, path.parent, document.where))
+        for index in range(len(content.tools_from)):
+            with self.collecting(file.where, "tools_from", index):
+                file.tools += self._tools_from(file, index)
+        file.tools += sources.own_tools(content, file.where)
+        return file
+
+    def _tools_from(self, file: SourceFile, index: int) -> sources.Layers:
+        source = file.content.tools_from[index]
+        folder = file.path.parent
+        where = within(file.where, "tools_from", index)
         if source.file:
             document = Document(self.find(source.file, folder))
             self.problems += document.problems
-            return _layers(definitions.from_json(document.data), where, None, source.file)
-        earlier = sum(not each.file for each in file.content.tools_from[:index])
-        recording = folder / f"{file.path.stem}{f'.{earlier + 1}' if earlier else ''}{RECORDED}.yaml"
-        defined: dict[str, JsonObject] = {}
+            return sources.from_json(document, source.file, where)
+        recording = sources.recording_of(file.path, file.content.tools_from[:index])
         if source.python:
-            module_name, _, only = source.python.partition(":")
-            module = self._module(module_name, folder)
-            origin = Origin(
-                source, folder, recording, usercode.source_fingerprint(module, [module.parent, self.root]), module
-            )
-            defined = definitions.from_python(module, only)
-        else:
-            scripts = [path for word in source.mcp if word.endswith(".py") and (path := folder / word).is_file()]
-            digests = [usercode.source_fingerprint(path, [path.parent]) for path in scripts]
-            origin = Origin(source, folder, recording, fingerprint(source.mcp, digests))
-            if self._list_tools:
-                defined = definitions.from_json(self._list_tools(origin))
-            elif not recording.is_file():
-                raise ValueError("this server's tools are not recorded yet; run `evalmatrix record`")
-        if not recording.is_file():
-            return _layers(defined, where, origin)
-        document = Document(recording)
-        recorded = own_tools(validate(SuiteFile, document), document.where, origin)
-        # A source that is at hand has the last word on which tools exist and on how they are defined.
-        return [(name, layer) for name, layer in recorded if name in defined or not defined] + _layers(
-            defined, where, origin
-        )
+            module_name, _, _ = source.python.partition(":")
+            return sources.from_python(source, self._module(module_name, folder), self.root, recording, where)
+        return sources.from_mcp(source, self._list_tools, recording, where)
 
 
-def own_tools(content: SuiteFile, where: Where, origin: Origin | None = None) -> list[tuple[str, ToolLayer]]:
-    return [(name, ToolLayer(rules, within(where, "tools", name), origin)) for name, rules in content.tools.items()]
-
-
-def _layers(
-    defined: dict[str, JsonObject], where: Where, origin: Origin | None, file: str = ""
-) -> list[tuple[str, ToolLayer]]:
-    layers = []
-    for name, tool in defined.items():
-        called = f'the tool "{name}" in {file}' if file else f'the tool "{name}"'
-        named = partial(_in_source, where, called)
-        layers.append((name, ToolLayer(validate_value(ToolFile, tool, named), named, origin)))
-    return layers
-
-
-def _in_source(where: Where, tool: str, location: Sequence[str | int]) -> str:
-    """A tool from `tools_from` has no line in the suite, so a problem inside it names the tool and the keyword."""
-    if not location:
-        return where(())
-    return f"{where(())}: {tool}, at {'.'.join(map(str, location))}"
+def _check_include(included: Path, trail: tuple[Path, ...]) -> None:
+    if included in trail:
+        cycle = [*trail[trail.index(included) :], included]
+        raise ValueError(f"these files include each other: {' > '.join(map(shown, cycle))}; remove one include")
+    if len(trail) > MAX_INCLUDE_DEPTH:
+        raise ValueError(f"includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}; flatten them")
 
 
 def _salvaged(data: Json) -> SuiteFile:
     """What is left of a file with problems: enough to report those of its cases in the same go."""
-    data = data if isinstance(data, dict) else {}
-    cases, defaults, tools = data.get("cases"), data.get("defaults"), data.get("tools")
-    whole = isinstance(tools, dict) and "include" not in data and "tools_from" not in data
-    return SuiteFile.model_construct(
-        cases=cases if isinstance(cases, list) else [],
-        defaults=defaults if isinstance(defaults, dict) else {},
-        tools=dict.fromkeys(tools) if whole else {},  # type: ignore[arg-type]
-    )
+    if not isinstance(data, dict):
+        return SuiteFile.model_construct()
+    kept: dict[str, Any] = {}
+    if isinstance(data.get("cases"), list):
+        kept["cases"] = data["cases"]
+    if isinstance(data.get("defaults"), dict):
+        kept["defaults"] = data["defaults"]
+    defines_all_its_tools = "include" not in data and "tools_from" not in data
+    if isinstance(data.get("tools"), dict) and defines_all_its_tools:
+        kept["tools"] = dict.fromkeys(data["tools"])  # the names alone
+    return SuiteFile.model_construct(**kept)

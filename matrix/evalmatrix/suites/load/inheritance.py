@@ -4,17 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.base.text import suggest
 from evalmatrix.suites import matcher
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.rows import Key, read_columns, read_rows
 from evalmatrix.suites.schema.cases import CaseFile
-from evalmatrix.suites.schema.conversations import UserReply
 from evalmatrix.suites.schema.expectations import PROHIBITIONS, one_for_each_tool
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.yamlfiles.validation import Where, at, validate_value, within
-
-MAX_TWINS = 16
 
 
 class Written(NamedTuple):
@@ -31,27 +27,30 @@ def _merged(defaults: Json, own: Json, key: str = "") -> Json:
         return own
     if key == "output_schema" or matcher.operator_of(own):
         return own
-    return defaults | {
-        name: _merged(defaults.get(name), value, "" if key == "state" else name) for name, value in own.items()
-    }
+    merged = dict(defaults)
+    for name, value in own.items():
+        meaning = "" if key == "state" else name  # a field of the state may have any name
+        merged[name] = _merged(defaults.get(name), value, meaning)
+    return merged
 
 
 def overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
     """Groups of settings change key by key, and secrets add up."""
+    if not own:
+        return settings
     update = dict(own)
     if "system" in own and "prompts" not in own:
         update["prompts"] = {}  # they were variants of the prompt that this one replaces
     elif "prompts" in own and "system" not in own:
         update["prompts"] = settings.prompts | own["prompts"]
-    for key in own.keys() & {"timeouts", "budget", "guards"}:
-        update[key] = getattr(settings, key).model_copy(
-            update={name: getattr(own[key], name) for name in own[key].model_fields_set}
-        )
+    for group in own.keys() & {"timeouts", "budget", "guards"}:
+        changed = {name: getattr(own[group], name) for name in own[group].model_fields_set}
+        update[group] = getattr(settings, group).model_copy(update=changed)
     if "secrets" in own:
         update["secrets"] = settings.secrets + own["secrets"]
     if "state" in own:
         update["state"] = settings.state | own["state"]
-    return settings.model_copy(update=update) if update else settings
+    return settings.model_copy(update=update)
 
 
 def _defaults(chain: Sequence[SourceFile]) -> JsonObject:
@@ -89,35 +88,3 @@ def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written
             under = for_twins if isinstance(row, dict) and "same_as" in row else defaults
             keys = _merged(under, row) if under else row
             yield Written(validate_value(CaseFile, keys, where), where, keys)
-
-
-def with_twin(case: CaseFile, twins: Mapping[str, CaseFile], trail: tuple[str, ...] = ()) -> CaseFile:
-    """The case with its twin's expectations and reference filled in. Raises `ValueError`."""
-    if case.same_as is None:
-        return case
-    if case.same_as not in twins:
-        raise ValueError(f'no valid case "{case.same_as}" is in this suite; {suggest(case.same_as, twins)}')
-    if case.id in trail or len(trail) >= MAX_TWINS:
-        raise ValueError(f"same_as leads in a circle, or past the limit of {MAX_TWINS} twins; name the original")
-    twin = with_twin(twins[case.same_as], twins, (*trail, case.id))
-    update = {"expect": case.expect.over(twin.expect), "reference": case.reference or twin.reference}
-    if len(case.turns) == len(twin.turns):
-        pairs = zip(case.turns, twin.turns, strict=True)
-        update["turns"] = [own.model_copy(update={"expect": own.expect.over(its.expect)}) for own, its in pairs]
-    elif any(turn.expect.checks() for turn in twin.turns):
-        raise ValueError(f"{twin.id} has expectations for each of its turns; give this case as many turns")
-    if twin.replies:
-        update["replies"] = _replies_with(case, twin)
-    return case.model_copy(update=update)
-
-
-def _replies_with(case: CaseFile, twin: CaseFile) -> list[UserReply]:
-    """A case that says nothing of how its user goes on takes its twin's replies."""
-    if "replies" not in case.model_fields_set and not case.user_goal:
-        return twin.replies
-    if len(case.replies) == len(twin.replies):
-        pairs = zip(case.replies, twin.replies, strict=True)
-        return [own.model_copy(update={"expect": own.expect.over(its.expect)}) for own, its in pairs]
-    if any(reply.expect.checks() for reply in twin.replies):
-        raise ValueError(f"{twin.id} has expectations for its replies; give this case as many replies")
-    return case.replies

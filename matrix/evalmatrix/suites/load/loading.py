@@ -9,8 +9,9 @@ from evalmatrix.base.files import shown
 from evalmatrix.errors import InputError
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.load.building import SuiteBuilder
-from evalmatrix.suites.load.files import RECORDED, Files, ListTools
+from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import written_cases
+from evalmatrix.suites.load.sources import RECORDED, ListTools
 from evalmatrix.suites.load.strays import holds_cases
 from evalmatrix.yamlfiles.validation import Where, at
 
@@ -43,57 +44,88 @@ def files_under(path: Path) -> Iterator[Path]:
         )
     seen = {path.resolve()}
     for folder, below, names in os.walk(path, onerror=_unreadable, followlinks=True):
-        fresh = {Path(folder, name).resolve(): name for name in sorted(below) if _may_hold_suites(Path(folder, name))}
-        below[:] = [name for real, name in fresh.items() if real not in seen]
-        seen.update(fresh)
-        for found in (Path(folder, name) for name in sorted(names) if not _NO_SUITE.match(name)):
-            if found.suffix.lower() in SUFFIXES + ROW_SUFFIXES and not found.stem.endswith(RECORDED):
+        below[:] = _unseen_folders(Path(folder), below, seen)
+        for name in sorted(names):
+            found = Path(folder, name)
+            is_readable = found.suffix.lower() in SUFFIXES + ROW_SUFFIXES
+            if is_readable and not _NO_SUITE.match(name) and not found.stem.endswith(RECORDED):
                 yield found.resolve()
+
+
+def _unseen_folders(parent: Path, names: Sequence[str], seen: set[Path]) -> list[str]:
+    """Adds them to `seen`, so that a link cannot lead in a circle."""
+    unseen = []
+    for name in sorted(names):
+        real = (parent / name).resolve()
+        if real not in seen and _may_hold_suites(parent / name):
+            seen.add(real)
+            unseen.append(name)
+    return unseen
 
 
 def _in_file_order(problem: str) -> tuple[str, int]:
     place = re.match(r"(.*?):(\d+)", problem)
-    return (place[1], int(place[2])) if place else (problem, 0)
+    if place is None:
+        return problem, 0
+    return place[1], int(place[2])
+
+
+class _Loader:
+    def __init__(self, files: Files) -> None:
+        self.cases: list[Case] = []
+        self._files = files
+        self._places: dict[str, Where] = {}  # by case id
+        self._if_unused: dict[Path, list[str]] = {}  # what is wrong with a file, unless some suite refers to it
+
+    def load(self, path: Path) -> None:
+        if path.suffix.lower() in ROW_SUFFIXES:
+            if holds_cases(path):
+                self._if_unused[path] = [f"{shown(path)}:1: no suite reads these cases; name the file in `cases_from`"]
+            return
+        problems = self._files.problems
+        before = len(problems)
+        chain = []
+        with self._files.collecting(at(shown(path))):
+            chain = self._files.chain(path)
+        if chain and (chain[-1].content.cases or chain[-1].content.cases_from):
+            self._build(chain)
+            return
+        # If a suite uses this file, its problems are reported through that suite.
+        unused = f"{shown(path)}:1: has no `cases`, and no suite includes it; add some, or move it"
+        self._if_unused[path] = problems[before:] or [unused]
+        del problems[before:]
+
+    def _build(self, chain: Sequence[SourceFile]) -> None:
+        builder = SuiteBuilder(self._files, chain, from_root(chain[-1].path, self._files.root))
+        written = list(written_cases(self._files, chain))
+        by_id = {each.case.id: each.case for each in written}
+        for each in written:
+            first = self._places.setdefault(each.case.id, each.where)
+            if first is not each.where:
+                twice = f'the id "{each.case.id}" is also at {first(("id",))}; rename one'
+                self._files.problems.append(f"{each.where(('id',))}: {twice}")
+            self.cases.append(builder.case(each, by_id))
+
+    def problems(self) -> list[str]:
+        found = list(self._files.problems)
+        for path, problems in self._if_unused.items():
+            if path not in self._files.referenced:
+                found += problems
+        return sorted(found, key=_in_file_order)
 
 
 def load_cases(paths: Sequence[Path], root: Path, list_tools: ListTools | None = None) -> list[Case]:
     """Every case under `paths`, in order. Raises `InputError`."""
-    files = Files(root, list_tools)
-    cases: list[Case] = []
-    seen: dict[str, Where] = {}
-    caseless: dict[Path, list[str]] = {}
-    for path in dict.fromkeys(found for each in paths for found in files_under(each)):
-        if path.suffix.lower() in ROW_SUFFIXES:
-            if holds_cases(path):
-                caseless[path] = [f"{shown(path)}:1: no suite reads these cases; name the file in `cases_from`"]
-            continue
-        before = len(files.problems)
-        chain = []
-        with files.collecting(at(shown(path))):
-            chain = files.chain(path)
-        if not chain or not (chain[-1].content.cases or chain[-1].content.cases_from):
-            caseless[path] = files.problems[before:]
-            del files.problems[before:]
-            continue
-        builder = SuiteBuilder(files, chain, from_root(path, root))
-        written = list(written_cases(files, chain))
-        twins = {each.case.id: each.case for each in written}
-        for each in written:
-            if (first := seen.setdefault(each.case.id, each.where)) is not each.where:
-                files.problems.append(
-                    f'{each.where(("id",))}: the id "{each.case.id}" is also at {first(("id",))}; rename one'
-                )
-            cases.append(builder.case(each, twins))
-    # A file without cases is fine where a suite uses it, and its problems were then reported through that suite.
-    for path, problems in caseless.items():
-        if path not in files.referenced:
-            files.problems += problems or [
-                f"{shown(path)}:1: has no `cases`, and no suite includes it; add some, or move it"
-            ]
-    if files.problems:
-        raise InputError(*sorted(files.problems, key=_in_file_order))
-    if not cases:
-        raise InputError(
-            f"{', '.join(map(shown, paths))}: holds no cases; add a suite, or make one with `evalmatrix init`"
-        )
-    return cases
+    found: list[Path] = []
+    for path in paths:
+        found += files_under(path)
+    loader = _Loader(Files(root, list_tools))
+    for path in dict.fromkeys(found):
+        loader.load(path)
+    problems = loader.problems()
+    if problems:
+        raise InputError(*problems)
+    if not loader.cases:
+        named = ", ".join(map(shown, paths))
+        raise InputError(f"{named}: holds no cases; add a suite, or make one with `evalmatrix init`")
+    return loader.cases

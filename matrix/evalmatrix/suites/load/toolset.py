@@ -6,8 +6,9 @@ from dataclasses import replace
 from evalmatrix.suites.case import Offer, Suite, Tool
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.load.agents import Agents
-from evalmatrix.suites.load.files import Files, SourceFile, own_tools
+from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.soundness import Soundness
+from evalmatrix.suites.load.sources import own_tools
 from evalmatrix.suites.load.tools import ToolLayer, build_fixtures, build_tool, offer
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
 from evalmatrix.yamlfiles.validation import Where, within

@@ -48,10 +48,13 @@ class FixtureFile(FileModel):
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
         answers = [key for key in ("sequence", "error", "timeout") if getattr(self, key) not in (None, [])]
-        answers += ["returns"] if "returns" in self.model_fields_set else []
-        if len(answers) != 1:
-            found = f", not {' and '.join(answers)}" if answers else ""
-            raise ValueError(f"a fixture needs one of returns, sequence, error or timeout{found}")
+        if "returns" in self.model_fields_set:
+            answers.append("returns")
+        needed = "a fixture needs one of returns, sequence, error or timeout"
+        if not answers:
+            raise ValueError(needed)
+        if len(answers) > 1:
+            raise ValueError(f"{needed}, not {' and '.join(answers)}")
         if self.when and self.arguments is not None:
             raise ValueError("a fixture takes when or arguments, not both")
         return self
