@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
-from evalmatrix.base.text import listed, plural
+from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.providers import prices, tool_schemas
 from evalmatrix.providers.config import resolve_targets
@@ -18,6 +18,7 @@ from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
+from evalmatrix.run.agents.planning import fixed_targets, unsent_prompts
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
@@ -36,11 +37,12 @@ class Plan:
     stamps: Stamps
     manifest: Manifest
     users: dict[str, Target] = field(default_factory=dict)  # those that play a user
+    fixed: dict[str, Target] = field(default_factory=dict)  # those that an agent's `models` names
 
     @property
     def called(self) -> list[Target]:
-        """The targets, the judges and those that play a user."""
-        return [*self.targets.values(), *self.judges.values(), *self.users.values()]
+        """The targets, the judges, those that play a user, and agents' fixed targets."""
+        return [*self.targets.values(), *self.judges.values(), *self.users.values(), *self.fixed.values()]
 
     def scrubber(self) -> Scrubber:
         """Takes every key of this run out of what users' code gives us."""
@@ -154,8 +156,8 @@ def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
             )
     for name in (name for name, judge in plan.judges.items() if judge.simulated):
         yield f"{name} cannot be a judge, since it only plays references; set judge_target to a real model"
-    if capped and (own := [case for case in cases if case.agent]):
-        yield f"--max-cost cannot hold back your own agent's calls, as in {plural(len(own), 'case')}; run without it"
+    for target in plan.targets.values():
+        yield from unsent_prompts(target, cases)
 
 
 def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, root: Path) -> Plan:
@@ -169,7 +171,8 @@ def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, 
         if wrong_prompts:
             raise InputError(*wrong_prompts)
     users = user_targets(chosen, root)
-    stamps, fixtures = Stamps(targets.values(), users.values()), _fixture_fingerprints(chosen)
+    stamps = Stamps(targets.values(), [*users.values(), *fixed_targets(chosen, root).values()])
+    fixtures = _fixture_fingerprints(chosen)
     if part := options.get("shard"):
         if trials == "auto":
             raise InputError("--shard needs a fixed number of trials; add --trials 5")
@@ -217,4 +220,5 @@ def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, 
         stamps,
         manifest,
         user_targets(cases, root),
+        fixed_targets(cases, root),
     )
