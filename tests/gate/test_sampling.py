@@ -142,5 +142,5 @@ def test_the_benchmark_tells_a_change_from_none():
 
     assert fails("quality_repeat", "airline", "nothing") <= 2
     assert fails("quality_repeat", "airline", "one collapses") >= 17
-    assert fails("spending_repeat", None, True, 1, 1) <= 2
-    assert fails("spending_repeat", None, True, 2, 1) >= 18
+    assert fails("spending_repeat", "auto", True, 1, 1) <= 2
+    assert fails("spending_repeat", "auto", True, 2, 1) >= 18
