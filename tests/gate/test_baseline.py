@@ -121,3 +121,17 @@ def test_a_damaged_baseline_is_refused_and_left_alone(tmp_path, old, new):
         with pytest.raises(InputError, match="is damaged"):
             action(run, tmp_path)
     assert path.read_bytes() == damaged
+
+
+def test_what_an_agent_sent_and_who_played_the_user_are_kept(tmp_path):
+    each = {"seen_prompt": "its prompt", "seen_tools": "its tools", "unexercised": True}
+    save(stored_run(tmp_path, {"a": "pp"}, cases={"a": {"user_target": "local:user"}}, each=each), tmp_path)
+    case = load_baseline(baseline_path(tmp_path)).targets[TARGET].cases["a"]
+    assert (case.seen_prompts, case.seen_tools, case.user_target) == (("its prompt",), ("its tools",), "local:user")
+    assert case.as_tally().unexercised == 2
+
+
+def test_an_unknown_cost_is_not_saved_as_zero(tmp_path):
+    save(run := stored_run(tmp_path, {"a": "pp"}, each={"cost": None, "usage": None}), tmp_path)
+    before = summarize(run, tmp_path).targets[TARGET].reference
+    assert (before.cost, before.cost_per_trial, before.tokens) == (None, None, None)

@@ -144,3 +144,15 @@ def test_the_benchmark_tells_a_change_from_none():
     assert fails("quality_repeat", "airline", "one collapses") >= 17
     assert fails("spending_repeat", "auto", True, 1, 1) <= 2
     assert fails("spending_repeat", "auto", True, 2, 1) >= 18
+
+
+def test_an_auto_run_shows_the_rate_of_the_trials_that_it_started_with(tmp_path):
+    auto = Auto(tmp_path, steady(11, "f" + "p" * 15), steady(40, "ppppppppff"))
+    result = auto.result()
+    assert auto.counts["case-39"] > 1
+    assert result.metrics.pass_rate == result.classes["ordinary"].metrics.pass_rate == 29 / 40
+
+
+@pytest.mark.parametrize(("letters", "verdict"), [("f", "fail"), ("fpppp", "pass")])
+def test_one_failed_trial_is_not_yet_a_target_that_never_passes(tmp_path, letters, verdict):
+    assert Auto(tmp_path, {"a": letters}, {"a": "pppppfffff"}).result().verdict == verdict

@@ -113,3 +113,23 @@ def test_a_class_can_be_held_closer(gate, limit):
     each = {"usage": Usage(input=1100, output=110), "model_seconds": 1.4}
     assert gate(FIVE, FIVE, each=each).verdict == "pass"
     assert gate(FIVE, each=each, policy={"classes": {"ordinary": limit}}).classes["ordinary"].verdict == "fail"
+
+
+@pytest.mark.parametrize(("now", "verdict"), [(0.9, "pass"), (1.2, "fail")])
+def test_time_to_first_token_is_gated_like_latency(gate, now, verdict):
+    target = gate(FIVE, FIVE, saved={"each": {"first_token_seconds": 0.5}}, each={"first_token_seconds": now})
+    assert target.verdict == verdict
+    assert verdict == "pass" or target.reasons[0].startswith("time to first token p50 rose from 500 ms in the baseline")
+
+
+@pytest.mark.parametrize(("before", "now"), [(None, 9.0), (0.1, None)])
+def test_a_first_token_that_one_side_lacks_is_unknown_and_said_to_be(gate, before, now):
+    target = gate(FIVE, FIVE, saved={"each": {"first_token_seconds": before}}, each={"first_token_seconds": now})
+    assert target.verdict == "pass"
+    assert target.warnings[0].startswith("time to first token was not compared")
+
+
+@pytest.mark.parametrize("key", ["max_first_token_p50", "max_first_token_p95"])
+@pytest.mark.parametrize(("seconds", "verdict"), [(0.5, "pass"), (0.6, "fail"), (None, "undecided")])
+def test_ceilings_on_the_first_token(gate, key, seconds, verdict):
+    assert gate({"a": "p"}, each={"first_token_seconds": seconds}, policy={key: 0.5}).verdict == verdict
