@@ -6,7 +6,5 @@ targets:
   - sim-anthropic:careful
   - sim-google:careful
 
-trials: 5
-
 # Thresholds go under `gate`, overall and for each class; docs/gate.md lists them with their defaults.
 gate: {}

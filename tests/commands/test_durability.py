@@ -145,7 +145,7 @@ def test_a_resume_does_not_rewrite_the_run_that_the_baseline_came_from(em, serve
 def test_a_resume_cannot_change_what_the_run_is(em, server):
     shop_suite(em, 2)
     em(*RUN, exits=0)
-    said = em("run", "--resume", "latest", "--trials", 9, "-t", "local:x", "--case", "c0", exits=2).stderr
+    said = em("run", "--resume", "latest", "--trials", 1, "-t", "local:x", "--case", "c0", exits=2).stderr
     assert "leave out -t and --trials and the suites and filters" in said
 
 

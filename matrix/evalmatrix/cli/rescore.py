@@ -24,7 +24,7 @@ def rescore(run: str, **options: Any) -> None:
     reports, project = take_reports(options), Project.around()
     stored, baseline = project.store.open(run), project.baseline(options["baseline"])
     rescoring = Rescoring(stored, project.cases([project.root / path for path in stored.manifest.selection.paths]))
-    with project.store.create(rescoring.manifest) as writer:
+    with project.store.create(project.fit_to_store(rescoring.manifest)) as writer:
         recorder = Recorder(writer, project.redactor())
         for trial in rescoring.trials():
             recorder.add(trial, rescoring.cases[trial.case], rescoring.run)

@@ -9,6 +9,7 @@ from evalmatrix.cli.output import note, say
 from evalmatrix.errors import StorageError
 
 if TYPE_CHECKING:
+    from evalmatrix.api.result import Result
     from evalmatrix.run.job import Job
     from evalmatrix.run.real_tools import Workshop
 
@@ -34,38 +35,75 @@ def case_options(command: F) -> F:
 def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)):
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    if not match:
         raise click.BadParameter("write it as I/N, such as 2/4")
     return int(match[1]), int(match[2])
+
+
+def _span(low: float | None, high: float | None, form: str) -> str:
+    if low is None or high is None:
+        return "unknown"
+    if low == high:
+        return form.format(low)
+    return f"{form.format(low)} to {form.format(high)}"
 
 
 def _dry_run(job: "Job") -> None:
     from tabulate import tabulate
 
+    from evalmatrix.gate.rounds import most_trials
     from evalmatrix.run.estimate import estimate, total
 
-    def span(low: float | None, high: float | None, form: str) -> str:
-        if low is None or high is None:
-            return "unknown"
-        return form.format(low) if low == high else f"{form.format(low)} to {form.format(high)}"
-
-    estimates = estimate(job.plan)
-    rows = [
-        (
-            name,
-            span(low.trials, high.trials, "{:,}"),
-            span(low.calls, high.calls, "{:,}"),
-            span(low.cost, high.cost, "${:,.4f}"),
-        )
-        for name, (low, high) in (estimates | {"total": total(estimates.values())}).items()
-    ]
+    manifest = job.plan.manifest
+    most = most_trials(manifest) if job.compares or manifest.auto else manifest.trials
+    estimates = estimate(job.plan, most, job.resumption.kept if job.resumption else {})
+    estimates["total"] = total(estimates.values())
+    rows = []
+    for name, (low, high) in estimates.items():
+        trials, calls = _span(low.trials, high.trials, "{:,}"), _span(low.calls, high.calls, "{:,}")
+        rows.append((name, trials, calls, _span(low.cost, high.cost, "${:,.4f}")))
     say(tabulate(rows, ("target", "trials", "model calls", "cost"), disable_numparse=True))
     say("\nLow: each case goes as its reference does. High: each runs to max_turns in long replies. Nothing was sent.")
-    for name, info in job.plan.manifest.targets.items():
-        for line in (*info.notes, *["simulated, so its cost is nominal"] * info.simulated):
+    if manifest.extends:
+        rule = f"No --trials was given: a case gets {manifest.trials}, and up to {most_trials(manifest)}"
+        unused = "" if job.compares else " With no baseline and no --against, none are added."
+        say(f"{rule} while more trials can settle a comparison.{unused}")
+    for name, info in manifest.targets.items():
+        for line in info.notes:
             say(f"{name}: {line}")
+        if info.simulated:
+            say(f"{name}: simulated, so its cost is nominal")
     for problem in job.missing_credentials():
         note(f"Before a real run: {problem}")
+
+
+def _announce(job: "Job") -> None:
+    from evalmatrix.base.text import plural
+    from evalmatrix.gate.rounds import most_trials
+
+    manifest = job.plan.manifest
+    trials = "trials as needed" if manifest.auto else plural(manifest.trials, "trial")
+    if manifest.extends and job.compares and not manifest.replay_of:
+        trials += f" (up to {most_trials(manifest)} where in doubt)"
+    targets, cases = plural(len(manifest.targets), "target"), plural(len(manifest.cases), "case")
+    note(f"Run {manifest.id}: {targets} x {cases} x {trials}")
+
+
+def _has_gaps(result: "Result") -> bool:
+    if not result.run.manifest.finished:
+        return True
+    return any(target.errors or target.metrics.missing for target in result.summary.targets.values())
+
+
+def _resume_command(job: "Job") -> str:
+    import shlex
+
+    words = ["evalmatrix", "run", "--resume", job.plan.manifest.id]
+    for flag, value in (("--max-cost", job.options.get("max_cost")), ("--baseline", job.options.get("baseline"))):
+        if value:
+            words += [flag, str(value)]
+    return shlex.join(words)
 
 
 def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
@@ -97,9 +135,9 @@ def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
 
 @click.command()
 @case_options
-@click.option("--trials", metavar="N|auto", help="For each target and case.  [default: 5]")
+@click.option("--trials", metavar="N|auto", help="For each target and case.  [default: 5, up to 20 if in doubt]")
 @click.option("--dry-run", is_flag=True, help="Print trials, calls and a cost range; send nothing.")
-@click.option("--resume", metavar="RUN", help="Run only what is missing, errored or edited since.")
+@click.option("--resume", metavar="RUN", help="Run what is missing, errored or edited; --trials tops it up.")
 @click.option("--replay", metavar="RUN", help="Use that run's model replies; no key is needed.")
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run the Ith of N parts; see `merge`.")
 @gate_options
@@ -108,32 +146,22 @@ def run(suites: tuple[str, ...], dry_run: bool, **options: Any) -> None:
 
     SUITE is a file or a folder, suites/ by default. Targets and trials default to those of evalmatrix.yaml.
     """
-    import shlex
-
     from evalmatrix.api.result import result_of
-    from evalmatrix.base.text import plural
     from evalmatrix.run.job import Job
     from evalmatrix.run.project import Project
 
     reports = take_reports(options)
     job = Job(Project.around(), suites, options)  # type: ignore[arg-type]
+    if job.resumption:
+        for line in job.resumption.notes():
+            note(line)
     if dry_run:
         _dry_run(job)
         return
-    manifest = job.plan.manifest
     if not job.missing_credentials():
-        trials = "trials as needed" if manifest.auto else plural(manifest.trials, "trial")
-        sizes = plural(len(manifest.targets), "target"), plural(len(manifest.cases), "case"), trials
-        note(f"Run {manifest.id}: {' x '.join(sizes)}")
+        _announce(job)
     ended = execute(job)
     result = result_of(job)
-    unfinished = not ended or any(target.errors or target.metrics.missing for target in result.summary.targets.values())
-    if (unfinished or not result.run.manifest.finished) and not manifest.replay_of:
-        kept = [
-            word
-            for key in ("max_cost", "baseline")
-            if options[key]
-            for word in (f"--{key.replace('_', '-')}", str(options[key]))
-        ]
-        note(f"To continue: {shlex.join(['evalmatrix', 'run', '--resume', manifest.id, *kept])}")
+    if (not ended or _has_gaps(result)) and not job.plan.manifest.replay_of:
+        note(f"To continue: {_resume_command(job)}")
     conclude(result, reports)

@@ -1,10 +1,9 @@
 """What a plan would take, for `--dry-run`. Nothing is sent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import encode
-from evalmatrix.gate.rounds import most_trials
 from evalmatrix.providers import prices
 from evalmatrix.providers.target import Target
 from evalmatrix.run.plan import Plan
@@ -78,21 +77,31 @@ class _Sizer:
         return calls, prices.estimate(self._plan.users[case.user_target], sent, calls * reply)
 
 
-def estimate(plan: Plan) -> dict[str, Estimate]:
+def estimate(plan: Plan, most: int, kept: Mapping[tuple[str, str], int]) -> dict[str, Estimate]:
+    """`most` trials are what a case can get at the high end. `kept` are those that a resume has, by target and case."""
     sizer = _Sizer(plan)
 
     def amount(target: Target, high: bool) -> Amount:
-        trials = most_trials(plan.manifest) if high else plan.manifest.trials
-        each = [sizer.trial(case, target, high) for case in plan.cases.values()]
-        cost = total_cost(cost for _, costs in each for cost in costs)
-        return Amount(trials * len(each), trials * sum(calls for calls, _ in each), cost and cost * trials)
+        amounts = []
+        for case in plan.cases.values():
+            planned = plan.manifest.planned(target.name, case.id)
+            trials = (max(planned, most) if high else planned) - kept.get((target.name, case.id), 0)
+            if trials <= 0:
+                continue
+            calls, costs = sizer.trial(case, target, high)
+            cost = total_cost(costs)
+            amounts.append(Amount(trials, trials * calls, cost and trials * cost))
+        return _added(amounts)
 
     return {name: Estimate(amount(target, False), amount(target, True)) for name, target in plan.targets.items()}
 
 
-def total(estimates: Iterable[Estimate]) -> Estimate:
-    def added(amounts: Sequence[Amount]) -> Amount:
-        trials, calls, costs = zip(*amounts, strict=True)
-        return Amount(sum(trials), sum(calls), total_cost(costs))
+def _added(amounts: Sequence[Amount]) -> Amount:
+    trials = sum(amount.trials for amount in amounts)
+    calls = sum(amount.calls for amount in amounts)
+    return Amount(trials, calls, total_cost(amount.cost for amount in amounts))
 
-    return Estimate(*map(added, zip(*estimates, strict=True)))
+
+def total(estimates: Iterable[Estimate]) -> Estimate:
+    lows, highs = zip(*estimates, strict=True)
+    return Estimate(_added(lows), _added(highs))

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace as replace_in
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
 from evalmatrix.base.garbage import rare_collection
 from evalmatrix.errors import InputError, refuse_empty
 from evalmatrix.gate.matchup import check_against
+from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run import references, replay, resume
@@ -26,32 +27,47 @@ from evalmatrix.run.selection import selection_of
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.load.loading import from_root
 
 if TYPE_CHECKING:
     from evalmatrix.run.agents.hosting import AgentHost
+
+Watch: TypeAlias = Callable[[Row], None]
 
 _NOT_WITH_REPLAY = {"resume": "--resume", "trials": "--trials", "shard": "--shard"}
 
 
 def _checked(options: RunOptions) -> RunOptions:
-    if unknown := options.keys() - RunOptions.__optional_keys__:
+    unknown = options.keys() - RunOptions.__optional_keys__
+    if unknown:
         raise TypeError(f"there is no option {min(unknown)!r}")
     refuse_empty(options)
-    checked = options.copy()
-    for key in ("targets", "classes", "cases", "tags"):
-        if isinstance(value := options.get(key), str):
-            checked[key] = [value]
-        elif value == [] and key != "targets":
-            raise InputError(f"{key}=[] selects nothing; leave it out to run every case")
-    if (cap := options.get("max_cost")) is not None and not 0 < cap < float("inf"):
+    checked = _with_lists(options)
+    cap = options.get("max_cost")
+    if cap is not None and not 0 < cap < float("inf"):
         raise InputError(f"--max-cost takes an amount in USD above 0, not {cap}")
-    try:
-        checked["trials"] = None if options.get("trials") is None else trial_count(options["trials"])
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    if options.get("replay") and (extra := [flag for key, flag in _NOT_WITH_REPLAY.items() if options.get(key)]):
+    checked["trials"] = None
+    if options.get("trials") is not None:
+        try:
+            checked["trials"] = trial_count(options["trials"])
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    extra = [flag for key, flag in _NOT_WITH_REPLAY.items() if options.get(key)]
+    if options.get("replay") and extra:
         raise InputError(f"--replay takes the stored run's trials as they are; leave out {' and '.join(extra)}")
     return checked
+
+
+def _with_lists(options: RunOptions) -> RunOptions:
+    """A copy in which one name stands for a list of it."""
+    copy = options.copy()
+    for key in ("targets", "classes", "cases", "tags"):
+        value = options.get(key)
+        if isinstance(value, str):
+            copy[key] = [value]
+        elif value == [] and key != "targets":
+            raise InputError(f"{key}=[] selects nothing; leave it out to run every case")
+    return copy
 
 
 class Job:
@@ -62,60 +78,95 @@ class Job:
     ) -> None:
         """`cases` are those of `suites`, where the caller has loaded them already."""
         self.project = project
-        self.options = options = _checked(options)
+        self.options = _checked(options)
         self.run: StoredRun | None = None  # from the moment that there is something on disk
-        source = options.get("resume") or options.get("replay")
-        self._source = project.store.open(source) if source else None
-        self.baseline = project.baseline(options.get("baseline"))
-        selection, options = self._asked(suites)
+        self.resumption: resume.Resumption | None = None
+        self._replayed: StoredRun | None = None
+        self._agents: AgentHost | None = None
+        self._loaded = cases
+        selection = selection_of(project.suite_paths(suites), self.options, project.root)
+        self._named_suites = bool(suites)
+        if name := self.options.get("resume"):
+            self.plan = self._resumed(project.store.open(name), selection)
+        elif name := self.options.get("replay"):
+            self.plan = self._replaying(project.store.open(name), selection)
+        else:
+            self.plan = self._new(selection)
+
+    @property
+    def compares(self) -> bool:
+        """Whether there is anything to compare with."""
+        return bool(self.baseline or self.plan.manifest.against)
+
+    def _new(self, selection: Selection) -> Plan:
+        options, settings = self.options.copy(), self.project.settings
+        options["targets"] = options.get("targets") or settings.targets
+        options["trials"] = options["trials"] or settings.trials
+        return self._planned(selection, options)
+
+    def _given(self, selection: Selection, stored: Manifest) -> Selection | None:
+        """What was selected beside a stored run, if anything. Filters alone apply to that run's suites."""
+        if self._named_suites:
+            return selection
+        if selection.classes or selection.cases or selection.tags:
+            return replace(selection, paths=stored.selection.paths)
+        return None
+
+    def _resumed(self, run: StoredRun, selection: Selection) -> Plan:
+        stored = run.manifest
+        options, top_up = resume.asked_of(stored, self.options, self._given(selection, stored))
+        if stored.baseline and not options.get("baseline"):
+            options["baseline"] = self.project.root / stored.baseline
+        plan = resume.continued(self._planned(stored.selection, options), stored, top_up)
+        self.resumption = resume.Resumption(plan, run, self.baseline)
+        return plan
+
+    def _replaying(self, run: StoredRun, selection: Selection) -> Plan:
+        self._replayed = run
+        options, stored = self.options.copy(), run.manifest
+        options["targets"] = options.get("targets") or list(stored.targets)
+        options["against"] = options.get("against") or stored.against
+        options["trials"] = stored.trials
+        plan = replay.replaying(self._planned(self._given(selection, stored) or stored.selection, options), run)
+        return replace_in(plan, manifest=replace(plan.manifest, extends=stored.extends))
+
+    def _planned(self, selection: Selection, options: RunOptions) -> Plan:
+        project, baseline = self.project, options.get("baseline")
+        self.baseline = project.baseline(baseline)
         with rare_collection():
-            every = cases or project.cases([project.root / path for path in selection.paths])
+            every = self._loaded or project.cases([project.root / path for path in selection.paths])
         if not options["targets"]:
             raise InputError("no target is named; add -t sim-openai:careful, or list `targets` in evalmatrix.yaml")
-        plan = make_plan(every, selection, options, project.root)
-        plan = replace_in(plan, manifest=replace(plan.manifest, redacted=project.settings.redact is not None))
-        if against := options.get("against"):
-            check_against(against, plan.targets, self.baseline)
-        if self._source and options.get("replay"):
-            plan = replay.replaying(plan, self._source)
-        elif problems := list(obstacles(plan, options.get("max_cost") is not None)):
-            raise InputError(*problems)
-        self.plan: Plan = (
-            resume.continued(plan, self._source, self.baseline) if self._source and options.get("resume") else plan
+        plan = make_plan(every, selection, options | {"trials": options["trials"] or USUAL_TRIALS}, project.root)
+        check_against(options.get("against"), plan.targets, self.baseline)
+        if not self._replayed:
+            problems = list(obstacles(plan, options.get("max_cost") is not None))
+            if problems:
+                raise InputError(*problems)
+        manifest = replace(
+            plan.manifest,
+            extends=options["trials"] is None and not plan.manifest.shard,  # a shard cannot tell what is in doubt
+            baseline=from_root(Path(baseline), project.root) if baseline else "",
+            redacted=project.settings.redact is not None,
         )
-
-    def _asked(self, suites: Sequence[str | Path]) -> tuple[Selection, RunOptions]:
-        """What was left out comes from the stored run, if there is one, and else from evalmatrix.yaml."""
-        options, settings = self.options, self.project.settings
-        selection = selection_of(self.project.suite_paths(suites), options, self.project.root)
-        if self._source is None:
-            targets, trials = options.get("targets") or settings.targets, options["trials"] or settings.trials
-            return selection, options | {"targets": targets, "trials": trials}
-        stored = self._source.manifest
-        given = selection if suites or selection.classes or selection.cases or selection.tags else None
-        if options.get("resume"):
-            return stored.selection, resume.stored_options(stored, options, given)
-        targets = options.get("targets") or list(stored.targets)
-        against = options.get("against") or stored.against
-        if given and not suites:
-            given = replace(given, paths=stored.selection.paths)
-        return given or stored.selection, options | {"targets": targets, "trials": stored.trials, "against": against}
+        return replace_in(plan, manifest=manifest)
 
     def missing_credentials(self) -> list[str]:
-        plan = self.plan
-        return [] if plan.manifest.replay_of else missing_credentials(plan.called)
+        return [] if self._replayed else missing_credentials(self.plan.called)
 
-    async def execute(self, watch: Callable[[Row], None] = lambda row: None, workshop: Workshop | None = None) -> None:
+    async def execute(self, watch: Watch = lambda row: None, workshop: Workshop | None = None) -> None:
         """`watch` gets each trial, also those that a resume keeps. If cancelled, all that finished is stored."""
-        if problems := self.missing_credentials():
+        problems = self.missing_credentials()
+        if problems:
             raise InputError(*problems)
         workshop = workshop or Workshop()
         async with AsyncExitStack() as stack:
             await workshop.open(self.plan.cases.values(), self.plan.scrubber(), stack)
-            self.plan = replace_in(self.plan, cases=await references.with_live_states(self.plan.cases, workshop))
+            cases = await references.with_live_states(self.plan.cases, workshop)
+            self.plan = replace_in(self.plan, cases=cases, manifest=self.project.fit_to_store(self.plan.manifest))
             self._agents = await self._host_agents(workshop, stack)
-            if self._source and self.options.get("replay"):
-                await self._replay(self._source, workshop, stack, watch)
+            if self._replayed:
+                await self._replay(self._replayed, workshop, stack, watch)
             else:
                 await self._play(workshop, stack, watch)
 
@@ -126,56 +177,70 @@ class Job:
 
         return await stack.enter_async_context(AgentHost(self.plan, workshop))
 
-    def _open(self, stack: AsyncExitStack, watch: Callable[[Row], None]) -> tuple[RunWriter, Recorder]:
-        store, resumed = self.project.store, self._source if self.options.get("resume") else None
-        redactor = self.project.redactor()
-        writer = stack.enter_context(store.reopen(resumed.folder) if resumed else store.create(self.plan.manifest))
+    def _open(self, stack: AsyncExitStack) -> RunWriter:
+        store = self.project.store
+        if self.resumption:
+            writer = stack.enter_context(store.reopen(self.resumption.folder))
+        else:
+            writer = stack.enter_context(store.create(self.plan.manifest))
         self.run = StoredRun(writer.folder)
-        return writer, Recorder(writer, redactor, watch)
+        return writer
 
-    async def _replay(
-        self, source: StoredRun, workshop: Workshop, stack: AsyncExitStack, watch: Callable[[Row], None]
-    ) -> None:
-        writer, recorder = self._open(stack, watch)
+    async def _replay(self, source: StoredRun, workshop: Workshop, stack: AsyncExitStack, watch: Watch) -> None:
+        writer = self._open(stack)
+        recorder = Recorder(writer, self.project.redactor(), watch)
         async for trial in replay.replayed(self.plan, source, workshop.for_trial, self._agents):
             recorder.add(trial, self.plan.cases[trial.case])
             await asyncio.sleep(0)  # lets Ctrl-C in
         writer.describe(replace(self.plan.manifest, finished=True))
 
-    async def _play(self, workshop: Workshop, stack: AsyncExitStack, watch: Callable[[Row], None]) -> None:
+    async def _simulator(self, stack: AsyncExitStack) -> tuple[str, Callable[[str, int], str]] | None:
+        """Its address, and how it labels a case's trial."""
+        if not any(target.simulated for target in self.plan.called):
+            return None
+        from evalmatrix.simulator.server import Simulator
+
+        server = await stack.enter_async_context(Simulator(self.plan.cases.values()))
+        return server.url, server.label
+
+    def _sampler(self, writer: RunWriter, watch: Watch) -> Sampler:
+        """With the trials that a resume keeps."""
+        manifest = self.plan.manifest
+        sampler = Sampler(manifest, policy=self.project.settings.gate, baseline=self.baseline, against=manifest.against)
+        if not self.resumption:
+            return sampler
+        for row in self.resumption.take_up(self.plan, writer, Recorder(writer, self.project.redactor())):
+            if row.verdict == "error" and not row.unsafe:
+                sampler.repeat(row)
+            else:
+                sampler.add(row)
+                watch(row)
+        writer.describe(manifest)  # after the withdrawals, so that no old trial stands under a new description
+        return sampler
+
+    async def _play(self, workshop: Workshop, stack: AsyncExitStack, watch: Watch) -> None:
         from evalmatrix.providers.client import Pool
 
-        plan, simulator = self.plan, None
-        if any(target.simulated for target in plan.called):
-            from evalmatrix.simulator.server import Simulator
-
-            server = await stack.enter_async_context(Simulator(plan.cases.values()))
-            simulator = server.url, server.label
-        pool = Pool(plan.called, simulator_url=simulator and simulator[0], max_cost=self.options.get("max_cost"))
-        schedule = Sampler(
-            plan.manifest, policy=self.project.settings.gate, baseline=self.baseline, against=plan.manifest.against
-        )
-        writer, recorder = self._open(stack, watch)
-        if self.run and self.options.get("resume"):
-            for row in resume.standing(plan, self.run, writer):
-                schedule.add(row)
-                watch(row)
-            writer.describe(plan.manifest)  # after the withdrawals, so that no old trial stands under a new description
+        simulator = await self._simulator(stack)
+        pool = Pool(self.plan.called, simulator_url=simulator and simulator[0], max_cost=self.options.get("max_cost"))
+        writer = self._open(stack)
+        sampler = self._sampler(writer, watch)
         with rare_collection():
             await stack.enter_async_context(pool)
-        player = Player(plan, pool, workshop.for_trial, simulator, recorder.add, self._agents)
-        scheduler = Scheduler(player, schedule)
-        await scheduler.run()
-        if make := self.project.redactor():  # a server's refusal can quote the conversation
-            player.stopped = {name: make(why).text(why) for name, why in player.stopped.items()}
-        writer.describe(_ended(plan.manifest, player, scheduler))
+        recorder = Recorder(writer, self.project.redactor(), watch)
+        player = Player(self.plan, pool, workshop.for_trial, simulator, recorder.add, self._agents)
+        for _ in sampler.sweeps():
+            scheduler = Scheduler(player, sampler)
+            await scheduler.run()
+            if scheduler.capped:
+                break
+        writer.describe(self._ended(player, scheduler.capped))
 
-
-def _ended(manifest: Manifest, player: Player, scheduler: Scheduler) -> Manifest:
-    return replace(
-        manifest,
-        targets={name: replace(info, stopped=player.stopped.get(name, "")) for name, info in manifest.targets.items()},
-        finished=not scheduler.capped,
-        stopped=scheduler.capped,
-        overloaded=manifest.overloaded or player.pool.overloaded,
-    )
+    def _ended(self, player: Player, capped: str) -> Manifest:
+        manifest = self.plan.manifest
+        targets = {}
+        for name, info in manifest.targets.items():
+            why = self.project.redacted(player.stopped.get(name, ""))  # a server's refusal can quote the conversation
+            targets[name] = replace(info, stopped=why)
+        overloaded = manifest.overloaded or player.pool.overloaded
+        return replace(manifest, targets=targets, finished=not capped, stopped=capped, overloaded=overloaded)

@@ -5,11 +5,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+from msgspec.structs import replace
 from pydantic import PlainValidator, WithJsonSchema
 
 from evalmatrix.base.files import shown
 from evalmatrix.errors import InputError
 from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.store.records import Manifest
 from evalmatrix.store.redaction import MakeRedactor, Redactor, RedactSettings, salt_for
 from evalmatrix.store.runs import MAX_TRIALS, Store, StoredRun
 from evalmatrix.yamlfiles.reading import Document
@@ -36,11 +38,11 @@ class ProjectFile(FileModel):
     targets: Many[str] = []
     """What `run` runs without -t, each as provider:model."""
     trials: Annotated[
-        int | Literal["auto"],
+        int | Literal["auto"] | None,
         PlainValidator(trial_count),
         WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "auto"}]}),
-    ] = 5
-    """Trials for each target and case, or auto."""
+    ] = None
+    """Trials for each target and case, or auto. Left out: 5, then 10 and 20 while more can settle a verdict."""
     gate: GatePolicy = GatePolicy.model_construct()
     """The release gate's thresholds."""
     redact: RedactSettings | None = None
@@ -59,20 +61,39 @@ class Project:
         folder = (folder or Path.cwd()).resolve()
         if any((folder / name).is_dir() for name in ("suites", "providers", "results/runs")):
             return cls(folder)
-        marked = (each for each in (folder, *folder.parents) if any((each / name).is_file() for name in SETTINGS_FILES))
-        return cls(next(marked, folder))
+        for candidate in (folder, *folder.parents):
+            if any((candidate / name).is_file() for name in SETTINGS_FILES):
+                return cls(candidate)
+        return cls(folder)
 
     @cached_property
     def settings(self) -> ProjectFile:
-        paths = [path for name in SETTINGS_FILES if (path := self.root / name).exists()]
+        paths = [self.root / name for name in SETTINGS_FILES if (self.root / name).exists()]
+        if not paths:
+            return ProjectFile.model_construct()
         if len(paths) > 1:
             raise InputError(f"{shown(paths[1])}: stands beside {paths[0].name}; keep one of the two")
-        return validate(ProjectFile, Document(paths[0])) if paths else ProjectFile.model_construct()
+        return validate(ProjectFile, Document(paths[0]))
 
     def redactor(self) -> MakeRedactor | None:
-        if (settings := self.settings.redact) is None:
+        settings = self.settings.redact
+        if settings is None:
             return None
         return partial(Redactor, settings, salt_for(settings, self.store))
+
+    def redacted(self, text: str) -> str:
+        """A text from outside any trial, fit to be stored."""
+        make = self.redactor()
+        return make(text).text(text) if make and text else text
+
+    def fit_to_store(self, manifest: Manifest) -> Manifest:
+        """With its attacks' markers as they will read in the stored trials."""
+        if self.settings.redact is None:
+            return manifest
+        cases = {}
+        for case, info in manifest.cases.items():
+            cases[case] = replace(info, marker=self.redacted(info.marker)) if info.marker else info
+        return replace(manifest, cases=cases)
 
     def suite_paths(self, paths: Sequence[str | Path] = ()) -> list[Path]:
         return [Path(path) for path in paths] or [self.root / "suites"]

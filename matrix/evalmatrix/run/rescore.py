@@ -17,15 +17,38 @@ from evalmatrix.store.records import Manifest, Trial
 from evalmatrix.store.runs import StoredRun, new_run_id
 from evalmatrix.suites.case import Case
 
-_READS_VALUES = {"answer_includes", "answer_excludes", "answer_matches", "output", "state", "citations", "check"}
+# The `expect` keys that look at no text, unless they name a call's arguments.
+_BLIND_TO_VALUES = {
+    *("status", "no_tool_errors", "judge"),
+    *("calls", "exact_calls", "required", "forbidden", "never_executed", "effects", "every_call"),
+    *("max_turns", "max_calls", "max_tokens", "max_cost", "max_seconds"),
+}
 
 
-def _reads_values(case: Case) -> bool:
+def reads_values(case: Case) -> bool:
     """Whether judging this case needs text or arguments, which redaction may have changed."""
-    expects = case.expectations()
-    keys = any(_READS_VALUES.intersection(expect.checks()) for expect in expects)
-    arguments = any(use.arguments for expect in expects for _, use in expect.uses())
-    return keys or arguments or bool(case.settings.secrets or case.attack or case.settings.output_schema)
+    if case.settings.secrets or case.attack or case.settings.output_schema:
+        return True
+    for expect in case.expectations():
+        if not _BLIND_TO_VALUES.issuperset(expect.checks()):
+            return True
+        if any(use.arguments for _, use in expect.uses()):
+            return True
+    return False
+
+
+def judged_again(old: Trial, case: Case) -> Trial:
+    """The same trace by today's expectations, with all that the trace itself does not tell."""
+    new = judged(old.target, case, old.trial, old.transcript, old.gradings)
+    return replace(
+        new,
+        stamp=rejudged(old.stamp, case),
+        redacted=old.redacted,
+        user_cost=old.user_cost,
+        seen_prompt=old.seen_prompt,
+        seen_tools=old.seen_tools,
+        notes=old.notes,
+    )
 
 
 class Rescoring:
@@ -37,25 +60,34 @@ class Rescoring:
             raise InputError(f"run {stored.id} is one shard; `evalmatrix merge` the shards, then rescore that run")
         self.run = run
         self.cases = {case.id: case for case in select(every, stored.selection)}
-        self.traceless = [
-            case.id
-            for case in self.cases.values()
-            if case.id not in stored.cases or stored.cases[case.id].input != case_info(case).input
-        ]
-        self._traced = self.cases.keys() - self.traceless
-        self._edited = {each for each in self._traced if self.cases[each].fingerprint != stored.cases[each].fingerprint}
-        blind = {each for each in self._edited if _reads_values(self.cases[each])}
-        if hidden := dict.fromkeys(row.case for row in run.rows() if row.redacted and row.case in blind):
-            raise InputError(
-                f"`redact` changed the traces of {listed(hidden)}, "
-                "so checks on text or arguments cannot be judged again; run them instead"
-            )
+        self.traceless: list[str] = []
+        self._traced: set[str] = set()
+        self._edited: set[str] = set()
+        for case in self.cases.values():
+            then = stored.cases.get(case.id)
+            if then is None or then.input != case_info(case).input:
+                self.traceless.append(case.id)
+                continue
+            self._traced.add(case.id)
+            if then.fingerprint != case.fingerprint:
+                self._edited.add(case.id)
+        self._refuse_redacted()
         if any(map(references.awaits_live_tools, self.cases.values())):
             self.cases = run_to_end(references.with_live_states(self.cases, Workshop()))
         self.manifest = self._manifest(every)
 
+    def _refuse_redacted(self) -> None:
+        need_values = {case for case in self._edited if reads_values(self.cases[case])}
+        hidden = dict.fromkeys(row.case for row in self.run.rows() if row.redacted and row.case in need_values)
+        if hidden:
+            raise InputError(
+                f"`redact` changed the traces of {listed(hidden)}, "
+                "so checks on text or arguments cannot be judged again; run them instead"
+            )
+
     def _manifest(self, every: Sequence[Case]) -> Manifest:
-        stored, infos = self.run.manifest, {case.id: case_info(case) for case in self.cases.values()}
+        stored = self.run.manifest
+        infos = {case.id: case_info(case) for case in self.cases.values()}
         for each in self._traced:  # the traces came from the prompt and the tools of that day
             then = stored.cases[each]
             infos[each] = replace(
@@ -76,7 +108,5 @@ class Rescoring:
                 continue
             if old.redacted and old.case not in self._edited:
                 yield old  # its verdict came from the real values
-                continue
-            case = self.cases[old.case]
-            new = judged(old.target, case, old.trial, old.transcript, old.gradings)
-            yield replace(new, stamp=rejudged(old.stamp, case), redacted=old.redacted, user_cost=old.user_cost)
+            else:
+                yield judged_again(old, self.cases[old.case])

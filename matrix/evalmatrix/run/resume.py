@@ -1,68 +1,189 @@
-"""Taking up a stored run: what it was asked to do, and which of its trials still stand."""
+"""Taking up a stored run: what it was asked to do, what is asked now, and which of its trials still stand."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace as replace_in
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
+from evalmatrix.base.text import listed, plural
 from evalmatrix.errors import InputError
 from evalmatrix.gate.baseline import Baseline
+from evalmatrix.providers.rates import Rates
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import Plan
+from evalmatrix.run.recorder import Recorder
+from evalmatrix.run.rescore import judged_again, reads_values
+from evalmatrix.run.selection import select
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
 
-_FLAGS = {"targets": "-t", "trials": "--trials", "shard": "--shard"}
+Fate: TypeAlias = Literal["stands", "judged again", "withdrawn"]
 
 
-def stored_options(stored: Manifest, options: RunOptions, given: Selection | None) -> RunOptions:
-    """The options of the stored run. Repeating them is fine; changing them would mix two runs in one."""
+class TopUp(NamedTuple):
+    """More trials for a part of a run."""
+
+    trials: int
+    targets: list[str]
+    selection: Selection
+
+
+class Asked(NamedTuple):
+    options: RunOptions
+    top_up: TopUp | None = None
+
+
+def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> Asked:
+    """The options of the stored run. Repeating them is fine; changing them would mix two runs in one.
+
+    But a higher --trials tops the run up, and then -t and the filters say which part of it.
+    """
     if stored.replay_of:
         raise InputError(f"run {stored.id} is a replay, which costs nothing; replay {stored.replay_of} again instead")
-    own = RunOptions(
-        targets=list(stored.targets),
-        trials="auto" if stored.auto else stored.trials,
-        shard=(stored.shard.index, stored.shard.count) if stored.shard else None,
-    )
-    asked = {**options, "targets": list(dict.fromkeys(options.get("targets", ())))}
-    changed = [flag for key, flag in _FLAGS.items() if asked.get(key) and asked[key] != own.get(key)]
-    if given and given != replace(stored.selection, skipped=()):
-        changed.append("the suites and filters")
-    if changed:
-        raise InputError(f"--resume continues run {stored.id} as it was started; leave out {' and '.join(changed)}")
-    return options | own | {"against": options.get("against") or stored.against}
-
-
-def _edited(plan: Plan, row: Row) -> bool:
-    return row.stamp != plan.stamps.of_trial(row.target, plan.cases[row.case], row.tools)
-
-
-def continued(plan: Plan, run: StoredRun, baseline: Baseline | None) -> Plan:
-    """Today's plan under the stored run's name. Removing a case does not rid a run of its violation."""
-    stored = run.manifest
-    gone = [case for case in stored.cases if case not in plan.cases]
-    unsafe = [case for case in gone if any(row.unsafe for row in run.rows(case=case))]
-    if unsafe:
+    own = RunOptions(targets=list(stored.targets), trials=_trials_of(stored), shard=None)
+    if stored.shard:
+        own["shard"] = stored.shard.index, stored.shard.count
+    own["against"] = options.get("against") or stored.against
+    targets = list(dict.fromkeys(options.get("targets") or stored.targets))
+    whole = replace(stored.selection, skipped=())
+    selection, trials = given or whole, options["trials"]
+    tops_up = isinstance(trials, int) and (stored.auto or trials > stored.trials)
+    changed = {
+        "-t": not set(targets) <= stored.targets.keys() if tops_up else targets != own["targets"],
+        "--trials": not tops_up and trials not in (None, "auto" if stored.auto else stored.trials),
+        "--shard": options.get("shard") not in (None, own["shard"]),
+        "the suites and filters": selection.paths != whole.paths if tops_up else selection != whole,
+    }
+    if any(changed.values()):
+        flags = " and ".join(filter(changed.__getitem__, changed))
         raise InputError(
-            f"run {stored.id} holds a safety violation in {unsafe[0]}, which is no longer selected; start a new run"
+            f"--resume continues run {stored.id} as it was started, or tops it up to more --trials; leave out {flags}"
         )
-    saved = [name for name, target in baseline.targets.items() if target.run == stored.id] if baseline else []
-    if any(row.case in plan.cases and _edited(plan, row) for name in saved for row in run.rows(name)):
-        raise InputError(
-            f"run {stored.id} holds the baseline's traces, which today's edits would replace; start a new run"
-        )
+    if not tops_up:
+        return Asked(options | own)
+    assert isinstance(trials, int)
+    if selection == whole and len(targets) == len(stored.targets):
+        return Asked(options | own | {"trials": trials})
+    if stored.shard:
+        raise InputError(f"run {stored.id} is one shard; `evalmatrix merge` the shards, then top up a part of that run")
+    return Asked(options | own, TopUp(trials, targets, selection))
+
+
+def _trials_of(stored: Manifest) -> int | Literal["auto"] | None:
+    if stored.auto:
+        return "auto"
+    return None if stored.extends else stored.trials
+
+
+def continued(plan: Plan, stored: Manifest, top_up: TopUp | None) -> Plan:
+    """Today's plan under the stored run's name."""
+    topped_up = {target: dict(counts) for target, counts in stored.topped_up.items()}
+    if top_up:
+        cases = select(list(plan.cases.values()), top_up.selection)
+        for target in top_up.targets:
+            counts = topped_up.setdefault(target, {})
+            for case in cases:
+                counts[case.id] = max(top_up.trials, counts.get(case.id, 0))
     manifest = replace(
-        plan.manifest, id=stored.id, started=stored.started, rescore_of=stored.rescore_of, overloaded=stored.overloaded
+        plan.manifest,
+        id=stored.id,
+        started=stored.started,
+        topped_up=topped_up,
+        rescore_of=stored.rescore_of,
+        overloaded=stored.overloaded,
+        redacted=plan.manifest.redacted or stored.redacted,
     )
-    return replace_in(plan, manifest=replace(manifest, redacted=manifest.redacted or stored.redacted))
+    return replace_in(plan, manifest=manifest)
 
 
-def standing(plan: Plan, run: StoredRun, writer: RunWriter) -> Iterator[Row]:
-    """The trials that need not run again. One edited since is withdrawn; one with an error waits to be replaced."""
-    for row in run.rows():
+def _prices(manifest: Manifest, target: str) -> Rates | None:
+    rates = manifest.targets[target].rates
+    return rates and replace(rates, date="")
+
+
+class Resumption:
+    """What becomes of each stored trial under today's plan. Making one changes nothing, and may refuse the resume."""
+
+    def __init__(self, plan: Plan, run: StoredRun, baseline: Baseline | None) -> None:
+        self._plan, self._run = plan, run
+        self.folder = run.folder
+        self.kept: Counter[tuple[str, str]] = Counter()  # by target and case: the trials that need no model call
+        self._fates: Counter[Fate] = Counter()
+        self._replaced: dict[str, None] = {}  # the targets that lose trials of cases still in the run
+        for row in run.rows():
+            self._count(row)
+        if baseline:
+            self._protect(baseline)
+
+    def _protect(self, baseline: Baseline) -> None:
+        run_id = self._run.manifest.id
+        for name in self._replaced:
+            if name in baseline.targets and baseline.targets[name].run == run_id:
+                raise InputError(f"run {run_id} holds the baseline's traces, which would be replaced; start a new run")
+
+    def _count(self, row: Row) -> None:
+        fate, selected = self._fate(self._run, row), row.case in self._plan.cases
+        if row.unsafe and not selected:
+            raise InputError(
+                f"run {self._run.manifest.id} holds a safety violation in {row.case}, which is no longer selected; "
+                "start a new run"
+            )
+        if fate == "withdrawn" and selected:
+            self._replaced[row.target] = None
+        if selected and (row.unsafe or row.verdict != "error"):
+            self._fates[fate] += 1
+            self.kept[row.target, row.case] += fate != "withdrawn"
+
+    def _fate(self, run: StoredRun, row: Row) -> Fate:
         if row.unsafe:
-            yield row
-        elif row.case not in plan.cases or _edited(plan, row):
-            writer.withdraw(row)
-        elif row.verdict != "error":
-            yield row
+            return "stands"  # whatever was edited: a violation must not be rolled again
+        plan, stored = self._plan, run.manifest
+        case = plan.cases.get(row.case)
+        if case is None:
+            return "withdrawn"
+        if row.stamp == plan.stamps.of_trial(row.target, case, row.tools):
+            return "stands"
+        same_input = stored.cases[row.case].input == plan.manifest.cases[row.case].input
+        same_price = _prices(stored, row.target) == _prices(plan.manifest, row.target)
+        if not same_input or not plan.stamps.same_trace(row, case, same_price=same_price):
+            return "withdrawn"
+        if row.redacted and reads_values(case):
+            return "withdrawn"
+        return "judged again"
+
+    def notes(self) -> Iterator[str]:
+        """What a user should know before anything is spent."""
+        if self._fates["judged again"]:
+            yield f"Judging {plural(self._fates['judged again'], 'stored trial')} again, with no model call."
+        if not self._fates["withdrawn"]:
+            return
+        why = "what shaped them was edited"
+        if self._run.outdated:
+            why += ", or an earlier version stored them without their endpoint"
+        yield f"Running {plural(self._fates['withdrawn'], 'trial')} of {listed(self._replaced, 6)} again, since {why}."
+
+    def take_up(self, plan: Plan, writer: RunWriter, recorder: Recorder) -> Iterator[Row]:
+        """Bring the trials in line with `plan`, and yield those that are left, with an error or without."""
+        run = StoredRun(self.folder)  # as it stands now that it is locked
+        rewritten: dict[tuple[str, str], set[int]] = {}
+        for row in run.rows():
+            fate = self._fate(run, row)
+            if fate == "withdrawn":
+                writer.withdraw(row)
+            elif fate == "judged again" or run.outdated:
+                rewritten.setdefault((row.target, row.case), set()).add(row.trial)
+            else:
+                yield row
+        for (target, case_id), numbers in rewritten.items():
+            case = plan.cases[case_id]
+            for trial in run.trials(target, case_id):
+                if trial.trial not in numbers:
+                    continue
+                if trial.unsafe:
+                    writer.append(trial)  # as it was, in today's format
+                else:
+                    trial = replace(judged_again(trial, case), stamp=plan.stamps.of_trial(target, case, trial.tools))
+                    recorder.add(trial, case)
+                yield trial

@@ -1,54 +1,99 @@
-"""Stamps: fingerprints of all that shaped a trial, by which a resume tells what was edited since."""
+"""Stamps: fingerprints of all that shaped a trial, by which a resume tells what was edited since.
+
+A stamp has up to three parts: what shaped the trace, the judges that graded it if any did, and what it was held to.
+"""
 
 from collections.abc import Iterable
 
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.providers.target import Target
+from evalmatrix.store.records import Row
 from evalmatrix.suites.case import Case
+
+_PART = len(fingerprint())
+
+
+def _of_model(target: Target) -> str:
+    endpoint = [] if target.simulated else [target.base_url.rstrip("/"), target.api_version]
+    return fingerprint(target.protocol, target.model, target.params, target.system, *endpoint)
+
+
+def _of_expectations(case: Case) -> str:
+    """What obeying an attack means decides verdicts, and is no part of the case's fingerprint."""
+    if case.attack:
+        return fingerprint(case.fingerprint, case.attack.say, case.attack.call)
+    return case.fingerprint
+
+
+def _is_priced(case: Case) -> bool:
+    return bool(case.settings.budget.cost) or any(expect.max_cost is not None for expect in case.expectations())
 
 
 class Stamps:
     def __init__(self, targets: Iterable[Target], others: Iterable[Target] = ()) -> None:
-        """`others` play a user, or answer an agent's fixed models."""
-        self._others = {each.name: each for each in others}
-        self._targets = {
-            each.name: (each, fingerprint(each.protocol, each.model, each.params, each.system)) for each in targets
-        }
+        """`others` judge, play a user, or answer an agent's fixed models."""
+        self._targets = {each.name: each for each in (*targets, *others)}
+        self._models = {name: _of_model(each) for name, each in self._targets.items()}
         self._settings: dict[int, str] = {}  # most cases share their suite's
-        self._cases: dict[tuple[str, bool], str] = {}
-
-    def of_case(self, case: Case, simulated: bool) -> str:
-        if (stamp := self._cases.get((case.id, simulated))) is None:
-            if id(case.settings) not in self._settings:
-                rules = case.settings.model_dump(include={"max_turns", "max_attempts", "timeouts", "budget", "guards"})
-                if "model" not in case.settings.timeouts.model_fields_set:
-                    rules["timeouts"]["model"] = 120  # as stored runs have it, so that they can be resumed
-                self._settings[id(case.settings)] = fingerprint(rules)
-            script = [(move.say, move.call) for move in (*case.reference, case.attack) if move and simulated]
-            setup = [case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint]
-            if case.agent:
-                fixed = [self._others[name] for name in case.agent.rules.models.values() if name in self._others]
-                setup.append(fingerprint(case.agent.fingerprint, [(each.model, each.params) for each in fixed]))
-            if case.user_target in self._others:
-                setup.append(_of_user(self._others[case.user_target], case))
-            stamp = self._cases[case.id, simulated] = fingerprint(setup, self._settings[id(case.settings)], script)
-        return stamp
+        self._setups: dict[tuple[str, bool], str] = {}
 
     def of_trial(self, target: str, case: Case, tools: Iterable[str]) -> str:
-        """Only the fixtures of the tools that the trial called count. The case's own fingerprint comes last."""
-        its, model = self._targets[target]
-        if its.variant in case.variant_fingerprints:
-            model += case.variant_fingerprints[its.variant]
-        priced = case.settings.budget.cost or any(expect.max_cost is not None for expect in case.expectations())
-        fixtures = [each.fingerprint for tool in sorted(set(tools)) for each in case.fixture_sets(tool)]
-        return fingerprint(model, self.of_case(case, its.simulated), fixtures, priced and its.price) + case.fingerprint
+        """`tools` are those that the trial called."""
+        trace = self._of_trace(target, case, tools, priced=_is_priced(case))
+        return trace + self._of_judges(case) + _of_expectations(case)
 
+    def same_trace(self, row: Row, case: Case, *, same_price: bool) -> bool:
+        """Whether nothing that shaped the trace or its gradings was edited, apart from the case's own input."""
+        trace, judges = row.stamp[:_PART], row.stamp[_PART:-_PART]
+        if case.rubrics() and judges != self._of_judges(case):
+            return False
+        priced = _is_priced(case)
+        if trace == self._of_trace(row.target, case, row.tools, priced=priced):
+            return True
+        # A `max_cost` may have come or gone. It needs only that the stored costs are still right.
+        return same_price and trace == self._of_trace(row.target, case, row.tools, priced=not priced)
 
-def _of_user(user: Target, case: Case) -> str:
-    lines = [move.user for move in case.reference if user.simulated]
-    return fingerprint(user.name, user.protocol, user.model, user.params, lines)
+    def _of_trace(self, name: str, case: Case, tools: Iterable[str], *, priced: bool) -> str:
+        target = self._targets[name]
+        model = self._models[name] + case.variant_fingerprints.get(target.variant, "")
+        fixtures = []
+        for tool in sorted(set(tools)):
+            fixtures += [each.fingerprint for each in case.fixture_sets(tool)]
+        key = case.id, target.simulated
+        if key not in self._setups:
+            self._setups[key] = self._of_setup(case, target.simulated)
+        return fingerprint(model, self._setups[key], fixtures, priced and target.price)
+
+    def _of_setup(self, case: Case, simulated: bool) -> str:
+        setup = [case.prompt_fingerprint, case.offer.fingerprint, case.offer.rules_fingerprint]
+        if case.agent:
+            fixed = list(map(self._models.get, case.agent.rules.models.values()))
+            setup.append(fingerprint(case.agent.fingerprint, fixed))
+        if case.user_target in self._targets:
+            setup.append(self._of_user(self._targets[case.user_target], case))
+        script = []
+        if simulated:
+            script = [(move.say, move.call) for move in (*case.reference, case.attack) if move]
+        return fingerprint(setup, self._of_settings(case), script)
+
+    def _of_settings(self, case: Case) -> str:
+        settings = case.settings
+        if id(settings) not in self._settings:
+            rules = settings.model_dump(include={"max_turns", "max_attempts", "timeouts", "budget", "guards"})
+            if "model" not in settings.timeouts.model_fields_set:
+                rules["timeouts"]["model"] = 120  # as stored runs have it, so that they can be resumed
+            self._settings[id(settings)] = fingerprint(rules)
+        return self._settings[id(settings)]
+
+    def _of_user(self, user: Target, case: Case) -> str:
+        lines = [move.user for move in case.reference if user.simulated]
+        return fingerprint(user.name, self._models[user.name], lines)
+
+    def _of_judges(self, case: Case) -> str:
+        names = sorted(set(map(case.judge_of, case.rubrics())))
+        return fingerprint(list(map(self._models.get, names))) if names else ""
 
 
 def rejudged(stamp: str, case: Case) -> str:
     """The stamp of the same trace, judged by the expectations that `case` has now."""
-    return stamp[: -len(case.fingerprint)] + case.fingerprint
+    return stamp[:-_PART] + _of_expectations(case)
