@@ -46,6 +46,7 @@ class MatrixRow(NamedTuple):
     verdict: str
     classes: dict[str, MatrixCell]
     overall: MatrixCell
+    rules: tuple[str, ...] = ()  # those that the gate holds against it
     from_baseline: bool = False  # an `--against` target that is not in the run
 
     @property
@@ -84,7 +85,8 @@ def matrix(summary: Summary) -> list[MatrixRow]:
     rows = list(_saved_row(summary))
     for name, target in wording.ordered(summary).items():
         classes = {kind: MatrixCell(each.metrics, each.change or NO_CHANGE) for kind, each in target.classes.items()}
-        rows.append(MatrixRow(name, target.verdict, classes, MatrixCell(target.metrics, target.change or NO_CHANGE)))
+        overall = MatrixCell(target.metrics, target.change or NO_CHANGE)
+        rows.append(MatrixRow(name, target.verdict, classes, overall, target.rules))
     return sorted(rows, key=lambda row: row.name != summary.against)
 
 

@@ -30,9 +30,9 @@ def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow
             screen.line(screen.paint(name, row.verdict))
             name = ""
         screen.line(screen.paint(name, row.verdict) + " " * (room - columns(name)) + line)
-    key = list(_key(rows))
     if heads != classes:
-        key.insert(0, f"Pass rates in {', '.join(classes)}.")
+        screen.say(f"Pass rates in {', '.join(classes)}.", style="dim")
+    key = list(_key(rows))
     if key:
         screen.say(" ".join(key), style="dim")
 

@@ -34,6 +34,7 @@ def target_summary(
         main_reason=main.text,
         main_cases=main.cases,
         other_reasons=main.others,
+        rules=tuple(dict.fromkeys(finding.rule for finding in decisive)),
         remedy=main.remedy,
         reasons=tuple(finding.text for finding in decisive),
         warnings=tuple(_warnings(judgement, cases)),

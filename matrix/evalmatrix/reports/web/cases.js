@@ -84,6 +84,7 @@ function drawList(filters) {
   listing = { key, flag, chosen, items: sortedCases(flag ? withFlag(flag) : found, sort, terms, chosen) };
 
   const heads = ["Case", ...chosen.map((each) => each.name)].map((name) => el("th", { scope: "col" }, name));
+  $("#list").style.setProperty("--targets", chosen.length);
   $("#list").replaceChildren(el("thead", {}, el("tr", {}, heads)), el("tbody"));
   showRows(Math.max(FIRST_ROWS, Number.parseInt(filters.rows) || 0));
   return true;
