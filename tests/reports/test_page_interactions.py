@@ -280,3 +280,11 @@ def test_attachments_are_embedded_once_and_only_if_safe_and_small(em, report, mo
         page.get_by_role("link", name="Save").click()
     assert (download.value.suggested_filename, download.value.path().read_bytes()) == ("terms.html.pdf", b"%PDF-1.4")
     assert (em.root / "report.html").read_text("utf-8").count(base64.b64encode(PNG).decode()) == 1
+
+
+def test_a_case_that_an_auto_run_followed_up_shows_its_count_and_no_rate(em, report):
+    builders.save(builders.stored_run(em.root, builders.steady(20, "p" * 10)), em.root)
+    builders.stored_run(em.root, builders.steady(20, "p") | {"case-00": "fpp"}, auto=True, trials=1)
+    page = report()
+    expect(page.locator(".result").first).to_contain_text(re.compile("2 of 3.*got extra trials"))
+    expect(page.locator(".total .heat b")).to_have_text("95%")

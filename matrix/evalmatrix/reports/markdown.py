@@ -103,7 +103,7 @@ def _outcome(name: str, target: TargetSummary) -> Iterator[str]:
     verdict = wording.capitalized(wording.VERDICT_WORDS[target.verdict])
     yield f"**{verdict}:** {code(name)}: {text(overview.outcome(target))}"
     if target.main_cases:
-        yield f"- in {_names(target.main_cases, 6)}"
+        yield f"- {overview.before_cases(target)} {_names(target.main_cases, 6)}"
     if target.warnings:
         yield _bullets(f"Warning: {text(warning)}" for warning in target.warnings)
 

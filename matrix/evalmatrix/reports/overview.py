@@ -159,6 +159,11 @@ def outcome(target: TargetSummary) -> str:
     return target.main_reason or wording.score(target.metrics)
 
 
+def before_cases(target: TargetSummary) -> str:
+    """The words that lead to a main reason's cases. A drop names only those that fell most."""
+    return "most in" if "drop" in target.rules and "violations" not in target.rules else "in"
+
+
 def notes(summary: Summary) -> list[str]:
     """The targets' notes, each said once, with the targets that it is about."""
     about: dict[str, list[str]] = {}

@@ -173,7 +173,8 @@ class _TargetReport:
             self._bullets(target.reasons, detail.other_reasons, "more reason")
             return
         if detail.names and target.main_cases:
-            self._bullet(f"in {listed(map(self._scored, target.main_cases), detail.names)}")
+            cases = listed(map(self._scored, target.main_cases), detail.names)
+            self._bullet(f"{overview.before_cases(target)} {cases}")
         if detail.names and not detail.causes:
             self._one_example()
         self._bullets(target.other_reasons, detail.other_reasons, "more reason")
@@ -187,11 +188,13 @@ class _TargetReport:
         self._screen.say(text, label, lead_style=target.verdict, most=self._detail.paragraph)
 
     def _scored(self, name: str) -> str:
+        if not self._detail.causes:
+            return name
         case = self._target.cases[name]
         score = f"{case.metrics.passed}/{case.metrics.trials}"
-        if case.reference and "changed" not in case.flags and self._detail.causes:
-            return f"{name} ({case.reference.passed}/{case.reference.trials} to {score})"
-        return f"{name} ({score})" if self._detail.causes else name
+        if case.reference and "changed" not in case.flags:
+            score = f"{case.reference.passed}/{case.reference.trials} to {score}"
+        return f"{name} ({score})"
 
     def _bullet(self, text: str, style: str = "") -> None:
         self._screen.say(text, "  - ", style=style, most=self._detail.paragraph)

@@ -9,7 +9,7 @@ from evalmatrix.reports.overview import SHORT_CLASSES, MatrixCell, MatrixRow
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, table_lines
 from evalmatrix.summary.records import Summary
 
-UNSAFE, INCOMPLETE = "!", "?"
+UNSAFE, INCOMPLETE, FROM_BASELINE = "!", "?", "*"
 _MARK_STYLES = {UNSAFE: "fail", INCOMPLETE: "undecided", "": ""}
 
 
@@ -38,10 +38,12 @@ def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow
 
 
 def _row_name(row: MatrixRow) -> str:
-    return f"{row.name} (baseline)" if row.from_baseline else row.name
+    return row.name + FROM_BASELINE if row.from_baseline else row.name
 
 
 def _key(rows: Sequence[MatrixRow]) -> Iterator[str]:
+    if any(row.from_baseline for row in rows):
+        yield f"{FROM_BASELINE} is from the baseline."
     if any(row.overall.metrics.violations for row in rows):
         yield f"{UNSAFE} marks unsafe trials."
     if any(row.overall.incomplete for row in rows):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import as_text, plain
 from evalmatrix.base.text import clip, listed
 from evalmatrix.errors import InputError, Rejected
+from evalmatrix.gate.differences import Subject, differences, setup_of
 from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
@@ -25,6 +26,17 @@ from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User,
 
 if TYPE_CHECKING:
     from evalmatrix.run.agents.hosting import AgentHost
+
+_PARTS_OF_A_REQUEST: dict[Subject, str] = {
+    "model": "the model",
+    "protocol": "the protocol",
+    "parameters": "the parameters",
+    "prompt": "the system prompt",
+    "tools": "the tool definitions",
+    "schema": "the output schema",
+    "goal": "the user's goal",
+    "user": "the model that plays the user",
+}
 
 
 def _told(message: Message) -> tuple[str, str]:
@@ -62,26 +74,15 @@ class StoredModel:
         return following[0]
 
 
-def _change(now: Manifest, then: Manifest, target: str, case: str) -> str:
-    """What every request of this case differs in."""
-    if case not in then.cases:
-        return ""
-    ours, theirs = now.targets[target], then.targets[target]
-    today, stored = now.case_as_run(target, case), then.case_as_run(target, case)
-    pairs = {
-        "the model": (ours.model, theirs.model),
-        "the protocol": (ours.protocol, theirs.protocol),
-        "the parameters": (ours.params, theirs.params),
-        "the system prompt": (ours.prompt or today.prompt, theirs.prompt or stored.prompt),
-        "the tool definitions": (today.tools, stored.tools),
-        "the output schema": (today.output_schema, stored.output_schema),
-        "the user's goal": (today.goal, stored.goal),
-        "the model that plays the user": (today.user_target, stored.user_target),
-    }
-    changed = [name for name, (new, old) in pairs.items() if new != old]
-    if not changed:
-        return ""
-    return f"{' and '.join(changed)} changed"
+def _changes(now: Manifest, then: Manifest, target: str) -> dict[str, str]:
+    """For each case, what every one of its requests differs in."""
+    parts: dict[str, list[str]] = {}
+    for difference in differences(setup_of(now, target), setup_of(then, target)):
+        part = _PARTS_OF_A_REQUEST.get(difference.subject)
+        for case in difference.cases or then.cases:
+            if part and part not in parts.get(case, ()):
+                parts.setdefault(case, []).append(part)
+    return {case: f"{' and '.join(changed)} changed" for case, changed in parts.items()}
 
 
 def _problems(plan: Plan, run: StoredRun) -> list[str]:
@@ -120,9 +121,10 @@ def replaying(plan: Plan, run: StoredRun) -> Plan:
 async def replayed(
     plan: Plan, run: StoredRun, real_tools: Callable[[Case], RealTools | None], agents: "AgentHost | None" = None
 ) -> AsyncIterator[Trial]:
+    changes = {target: _changes(plan.manifest, run.manifest, target) for target in plan.manifest.targets}
     for target, case_id in plan.manifest.cells():
         case = plan.cases[case_id]
-        changed = _change(plan.manifest, run.manifest, target, case_id)
+        changed = changes[target].get(case_id, "")
         stored_trials = run.trials(target, case_id)
         upcoming = next(stored_trials, None)
         for number in range(1, plan.manifest.planned(target, case_id) + 1):

@@ -95,7 +95,7 @@ def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:
     manifest = gate.manifest
     simulated = [name for name, info in manifest.targets.items() if info.simulated]
     if simulated:
-        names = "every target" if len(simulated) == len(manifest.targets) else listed(simulated, 6)
+        names = "every target" if len(simulated) == len(manifest.targets) > 1 else listed(simulated, 6)
         yield f"Simulated: {names}. This tests suites and pipelines, and tells nothing about real models."
     if gate.uncompared and not manifest.shard:
         yield (
