@@ -1,0 +1,191 @@
+"""What becomes of an agent's request, a strict tool or an output schema on the way to a target."""
+
+import pytest
+
+from evalmatrix.errors import Rejected
+from evalmatrix.providers.params import prepare
+from evalmatrix.providers.target import Target
+from evalmatrix.providers.tool_schemas import review
+from evalmatrix.transcript import Assistant, Call, Controls, Request, ToolResult, ToolSpec, User
+from evalmatrix.wire import FORMATS, names
+
+RESPONSES, CHAT, ANTHROPIC, GEMINI = FORMATS
+HELLO = [{"role": "user", "content": "Hello"}]
+HISTORIES = {
+    RESPONSES: {"input": HELLO},
+    CHAT: {"messages": HELLO},
+    ANTHROPIC: {"messages": HELLO},
+    GEMINI: {"contents": "Hello"},
+}
+FUNCTION = {"type": "function", "name": "read", "parameters": {"type": "object"}}
+BUDGETED = {"type": "enabled", "budget_tokens": 1024}
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def target(protocol, **params):
+    return Target(name="p:m", provider="p", protocol=protocol, model="m", params=params, simulated=True)
+
+
+def agents(protocol, **fields):
+    return FORMATS[protocol].read_request({"model": "theirs", **HISTORIES[protocol], **fields}).request
+
+
+def sent(request, protocol, **params):
+    prepared = prepare(target(protocol, **params))
+    return prepared.body(request, prepared.limit_for(request)), "\n".join(prepared.differences(request)[1])
+
+
+def test_on_the_same_protocol_all_passes_through():
+    fields = {"tools": [FUNCTION, {"type": "web_search"}], "store": True, "text": {"verbosity": "low"}, "novel": 1}
+    assert sent(agents(RESPONSES, **fields), RESPONSES) == ({"model": "m", "input": HELLO, **fields}, "")
+    assert sent(agents(CHAT, max_tokens=5), CHAT)[0] == {
+        "model": "m",
+        "messages": HELLO,
+        "max_tokens": 5,
+        "store": False,
+    }
+
+
+def test_a_targets_params_win_and_say_so():
+    request = agents(RESPONSES, reasoning={"effort": "none", "summary": "auto"}, temperature=0, max_output_tokens=50)
+    body, notes = sent(request, RESPONSES, reasoning_effort="high", max_output_tokens=70)
+    assert (body["reasoning"], body["max_output_tokens"]) == ({"effort": "high", "summary": "auto"}, 70)
+    assert "temperature" not in body and "dropped the agent's temperature" in notes
+    assert 'reasoning.effort: "none" gives way' in notes and "max_output_tokens: 50 gives way" in notes
+    assert "seed" not in sent(agents(CHAT, seed=1), CHAT, seed=None)[0]
+    body, _ = sent(
+        agents(GEMINI, generation_config={"top_p": 1, "seed": 2}), GEMINI, top_p=0.5, cache_control={"mode": "OFF"}
+    )
+    assert (body["generationConfig"], body["cacheControl"]) == ({"topP": 0.5, "seed": 2}, {"mode": "OFF"})
+
+
+def test_what_has_a_counterpart_is_translated_and_other_tuning_is_dropped_with_a_note():
+    tools = [{"type": "function", "function": {"name": "read"}}]
+    request = agents(CHAT, tools=tools, stop="x", seed=0, temperature=0, parallel_tool_calls=False, logit_bias={"1": 1})
+    body, notes = sent(request, GEMINI)
+    assert body["generationConfig"] == {"stopSequences": ["x"], "seed": 0, "temperature": 0}
+    assert [name in notes for name in ("logit_bias", "parallel_calls", "seed")] == [True, True, False]
+    body, notes = sent(request, ANTHROPIC)
+    assert body["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True} and "temperature" not in body
+    assert [name in notes for name in ("logit_bias", "parallel_calls", "seed", "temperature")] == [
+        True,
+        False,
+        True,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("effort", "protocol", "tools", "level", "noted"),
+    [
+        ("high", ANTHROPIC, [], "high", False),
+        ("none", ANTHROPIC, [], None, True),
+        ("minimal", ANTHROPIC, [], "low", True),
+        ("max", GEMINI, [], "XHIGH", True),
+        ("low", CHAT, [], "low", False),
+        ("low", CHAT, [FUNCTION], None, True),
+    ],
+)
+def test_reasoning_effort_crosses_as_the_nearest_level(effort, protocol, tools, level, noted):
+    body, notes = sent(agents(RESPONSES, reasoning={"effort": effort}, tools=tools), protocol)
+    thinking = body.get("generationConfig", {}).get("thinkingConfig", {})
+    found = body.get("reasoning_effort") or body.get("output_config", {}).get("effort") or thinking.get("thinkingLevel")
+    assert (found, "effort" in notes) == (level, noted)
+
+
+@pytest.mark.parametrize(
+    ("request_", "protocol", "named"),
+    [
+        (agents(RESPONSES, tools=[{"type": "web_search"}]), CHAT, 'built-in tool "web_search"'),
+        (agents(GEMINI, tools=[{"google_search": {}}]), ANTHROPIC, 'built-in tool "googleSearch"'),
+        (agents(CHAT, messages=[{"role": "user", "content": [{"type": "input_audio"}]}]), GEMINI, "input_audio"),
+        (agents(CHAT, response_format={"type": "json_object"}), ANTHROPIC, "JSON mode"),
+        (agents(ANTHROPIC, mcp_servers=[{"name": "x"}]), RESPONSES, "mcp_servers"),
+        (agents(CHAT, n=2), CHAT, "n: 2"),
+        (agents(RESPONSES, background=True), RESPONSES, "background"),
+    ],
+)
+def test_a_feature_that_cannot_be_sent_is_an_error_that_names_it(request_, protocol, named):
+    with pytest.raises(Rejected, match=named):
+        sent(request_, protocol)
+
+
+def test_an_agents_schemas_are_fitted_to_the_target():
+    loose = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0}}}
+    request = agents(GEMINI, generationConfig={"responseJsonSchema": loose})
+    body, notes = sent(request, RESPONSES)
+    assert body["text"]["format"]["strict"] is False and "not sent as strict" in notes
+    body, notes = sent(request, ANTHROPIC)
+    assert (
+        body["output_config"]["format"]["schema"]["properties"] == {"n": {"type": "integer"}} and "no bounds" in notes
+    )
+    tools = [
+        {**FUNCTION, "name": name, "parameters": closed(n=schema), "strict": True}
+        for name, schema in (("a", {"minimum": 0}), ("b", {}))
+    ]
+    body, notes = sent(agents(RESPONSES, tools=tools), ANTHROPIC)
+    assert [tool.get("strict") for tool in body["tools"]] == [None, True] and 'tool "a" is not sent as strict' in notes
+
+
+def test_a_forced_call_wins_over_params_unless_thinking_rules_it_out():
+    tools = tuple(ToolSpec(name, "", {}) for name in "abc")
+    forced = Request("", tools, [User("Hi")], controls=Controls("required", ("a",)))
+    assert sent(forced, RESPONSES, tool_choice="none")[0]["tool_choice"] == {"type": "function", "name": "a"}
+    assert sent(forced, ANTHROPIC, thinking=BUDGETED)[0]["tool_choice"] == {"type": "auto"}
+    body, _ = sent(Request("", tools, [User("Hi")], controls=Controls("required", ("a", "c"))), ANTHROPIC)
+    assert (body["tool_choice"], [tool["name"] for tool in body["tools"]]) == ({"type": "any"}, ["a", "c"])
+
+
+def test_an_output_schema_joins_the_params_beside_it():
+    request = Request("", (), [User("Hi")], output_schema=closed())
+    assert set(sent(request, ANTHROPIC, output_config={"effort": "low"})[0]["output_config"]) == {"effort", "format"}
+    assert set(sent(request, RESPONSES, text={"verbosity": "low"})[0]["text"]) == {"verbosity", "format"}
+
+
+OPENAI = (RESPONSES, CHAT)
+
+
+@pytest.mark.parametrize(
+    ("schema", "refusing", "words"),
+    [
+        (closed(a={"type": "string"}), (), ""),
+        (closed(a={"type": "object"}), (*OPENAI, ANTHROPIC), "at a, an object needs additionalProperties: false"),
+        ({**closed(a={}), "required": []}, OPENAI, '"a" must be required'),
+        (closed(a={"type": "array", "items": {"maximum": 1}}), (ANTHROPIC,), '"maximum" is not taken'),
+        (closed(maximum={"type": "string"}), (), ""),
+        (closed(a={"format": "uri"}), OPENAI, '"uri"'),
+        (closed(a={"pattern": "(?!x)"}), OPENAI, "look ahead"),
+        (closed(a={"$ref": "#"}), (ANTHROPIC,), "refer to itself"),
+        ({**closed(), "$defs": {"A": closed(b={"$ref": "#/$defs/A"})}}, (ANTHROPIC,), "refer to itself"),
+    ],
+)
+def test_a_schema_is_checked_against_each_vendors_limits(schema, refusing, words):
+    for protocol in FORMATS:
+        as_tool, _ = review(target(protocol), [ToolSpec("t", "", schema, strict=True)])
+        as_output, _ = review(target(protocol), [], output_schemas={"case-1": schema})
+        assert bool(as_tool) == bool(as_output) == (protocol in refusing)
+        assert all(words in problem for problem in as_tool + as_output) and all("case-1" in each for each in as_output)
+        assert not review(target(protocol), [ToolSpec("t", "", schema)])[0]
+
+
+def test_limits_that_count_over_a_request_and_keywords_that_are_not_enforced():
+    tools = [ToolSpec(f"t{number}", "", closed(), strict=True) for number in range(21)]
+    assert not review(target(ANTHROPIC), tools[:20])[0] and "21 strict tools" in review(target(ANTHROPIC), tools)[0][0]
+    problems, notes = review(target(GEMINI), [], output_schemas={"c": closed(a={"pattern": "x"})})
+    assert not problems and 'does not enforce "pattern"' in notes[-1]
+
+
+@pytest.mark.parametrize("protocol", FORMATS)
+def test_a_dotted_name_is_respelled_and_restored_without_meeting_another(protocol):
+    tools = tuple(ToolSpec(name, "", {}) for name in ("a.b", "a_b", "c.d"))
+    reply = Assistant(calls=tuple(Call(tool.name, {}) for tool in tools))
+    body, _ = sent(Request("", tools, [User("Hi"), reply, *[ToolResult("ok")] * 3]), protocol)
+    heard = FORMATS[protocol].read_request(body).request
+    offered = [tool.name for tool in heard.tools]
+    assert offered == [call.name for call in heard.messages[1].calls] and len(set(offered)) == 3
+    assert offered[1:] == ["a_b", "c.d" if protocol == GEMINI else "c_d"]
+    assert [call.name for call in names.restored(heard.messages[1], tools).calls] == ["a.b", "a_b", "c.d"]
+    assert ('tool "c.d" is sent as "c_d"' in review(target(protocol), tools)[1]) == (protocol != GEMINI)
