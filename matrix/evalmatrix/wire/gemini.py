@@ -45,6 +45,7 @@ _BLOCKED = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_A
 _BOTCHED = "MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MALFORMED_RESPONSE"
 _STOPS: dict[str, Stop] = {
     "STOP": "end",
+    "FUNCTION_CALL": "end",  # not Google's, but servers that copy it send it
     "MAX_TOKENS": "truncated",
     "CONTINUATION": "truncated",
     **dict.fromkeys(_BLOCKED.split(), "refused"),
