@@ -37,8 +37,8 @@ def test_a_difference_is_named_everywhere(em, edit, subject, words):
     assert any(words in line for line in builders.save(run, em.root))
 
 
-def test_an_agent_that_only_sometimes_hands_off_has_not_changed(em):
-    builders.save(stored_run(em.root, {"a": "p" * 10}, each={"seen_prompt": "triage"}), em.root)
-    trials = [builders.row("a", number, seen_prompt=seen) for number, seen in enumerate(["billing", "triage"], 1)]
+def test_an_agent_that_did_not_hand_off_has_not_changed(em):
+    builders.save(stored_run(em.root, {"a": "p" * 10}, each={"seen_prompt": "triage billing"}), em.root)
+    trials = [builders.row("a", number, seen_prompt=seen) for number, seen in enumerate(["triage", "triage"], 1)]
     run = builders.store(em.root, builders.manifest(["a"], trials=2), trials)
     assert builders.summarize(run, em.root).targets[TARGET].differences == ()

@@ -120,3 +120,12 @@ def test_show_refuses_what_the_run_lacks(em):
     assert "it has 1, 2" in em("show", "refund", "--trial", 9, exits=2).stderr
     assert "--resume" in em("show", "unrun", exits=2).stderr
     assert "at most twice" in em("show", "refund", *["-t", NEW] * 3, exits=2).stderr
+
+
+def test_show_tells_what_an_agents_own_code_did_and_said(em):
+    own_call = Assistant(calls=(Call("load_user", {}),), by_agent=True)
+    steps = (User("Hi"), own_call, ToolResult("Ann"), Assistant("hello"), End("completed", "Hello, Ann!"))
+    builders.stored_run(em.root, {"a": "p"}, each={"transcript": steps})
+    text = em("show", "a", exits=0).stdout
+    assert "call: load_user {}\n  3 result [by the agent's code]: Ann" in text
+    assert "5 answer: Hello, Ann!" in text

@@ -17,7 +17,7 @@ _LONGEST_PARAMETER = 16  # characters
 
 
 class Sent(NamedTuple):
-    """Fingerprints of what an agent sent to the gateway, in any trial of a case."""
+    """Fingerprints of what an agent sent to the gateway, in any trial of a case. A trial's are parted by spaces."""
 
     prompts: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
@@ -139,9 +139,9 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
         yield "prompt", "the system prompt"
     if now.tools != before.tools:
         yield "tools", "the tools' names, descriptions or schemas"
-    if _none_in_common(now.sent.prompts, before.sent.prompts):
+    if _was_edited(now.sent.prompts, before.sent.prompts):
         yield "prompt", "the prompt that the agent sent"
-    if _none_in_common(now.sent.tools, before.sent.tools):
+    if _was_edited(now.sent.tools, before.sent.tools):
         yield "tools", "the tools that the agent offered"
     if now.user_target and before.user_target and now.user_target != before.user_target:
         yield "user", f"the model that plays the user: {before.user_target} to {now.user_target}"
@@ -153,6 +153,7 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
         yield "cases", "the input or the expectations"
 
 
-def _none_in_common(now: Collection[str], before: Collection[str]) -> bool:
-    """An agent may send another prompt from trial to trial, as when it hands off, without having been edited."""
-    return bool(now and before) and set(now).isdisjoint(before)
+def _was_edited(now: Collection[str], before: Collection[str]) -> bool:
+    """One side may have seen more of an agent than the other, as when only one model handed off. That is no edit."""
+    ours, theirs = set(" ".join(now).split()), set(" ".join(before).split())
+    return not (ours <= theirs or theirs <= ours)

@@ -12,7 +12,7 @@ Mark: TypeAlias = Literal["same", "wording", "differs"]
 _Key: TypeAlias = Callable[[Entry], Hashable]
 
 _SAID_IN_PASSING = ("reasoning", "commentary")
-_SAID_BY_A_MODEL = (*_SAID_IN_PASSING, "reply", "side_call")
+_SAID = (*_SAID_IN_PASSING, "reply", "side_call", "answer")
 
 
 class Pair(NamedTuple):
@@ -50,13 +50,13 @@ def _alone(entries: Sequence[Entry]) -> list[Pair]:
 
 def _exactly(entry: Entry) -> Hashable:
     if entry.kind == "call":
-        return entry.name, entry.body_key, entry.repeated
+        return entry.name, entry.body_key, entry.unasked
     return object()  # equal to nothing, so that calls are paired first
 
 
 def _roughly(entry: Entry) -> Hashable:
     if entry.kind == "call":
-        return entry.name, entry.repeated
+        return entry.name, entry.unasked
     return entry.kind
 
 
@@ -90,12 +90,12 @@ def _turns(timeline: Timeline) -> list[list[Entry]]:
 def _mark(left: Entry | None, right: Entry | None) -> Mark:
     if left is None or right is None:
         only = left or right
-        return "wording" if only and only.kind in _SAID_IN_PASSING else "differs"
+        return "wording" if only and only.kind in (*_SAID_IN_PASSING, "answer") else "differs"
     if left.result_key != right.result_key:
         return "differs"
     if left.body_key == right.body_key:
         return "same"
-    if left.kind in _SAID_BY_A_MODEL or left.played:
+    if left.kind in _SAID or left.played:
         return "wording"
     return "differs"
 
@@ -103,7 +103,7 @@ def _mark(left: Entry | None, right: Entry | None) -> Mark:
 def _along_outline(outline: Timeline, timeline: Timeline) -> list[Pair]:
     """An outline knows only which tools the model called, so nothing else can differ from it."""
     opening, middle, closing = _around_calls(timeline.entries)
-    calls = [entry for entry in middle if entry.kind == "call" and not entry.repeated]
+    calls = [entry for entry in middle if entry.kind == "call" and not entry.unasked]
     pairs = _alone(opening)
     waiting = iter(middle)
     for left, right in _match(outline.entries, calls, [_roughly]):
@@ -122,6 +122,6 @@ def _around_calls(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[E
     if entries[start].kind == "user":
         start += 1
     end = len(entries)
-    while end > start and entries[end - 1].kind in ("reasoning", "reply", "end"):
+    while end > start and entries[end - 1].kind in ("reasoning", "reply", "answer", "end"):
         end -= 1
     return entries[:start], entries[start:end], entries[end:]

@@ -105,7 +105,7 @@ class PageTraces:
         add = self._shared.add
         entries, spent = [], []
         for entry in timeline.entries:
-            entries.append(add(replace(entry, spent="", body_key="", result_key="", repeated=False, played=False)))
+            entries.append(add(replace(entry, spent="", body_key="", result_key="", unasked=False, played=False)))
             spent.append(entry.spent)
             for attachment in entry.attachments:
                 if attachment.media_type in SAFE_MEDIA and attachment.digest not in self.attachments:

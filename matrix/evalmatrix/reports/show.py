@@ -26,6 +26,7 @@ SPEAKERS = {
     "reply": "model",
     "side_call": "side call",
     "call": "call",
+    "answer": "answer",
     "end": "status",
 }
 

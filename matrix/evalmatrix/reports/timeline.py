@@ -19,6 +19,7 @@ EntryKind: TypeAlias = Literal[
     "reply",
     "side_call",  # an agent's call to another model, such as a guardrail
     "call",
+    "answer",  # what the user got, where that is not the model's last reply
     "end",
 ]
 
@@ -51,7 +52,7 @@ class Entry(Record, frozen=True):
     result_key: str = ""  # fingerprint of the outcome and the whole result
     history: bool = False  # the case gave this as what had already happened
     played: bool = False  # a model wrote these words of the user's
-    repeated: bool = False  # the case repeated this call, not the model
+    unasked: bool = False  # the case repeated this call, or an agent's own code made it: the model did not
 
 
 class Timeline(Record, frozen=True):
@@ -87,16 +88,22 @@ class _Reader:
         self._marker = marker
 
     def entries(self) -> Iterator[Entry]:
+        last_said = ""
         for number, step in enumerate(self._steps, 1):
             if isinstance(step, User):
                 yield from self._history(step)
                 yield self._user(step, number)
+            elif isinstance(step, Assistant) and step.by_agent:
+                for entry in self._reply(step, number):
+                    yield replace(entry, tags=("by the agent's code", *entry.tags), unasked=True)
             elif isinstance(step, Assistant):
                 first, *rest = self._reply(step, number)
                 yield replace(first, spent=_reply_spent(step))
                 yield from rest
+                if step.text and not step.aside:
+                    last_said = step.text
             elif isinstance(step, End):
-                yield self._end(step, number)
+                yield from self._end(step, number, last_said)
 
     def _history(self, user: User) -> Iterator[Entry]:
         for entry in _Reader(user.history, self._most, self._marker).entries():
@@ -155,13 +162,16 @@ class _Reader:
             attack=content.attack,
             tags=tuple(_result_tags(result)),
             result_key=fingerprint(result.outcome, result.effect, result.content),
-            repeated=result.injected == "repeated_call",
+            unasked=result.injected == "repeated_call",
         )
 
-    def _end(self, end: End, number: int) -> Entry:
+    def _end(self, end: End, number: int, last_said: str) -> Iterator[Entry]:
+        """An agent may give the user other words than the model's last, and the checks read the agent's."""
+        if end.output is None and end.answer.strip() not in ("", last_said.strip()):
+            yield Entry("answer", number, body=shortened(end.answer, self._most), body_key=fingerprint(end.answer))
         state = f"with state {shortened(end.state, self._most)}" if end.state else ""
         status = shortened(end.status, _NAME_CHARACTERS)
-        return Entry("end", number, status, state, result_key=fingerprint(end.status, end.state))
+        yield Entry("end", number, status, state, result_key=fingerprint(end.status, end.state))
 
 
 def _described(attachment: Attachment) -> Attachment:

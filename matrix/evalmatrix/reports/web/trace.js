@@ -7,6 +7,7 @@ const SPEAKERS = {
   reply: "Model",
   side_call: "Side call",
   call: "Call",
+  answer: "Answer",
   end: "Status",
 };
 // The letters of an alignment: whether the row has a left side and a right side, its class, its sign and its meaning.
