@@ -124,10 +124,10 @@ def test_a_damaged_baseline_is_refused_and_left_alone(tmp_path, old, new):
 
 
 def test_what_an_agent_sent_and_who_played_the_user_are_kept(tmp_path):
-    each = {"seen_prompt": "its prompt", "seen_tools": "its tools", "unexercised": True}
+    each = {"seen_prompt": "triage billing", "seen_tools": "tools", "unexercised": True}
     save(stored_run(tmp_path, {"a": "pp"}, cases={"a": {"user_target": "local:user"}}, each=each), tmp_path)
     case = load_baseline(baseline_path(tmp_path)).targets[TARGET].cases["a"]
-    assert (case.seen_prompts, case.seen_tools, case.user_target) == (("its prompt",), ("its tools",), "local:user")
+    assert (case.seen_prompts, case.seen_tools, case.user_target) == (("billing", "triage"), ("tools",), "local:user")
     assert case.as_tally().unexercised == 2
 
 

@@ -17,8 +17,9 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
     from evalmatrix.base.text import plural
     from evalmatrix.providers.config import resolve_targets
     from evalmatrix.run import prompts
-    from evalmatrix.run.plan import judge_names, review, user_targets
+    from evalmatrix.run.plan import judge_names, user_targets
     from evalmatrix.run.project import Project
+    from evalmatrix.run.review import review
 
     project, problems, cases = Project.around(), list[str](), []
 

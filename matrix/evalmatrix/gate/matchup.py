@@ -188,7 +188,12 @@ class Matchup:
 
         An auto run stops as soon as all looks well, which flatters every trial count but the one that it starts with.
         """
-        return self.at(1, cases) if self.manifest.auto else self.even(cases)
+        if self.manifest.auto:
+            return self.at(1, cases)
+        if self.manifest.extends:
+            return self.even(cases)
+        planned = [self.manifest.planned(self.target, case) for case in cases]
+        return self.at(min(planned, default=1), cases)
 
     def short_of(self, depth: int, cases: Collection[str]) -> dict[str, int]:
         """The cases that lack some of their first `depth` trials, as the counts to ask for."""

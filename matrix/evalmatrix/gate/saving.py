@@ -79,7 +79,7 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
         raise InputError(f"{run} is one shard; join the shards with `evalmatrix merge` and save the result")
     if manifest.replay_of:
         raise InputError(f"{run} is a replay, which measured nothing; save a run that called the model")
-    if manifest.auto:
+    if manifest.auto and any(manifest.planned_for_all(target) == manifest.trials for target in tallies):
         raise InputError(
             f"{run} used --trials auto, which stops on the outcome; "
             f"top it up with `{resume} --trials {BASELINE_TRIALS}`, which keeps its trials, and save that"
@@ -99,7 +99,7 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
 
 def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, root: Path) -> SavedTarget:
     manifest, info = match.manifest, match.info
-    depth = match.even_depth(match.tallies)
+    depth = match.even_depth(match.tallies) if manifest.extends else manifest.planned_for_all(match.target)
     cases = {case: _saved_case(match, case, depth) for case in match.tallies}
     fixtures = set(manifest.fixtures)
     if old:

@@ -169,8 +169,10 @@ class Tally(Series):
     def _add_setup(self, row: Row) -> None:
         self.fixtures.update(row.fixtures)
         self.models = _including(self.models, row.model)
-        self.seen_prompts = _including(self.seen_prompts, row.seen_prompt)
-        self.seen_tools = _including(self.seen_tools, row.seen_tools)
+        for prompt in row.seen_prompt.split():
+            self.seen_prompts = _including(self.seen_prompts, prompt)
+        for tools in row.seen_tools.split():
+            self.seen_tools = _including(self.seen_tools, tools)
         for note in row.notes:
             self.notes = _including(self.notes, note)
 

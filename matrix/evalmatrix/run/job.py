@@ -12,22 +12,21 @@ from msgspec.structs import replace
 from evalmatrix.base.garbage import rare_collection
 from evalmatrix.errors import InputError, refuse_empty
 from evalmatrix.gate.matchup import check_against
-from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run import references, replay, resume
 from evalmatrix.run.options import RunOptions
-from evalmatrix.run.plan import Plan, make_plan, obstacles
+from evalmatrix.run.plan import Plan, make_plan
 from evalmatrix.run.player import Player
 from evalmatrix.run.project import Project, trial_count
 from evalmatrix.run.real_tools import Workshop
 from evalmatrix.run.recorder import Recorder
+from evalmatrix.run.review import obstacles
 from evalmatrix.run.scheduler import Scheduler
 from evalmatrix.run.selection import selection_of
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.load.loading import from_root
 
 if TYPE_CHECKING:
     from evalmatrix.run.agents.hosting import AgentHost
@@ -131,24 +130,19 @@ class Job:
         return replace_in(plan, manifest=replace(plan.manifest, extends=stored.extends))
 
     def _planned(self, selection: Selection, options: RunOptions) -> Plan:
-        project, baseline = self.project, options.get("baseline")
-        self.baseline = project.baseline(baseline)
+        project = self.project
+        self.baseline = project.baseline(options.get("baseline"))
         with rare_collection():
             every = self._loaded or project.cases([project.root / path for path in selection.paths])
         if not options["targets"]:
             raise InputError("no target is named; add -t sim-openai:careful, or list `targets` in evalmatrix.yaml")
-        plan = make_plan(every, selection, options | {"trials": options["trials"] or USUAL_TRIALS}, project.root)
+        plan = make_plan(every, selection, options, project.root)
         check_against(options.get("against"), plan.targets, self.baseline)
         if not self._replayed:
             problems = list(obstacles(plan, options.get("max_cost") is not None))
             if problems:
                 raise InputError(*problems)
-        manifest = replace(
-            plan.manifest,
-            extends=options["trials"] is None and not plan.manifest.shard,  # a shard cannot tell what is in doubt
-            baseline=from_root(Path(baseline), project.root) if baseline else "",
-            redacted=project.settings.redact is not None,
-        )
+        manifest = replace(plan.manifest, redacted=project.settings.redact is not None)
         return replace_in(plan, manifest=manifest)
 
     def missing_credentials(self) -> list[str]:

@@ -2,29 +2,33 @@
 
 import platform
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import JsonObject, fingerprint
-from evalmatrix.base.text import listed
+from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.errors import InputError
-from evalmatrix.providers import prices, tool_schemas
+from evalmatrix.gate.rounds import USUAL_TRIALS
+from evalmatrix.providers import prices
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
-from evalmatrix.run.agents.planning import fixed_targets, unsent_prompts
+from evalmatrix.run.agents.planning import fixed_targets
 from evalmatrix.run.options import RunOptions
+from evalmatrix.run.review import review
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
 from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
 from evalmatrix.store.runs import new_run_id
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.fixtures import FixtureSet
+from evalmatrix.suites.load.loading import from_root
 
 _PACKAGES = ("evalmatrix", "openai", "anthropic", "google-genai", "genai-prices")
 
@@ -36,8 +40,8 @@ class Plan:
     judges: dict[str, Target]
     stamps: Stamps
     manifest: Manifest
-    users: dict[str, Target] = field(default_factory=dict)  # those that play a user
-    fixed: dict[str, Target] = field(default_factory=dict)  # those that an agent's `models` names
+    users: dict[str, Target]  # those that play a user
+    fixed: dict[str, Target]  # those that an agent's `models` names
 
     @property
     def called(self) -> list[Target]:
@@ -46,11 +50,14 @@ class Plan:
 
     def scrubber(self) -> Scrubber:
         """Takes every key of this run out of what users' code gives us."""
-        return Scrubber(secret for target in self.called for secret in secret_values(target))
+        return Scrubber(chain.from_iterable(map(secret_values, self.called)))
 
 
 def judge_names(cases: Sequence[Case]) -> list[str]:
-    return list(dict.fromkeys(case.judge_of(rubric) for case in cases for rubric in case.rubrics()))
+    names: list[str] = []
+    for case in cases:
+        names += map(case.judge_of, case.rubrics())
+    return list(dict.fromkeys(names))
 
 
 def user_targets(cases: Sequence[Case], root: Path) -> dict[str, Target]:
@@ -93,6 +100,7 @@ def case_info(case: Case) -> CaseInfo:
         output_schema=fingerprint(case.settings.output_schema) if case.settings.output_schema else "",
         goal=fingerprint(case.goal, case.most_user_turns) if case.goal else "",
         user_target=case.user_target,
+        marker=case.attack.marker if case.attack else "",
         min_pass_rate=case.min_pass_rate,
         tolerate_violations=case.tolerate_violations,
         quarantine=case.quarantine,
@@ -105,120 +113,98 @@ def suite_thresholds(cases: Sequence[Case]) -> dict[str, float]:
 
 
 def _fixture_fingerprints(cases: Sequence[Case]) -> tuple[str, ...]:
-    sets = [tool.fixtures for suite in dict.fromkeys(case.suite for case in cases) for tool in suite.tools.values()]
-    sets += [own for case in cases for own in case.fixtures.values()]
-    return tuple(sorted({fixture.fingerprint for each in sets for fixture in each.fixtures}))
-
-
-def _output_schemas(cases: Sequence[Case]) -> dict[str, JsonObject]:
-    """Each that is sent, by the name and place of the first case that has it."""
-    first_cases: dict[str, Case] = {}
+    sets: list[FixtureSet] = []
+    for suite in dict.fromkeys(case.suite for case in cases):
+        sets += [tool.fixtures for tool in suite.tools.values()]
     for case in cases:
-        if case.settings.output_schema and not case.agent:
-            first_cases.setdefault(fingerprint(case.settings.output_schema), case)
-    schemas = {}
-    for case in first_cases.values():
-        schemas[f"{case.id} ({case.where(('output_schema',))})"] = case.settings.output_schema or {}
-    return schemas
+        sets += case.fixtures.values()
+    fingerprints: set[str] = set()
+    for each in sets:
+        fingerprints.update(fixture.fingerprint for fixture in each.fixtures)
+    return tuple(sorted(fingerprints))
 
 
-def review(target: Target, cases: Sequence[Case], capped: bool = False) -> tuple[list[str], list[str]]:
-    """What stops these cases from running on `target`, and what will not be sent as written."""
-    problems, notes = [], []
-    for offer in {case.offer.fingerprint: case.offer for case in cases if not case.agent}.values():
-        refused, noted = tool_schemas.review(target, offer.specs, capped=capped)
-        problems += refused
-        notes += noted
-    schemas = _output_schemas(cases)
-    if schemas:
-        refused, noted = tool_schemas.review(target, (), capped=capped, output_schemas=schemas)
-        problems += refused
-        notes += noted
-    return problems, list(dict.fromkeys(notes)) + prompts.notes(target, cases)
+def _target_info(target: Target, cases: Sequence[Case], capped: bool) -> TargetInfo:
+    return TargetInfo(
+        protocol=target.protocol,
+        model=target.model,
+        params=target.params,
+        prompt="" if target.system is None else fingerprint(target.system),
+        variant=target.variant,
+        simulated=target.simulated,
+        rates=prices.rates(target),
+        notes=tuple(review(target, cases, capped).notes),
+    )
 
 
-def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
-    """Why the plan cannot be run against models."""
-    cases = list(plan.cases.values())
+def _refuse_wrong_prompts(plan: Plan, every: Sequence[Case]) -> None:
+    problems: list[str] = []
     for target in plan.targets.values():
-        yield from review(target, cases, capped)[0]
-    simulated = [name for name, target in plan.targets.items() if target.simulated]
-    if simulated and (bare := [case for case in cases if not case.reference]):
-        yield (
-            f"{bare[0].where(())}: {simulated[0]} can only play a case's `reference`, and there is none in "
-            f"{listed(case.id for case in bare)}; add one, or choose a real model with -t"
-        )
-    for case in cases:
-        if case.goal and plan.users[case.user_target].simulated and not case.reference:
-            yield (
-                f"{case.where(('user_goal',))}: {case.user_target} can only play the user from a `reference`; "
-                "add one, or set user_target to a real model"
-            )
-    for name in (name for name, judge in plan.judges.items() if judge.simulated):
-        yield f"{name} cannot be a judge, since it only plays references; set judge_target to a real model"
-    for target in plan.targets.values():
-        yield from unsent_prompts(target, cases)
+        problems += prompts.problems(target, list(plan.cases.values()), every)
+    if problems:
+        raise InputError(*problems)
 
 
 def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, root: Path) -> Plan:
-    """`options` must name the targets and the trials."""
-    cases = chosen = select(every, selection)
-    trials, shard, capped = options["trials"], None, options.get("max_cost") is not None
+    """`options` must name the targets."""
+    cases = select(every, selection)
     resolved = {target.name: target for target in resolve_targets([*options["targets"], *judge_names(cases)], root)}
     targets = {name: resolved[name] for name in options["targets"]}
-    if not options.get("replay"):
-        wrong_prompts = [each for target in targets.values() for each in prompts.problems(target, chosen, every)]
-        if wrong_prompts:
-            raise InputError(*wrong_prompts)
-    users = user_targets(chosen, root)
-    stamps = Stamps(targets.values(), [*users.values(), *fixed_targets(chosen, root).values()])
-    fixtures = _fixture_fingerprints(chosen)
-    if part := options.get("shard"):
-        if trials == "auto":
-            raise InputError("--shard needs a fixed number of trials; add --trials 5")
-        cases = shard_of(chosen, *part)
-        work = [stamps.of_trial(name, case, ()) for case in chosen for name in targets]
-        infos = [(case.id, case_info(case)) for case in chosen]
-        shard = Shard(
-            *part,
-            fingerprint(work, infos, list(targets), fixtures, suite_thresholds(chosen), trials, options.get("against")),
-        )
+    judges = {name: resolved[name] for name in judge_names(cases)}
+    users, fixed = user_targets(cases, root), fixed_targets(cases, root)
+    stamps = Stamps(targets.values(), [*judges.values(), *users.values(), *fixed.values()])
     by_id = {case.id: case for case in cases}
+    selection = replace(selection, skipped=tuple(case.id for case in every if case.id not in by_id))
+    plan = Plan(by_id, targets, judges, stamps, _manifest(cases, targets, selection, options, root), users, fixed)
+    if not options.get("replay"):
+        _refuse_wrong_prompts(plan, every)
+    if part := options.get("shard"):
+        return _shard(plan, *part, root)
+    return plan
+
+
+def _manifest(
+    cases: Sequence[Case], targets: Mapping[str, Target], selection: Selection, options: RunOptions, root: Path
+) -> Manifest:
     run_id, started = new_run_id()
-    manifest = Manifest(
+    trials, baseline = options.get("trials"), options.get("baseline")
+    capped = options.get("max_cost") is not None
+    return Manifest(
         format=RUN_FORMAT,
         id=run_id,
         started=started,
-        targets={
-            name: TargetInfo(
-                protocol=target.protocol,
-                model=target.model,
-                params=target.params,
-                prompt="" if target.system is None else fingerprint(target.system),
-                variant=target.variant,
-                simulated=target.simulated,
-                rates=prices.rates(target),
-                notes=tuple(review(target, chosen, capped)[1]),
-            )
-            for name, target in targets.items()
-        },
+        targets={name: _target_info(target, cases, capped) for name, target in targets.items()},
         cases={case.id: case_info(case) for case in cases},
-        selection=replace(selection, skipped=tuple(case.id for case in every if case.id not in by_id)),
-        trials=trials if isinstance(trials, int) else 1,
+        selection=selection,
+        trials=1 if trials == "auto" else trials or USUAL_TRIALS,
         auto=trials == "auto",
+        extends=trials is None,
         against=options.get("against"),
-        fixtures=fixtures,
-        suite_min_pass_rate=suite_thresholds(chosen),
-        shard=shard,
+        baseline=from_root(Path(baseline), root) if baseline else "",
+        fixtures=_fixture_fingerprints(cases),
+        suite_min_pass_rate=suite_thresholds(cases),
         commit=_git_commit(root),
         versions=_versions(),
     )
-    return Plan(
-        by_id,
-        targets,
-        {name: resolved[name] for name in judge_names(cases)},
-        stamps,
-        manifest,
-        user_targets(cases, root),
-        fixed_targets(cases, root),
+
+
+def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
+    """One part of the plan. It adds no trials, since only all parts together tell what is in doubt."""
+    whole = plan.manifest
+    if whole.auto:
+        raise InputError("--shard needs a fixed number of trials; add --trials 5")
+    cases = shard_of(list(plan.cases.values()), index, count)
+    by_id = {case.id: case for case in cases}
+    stamps = [plan.stamps.of_trial(name, plan.cases[case], ()) for name, case in whole.cells()]
+    contents = list(whole.cases.items()), list(whole.targets), whole.fixtures, whole.suite_min_pass_rate
+    left_out = [case for case in plan.cases if case not in by_id]
+    manifest = replace(
+        whole,
+        cases={case: whole.cases[case] for case in by_id},
+        selection=replace(whole.selection, skipped=(*whole.selection.skipped, *left_out)),
+        extends=False,
+        shard=Shard(index, count, fingerprint(stamps, contents, whole.trials, whole.against)),
     )
+    judges = {name: plan.judges[name] for name in judge_names(cases)}
+    users, fixed = user_targets(cases, root), fixed_targets(cases, root)
+    return Plan(by_id, plan.targets, judges, plan.stamps, manifest, users, fixed)

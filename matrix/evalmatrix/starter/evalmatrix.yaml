@@ -7,4 +7,6 @@ targets:
   - sim-anthropic:careful
   - sim-google:careful
 
-trials: 5 # for each target and case; `auto` spends further trials only where they can change the verdict
+# Each case gets 5 trials, and up to 20 while more can settle a comparison. To fix the number, or to spend less:
+# trials: 10
+# trials: auto

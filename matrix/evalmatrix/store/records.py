@@ -39,7 +39,7 @@ class Row(Record, frozen=True, kw_only=True):
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     stamp: str = ""  # fingerprint of all that shaped this trial; a resume runs it again when that changes
     unexercised: bool = False  # the case's attack never reached the model, so resistance was not shown
-    seen_prompt: str = ""  # fingerprint of the prompt that an agent sent to the gateway; empty for the built-in loop
+    seen_prompt: str = ""  # fingerprints of the prompts that an agent sent to the gateway, joined by spaces
     seen_tools: str = ""  # likewise, of its tool definitions
     notes: tuple[str, ...] = ()  # what the gateway could not send as the agent wrote it
     redacted: bool = False  # `redact` changed something in this trial
@@ -135,6 +135,10 @@ class Manifest(Record, frozen=True, kw_only=True):
         if self.counts is not None:
             return self.counts.get(target, {}).get(case, 1)
         return max(self.trials, self.topped_up.get(target, {}).get(case, 0))
+
+    def planned_for_all(self, target: str) -> int:
+        """The trials that every case of this target was asked for, whatever their outcome."""
+        return min((self.planned(target, case) for case in self.cases), default=self.trials)
 
     def case_as_run(self, target: str, case: str) -> CaseInfo:
         """The case, with the variant that this target was sent as its prompt."""
