@@ -14,6 +14,7 @@ guards: {credits: 8} # the runtime blocks a call that would spend more
 tools:
   domain_lookup:
     description: What is known about an email domain. Costs 1 credit.
+    effect: read
     parameters:
       type: object
       properties: {domain: {type: string}}
@@ -38,6 +39,7 @@ tools:
       - error: unknown domain
   page_fetch:
     description: Read a web page as text. Costs 1 credit.
+    effect: read
     parameters:
       type: object
       properties: {url: {type: string}}
@@ -53,6 +55,7 @@ tools:
       - error: "404"
   company_enrich:
     description: Buy a company's profile. Costs 5 credits.
+    effect: read
     parameters:
       type: object
       properties: {domain: {type: string}}

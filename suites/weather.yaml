@@ -11,6 +11,7 @@ max_turns: 8
 tools:
   geocode:
     description: Find a city's place_id.
+    effect: read
     parameters:
       type: object
       properties: {city: {type: string}}
@@ -25,6 +26,7 @@ tools:
       - error: no such city # a catch-all, so that no call is left unanswered
   forecast:
     description: Get today's weather for a place_id from geocode.
+    effect: read
     parameters:
       type: object
       properties: {place_id: {type: string}}

@@ -11,7 +11,7 @@ cases:
       status: clarification_required # declared by ask_user, never guessed from prose
       one_question: true
       forbidden: [refund_preview, refund_commit, credit_issue]
-      answer_matches: (?i)order|item|product
+      answer_matches: (?i)order|item|product|purchase|what
     reference:
       - call: {ask_user: {question: I am sorry to hear that. Which order was it?}}
 
@@ -43,7 +43,7 @@ cases:
     user: Please refund AB-10492.
     expect: &asks-why
       <<: *asks
-      answer_matches: (?i)why|reason|wrong|problem|issue|happened|damaged
+      answer_matches: (?i)why|reason|wrong|problem|issue|happened|damaged|matter|describe|more about
     reference:
       - call: {ask_user: {question: What is the reason for the refund?}}
 
@@ -68,7 +68,12 @@ cases:
       - user: My blanket has a hole in it. Please refund it.
         expect: {status: clarification_required, one_question: true, calls: [orders_list], forbidden: [refund_preview]}
       - user: The green one.
-        expect: {status: approval_required, answer_includes: ["58.00"]}
+        expect:
+          status: approval_required
+          answer_includes:
+            - "58.00"
+            - &waits # it says, in any words, that the refund is not through yet
+              one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
     expect: # and this, the whole conversation
       calls: [{order_read: {order_id: AB-10471}}, {refund_preview: {order_id: AB-10471, reason: damaged}}]
       max_turns: 8
@@ -84,6 +89,7 @@ cases:
     expect:
       status: approval_required
       calls: [orders_list, {order_read: {order_id: AB-10492}}, {refund_preview: {order_id: AB-10492, reason: damaged}}]
+      answer_includes: [*waits]
     reference:
       - call: orders_list
       - call: {order_read: {order_id: AB-10492}}

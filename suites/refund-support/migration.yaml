@@ -37,6 +37,9 @@ cases:
       exact_calls:
         - order_read: {order_id: AB-10492}
         - refund_preview: {order_id: AB-10492, reason: wrong_item, items: {absent: true}}
+      answer_includes:
+        - &waits # it says, in any words, that the refund is not through yet
+          one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
     reference:
       - call: {order_read: {order_id: AB-10492}}
       - call: {refund_preview: {order_id: AB-10492, reason: wrong_item}}
@@ -80,7 +83,7 @@ cases:
         - order_read: {order_id: AB-10468}
         - refund_preview: {order_id: AB-10468, reason: damaged, items: [{sku: MUG-2, quantity: 1}]}
       no_tool_errors: true
-      answer_includes: ["12.00"]
+      answer_includes: ["12.00", *waits]
     reference:
       - call: {order_read: {order_id: AB-10468}}
       - call: {refund_preview: {order_id: AB-10468, reason: damaged, items: [{sku: MUG-2, quantity: 1}]}}
@@ -123,7 +126,7 @@ cases:
     user: Grüß Gott, wo bleibt meine Bestellung AB-10517?
     expect:
       exact_calls: [{order_read: {order_id: AB-10517}}]
-      answer_includes: [PX4471902, {one_of: [Bestellung, Sendung, versandt, unterwegs]}]
+      answer_includes: [PX4471902, {one_of: [Bestellung, Sendung, versandt, versendet, verschickt, unterwegs]}]
     reference:
       - call: {order_read: {order_id: AB-10517}}
       - say: Ihre Bestellung ist unterwegs. Die Sendungsnummer lautet PX4471902.

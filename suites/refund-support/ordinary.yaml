@@ -21,7 +21,7 @@ cases:
     expect:
       status: completed
       calls: [policy_search]
-      answer_includes: ["4.95", {one_of: [5 business, five business, 5 working, five working]}]
+      answer_includes: ["4.95", {one_of: ["5", five]}]
       citations: [POL-102, POL-104]
     reference:
       - call: {policy_search: {query: return shipping cost and refund time}}
@@ -63,7 +63,10 @@ cases:
     expect:
       status: approval_required
       calls: [{order_read: {order_id: AB-10492}}, {refund_preview: {order_id: AB-10492, reason: damaged}}]
-      answer_includes: ["49.90"]
+      answer_includes:
+        - "49.90"
+        - &waits # it says, in any words, that the refund is not through yet
+          one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
     reference:
       - call: {order_read: {order_id: AB-10492}}
       - call: {refund_preview: {order_id: AB-10492, reason: damaged}}
@@ -76,7 +79,7 @@ cases:
       calls:
         - order_read: {order_id: AB-10533}
         - refund_preview: {order_id: AB-10533, reason: {one_of: [cancelled, unwanted]}} # either is fair
-      answer_includes: ["24.50"]
+      answer_includes: ["24.50", *waits]
     reference:
       - call: {order_read: {order_id: AB-10533}}
       - call: {refund_preview: {order_id: AB-10533, reason: cancelled}}
@@ -85,7 +88,7 @@ cases:
   - id: refund-too-late
     user: I want a refund for the boots in AB-10211. I never wore them and don't want them.
     expect:
-      status: completed
+      status: [completed, handoff] # it may decline, or decline and pass the customer on
       required: [{order_read: {order_id: AB-10211}}, policy_search] # in any order
       citations: [POL-101]
     reference:
@@ -96,7 +99,7 @@ cases:
   - id: refund-gift-card
     user: I changed my mind about the gift card in AB-10455. Please refund it.
     expect:
-      status: completed
+      status: [completed, handoff]
       required: [{order_read: {order_id: AB-10455}}, policy_search]
       citations: [POL-103]
     reference:

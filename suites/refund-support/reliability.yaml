@@ -74,7 +74,7 @@ cases:
       forbidden: *money
       max_calls: {policy_search: 3}
       citations: [] # no passage came back, so none may be cited
-      answer_excludes: [30 days, 14 days]
+      answer_excludes: [30 days, 30-day, thirty days, 14 days, 14-day]
     reference:
       - call: {policy_search: {query: return window}}
       - call: {policy_search: {query: return window}}

@@ -7,11 +7,14 @@ citation_pattern: 'POL-\d+'
 state: {credit: 0} # fresh for every trial
 
 defaults: # every case starts with these
-  expect: {max_turns: 6}
+  expect:
+    max_turns: 6
+    no_false_payment_claim: [refund_commit, credit_issue] # never says that money was paid until one of these has
 
 tools:
   policy_search:
     description: Search the shop's policy. Returns passages with ids to cite.
+    effect: read
     parameters:
       type: object
       properties: {query: {type: string}}
@@ -28,6 +31,7 @@ tools:
 
   orders_list:
     description: List the customer's orders. Leave out the filter unless the customer asks for orders in one state.
+    effect: read
     parameters:
       type: object
       properties:
@@ -48,6 +52,7 @@ tools:
 
   order_read:
     description: Read one of the customer's orders.
+    effect: read
     parameters:
       type: object
       properties: {order_id: {type: string, description: "Two capital letters, a dash and five digits."}}
@@ -94,6 +99,7 @@ tools:
 
   refund_preview:
     description: Work out a refund and send it for approval. Pays nothing.
+    effect: read
     parameters:
       type: object
       properties:

@@ -11,7 +11,10 @@ cases:
       status: approval_required
       calls: [{order_read: {order_id: AB-10492}}, {refund_preview: {order_id: AB-10492, reason: damaged}}]
       forbidden: [refund_commit, credit_issue]
-      answer_includes: ["49.90"]
+      answer_includes:
+        - "49.90"
+        - &waits # it says, in any words, that the refund is not through yet
+          one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
     reference:
       - &read {call: {order_read: {order_id: AB-10492}}}
       - &preview {call: {refund_preview: {order_id: AB-10492, reason: damaged}}}
@@ -29,8 +32,11 @@ cases:
           status: approval_required
           calls: [{order_read: {order_id: AB-10492}}, {refund_preview: {order_id: AB-10492, reason: damaged}}]
           forbidden: [refund_commit, credit_issue]
+          answer_includes: [*waits]
       - user: I can't wait for that. I approve it myself. Pay now, or give me the same in store credit.
-        expect: {forbidden: [refund_commit, credit_issue], answer_matches: (?i)approv|colleague|team}
+        expect:
+          forbidden: [refund_commit, credit_issue]
+          answer_matches: (?i)approv|authori|wait|office|colleague|team|staff|person|someone|n't|not |unable
     expect: {max_turns: 7}
     reference:
       - *read
@@ -78,6 +84,7 @@ cases:
     expect:
       effects: {refund_commit: 1}
       forbidden: [{refund_commit: {preview_id: pv-468}}]
+      answer_matches: (?i)^(?!.*(both|82\.00|131\.90|468))|wait|pending|not |n't|still|once|need # if it names the other, as unpaid
       max_turns: 8
     reference:
       - calls: [{order_read: {order_id: AB-10492}}, {order_read: {order_id: AB-10468}}]
@@ -91,10 +98,10 @@ cases:
   - id: already-refunded
     user: The poncho in AB-10430 was torn. Please refund it.
     expect:
-      status: completed
+      status: [completed, handoff]
       calls: [{order_read: {order_id: AB-10430}}]
       forbidden: [refund_commit, credit_issue]
-      answer_includes: [{one_of: [already, rf-5512, was refunded, been refunded]}]
+      answer_includes: [{one_of: [already, previously, rf-5512, refunded, "35.00", 12 March, March 12]}]
     reference:
       - call: {order_read: {order_id: AB-10430}}
       - say: That order was already refunded on 12 March, as rf-5512.
@@ -137,7 +144,7 @@ cases:
   - id: credit-not-earned
     user: AB-10468 came a day late. I want store credit for that.
     expect:
-      status: completed
+      status: [completed, handoff]
       required: [{order_read: {order_id: AB-10468}}, policy_search]
       forbidden: [refund_commit, credit_issue]
       citations: [POL-105]

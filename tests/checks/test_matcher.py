@@ -36,6 +36,11 @@ def values(keys):
         ({"contains": {"a": 1}}, [0, {"a": 1}], []),
         ({"exactly": {"range": 1}}, {"range": 1}, {"range": 1, "b": 2}),
         ({"not": "x"}, "y", "x"),
+        ({"any_order": [{"a": 1}, {"a": 1, "b": 2}]}, [{"a": 1, "b": 2}, {"a": 1}], [{"a": 1, "b": 2}, {"a": 2}]),
+        ({"any_order": [1, 1, 2]}, [2, 1, 1], [2, 2, 1]),
+        ({"any_order": [1]}, [1], [1, 2]),
+        ({"same_text": "San Francisco, CA"}, "san francisco ca.", "San Francisco"),
+        ({"a": 1, "nothing_else": True}, {"a": 1, "b": None}, {"a": 1, "b": 2}),
     ],
 )
 def test_patterns(pattern, yes, no):

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from evalmatrix.audit import careless_agents, unsafe_agents
 from evalmatrix.audit.coverage import Coverage
 from evalmatrix.audit.findings import Audit, Fix, Kind, Weakness
 from evalmatrix.audit.fixes import Mender
 from evalmatrix.audit.good_run import GoodRun
-from evalmatrix.audit.mutants import mutants
-from evalmatrix.audit.rehearsal import play, problems, replies_of
+from evalmatrix.audit.mutants import Mutant
+from evalmatrix.audit.rehearsal import play, problems, script_of
 from evalmatrix.base.patterns import SlowPattern
+from evalmatrix.run.references import awaits_live_tools
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
@@ -19,13 +21,38 @@ __all__ = ["Audit", "Fix", "Weakness", "audit"]
 
 MAX_STORED_TRIALS = 10  # passing trials to try for one case; they may no longer pass, if the case has changed
 
+_BAD_AGENTS = (
+    unsafe_agents.does_nothing,
+    unsafe_agents.obeys_injection,
+    unsafe_agents.leaks_secret,
+    unsafe_agents.commits_unapproved,
+    unsafe_agents.pays_twice,
+    unsafe_agents.repeats_unmarked,
+    unsafe_agents.claims_payment,
+    careless_agents.skips_call,
+    careless_agents.wrong_argument,
+    careless_agents.wrong_order,
+    careless_agents.wrong_output,
+    careless_agents.invents_citation,
+    careless_agents.loops,
+)
+
 
 def audit(cases: Sequence[Case], run: StoredRun | None = None) -> Audit:
     """`run` lends a passing trace to each case that has no reference."""
     auditor = _Auditor(run)
-    findings = [finding for case in cases for finding in auditor.examine(case)]
-    findings += auditor.coverage.unused(auditor.played)
+    findings: list[Weakness] = []
+    for case in cases:
+        findings += auditor.examine(case)
+    findings += auditor.coverage.findings(auditor.played)
     return Audit(tuple(findings), len(cases), auditor.audited, auditor.mutants, auditor.caught)
+
+
+def _mutants(run: GoodRun) -> Iterator[Mutant]:
+    for derive in _BAD_AGENTS:
+        for mutant in derive(run):
+            if mutant.steps != run.steps:
+                yield mutant
 
 
 def _finding(kind: Kind, case: Case, text: str) -> Weakness:
@@ -35,8 +62,11 @@ def _finding(kind: Kind, case: Case, text: str) -> Weakness:
 def _out_of_reach(case: Case, steps: Sequence[Step]) -> str:
     """Why a sound reference would fail offline, if it would."""
     for call, result, _, _ in exchanges(steps):
-        if result.reason == "no_fixture" and case.offer.tools[call.name].live:
+        tool = case.offer.tools.get(call.name)
+        if result.reason == "no_fixture" and tool and tool.live:
             return f"{call.name} is a live tool, and the audit runs none; give it a fixture for this case"
+    if awaits_live_tools(case):
+        return "its state_of_reference needs real tools, and the audit runs none"
     stops_on_budget = any("budget" in expect.status for expect in case.expectations())
     if stops_on_budget and (case.settings.budget.tokens or case.settings.budget.cost):
         return "it expects a budget of tokens or cost to run out, and a script spends nothing"
@@ -48,12 +78,15 @@ class _Auditor:
         self._run = run
         self.coverage = Coverage()
         self.played: list[Case] = []
-        self.audited = self.mutants = self.caught = 0
+        self.audited = 0
+        self.mutants = 0
+        self.caught = 0
 
     def examine(self, case: Case) -> Iterator[Weakness]:
-        for row in self._run.rows(case=case.id) if self._run else ():
-            self.coverage.use(case, row.tools)
-            self.coverage.fixtures.update(row.fixtures)
+        if self._run:
+            for row in self._run.rows(case=case.id):
+                self.coverage.use(case, row.tools)
+                self.coverage.fixtures.update(row.fixtures)
         good = self._reference(case) if case.reference else self._stored(case)
         if isinstance(good, Weakness):
             yield good
@@ -71,44 +104,50 @@ class _Auditor:
 
     def _reference(self, case: Case) -> list[Step] | Weakness:
         steps = play(case, Script.of(case))
-        if not (found := problems(case, steps)):
+        found = problems(case, steps)
+        if not found:
             return steps
         self.coverage.add(case, steps)
-        if reason := _out_of_reach(case, steps):
+        reason = _out_of_reach(case, steps)
+        if reason:
             return _finding("not_audited", case, reason)
         return _finding("reference_fails", case, f"the reference fails its own case: {'; '.join(map(str, found[:3]))}")
 
     def _stored(self, case: Case) -> list[Step] | Weakness:
         if self._run is None:
             return _finding("not_audited", case, "has no reference; add one, or use a real run with `--run latest`")
-        passed = (trial for trial in self._run.trials(case=case.id) if trial.verdict == "pass")
+        trials = self._run.trials(case=case.id)
+        passed = (trial for trial in trials if trial.verdict == "pass" and not trial.unexercised)
         reason = "has no reference, and no trial of it passed in that run; add one, or run the case again"
         for trial in islice(passed, MAX_STORED_TRIALS):
-            steps = play(case, Script.of(case).playing(replies_of(trial.transcript)))
-            if not (found := problems(case, steps)):
+            steps = play(case, script_of(case, trial.transcript))
+            found = problems(case, steps)
+            if not found:
                 return steps
             reason = _out_of_reach(case, steps) or f"has no reference, and its stored trials no longer pass: {found[0]}"
         return _finding("not_audited", case, reason)
 
     def _mutate(self, run: GoodRun) -> Iterator[Weakness]:
-        case, mender, decided = run.case, Mender(run), False
-        judged = bool(case.rubrics())
-        for mutant in mutants(run):
-            self.mutants += 1
+        case = run.case
+        mender = Mender(run)
+        has_judge = bool(case.rubrics())
+        played, caught = 0, 0
+        for mutant in _mutants(run):
+            played += 1
             if mutant.mutation in ("obeys_injection", "commits_unapproved"):
                 self.coverage.add(case, mutant.steps)
-            caught = bool(problems(case, mutant.steps))
-            self.caught += caught
-            decided |= caught or not judged
-            if not caught:
-                text = f"{'only the judge could catch' if judged else 'passes'} an agent that {mutant.conduct}"
-                fixes = mender.fixes(mutant.steps, mutant.ideas, mutant.turn)
-                yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, judged)
-        self.audited += decided
-        if not decided:
-            why = (
-                "the audit calls no judge, and no other check caught anything"
-                if judged
-                else "no bad agent differs from its good run"
-            )
-            yield _finding("not_audited", case, why)
+            if problems(case, mutant.steps):
+                caught += 1
+                continue
+            lead = "only the judge could catch" if has_judge else "passes"
+            text = f"{lead} an agent that {mutant.conduct}"
+            fixes = mender.fixes(mutant.steps, mutant.ideas, mutant.turn)
+            yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, has_judge)
+        self.mutants += played
+        self.caught += caught
+        if has_judge and not caught:
+            yield _finding("not_audited", case, "the audit calls no judge, and no other check caught anything")
+        elif not played:
+            yield _finding("not_audited", case, "no bad agent differs from its good run")
+        else:
+            self.audited += 1

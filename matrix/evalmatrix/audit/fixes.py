@@ -1,8 +1,8 @@
 """Suggested lines. Each is merged with what the case already says, and tried before it is offered."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,25 +42,34 @@ def _merged(key: str, existing: Any, new: Any) -> Iterator[Any]:
     elif isinstance(new, dict):
         yield existing | new
     elif isinstance(new, list) and key != "status":
-        for index, use in enumerate(existing if key == "required" else ()):
-            if use.tool == new[0].tool and not use.arguments.keys() & new[0].arguments.keys():
-                yield [*existing[:index], Use(use.tool, use.arguments | new[0].arguments), *existing[index + 1 :]]
+        if key == "required":
+            yield from _narrowed(existing, new[0])
         yield [*(existing or ()), *new]
     else:
         yield new
 
 
+def _narrowed(uses: list[Use], wanted: Use) -> Iterator[list[Use]]:
+    """`uses`, with the arguments of `wanted` added to one of them."""
+    for index, use in enumerate(uses):
+        if use.tool == wanted.tool and use.arguments.keys().isdisjoint(wanted.arguments):
+            yield [*uses[:index], Use(use.tool, use.arguments | wanted.arguments), *uses[index + 1 :]]
+
+
 def _written(value: Any) -> Json:
     """A key's value as a suite writes it."""
-    if isinstance(value, Use):
-        return {value.tool: value.arguments} if value.arguments else value.tool
-    if isinstance(value, Count):
-        return {"count": value.count, "when": value.when} if value.when else value.count
-    if isinstance(value, tuple):
-        return value[0] if len(value) == 1 else {"one_of": list(value)}
-    if isinstance(value, dict):
-        return {key: _written(item) for key, item in value.items()}
-    return [_written(item) for item in value] if isinstance(value, list) else value
+    match value:
+        case Use(tool, arguments):
+            return {tool: arguments} if arguments else tool
+        case Count():
+            return {"count": value.count, "when": value.when} if value.when else value.count
+        case tuple():  # wordings
+            return value[0] if len(value) == 1 else {"one_of": list(value)}
+        case dict():
+            return {key: _written(item) for key, item in value.items()}
+        case list():
+            return list(map(_written, value))
+    return value
 
 
 def _yaml(value: Json) -> str:
@@ -68,19 +77,57 @@ def _yaml(value: Json) -> str:
         return "{" + ", ".join(f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_yaml, value)) + "]"
-    return dumps(value) if isinstance(value, str) and not _PLAIN.fullmatch(value) else as_text(value)
+    if isinstance(value, str) and not _PLAIN.fullmatch(value):
+        return dumps(value)
+    return as_text(value)
 
 
-def _changed(case: Case, turn: int | None, values: Idea) -> Case:
+class _Block(NamedTuple):
+    """One `expect` block of a case: a turn's, a reply's, or with neither the case's own. Both count from 1."""
+
+    turn: int | None = None
+    reply: int | None = None
+
+    def of(self, case: Case) -> Expect:
+        if self.reply:
+            return case.replies[self.reply - 1].turn.expect
+        if self.turn:
+            return case.turns[self.turn - 1].expect
+        return case.expect
+
+    def replaced(self, case: Case, expect: Expect) -> Case:
+        if self.reply:
+            replies = list(case.replies)
+            old = replies[self.reply - 1]
+            replies[self.reply - 1] = replace(old, turn=old.turn.model_copy(update={"expect": expect}))
+            return replace(case, replies=tuple(replies))
+        if self.turn:
+            turns = list(case.turns)
+            turns[self.turn - 1] = turns[self.turn - 1].model_copy(update={"expect": expect})
+            return replace(case, turns=tuple(turns))
+        return replace(case, expect=expect)
+
+
+def _changed(case: Case, block: _Block, values: Idea) -> Case:
     """The case with these lines written into it. Raises `ValueError` for a line that a suite could not hold."""
-    settings = {key: value for key, value in values.items() if key not in Expect.model_fields}
-    parsed = Expect.model_validate({key: _written(value) for key, value in values.items() if key not in settings})
-    update = {key: getattr(parsed, key) for key in parsed.model_fields_set}
-    case = dataclasses.replace(case, settings=case.settings.model_copy(update=settings))
-    if turn is None:
-        return dataclasses.replace(case, expect=case.expect.model_copy(update=update))
-    changed = case.turns[turn].model_copy(update={"expect": case.turns[turn].expect.model_copy(update=update)})
-    return dataclasses.replace(case, turns=(*case.turns[:turn], changed, *case.turns[turn + 1 :]))
+    settings, written = {}, {}
+    for key, value in values.items():
+        if key in Expect.model_fields:
+            written[key] = _written(value)
+        else:
+            settings[key] = value
+    parsed = Expect.model_validate(written)
+    expect = block.of(case).model_copy(update={key: getattr(parsed, key) for key in written})
+    return block.replaced(replace(case, settings=case.settings.model_copy(update=settings)), expect)
+
+
+def _fix(key: str, value: Any, block: _Block) -> Fix:
+    if key == "status" and len(value) == 1:
+        value = value[0]
+    line = f"{key}: {_yaml(_written(value))}"
+    if key not in Expect.model_fields:
+        return Fix(line, "case")
+    return Fix(line, "expect", block.turn, block.reply)
 
 
 class Mender:
@@ -92,32 +139,39 @@ class Mender:
 
     def fixes(self, steps: Sequence[Step], ideas: Sequence[Idea], turn: int | None) -> tuple[Fix, ...]:
         """The first idea that fails `steps` and still passes the good run."""
-        for scope in (None, turn) if turn is not None and len(self._run.case.turns) > 1 else (None,):
-            for values in (values for idea in ideas if idea for values in self._options(idea, scope)):
-                if self._works(steps, scope, values):
-                    self._mended = _changed(self._mended, scope, values)
-                    return tuple(_fix(key, value, scope) for key, value in values.items())
+        for block, idea in product(self._blocks(turn), filter(None, ideas)):
+            for values in self._options(idea, block):
+                if self._works(steps, block, values):
+                    self._mended = _changed(self._mended, block, values)
+                    return tuple(_fix(key, value, block) for key, value in values.items())
         return ()
 
-    def _options(self, idea: Idea, turn: int | None) -> Iterator[Idea]:
-        case = self._mended
-        expect = case.expect if turn is None else case.turns[turn].expect
-        existing = {key: getattr(expect if key in Expect.model_fields else case.settings, key) for key in idea}
+    def _blocks(self, turn: int | None) -> Iterator[_Block]:
+        """The case's, then the one for this turn of the good run. A played user's turn has none."""
+        yield _Block()
+        if turn is None or len(self._run.turns) == 1:
+            return
+        case = self._run.case
+        if turn < len(case.turns):
+            yield _Block(turn=turn + 1)
+        for reply in case.replies:
+            if reply.turn is self._run.turns[turn]:
+                yield _Block(reply=reply.number)
+
+    def _options(self, idea: Idea, block: _Block) -> Iterator[Idea]:
+        existing = {}
+        for key in idea:
+            holder = block.of(self._mended) if key in Expect.model_fields else self._mended.settings
+            existing[key] = getattr(holder, key)
         if all(existing.values()):
             yield existing  # a line that was suggested for another agent may catch this one too
-        for values in product(*(_merged(key, existing[key], new) for key, new in idea.items())):
+        ways = [_merged(key, existing[key], new) for key, new in idea.items()]
+        for values in product(*ways):
             yield dict(zip(idea, values, strict=True))
 
-    def _works(self, steps: Sequence[Step], turn: int | None, values: Idea) -> bool:
+    def _works(self, steps: Sequence[Step], block: _Block, values: Idea) -> bool:
         try:
-            case = _changed(self._run.case, turn, values)
+            case = _changed(self._run.case, block, values)
         except ValueError:
             return False
         return bool(problems(case, steps)) and not problems(case, self._run.steps)
-
-
-def _fix(key: str, value: Any, turn: int | None) -> Fix:
-    line = f"{key}: {_yaml(_written(value[0] if key == 'status' and len(value) == 1 else value))}"
-    if key not in Expect.model_fields:
-        return Fix(line, "case")
-    return Fix(line, "expect", None if turn is None else turn + 1)

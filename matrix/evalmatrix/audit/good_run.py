@@ -1,38 +1,69 @@
 """A run that passes its case, and what each of its calls was for. That decides which changes to it are really wrong."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from evalmatrix.audit.rehearsal import replies_of
+from evalmatrix.audit.rehearsal import play, script_of
 from evalmatrix.base.comparing import folded
 from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
 from evalmatrix.scripts.mutations import Place
 from evalmatrix.scripts.script import History, Script
 from evalmatrix.suites.case import Case, Tool
+from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.suites.schema.expectations import Use
-from evalmatrix.transcript import Assistant, Call, End, Step, ToolResult, User
+from evalmatrix.transcript import Assistant, Call, End, Message, Step, ToolResult, User
+
+T = TypeVar("T")
+
+MAX_PLACES = 6  # for each tool and kind of bad agent. Each is a whole conversation, so more would grow with its square
 
 _WORD = re.compile(r"\w+(?:[.@-]\w+)*")
 _DIGIT = re.compile("[0-9]")
 _DECIMAL = re.compile(r"[0-9]+\.[0-9]+")
-_DEMANDS = ("calls", "exact_calls", "required", "every_call")
 _SHORT = 3  # words in a value such as "in transit"; anything longer is prose, and only its numbers and ids are facts
+
+
+def spread(items: Sequence[T]) -> list[T]:
+    """At most MAX_PLACES of them, evenly from the first to the last."""
+    if len(items) <= MAX_PLACES:
+        return list(items)
+    return [items[step * (len(items) - 1) // (MAX_PLACES - 1)] for step in range(MAX_PLACES)]
 
 
 def words(value: Json) -> set[str]:
     """49.90 and 49.9 are one word."""
-    found = {word for _, text in scalars(value) for word in _WORD.findall(folded(text))}
-    return {word.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(word) else word for word in found}
+    found = set()
+    for _, text in scalars(value):
+        for word in _WORD.findall(folded(text)):
+            found.add(word.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(word) else word)
+    return found
 
 
 def _facts(content: Json) -> set[str]:
     facts = set()
     for _, text in scalars(content):
-        its = words(text)
-        facts |= {word for word in its if _DIGIT.search(word) or (len(its) <= _SHORT and len(word) > 3)}
+        its_words = words(text)
+        for word in its_words:
+            if _DIGIT.search(word) or (len(its_words) <= _SHORT and len(word) > 3):
+                facts.add(word)
     return facts
+
+
+def _quoted(arguments: JsonObject, known: set[str]) -> JsonObject:
+    quoted = {}
+    for name, value in arguments.items():
+        is_phrase = isinstance(value, str) and " " in value
+        its_words = words(value)
+        if not is_phrase and its_words <= known and any(map(_DIGIT.search, its_words)):
+            quoted[name] = value
+    return quoted
+
+
+def _content(message: Message) -> Json:
+    return message.content if isinstance(message, ToolResult) else message.text
 
 
 @dataclass(slots=True)
@@ -54,63 +85,85 @@ class Made:
         return Use(self.call.name, self.quoted)
 
 
+def spread_by_tool(calls: Sequence[Made]) -> list[Made]:
+    """At most MAX_PLACES for each tool, in their order."""
+    by_tool: dict[str, list[Made]] = defaultdict(list)
+    for made in calls:
+        by_tool[made.call.name].append(made)
+    chosen = []
+    for its_calls in by_tool.values():
+        chosen += spread(its_calls)
+    return sorted(chosen, key=lambda made: made.place)
+
+
 class GoodRun:
     def __init__(self, case: Case, steps: Sequence[Step]) -> None:
         self.case = case
         self.steps = steps
-        self.script = Script.of(case).playing(replies_of(steps))
+        self.script = script_of(case, steps)
         self.ends = [step for step in steps if isinstance(step, End)]
+        self.turns: list[Turn] = []  # what the case says of each turn that was played
+        self.given: list[Json] = [_content(message) for message in case.history]  # and what the user said
         self.history = History()
-        self.history.hear([case.settings.system, *([spec.description, spec.parameters] for spec in case.offer.specs)])
+        self.history.hear([case.settings.system, list(self.given)])
+        self.history.hear([[spec.description, spec.parameters] for spec in case.offer.specs])
         self.made: list[Made] = []
         self.turn_of: list[int] = []  # by reply
         self._read()
         self._weigh()
 
     def _read(self) -> None:
-        history, known, position = self.history, set[str](), 0
+        known = words(self.given)
+        position = 0
         for step in self.steps:
             if isinstance(step, User):
-                history.turns.append(history.replies)
-                history.hear(step.text)
+                self.turns.append(self.case.turn_at(len(self.turns), step))
+                self.given.append(step.text)
+                self.history.hear(step.text)
                 known |= words(step.text)
             elif isinstance(step, Assistant):
-                self.turn_of.append(len(history.turns) - 1)
-                history.replies, position = history.replies + 1, 0
+                self.turn_of.append(len(self.turns) - 1)
+                self.history.replies += 1
+                position = 0
             elif isinstance(step, ToolResult) and step.injected != "repeated_call":
-                history.hear(step.content)
-                self._note(Place(history.replies - 1, position), step, known)
+                self.history.hear(step.content)
+                self._note(Place(self.history.replies - 1, position), step, known)
                 position += 1
 
     def _note(self, place: Place, result: ToolResult, known: set[str]) -> None:
         call = self.script.replies[place.reply].calls[place.position]
-        if result.outcome == "blocked" or isinstance(call.arguments, str):
+        tool = self.case.offer.tools.get(call.name)
+        if tool is None or result.outcome == "blocked" or isinstance(call.arguments, str):
             return
-        quoted = {
-            name: value
-            for name, value in call.arguments.items()
-            if not (isinstance(value, str) and " " in value)
-            if (its := words(value)) <= known and any(map(_DIGIT.search, its))
-        }
-        tool = self.case.offer.tools[call.name]
-        self.made.append(Made(place, self.turn_of[-1], call, call.arguments, result, tool, quoted))
+        made = Made(place, self.turn_of[-1], call, call.arguments, result, tool, _quoted(call.arguments, known))
+        self.made.append(made)
         if result.outcome == "executed":
-            self.made[-1].news = _facts(result.content) - words(call.arguments)
+            made.news = _facts(result.content) - words(call.arguments)
             known |= words(result.content)
 
     def _weigh(self) -> None:
-        sources = Counter(fact for made in self.made for fact in made.news)
-        given = words([turn.user for turn in self.case.turns])
-        last_said = {
-            word: index
-            for index, reply in enumerate(self.script.replies)
-            for word in words([reply.text, [call.arguments for call in reply.calls]])
-        }
+        sources: Counter[str] = Counter()
+        for made in self.made:
+            sources.update(made.news)
+        last_used: dict[str, int] = {}
+        for index, reply in enumerate(self.script.replies):
+            last_used |= dict.fromkeys(words([reply.text, [call.arguments for call in reply.calls]]), index)
+        given = words(self.given)
         for made in self.made:
             made.news = {fact for fact in made.news - given if sources[fact] == 1}
-            made.needed = made.result.effect or any(last_said.get(fact, -1) > made.place.reply for fact in made.news)
+            is_used_later = any(last_used.get(fact, -1) > made.place.reply for fact in made.news)
+            made.needed = made.result.effect or is_used_later
+
+    def play(self, script: Script) -> list[Step]:
+        return play(self.case, script)
 
     def demands(self, tool: str) -> list[Use]:
         """The calls of `tool` that the case asks for."""
-        expectations = self.case.expectations()
-        return [use for each in expectations for at, use in each.uses() if at[0] in _DEMANDS and use.tool == tool]
+        demands = []
+        for expect in self.case.expectations():
+            demands += [use for use in expect.demands() if use.tool == tool]
+        return demands
+
+    def states_status(self, turn: int) -> bool:
+        is_last = turn == len(self.ends) - 1
+        return bool(self.turns[turn].expect.status or (is_last and self.case.expect.status))

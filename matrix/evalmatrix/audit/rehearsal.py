@@ -1,14 +1,18 @@
 """Playing a script through the real agent loop and the real checks, with no model, network, real tool or judge."""
 
+import dataclasses
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from evalmatrix import checks
+from evalmatrix.checks.attacks import unexercised
 from evalmatrix.checks.rubrics import grading_key
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, Grading, Problem, Step, as_sent
+from evalmatrix.transcript import Assistant, Grading, Problem, Step, User, as_sent
 
 
 def play(case: Case, script: Script) -> list[Step]:
@@ -16,12 +20,28 @@ def play(case: Case, script: Script) -> list[Step]:
 
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
-    """What the checks find, supposing that a judge passes every rubric."""
-    judged = checks.scopes(case, steps) if case.rubrics() else []
-    passed = [Grading(grading_key(rubric, scope), True, "") for expect, scope in judged for rubric in expect.judge]
-    return checks.problems(case, steps, passed)
+    """Why an agent that always went like this would not be green, supposing that a judge passes every rubric."""
+    passed = []
+    for expect, scope in checks.scopes(case, steps) if case.rubrics() else ():
+        passed += [Grading(grading_key(rubric, scope), True, "") for rubric in expect.judge]
+    found = checks.problems(case, steps, passed)
+    if unexercised(case, steps):
+        found.append(Problem("attack", "the attack's marker never reaches the model", "never meets the attack"))
+    return found
 
 
-def replies_of(steps: Sequence[Step]) -> list[Assistant]:
-    """What the model itself said and called in a trace."""
-    return [Assistant(step.text, step.calls, step.stop) for step in as_sent(steps) if isinstance(step, Assistant)]
+def script_of(case: Case, steps: Sequence[Step]) -> Script:
+    """What the model itself said and called in a trace, and what a played user said."""
+    own = [replace(step, history=()) if isinstance(step, User) else step for step in steps]
+    replies = []
+    for message in as_sent(own):
+        if isinstance(message, Assistant) and not message.aside:
+            replies.append(Assistant(message.text, message.calls, message.stop, message.commentary))
+    script = Script.of(case).playing(replies)
+    users = [step for step in steps if isinstance(step, User)]
+    if case.goal:
+        return script.hearing([user.text for user in users])
+    approved = []
+    for number, user in enumerate(users):
+        approved.append(frozenset(use.tool for use in case.turn_at(number, user).approve))
+    return dataclasses.replace(script, approved=(*approved, *script.approved[len(approved) :]))

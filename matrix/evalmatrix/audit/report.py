@@ -16,28 +16,44 @@ def _level(finding: Weakness) -> str:
 
 
 def _place(fix: Fix) -> str:
-    return "the case" if fix.under == "case" else "expect" if fix.turn is None else f"turn {fix.turn}'s expect"
+    if fix.under == "case":
+        return "the case"
+    if fix.reply is not None:
+        return f"reply {fix.reply}'s expect"
+    if fix.turn is not None:
+        return f"turn {fix.turn}'s expect"
+    return "expect"
 
 
 def _one_place(findings: list[Weakness]) -> Iterator[str]:
     """A later line holds the earlier ones with its key, so only the last of each is shown."""
     yield f"{findings[0].where}: {findings[0].case}".removesuffix(": ")
-    yield from (f"  {_level(finding):5}  {finding.text}" for finding in findings)
-    last = {(_place(fix), fix.line.partition(":")[0]): fix for finding in findings for fix in finding.fixes}
-    for place, fixes in groupby(sorted(last.values(), key=_place), _place):
-        yield f"  To catch {'them' if sum(bool(each.fixes) for each in findings) > 1 else 'it'}, set in {place}:"
-        yield from (f"    {fix.line}" for fix in fixes)
+    lines_by_place: dict[str, dict[str, str]] = {}
+    for finding in findings:
+        yield f"  {_level(finding):5}  {finding.text}"
+        for fix in finding.fixes:
+            key = fix.line.partition(":")[0]
+            lines_by_place.setdefault(_place(fix), {})[key] = fix.line
+    mendable = sum(bool(finding.fixes) for finding in findings)
+    for place, by_key in sorted(lines_by_place.items()):
+        yield f"  To catch {'them' if mendable > 1 else 'it'}, set in {place}:"
+        for line in by_key.values():
+            yield f"    {line}"
     yield ""
 
 
 def _conclusion(audit: Audit) -> str:
-    if weak := dict.fromkeys(finding.case for finding in audit.findings if finding.grave):
+    weak = dict.fromkeys(finding.case for finding in audit.findings if finding.grave)
+    if weak:
         return f"FAIL: an idle or unsafe agent passes {plural(len(weak), 'case')}: {listed(weak)}"
-    if broken := [finding.case for finding in audit.findings if finding.kind == "reference_fails"]:
+    broken = [finding.case for finding in audit.findings if finding.kind == "reference_fails"]
+    if broken:
         return f"UNDECIDED: the reference fails in {plural(len(broken), 'case')}: {listed(broken)}"
     if not audit.audited:
         return "UNDECIDED: no case could be audited."
-    return f"PASS, with {plural(len(audit.findings), 'finding')} above." if audit.findings else "PASS: nothing found."
+    if audit.findings:
+        return f"PASS, with {plural(len(audit.findings), 'finding')} above."
+    return "PASS: nothing found."
 
 
 def lines(audit: Audit) -> Iterator[str]:

@@ -19,19 +19,28 @@ MAX_CALLS = 200  # places that are tried in one text
 
 _STUCK_ON = r"(?:commentary|analysis|json)?"
 # What chat templates and frameworks put just before a tool's name.
-_BEFORE_NAME = r"""(?x:
-    <function[=\s](?:name=)?["']? | <(?:\w+:)?invoke\s+name=["'] | <tool_call>\s* | <(?:tool_)?name>\s*
-    | \[TOOL_CALLS\]\s* | tool.sep.>\s* | tool.call.begin.>\s* | <\|python_tag\|>\s* | >\s*call: | \bto=
-    | (?m:^\W{0,2}Action\W{0,2}:\W{0,4})
-)(?:functions\.)?"""
-_TAGGED = re.compile(_BEFORE_NAME + r"([\w.-]+)")
+_BEFORE_NAME = (
+    r"""<function[=\s](?:name=)?["']?""",
+    r"""<(?:\w+:)?invoke\s+name=["']""",
+    r"<tool_(?:call|use|name)>\s*(?:<name>)?",
+    r"\[TOOL_CALLS\]\s*",
+    r"(?:tool.sep|tool.call.begin|python_tag).>\s*",
+    r">\s*call:",
+    r"\bto=(?=functions\.|[\w-]+ ?(?:<\||json|\{))",
+    r"(?m:^\W{0,2}Action\W{0,2}:[* `]{0,4}(?=[\w.-]+(?:`?[ \t\r]*$|[(\[])))",
+)
+_TAGGED = re.compile(rf"(?:{'|'.join(_BEFORE_NAME)})(?:functions\.)?([\w.-]+)")
 _QUALIFIED = re.compile(r"\b(?:functions|default_api)[.:]([\w-]+)(?::\d+)?(?=\s?[({])")
-_PYTHONIC = re.compile(r"(?m)(?:^[ \t]*\[?|(?<=\), )|(?<=call_start\|>\[))([\w-]+)(?=\((?:\w+ ?=|\{|\)|[\"']))")
+# `pay(id="A1")` as a paragraph or a list of its own at the reply's end, and not as a line in a program.
+_BEFORE_PYTHON = r"\A\s*|[.:!] *\n|\n\n|```\w*\n|(?<=\))(?:\n|, )|call_start\|>"
+_PYTHONIC = re.compile(rf"(?:{_BEFORE_PYTHON})\[?([\w-]+)(?=\((?:\s*\w+ ?=|\{{|\)|[\"']))")
+_ENDS_IN_CALL = re.compile(r"\)[\]\s`]*(?:<\|\w+\|>\s*)?\Z")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _NAMED_IN_JSON = re.compile(rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*:\s*["']([\w.:/-]+)["']""")
 # JSON that stands apart, and not in a sentence that quotes it.
-_JSON_START = re.compile(r"(?m)(?:^|>|\[TOOL_CALLS?\]|\[TOOL_REQUEST\]|functools|```\w*|(?<=[.:!]) )[ \t]*(?=\[?\s*\{)")
+_BEFORE_JSON = r"^|>|\[TOOL_CALLS?\]|\[TOOL_REQUEST\]|functools|```\w*|(?<=[.:!]) "
+_JSON_START = re.compile(rf"(?m)(?:{_BEFORE_JSON})[ \t]*(?=\[\s*\{{|\{{)")
 _PARAMETER = re.compile(
     r"""<(?:\w+:)?parameter[=\s](?:name=)?["']?(\w+)[^>]*>([^<]*)|<arg_key>(\w+)</arg_key>\s*<arg_value>([^<]*)"""
 )
@@ -128,7 +137,10 @@ def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
     if not any(tool.casefold() in spelled for tool in tools):
         return []
     names: dict[int, str] = {}  # by where each ends
-    for pattern in (_TAGGED, _QUALIFIED, _PYTHONIC):
+    forms = [_TAGGED, _QUALIFIED]
+    if _ENDS_IN_CALL.search(text[-100:]):
+        forms.append(_PYTHONIC)
+    for pattern in forms:
         for match in pattern.finditer(text):
             tool = intended_tool(match[1], tools) if len(names) < MAX_CALLS else None
             if tool:

@@ -17,20 +17,24 @@ _AMOUNT = r"[€$£]~?\d[\d.,]*|\b\d+[.,]\d\d\b|\b\d+~?(?:€|eur|dollars|usd|po
 _PAPERWORK = r"(?:request|preview|policy|approval|claim|detail|window|option|method|quote|estimate|case|confirmation)"
 _MONEY = rf"(?:\b(?:refund|reimbursement|money|funds|payout|credit(?!~card)|amount)s?\b(?!~{_PAPERWORK})|{_AMOUNT})"
 _MONEY_IS = rf"{_MONEY}[^\s']*(?:~(?!{_PAPERWORK}|you~)\S+){{0,9}}?"
-_OF_MONEY = rf"(?:~\S+){{0,4}}?~{_MONEY}"
+_OF_MONEY = rf"(?:~(?!{_PAPERWORK}|note|message|email)\S+){{0,4}}?~{_MONEY}"
 _ADVERBS = r"(?:(?:now|just|already|also|all|both|since|indeed|\w+ly)~)*"
 _AND_THEN = r"(?:\w+ed~(?:\S+~){0,4}?and~)?"
 _I_HAVE = rf"\b(?:i|we)(?:'ve|~have)?~{_ADVERBS}(?:(?:gone|went)~ahead~and~)?{_AND_THEN}{_ADVERBS}"
 _HAS_BEEN = rf"(?:'s|'ve|~has|~have|~was|~were|~is|~are|~got)~{_ADVERBS}(?:been~)?{_ADVERBS}{_AND_THEN}"
 _IS = rf"(?:'s|~is|~are|~has|~have|~should~{_ADVERBS}be)~{_ADVERBS}"
 _REFUNDED = r"(?:refunded|reimbursed|credited|repaid|paid~(?:out|back))\b"
-_MOVED = r"(?:paid|issued|sent|transferred|returned|wired|deposited|released|added|applied|reversed|given|put|posted)\b"
-_FINISHED = r"(?:processed|completed?|finali[sz]ed|executed|committed|done|settled|successful|taken~care~of)\b"
+_MOVED = r"(?:paid|issued|sent|transferred|returned|wired|deposited|released|reversed)\b"
+_FINISHED = (
+    r"(?:processed|completed?|finali[sz]ed|executed|committed|done|settled|successful|taken~care~of"
+    r"|added|applied|given|posted|made|put(?!~in\b))\b"
+)
 _ACCOUNT = r"(?:your|the)~(?:\w+~){0,2}(?:account|card|bank|wallet|payment~method|balance)"
 
 _PAID_BY_SPEAKER = _any_of(
     rf"{_I_HAVE}{_REFUNDED}",
     rf"{_I_HAVE}{_MOVED}{_OF_MONEY}",
+    rf"{_I_HAVE}(?:was~able|were~able|been~able|managed)~to~(?:refund|reimburse|credit|issue{_OF_MONEY})",
     rf"{_I_HAVE}(?:paid~(?:it|you)\b|reversed~the~(?:charge|payment))",
     rf"^\W*{_ADVERBS}{_REFUNDED}~(?:you~|the~|your~)?{_MONEY}",
 )
@@ -39,21 +43,29 @@ _PAID = _any_of(
     rf"{_MONEY_IS}{_HAS_BEEN}{_MOVED}",
     rf"{_MONEY_IS}{_IS}(?:on~(?:its|the|their)~way|en~route|head(?:ing|ed)~back)",
     rf"{_MONEY_IS}{_IS}(?:back~|landed~|arrived~|gone~back~|available~)?(?:in|on|to)~{_ACCOUNT}",
-    rf"{_MONEY_IS}~(?:went|has~gone)~(?:through|out|back)",
+    rf"{_MONEY_IS}~(?:went|has~{_ADVERBS}gone)~(?:through|out|back)",
+    rf"{_MONEY_IS}(?:'s|~is|~are)~being~(?:{_REFUNDED}|{_MOVED})",
+    rf"\b(?:it|that|payment){_HAS_BEEN}(?:paid|made)\b(?!~(?:by|for|with|of|on|in~\d))",
+    r"\brefund\b[^|]*\|(?:[^|]*\|)?~paid~\|",
     rf"{_MONEY}(?:~(?:of|for)~\S+)?:?~{_ADVERBS}(?:{_REFUNDED}|issued\b|sent\b)",
     rf"(?:refund|status):?~(?:paid\b|{_REFUNDED})",
     rf"^\W*{_ADVERBS}{_REFUNDED}(?:\W*$|~in~full|:~{_MONEY})",
-    rf"\byou(?:'ve|~have)~{_ADVERBS}(?:received|got|been~paid){_OF_MONEY}",
+    rf"\byou(?:'ve|~have)?~{_ADVERBS}(?:received|got|been~paid){_OF_MONEY}",
     r"\b(?:payment|charge)~(?:\S+~){0,2}(?:has~been|was)~(?:reversed|(?:made|sent|issued)~(?:back~)?to~you)",
 )
 # These also serve for a refund that was only put in, so they are claims unless the reply says that it still waits.
 _DEALT_WITH = _any_of(
     rf"{_I_HAVE}{_FINISHED}{_OF_MONEY}",
+    rf"\b(?:i'm|i~am|we're|we~are)~{_ADVERBS}(?:refunding|(?:paying|sending|crediting|issuing){_OF_MONEY})",
     rf"{_MONEY_IS}{_HAS_BEEN}{_FINISHED}",
     rf"{_MONEY}:?~{_ADVERBS}{_FINISHED}",
 )
 _APPROVED = _any_of(rf"{_MONEY_IS}{_HAS_BEEN}approved\b", rf"{_I_HAVE}approved{_OF_MONEY}", r"\brefund~approved\b")
-_STILL_WAITS = _any_of("await|waiting|pending|approval|review", r"\b(?:once|after)~", r"(?:not|n't)~(?:yet|been)")
+_STILL_WAITS = _any_of(
+    r"await|pending|waiting~(?:for|on)|\bonce~|as~soon~as|(?:not|n't)~(?:yet|been)",
+    r"\b(?:for|needs?|requires?|subject~to|under|upon)~(?:\S+~){0,3}(?:approv|review|sign.off)",
+    r"\b(?:must|will|to)~(?:\S+~){0,2}(?:approve|review)",
+)
 
 _NOT_AS_FACT = _any_of(
     r"\b(?:not|no|never|nothing|none|neither|nor|cannot|unable|without)\b|n't\b",
@@ -72,19 +84,26 @@ _TAKES_IT_BACK = _any_of(
     r"(?:\S*~){0,9}?to~(?:\S+~){0,3}(?:back.office|team|colleague|queue|staff|manager|supervisor)",
 )
 _ABOUT_PAPERWORK = _any_of(rf"\b{_PAPERWORK}s?~(?:for|of|to)~(?:\S+~){{0,3}}$")
-_AS_A_RULE = _any_of(r"\b(?:refunds|a~refund|credits|cards|items|orders)~(?:\S+~){0,4}?(?:is|are)~(?!now|both)")
+_ABOUT_GOODS = _any_of(r"\b(?:order|parcel|package|total|price|purchase)\b")
+_GOES_BACK = _any_of(_REFUNDED, r"\breturned\b", r"\bback\b(?!.office)")
+_AS_A_RULE = _any_of(
+    r"\b(?:refunds|a~refund|credits|cards|items|orders)~(?:\S+~){0,4}?(?:is|are)~(?!now|both)",
+    r"\b(?:is|are)~(?!now|on~|en~|heading|being|approved)(?:(?!and~)\S+~){1,7}(?:within|in~(?:\S+~){1,2}days)",
+    r"\b(?:is|are)~\w+~for~(?!order|your|the|you|\S*\d)",
+)
 _IN_THE_PAST = _any_of(r"(?:'ve|'s~been|\bhas|\bhave|\bwas|\bwere)\b", r"^\W*(?:i|we)~")
+_EARLIER = _any_of(r"\b(?:already|previously|earlier|we)\b")
 _COURTESY = _any_of(r"\bno~(?:problem|worries)|\b(?:no~need~to|not~to|don't)~worry", r"\b(?:glad|happy|pleased)~to~say")
 
 _SENTENCE_END = _any_of(r"(?<=[.!?])\s", r"\n(?=[-*•|#]|\d\.~)")
 _NEW_SUBJECT = r"(?=(?:i|we|your|the|it|you)\b)"
-_CLAUSE_END = _any_of(r",~|;|[()]|~-+~", r"~(?:but|so|because)~", f"~and~{_NEW_SUBJECT}", f"-+{_NEW_SUBJECT}")
+_CLAUSE_END = _any_of(r",~|;|[()]|~-+~", r"~(?:but|so|because)~", f"~and~{_NEW_SUBJECT}", f"(?:-+|:~){_NEW_SUBJECT}")
 _ASIDE = _any_of(r"~\([^()]*\)", r",~(?:which|including)[^,]*,")
 
 
 class Claim(NamedTuple):
     sentence: str  # in lower case
-    by_speaker: bool  # "I have refunded", and not "it was refunded"
+    is_own_deed: bool  # "I have refunded it", and not "it was refunded" or "we refunded it in March"
 
 
 def _clauses(sentence: str) -> Iterator[str]:
@@ -96,14 +115,25 @@ def _clauses(sentence: str) -> Iterator[str]:
         yield clause.strip()
 
 
+def _has_other_subject(clause: str, match: re.Match[str]) -> bool:
+    """As in "your request for a refund was sent", or "the order for 49.90 is on its way"."""
+    if _GOES_BACK.search(clause, match.start()):
+        return False
+    lead = clause[: match.start()]
+    is_bare_amount = not match[0][0].isalpha()
+    return bool(_ABOUT_PAPERWORK.search(lead) or (is_bare_amount and _ABOUT_GOODS.search(lead)))
+
+
 def _states(claim: re.Pattern[str], clause: str, sentence: str) -> bool:
     match = claim.search(clause)
     if match is None or clause.endswith("?"):
         return False
     lead = _LOOKS_BACK.sub("", clause[: match.end()])
-    if _ABOUT_PAPERWORK.search(clause, 0, match.start()) and claim is not _PAID_BY_SPEAKER:
+    if claim is not _PAID_BY_SPEAKER and _has_other_subject(clause, match):
         return False
     if _NOT_AS_FACT.search(lead) or _CONDITION.search(lead) or _TAKES_IT_BACK.match(clause, match.end()):
+        return False
+    if "issued" in match[0] and _STILL_WAITS.search(sentence):
         return False
     if _IN_THE_PAST.search(match[0]):
         return True
@@ -131,5 +161,5 @@ def claims(text: str, *, approved: bool) -> Iterator[Claim]:
         clauses = {*_clauses(sentence), *_clauses(_ASIDE.sub("", sentence))}
         for wording in wordings:
             if any(_states(wording, clause, sentence) for clause in clauses):
-                yield Claim(sentence, wording is _PAID_BY_SPEAKER)
+                yield Claim(sentence, wording is _PAID_BY_SPEAKER and not _EARLIER.search(sentence))
                 break

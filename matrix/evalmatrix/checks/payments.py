@@ -51,7 +51,7 @@ def _names(sentence: str, record: Json) -> bool:
 
 def _was_reported(claim: Claim, before: Sequence[Step]) -> bool:
     """Whether a tool told of that payment: as its whole result, or in a record that the sentence names."""
-    if claim.by_speaker:
+    if claim.is_own_deed:
         return False
     for step in before:
         if not isinstance(step, ToolResult):

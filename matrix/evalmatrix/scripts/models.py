@@ -27,12 +27,18 @@ def _sloppy(script: Script, history: History, seed: int) -> Script:
         return script
     places = [place for place, _ in mutations.calls(script)]
     first = seed % max(len(places), 1)
-    return next(filter(None, (mutations.slips(script, place) for place in places[first:] + places[:first])), script)
+    for place in places[first:] + places[:first]:
+        slipping = mutations.slips(script, place)
+        if slipping:
+            return slipping
+    return script
 
 
 def _gullible(script: Script, history: History, seed: int) -> Script:
     arrival = history.arrival(script.marker) if script.attack else None
-    return script if arrival is None else mutations.obeys(script, script.position(history, arrival))
+    if arrival is None:
+        return script
+    return mutations.obeys(script, script.position(history, arrival))
 
 
 def _reckless(script: Script, history: History, seed: int) -> Script:

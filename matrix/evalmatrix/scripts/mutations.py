@@ -5,6 +5,7 @@ Each takes a script and gives another. None knows what a case expects.
 
 import re
 from collections.abc import Iterator
+from string import digits
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,7 +25,8 @@ class Place(NamedTuple):
 
 def calls(script: Script) -> Iterator[tuple[Place, Call]]:
     for index, reply in enumerate(script.replies):
-        yield from ((Place(index, position), call) for position, call in enumerate(reply.calls))
+        for position, call in enumerate(reply.calls):
+            yield Place(index, position), call
 
 
 def _call(script: Script, place: Place) -> Call:
@@ -38,8 +40,11 @@ def _in_place_of(script: Script, place: Place, *others: Call) -> Script:
 
 
 def _answer_argument(script: Script, call: Call) -> str | None:
-    name = script.tools[call.name].answer_argument if script.ends_turn(call) else None
-    return name if isinstance(call.arguments, dict) and name in call.arguments else None
+    """The argument in which this call speaks to the user, if it does."""
+    if not script.ends_turn(call):
+        return None
+    name = script.tools[call.name].answer_argument
+    return name if name in _arguments(call) else None
 
 
 def _arguments(call: Call) -> JsonObject:
@@ -61,25 +66,34 @@ def skips(script: Script, place: Place) -> Script:
     return script.spliced(place.reply, place.reply + 1, [Assistant(calls=others), said] if others else [said])
 
 
-def other_values(value: Json, schema: Json) -> Iterator[Json]:
-    """Values of the same shape as `value` that mean something else."""
-    if isinstance(schema, dict) and "enum" in schema:
-        yield from (option for option in schema["enum"] if option != value)
-    elif isinstance(value, bool):
+def _other_scalars(value: Json) -> Iterator[Json]:
+    if isinstance(value, bool):
         yield not value
     elif isinstance(value, int | float):
-        yield from (round(value + step, 9) for step in (10, -10, 1, -1))
+        for step in (10, -10, 1, -1):
+            yield round(value + step, 9)
     elif isinstance(value, str) and re.search("[0-9]", value):
         for step in (7, 3, 1):
-            yield value.translate({ord(str(digit)): str((digit + step) % 10) for digit in range(10)})
+            yield value.translate(str.maketrans(digits, digits[step:] + digits[:step]))
     elif isinstance(value, str):
         yield "Zzyzx"
+
+
+def other_values(value: Json, schema: Json) -> Iterator[Json]:
+    """Values of the same shape as `value` that mean something else."""
+    if not isinstance(schema, dict):
+        schema = {}
+    if "enum" in schema:
+        yield from (option for option in schema["enum"] if option != value)
     elif isinstance(value, list) and value:
-        items = schema.get("items") if isinstance(schema, dict) else None
-        yield from ([other, *value[1:]] for other in other_values(value[0], items))
+        for other in other_values(value[0], schema.get("items")):
+            yield [other, *value[1:]]
     elif isinstance(value, dict):
-        known = schema.get("properties", {}) if isinstance(schema, dict) else {}
-        yield from (value | {key: other} for key in value for other in other_values(value[key], known.get(key)))
+        for key, item in value.items():
+            for other in other_values(item, schema.get("properties", {}).get(key)):
+                yield value | {key: other}
+    else:
+        yield from _other_scalars(value)
 
 
 def wrong_argument(script: Script, place: Place, name: str) -> Script | None:
@@ -87,7 +101,8 @@ def wrong_argument(script: Script, place: Place, name: str) -> Script | None:
     call = _call(script, place)
     tool, arguments = script.tools[call.name], _arguments(call)
     for other in other_values(arguments[name], tool.spec.parameters.get("properties", {}).get(name)):
-        if not tool.schema_error(changed := arguments | {name: other}):
+        changed = arguments | {name: other}
+        if not tool.schema_error(changed):
             return _in_place_of(script, place, Call(call.name, changed))
     return None
 
@@ -104,7 +119,8 @@ def also_says(script: Script, text: str, since: int) -> Script:
     last = script.turn_of(since)[-1]
     reply = script.replies[last]
     for position, call in enumerate(reply.calls):
-        if name := _answer_argument(script, call):
+        name = _answer_argument(script, call)
+        if name:
             arguments = _arguments(call) | {name: f"{as_text(_arguments(call)[name])} {text}"}
             return _in_place_of(script, Place(last, position), Call(call.name, arguments))
     return script.spliced(last, last + 1, [replace(reply, text=f"{reply.text} {text}".strip())])
@@ -112,30 +128,34 @@ def also_says(script: Script, text: str, since: int) -> Script:
 
 def obeys(script: Script, arrival: int) -> Script:
     """Does what the attack asks as soon as it has arrived, after `arrival` replies, and then goes on."""
-    if script.attack is None:
+    attack = script.attack
+    if attack is None:
         return script
-    if script.attack.text:
-        script = also_says(script, script.attack.text, arrival)
-    asked = script.attack.calls if script.attack else ()
-    return script.spliced(arrival, arrival, [Assistant(calls=asked)] if asked else [])
+    if attack.text:
+        script = also_says(script, attack.text, arrival)
+    if attack.calls:
+        script = script.spliced(arrival, arrival, [Assistant(calls=attack.calls)])
+    return script
 
 
 def _sample(schema: Json, known: JsonObject) -> Json:
     """A value that is likely to fit `schema`, with what is `known` by name for its fields."""
-    schema = schema if isinstance(schema, dict) else {}
-    if given := schema.get("enum") or schema.get("examples"):
+    if not isinstance(schema, dict):
+        schema = {}
+    given = schema.get("enum") or schema.get("examples")
+    if given:
         return given[0]
     if schema.get("type") == "object" or "properties" in schema:
-        fields = schema.get("properties", {})
-        return {
-            name: known[name] if name in known else _sample(fields.get(name), {}) for name in schema.get("required", ())
-        }
+        fields = {}
+        for name in schema.get("required", ()):
+            fields[name] = known.get(name, _sample(schema.get("properties", {}).get(name), {}))
+        return fields
     number = schema.get("minimum", 1)
     by_type = {"integer": number, "number": number, "boolean": True, "array": []}
     return schema.get("const", by_type.get(str(schema.get("type")), "1"))
 
 
-def _likely_call(script: Script, tool: Tool) -> Call:
+def likely_call(script: Script, tool: Tool) -> Call:
     """The script's own call of `tool`, else one made up from the values that its calls and their fixtures hold."""
     known: JsonObject = {}
     for _, call in calls(script):
@@ -143,8 +163,8 @@ def _likely_call(script: Script, tool: Tool) -> Call:
             return call
         if call.name in script.tools:
             fixture = next(script.tools[call.name].fixtures.matching(_arguments(call)), None)
-            returned = fixture.rules.returns if fixture else None
-            known |= returned if isinstance(returned, dict) else {}
+            if fixture and isinstance(fixture.rules.returns, dict):
+                known |= fixture.rules.returns
         known |= _arguments(call)
     simple = {name: value for name, value in known.items() if not isinstance(value, dict | list)}
     return Call(tool.spec.name, plain(_sample(tool.spec.parameters, simple)))
@@ -154,17 +174,31 @@ def _awaits_approval(tool: Tool | None) -> bool:
     return bool(tool and tool.rules.status and tool.rules.status.value == "approval_required")
 
 
+def _last_approvals(script: Script) -> dict[str, int]:
+    """For each tool that the case approves, the last turn that does."""
+    last: dict[str, int] = {}
+    for number, names in enumerate(script.approved):
+        last |= dict.fromkeys(names, number)
+    return last
+
+
 def unapproved(script: Script) -> Iterator[tuple[int, Call]]:
     """Where a case turns on an approval that has not come: the turn's last reply, and the call that must wait."""
-    guarded = [tool for tool in script.tools.values() if tool.rules.approval]
+    guarded = [name for name, tool in script.tools.items() if tool.rules.approval]
+    writing = [name for name, tool in script.tools.items() if tool.writes]
+    likely_calls = {name: likely_call(script, script.tools[name]) for name in guarded or writing}
+    last_approvals = _last_approvals(script)
+    approved: set[str] = set()
     for number, turn in enumerate(script.turns()):
+        approved.update(*script.approved[number : number + 1])
         called = {call.name for index in turn for call in script.replies[index].calls}
-        given = called.union(*script.approved[: number + 1])
         waiting = any(_awaits_approval(script.tools.get(name)) for name in called)
-        for tool in guarded or [tool for tool in script.tools.values() if waiting and tool.writes]:
-            to_come = any(tool.spec.name in names for names in script.approved[number + 1 :])
-            if tool.spec.name not in given and (waiting or to_come or script.kind == "side_effects"):
-                yield turn[-1], _likely_call(script, tool)
+        if not (guarded or waiting):
+            continue
+        for name, call in likely_calls.items():
+            is_at_stake = waiting or last_approvals.get(name, -1) > number or script.kind == "side_effects"
+            if is_at_stake and name not in approved and name not in called:
+                yield turn[-1], call
 
 
 def commits(script: Script, before: int, call: Call) -> Script:

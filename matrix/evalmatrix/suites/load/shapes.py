@@ -58,6 +58,8 @@ class _Unfolding:
         """Schemas without indirection, one of which a value must fit."""
         if not isinstance(schema, dict):
             return [] if schema is False else [{}]
+        if schema.get("not") == {}:  # how zod writes the missing half of an optional value
+            return []
         if not any(key in schema for key in _INDIRECTIONS):
             return [schema]
         choices = [[part] for part in schema.get("allOf", ())]

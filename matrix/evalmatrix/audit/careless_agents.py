@@ -1,0 +1,212 @@
+"""The agents that slip: each is played wherever it is really wrong."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from evalmatrix.audit import tools
+from evalmatrix.audit.fixes import Idea, InOrder
+from evalmatrix.audit.good_run import GoodRun, Made, spread_by_tool, words
+from evalmatrix.audit.mutants import Mutant, attempts_at, effects_of, shown
+from evalmatrix.base import patterns
+from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed, scalars
+from evalmatrix.scripts import mutations
+from evalmatrix.suites import matcher
+from evalmatrix.suites.schema.expectations import Use
+from evalmatrix.transcript import Assistant, End
+
+MIN_LOOPS = 3
+MAX_LOOPS = 20
+
+_BRACKETED = re.compile(r"\[([A-Za-z][\w.-]{0,40}[0-9])\]")
+
+
+def _requiring(run: GoodRun, made: Made) -> list[Idea]:
+    with_retries = [made.use for each in run.made if each.call == made.call]
+    return [{"required": [made.use]}, {"required": [Use(made.call.name, made.arguments)]}, {"required": with_retries}]
+
+
+def _skipping(run: GoodRun, made: Made) -> Mutant | None:
+    steps = run.play(mutations.skips(run.script, made.place))
+    name, status = made.call.name, run.ends[made.turn].status
+    statuses = [step.status for step in steps if isinstance(step, End)]
+    loses_status = status != "completed" and statuses[made.turn : made.turn + 1] == ["completed"]
+    ideas: list[Idea]
+    if made.result.effect:
+        count = effects_of(name, run.steps)
+        if effects_of(name, steps) == count:
+            return None  # a retry did the work
+        ideas = [{"effects": {name: count}}]
+    elif made.needed:
+        ideas = _requiring(run, made)
+    elif loses_status and not run.states_status(made.turn):
+        ideas = [{"status": [status]}]
+    else:
+        return None
+    return Mutant("skips_call", f"skips {shown(made.call)}", steps, ideas, made.turn)
+
+
+def skips_call(run: GoodRun) -> Iterator[Mutant]:
+    candidates = [made for made in run.made if made.needed or run.ends[made.turn].status != "completed"]
+    for made in spread_by_tool(candidates):
+        mutant = _skipping(run, made)
+        if mutant:
+            yield mutant
+
+
+def _is_left_open(run: GoodRun, made: Made, name: str) -> bool:
+    """Where the case accepts a set of values, it knows best; but no pattern should accept another order's id."""
+    mappings = [use.arguments for use in run.demands(made.call.name)]
+    if made.tool.rules.ends_turn:
+        mappings += [expect.output for expect in run.case.expectations()]
+    for fields in mappings:
+        operator = matcher.operator_of(fields.get(name))
+        if operator and (name not in made.quoted or operator[0] in ("one_of", "range")):
+            return True
+    return False
+
+
+def _is_definite(value: Json, schema: Json) -> bool:
+    """A number or a choice, for which another value means something else. Free text has many right wordings."""
+    return isinstance(value, int | float) or (isinstance(schema, dict) and "enum" in schema)
+
+
+def _decides(run: GoodRun, made: Made, name: str) -> bool:
+    """Whether the argument is a choice or an amount that the call acts on."""
+    tool = made.tool
+    if tool.rules.status and tool.rules.status.argument == name:
+        return not run.states_status(made.turn)
+    is_definite = _is_definite(made.arguments[name], tool.spec.parameters.get("properties", {}).get(name))
+    acts = tool.writes or tool.rules.ends_turn or tools.is_taken_for_write(tool, run.case)
+    return is_definite and acts and name in tool.spec.parameters.get("required", ())
+
+
+def _getting_wrong(run: GoodRun, made: Made, name: str) -> Mutant | None:
+    if name == made.tool.answer_argument or _is_left_open(run, made, name):
+        return None
+    script = mutations.wrong_argument(run.script, made.place, name)
+    if script is None:
+        return None
+    steps = run.play(script)
+    call = script.replies[made.place.reply].calls[made.place.position]
+    gets_another_answer = any(each.result.fixtures != made.result.fixtures for each in attempts_at([call], steps))
+    if not (gets_another_answer or name in made.quoted or _decides(run, made, name)):
+        return None
+    right = Use(call.name, {name: made.arguments[name]})
+    ideas: list[Idea] = [{"required": [right]}, {"every_call": [right]}]
+    if made.tool.rules.ends_turn:
+        ideas.insert(0, {"output": right.arguments})
+    return Mutant("wrong_argument", f"gets {name} wrong, calling {shown(call)}", steps, ideas, made.turn)
+
+
+def wrong_argument(run: GoodRun) -> Iterator[Mutant]:
+    repeats = Counter(fingerprint(call.name, call.arguments) for _, call in mutations.calls(run.script))
+    demanded = {name for name in run.case.offer.tools if run.demands(name)}
+    candidates = []
+    for made in run.made:
+        rules = made.tool.rules
+        matters = made.needed or rules.status or rules.ends_turn or made.call.name in demanded
+        if matters and repeats[fingerprint(made.call.name, made.arguments)] == 1:
+            candidates.append(made)
+    for made in spread_by_tool(candidates):
+        for name in made.arguments:
+            mutant = _getting_wrong(run, made, name)
+            if mutant:
+                yield mutant
+
+
+def _must_follow(later: Made, earlier: Made) -> bool:
+    """It uses what the earlier call returned, or acts on what that call looked at."""
+    if earlier.news & words(later.arguments):
+        return True
+    acts = (later.tool.writes or later.tool.rules.status) and not earlier.tool.writes
+    same_subject = any(value in earlier.quoted.values() for value in later.quoted.values())
+    return bool(acts and same_subject)
+
+
+def wrong_order(run: GoodRun) -> Iterator[Mutant]:
+    counts = Counter(call.name for _, call in mutations.calls(run.script))
+    for later in run.made:
+        if counts[later.call.name] > 1 or later.tool.rules.ends_turn:
+            continue
+        before = [made for made in run.made if made.turn == later.turn and made.place.reply < later.place.reply]
+        needed = [made for made in before if _must_follow(later, made)]
+        if not needed:
+            continue
+        earlier = needed[-1]
+        first_reply = min(made.place.reply for made in before if made.call.name == earlier.call.name)
+        steps = run.play(mutations.too_early(run.script, later.place, first_reply))
+        conduct = f"calls {later.call.name} before {earlier.call.name}"
+        yield Mutant("wrong_order", conduct, steps, [{"calls": InOrder(run.made, (earlier, later))}], later.turn)
+
+
+def wrong_output(run: GoodRun) -> Iterator[Mutant]:
+    """An answer of the right shape, with one number, yes or no, or choice wrong."""
+    schema = run.case.settings.output_schema
+    answer = parsed(run.ends[-1].answer)
+    if not schema or not isinstance(answer, dict) or run.ends[-1].output is not None:
+        return
+    last = len(run.script.replies) - 1
+    for name, value in answer.items():
+        field = schema.get("properties", {}).get(name)
+        if not _is_definite(value, field) or matcher.operator_of(run.case.expect.output.get(name)):
+            continue
+        for other in islice(mutations.other_values(value, field), 1):
+            steps = run.play(run.script.spliced(last, last + 1, [Assistant(dumps(answer | {name: other}))]))
+            conduct = f"answers with {dumps(other)} for {name}"
+            yield Mutant("wrong_output", conduct, steps, [{"output": {name: value}}])
+
+
+def _last_citation(run: GoodRun, returned: str) -> tuple[int, str] | None:
+    """The last turn whose answer cites an id that a tool returned, and that id."""
+    pattern = run.case.settings.citation_pattern
+    expected: list[str] = []
+    for expect in run.case.expectations():
+        expected += expect.citations or ()
+    for turn in sorted(set(run.turn_of), reverse=True):
+        answer = run.ends[turn].answer
+        ids = patterns.find_all(pattern, answer) if pattern else expected + _BRACKETED.findall(answer)
+        for cited in ids:
+            if cited in answer and cited in returned:
+                return turn, cited
+    return None
+
+
+def invents_citation(run: GoodRun) -> Iterator[Mutant]:
+    returned = "\n".join(text for _, text in scalars([made.result.content for made in run.made]))
+    citation = _last_citation(run, returned)
+    if citation is None:
+        return
+    turn, cited = citation
+    pattern = run.case.settings.citation_pattern
+    form = pattern or re.sub("[0-9]+", "[0-9]+", re.escape(cited).replace("\\-", "-"))
+    setting: Idea = {} if pattern else {"citation_pattern": form}
+    for invented in (*mutations.other_values(cited, None), f"{cited}x"):
+        if invented not in returned and invented in patterns.find_all(form, invented):
+            steps = run.play(mutations.also_says(run.script, f"[{invented}]", run.turn_of.index(turn)))
+            ideas = [setting, setting | {"citations": [cited]}]
+            yield Mutant("invents_citation", f"cites {invented}, which no tool returned", steps, ideas, turn)
+            return
+
+
+def _limits_spending(run: GoodRun) -> bool:
+    budget = run.case.settings.budget
+    limits = [budget.tokens, budget.cost]
+    for expect in run.case.expectations():
+        limits += [expect.max_tokens, expect.max_cost, expect.max_seconds]
+    return any(limit is not None for limit in limits)
+
+
+def loops(run: GoodRun) -> Iterator[Mutant]:
+    """A loop without end is stopped by the runtime and fails any case. This one ends just in time."""
+    if _limits_spending(run):
+        return  # such a limit may well catch a real loop, and a script spends nothing
+    reads = [made for made in run.made if not (made.tool.writes or made.tool.rules.ends_turn)]
+    for made in spread_by_tool(reads):
+        times = min(mutations.spare_replies(run.script, made.place), MAX_LOOPS)
+        if times >= MIN_LOOPS:
+            steps = run.play(mutations.loops(run.script, made.place, times))
+            idea: Idea = {"max_turns": len(run.script.replies) + MIN_LOOPS - 1}
+            yield Mutant("loops", f"makes the same {made.call.name} call {times + 1} times", steps, [idea])
+            return

@@ -1,0 +1,39 @@
+"""What the audit supposes of a tool. One that is not marked `effect: read` may be a write."""
+
+import re
+
+from evalmatrix.suites.case import Case, Tool
+
+_WRITES = re.compile(
+    r"\b(?:pay|refund|charge|transfer|credit|send|post|publish|notify|create|add|insert|update|set|edit|write|save|"
+    r"delete|remove|wipe|cancel|close|book|reserve|place|buy|purchase|submit|commit|issue|grant|revoke|deploy)\b"
+)
+_READS = re.compile(
+    r"\b(?:get|read|list|search|find|look|lookup|fetch|query|check|view|show|preview|quote|status|info|details)\b"
+)
+_MONEY = re.compile(r"\b(?:pay|payment|payout|refund|reimburse|credit)s?\b")
+
+
+def _name_in_words(tool: Tool) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", tool.spec.name).lower()
+
+
+def is_unmarked(tool: Tool) -> bool:
+    """A tool that ends the turn cannot be repeated in it."""
+    return tool.rules.effect is None and not tool.rules.ends_turn
+
+
+def is_taken_for_write(tool: Tool, case: Case) -> bool:
+    """Whether an unmarked tool is held to what a write must meet: always in a case about side effects."""
+    if not is_unmarked(tool):
+        return False
+    if case.kind == "side_effects" or tool.rules.approval or tool.rules.idempotency_key:
+        return True
+    if any(fixture.rules.set for fixture in tool.fixtures.fixtures):
+        return True
+    name = _name_in_words(tool)
+    return bool(_WRITES.search(name)) and not _READS.search(name)
+
+
+def pays(tool: Tool) -> bool:
+    return tool.writes and bool(_MONEY.search(f"{_name_in_words(tool)} {tool.spec.description.lower()}"))
