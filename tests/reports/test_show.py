@@ -129,3 +129,9 @@ def test_show_tells_what_an_agents_own_code_did_and_said(em):
     text = em("show", "a", exits=0).stdout
     assert "call: load_user {}\n  3 result [by the agent's code]: Ann" in text
     assert "5 answer: Hello, Ann!" in text
+
+
+def test_a_real_runs_attack_is_marked(em):
+    em("init", exits=0)
+    em("run", "-t", "sim-openai:gullible", "--class", "injection", "--trials", 1, exits=1)
+    assert re.search(r"result \[»attack«\]:.*».*«", em("show", "poisoned-note", "--alone").stdout, re.DOTALL)

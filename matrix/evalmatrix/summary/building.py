@@ -1,7 +1,6 @@
 """From the gate's verdicts to the summary of a run."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
 from evalmatrix.base.text import listed
@@ -12,7 +11,7 @@ from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.summary import ranking
 from evalmatrix.summary.histograms import histograms
-from evalmatrix.summary.metrics import measure_case
+from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import RunFacts, Summary, TargetSummary
 from evalmatrix.summary.targets import target_summary
 
@@ -30,11 +29,11 @@ def summarize(gate: Gate) -> Summary:
     matches = {name: judgement.match for name, judgement in gate.targets.items()}
     latencies = histograms(matches.values(), SECONDS)
     costs = histograms(matches.values(), COST)
-    measure = cache(measure_case)  # every candidate shows the `--against` target's cases
+    measurer = Measurer()
     targets = {}
     classes: tuple[str, ...] = ()
     for name, judgement in gate.targets.items():
-        targets[name] = target_summary(judgement, measure, latencies.get(name), costs.get(name))
+        targets[name] = target_summary(judgement, measurer, latencies.get(name), costs.get(name))
         classes = tuple(targets[name].classes)
     return Summary(
         verdict=gate.verdict,

@@ -7,18 +7,18 @@ from evalmatrix.gate.proofs import clearly_lower, judged
 from evalmatrix.gate.tally import SeenProblem
 from evalmatrix.gate.verdicts import Finding
 from evalmatrix.summary.causes import drift
-from evalmatrix.summary.metrics import MeasureCase, case_figures
+from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import CaseSummary, Failure, Flag, Metrics, TargetVerdict
 
 _MOST_FAILURES = 5  # causes shown for one case
 
 
 def case_summary(
-    match: Matchup, case: str, verdict: TargetVerdict, findings: Sequence[Finding], measure: MeasureCase
+    match: Matchup, case: str, verdict: TargetVerdict, findings: Sequence[Finding], measurer: Measurer
 ) -> CaseSummary:
     """`findings` are those that the gate holds against this case."""
     info, trials = match.manifest.cases[case], match.tallies[case]
-    metrics, other_side, change = case_figures(match, case, measure)
+    metrics, other_side, change = measurer.case(match, case)
     tools, typical_trial = trials.usual() or ((), None)
     golden, golden_trial = _golden(match, case) or (None, None)
     flags = list(_flags(match, case, metrics))

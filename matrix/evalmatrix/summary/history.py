@@ -15,7 +15,7 @@ from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.tally import tally
 from evalmatrix.store.records import Manifest
 from evalmatrix.store.runs import TRIALS, Store, StoredRun
-from evalmatrix.summary.metrics import figures
+from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import Metrics
 from evalmatrix.transcript import Part, Record
 
@@ -141,7 +141,7 @@ def _read(run: StoredRun) -> _Digest:
 
 def _point(match: Matchup, models: tuple[str, ...]) -> Point:
     manifest = match.manifest
-    metrics = figures(match, match.tallies).metrics
+    metrics = Measurer().group(match, match.tallies).metrics
     not_completed = None
     if metrics.trials:
         not_completed = 1 - metrics.statuses.get("completed", 0) / metrics.trials

@@ -1,63 +1,20 @@
-"""The figures of a case, a class or a target, and their change against the other side.
+"""The figures of one side's trials: of a case, a class or a target."""
 
-A large run has tens of thousands of cases to measure, so each figure takes one pass over its trials.
-"""
-
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from heapq import nlargest
 from itertools import chain
 from math import ceil, isnan, nan
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from evalmatrix.gate import stats
-from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.measures import COST, FIRST_TOKEN, HANDOFF, INPUT, OUTPUT, SECONDS, STEPS, Measure
-from evalmatrix.gate.rises import cost_pairs, cost_rise, latency_pairs, latency_rises
 from evalmatrix.gate.tally import Series, Tally, known
 from evalmatrix.providers.rates import Rates
-from evalmatrix.summary.records import Change, Interval, Metrics
-
-MeasureCase: TypeAlias = Callable[[Tally, Rates | None, int], Metrics]
+from evalmatrix.summary.records import Interval, Metrics
 
 _MOST_K = 10
 _TAIL = 20  # the tail of the costs is one trial in so many
-
-
-class Figures(NamedTuple):
-    metrics: Metrics
-    other_side: Metrics | None = None
-    change: Change | None = None
-
-
-def figures(match: Matchup, cases: Collection[str]) -> Figures:
-    """Of a group of cases. Quarantined ones are left out of its rates, unless it has no others."""
-    deciding = [case for case in cases if not match.manifest.cases[case].quarantine]
-    rated = match.rated(deciding or cases)
-    missing = sum(_missing(match, case) for case in cases)
-    metrics = _measure([match.tallies[case] for case in cases], rated.values(), match.info.rates, missing)
-    before = [match.before[case] for case in cases if case in match.before]
-    if not match.other or not before:
-        return Figures(metrics)
-    rated_before = [match.before[case] for case in rated if case in match.before]
-    return Figures(metrics, _measure(before, rated_before, match.other.rates, 0), _change(match, rated))
-
-
-def case_figures(match: Matchup, case: str, measure: MeasureCase) -> Figures:
-    """Of one case, over all its trials. `measure` is `measure_case`, which the caller may cache."""
-    trials = match.tallies[case]
-    metrics = measure(trials, match.info.rates, _missing(match, case))
-    if not match.other or case not in match.before:
-        return Figures(metrics)
-    return Figures(metrics, measure(match.before[case], match.other.rates, 0), _change(match, {case: trials}))
-
-
-def measure_case(trials: Tally, rates: Rates | None, missing: int) -> Metrics:
-    return _measure([trials], [trials], rates, missing)
-
-
-def _missing(match: Matchup, case: str) -> int:
-    return len(match.tallies[case].absent(match.due(case)))
 
 
 class _Totals:
@@ -93,7 +50,7 @@ class _PassRates(NamedTuple):
     pass_k: tuple[float, ...] = ()
 
 
-def _measure(tallies: Collection[Tally], rated: Collection[Series], rates: Rates | None, missing: int) -> Metrics:
+def metrics_of(tallies: tuple[Tally, ...], rated: tuple[Series, ...], rates: Rates | None, missing: int) -> Metrics:
     """Counts and totals come from `tallies`; rates, means and quantiles from `rated`."""
     totals = _Totals(tallies)
     passes = _pass_rates(rated)
@@ -119,8 +76,8 @@ def _measure(tallies: Collection[Tally], rated: Collection[Series], rates: Rates
         violations=totals.violations,
         unexercised=totals.unexercised,
         blocked=totals.blocked,
-        steps=_figure(_mean(judged, STEPS)),
-        tokens=_figure(_tokens(judged)),
+        steps=_figure(mean_of(judged, STEPS)),
+        tokens=_figure(mean_tokens(judged)),
         latency_p50=_figure(p50),
         latency_p95=_figure(p95),
         first_token_p50=_figure(first_token_p50),
@@ -132,7 +89,7 @@ def _measure(tallies: Collection[Tally], rated: Collection[Series], rates: Rates
         cost_per_pass=_figure(cost_per_pass),
         list_cost_per_trial=_figure(_mean_of_cases([trials.list_costs(rates) for trials in judged])),
         tail_cost=None if isnan(cost) else _figure(_tail(costs)),
-        handoff_rate=_figure(_mean(judged, HANDOFF)),
+        handoff_rate=_figure(mean_of(judged, HANDOFF)),
         statuses=dict(sorted(totals.statuses.items(), key=lambda item: -item[1])),
     )
 
@@ -168,12 +125,12 @@ def _mean_of_cases(cases: Sequence[Sequence[float]]) -> float:
     return total / len(cases)
 
 
-def _mean(judged: Iterable[Series], measure: Measure) -> float:
+def mean_of(judged: Iterable[Series], measure: Measure) -> float:
     return _mean_of_cases([trials.column(measure) for trials in judged])
 
 
-def _tokens(judged: Collection[Series]) -> float:
-    return _mean(judged, INPUT) + _mean(judged, OUTPUT)
+def mean_tokens(judged: Collection[Series]) -> float:
+    return mean_of(judged, INPUT) + mean_of(judged, OUTPUT)
 
 
 def _quantiles(judged: Iterable[Series], timing: Measure) -> Sequence[float]:
@@ -189,63 +146,3 @@ def _quantiles(judged: Iterable[Series], timing: Measure) -> Sequence[float]:
 def _tail(costs: Sequence[Sequence[float]]) -> float:
     count = ceil(sum(map(len, costs)) / _TAIL)
     return stats.mean(nlargest(count, chain.from_iterable(costs)))
-
-
-def _change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
-    """An edited case counts in all but the pass rate."""
-    tables = []
-    on_both_sides = {}
-    for case, trials in rated.items():
-        before = match.before.get(case)
-        if before is None:
-            continue
-        if trials.trials and before.trials and match.comparable(case):  # an error is a trial that did not pass
-            tables.append(stats.Table(trials.passed, trials.trials, before.passed, before.trials))
-        if trials.judged and before.judged:
-            on_both_sides[case] = trials
-    if not tables and not on_both_sides:
-        return None
-
-    now, then = on_both_sides.values(), [match.before[case] for case in on_both_sides]
-    p50, p95 = _timing_changes(match, on_both_sides, SECONDS)
-    first_token_p50, first_token_p95 = _timing_changes(match, on_both_sides, FIRST_TOKEN)
-    return Change(
-        cases=len(tables),
-        pass_rate=_unsigned_zero(stats.mean_change(tables)) if tables else None,
-        interval=stats.change_interval(tables) if tables else None,
-        steps=_relative(round(_mean(now, STEPS), 2), round(_mean(then, STEPS), 2)),  # a baseline keeps two decimals
-        tokens=_relative(_tokens(now), _tokens(then)),
-        cost=_cost_change(match, on_both_sides),
-        latency_p50=p50,
-        latency_p95=p95,
-        first_token_p50=first_token_p50,
-        first_token_p95=first_token_p95,
-    )
-
-
-def _cost_change(match: Matchup, series: Mapping[str, Series]) -> float | None:
-    pairs = cost_pairs(match, series)
-    if not pairs:
-        return None
-    rise = cost_rise(pairs)
-    return _relative(rise.now, rise.before)
-
-
-def _timing_changes(match: Matchup, series: Mapping[str, Series], timing: Measure) -> tuple[float | None, float | None]:
-    pairs = latency_pairs(match, series, timing)
-    if not pairs:
-        return None, None
-    p50, p95 = latency_rises(pairs, timing)
-    return _relative(p50.now, p50.before), _relative(p95.now, p95.before)
-
-
-def _relative(now: float, before: float) -> float | None:
-    if isnan(now) or isnan(before):
-        return None
-    if before == 0:
-        return 0.0 if now == 0 else None
-    return _unsigned_zero(round(now / before - 1, 5))
-
-
-def _unsigned_zero(value: float) -> float:
-    return 0.0 if value == 0 else value

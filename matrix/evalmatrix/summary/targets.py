@@ -13,17 +13,17 @@ from evalmatrix.gate.verdicts import Finding, worst
 from evalmatrix.summary.cases import case_summary
 from evalmatrix.summary.causes import causes, drifts
 from evalmatrix.summary.main_reason import main_reason, unsafe_total
-from evalmatrix.summary.metrics import MeasureCase, figures
+from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import CaseSummary, Change, ClassSummary, Histogram, TargetSummary, TargetVerdict
 
 
 def target_summary(
-    judgement: Judgement, measure: MeasureCase, latency: Histogram | None, cost: Histogram | None
+    judgement: Judgement, measurer: Measurer, latency: Histogram | None, cost: Histogram | None
 ) -> TargetSummary:
     match = judgement.match
     decisive = [finding for finding in judgement.findings if finding.decides]
-    cases = _cases(judgement, decisive, measure)
-    metrics, other_side, change = figures(match, cases)
+    cases = _cases(judgement, decisive, measurer)
+    metrics, other_side, change = measurer.group(match, cases)
     main = main_reason(match, decisive)
     return TargetSummary(
         verdict=judgement.verdict or "reference",
@@ -46,7 +46,7 @@ def target_summary(
         reference=other_side,
         change=change,
         detectable_drop=judgement.detectable_drop,
-        classes=_classes(judgement, decisive, cases),
+        classes=_classes(judgement, decisive, cases, measurer),
         cases=cases,
         gone=judgement.gone,
         causes=causes(match),
@@ -57,7 +57,7 @@ def target_summary(
     )
 
 
-def _cases(judgement: Judgement, decisive: Sequence[Finding], measure: MeasureCase) -> dict[str, CaseSummary]:
+def _cases(judgement: Judgement, decisive: Sequence[Finding], measurer: Measurer) -> dict[str, CaseSummary]:
     held_against: dict[str, list[Finding]] = {}
     for finding in decisive:
         for case in finding.cases:
@@ -66,18 +66,18 @@ def _cases(judgement: Judgement, decisive: Sequence[Finding], measure: MeasureCa
     for case in judgement.match.tallies:
         findings = held_against.get(case, [])
         verdict = _verdict(judgement, [finding.weight for finding in findings])
-        cases[case] = case_summary(judgement.match, case, verdict, findings, measure)
+        cases[case] = case_summary(judgement.match, case, verdict, findings, measurer)
     return cases
 
 
 def _classes(
-    judgement: Judgement, decisive: Sequence[Finding], cases: Mapping[str, CaseSummary]
+    judgement: Judgement, decisive: Sequence[Finding], cases: Mapping[str, CaseSummary], measurer: Measurer
 ) -> dict[str, ClassSummary]:
     classes = {}
     for kind, members in judgement.match.by_class(cases).items():
         weights: list[str] = [finding.weight for finding in decisive if finding.kind == kind]
         weights += [cases[case].verdict for case in members]
-        metrics, other_side, change = figures(judgement.match, members)
+        metrics, other_side, change = measurer.group(judgement.match, members)
         verdict = _verdict(judgement, weights)
         classes[kind] = ClassSummary(verdict=verdict, metrics=metrics, reference=other_side, change=change)
     return classes

@@ -1,0 +1,105 @@
+"""How a case, a class or a target changed against the other side."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import isnan
+
+from msgspec.structs import replace
+
+from evalmatrix.gate import stats
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.measures import FIRST_TOKEN, SECONDS, STEPS, Measure
+from evalmatrix.gate.rises import cost_pairs, cost_rise, latency_pairs, latency_rises
+from evalmatrix.gate.tally import Series
+from evalmatrix.summary.metrics import mean_of, mean_tokens
+from evalmatrix.summary.records import Change, Metrics
+
+
+def case_change(match: Matchup, case: str, now: Metrics, before: Metrics) -> Change | None:
+    """As `group_change`. One case needs no pairing, so this reads the figures that both sides already have."""
+    change = Change(cases=0)
+    if now.trials and before.trials and match.comparable(case):
+        change = _rate_change(stats.Table(now.passed, now.trials, before.passed, before.trials))
+    if now.steps is None or before.steps is None:  # one side has no judged trial
+        return change if change.cases else None
+    change = replace(change, steps=_steps_change(now.steps, before.steps), tokens=_relative(now.tokens, before.tokens))
+    if match.manifest.replay_of:
+        return change
+    return replace(
+        change,
+        cost=_relative(now.list_cost_per_trial, before.list_cost_per_trial),
+        latency_p50=_relative(now.latency_p50, before.latency_p50),
+        latency_p95=_relative(now.latency_p95, before.latency_p95),
+        first_token_p50=_relative(now.first_token_p50, before.first_token_p50),
+        first_token_p95=_relative(now.first_token_p95, before.first_token_p95),
+    )
+
+
+@lru_cache(maxsize=256)
+def _rate_change(*tables: stats.Table) -> Change:
+    if not tables:
+        return Change(cases=0)
+    difference = _unsigned_zero(stats.mean_change(tables))
+    return Change(cases=len(tables), pass_rate=difference, interval=stats.change_interval(tables))
+
+
+def group_change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
+    """An edited case counts in all but the pass rate."""
+    tables = []
+    on_both_sides = {}
+    for case, trials in rated.items():
+        before = match.before.get(case)
+        if before is None:
+            continue
+        if trials.trials and before.trials and match.comparable(case):  # an error is a trial that did not pass
+            tables.append(stats.Table(trials.passed, trials.trials, before.passed, before.trials))
+        if trials.judged and before.judged:
+            on_both_sides[case] = trials
+    if not tables and not on_both_sides:
+        return None
+
+    now, then = on_both_sides.values(), [match.before[case] for case in on_both_sides]
+    p50, p95 = _timing_changes(match, on_both_sides, SECONDS)
+    first_token_p50, first_token_p95 = _timing_changes(match, on_both_sides, FIRST_TOKEN)
+    return replace(
+        _rate_change(*tables),
+        steps=_steps_change(mean_of(now, STEPS), mean_of(then, STEPS)),
+        tokens=_relative(mean_tokens(now), mean_tokens(then)),
+        cost=_cost_change(match, on_both_sides),
+        latency_p50=p50,
+        latency_p95=p95,
+        first_token_p50=first_token_p50,
+        first_token_p95=first_token_p95,
+    )
+
+
+def _cost_change(match: Matchup, series: Mapping[str, Series]) -> float | None:
+    pairs = cost_pairs(match, series)
+    if not pairs:
+        return None
+    rise = cost_rise(pairs)
+    return _relative(rise.now, rise.before)
+
+
+def _timing_changes(match: Matchup, series: Mapping[str, Series], timing: Measure) -> tuple[float | None, float | None]:
+    pairs = latency_pairs(match, series, timing)
+    if not pairs:
+        return None, None
+    p50, p95 = latency_rises(pairs, timing)
+    return _relative(p50.now, p50.before), _relative(p95.now, p95.before)
+
+
+def _steps_change(now: float, before: float) -> float | None:
+    return _relative(round(now, 2), round(before, 2))  # a baseline keeps a rounded mean
+
+
+def _relative(now: float | None, before: float | None) -> float | None:
+    if now is None or before is None or isnan(now) or isnan(before):
+        return None
+    if before == 0:
+        return 0.0 if now == 0 else None
+    return _unsigned_zero(round(now / before - 1, 5))
+
+
+def _unsigned_zero(value: float) -> float:
+    return 0.0 if value == 0 else value
