@@ -231,6 +231,8 @@ class Controls(Record, frozen=True):
     seed: int | None = None
     stop: tuple[str, ...] = ()
     effort: str = ""  # of reasoning: none, minimal, low, medium, high, xhigh or max
+    verbosity: str = ""  # this and the tier are in OpenAI's words
+    service_tier: str = ""
     json_answer: bool = False  # the answer must be JSON, of any shape
     schema_name: str = ""  # of the output schema
     loose_schema: bool = False  # the output schema guides the model, and the vendor need not enforce it
@@ -245,9 +247,10 @@ class Original(Record, frozen=True):
     system: str = ""  # as read; `fields` and `instructions` speak for the request's prompt while it equals this
     tools: tuple[ToolSpec, ...] = ()  # as read, likewise
     builtin_tools: tuple[JsonObject, ...] = ()
-    instructions: tuple[tuple[int, JsonObject], ...] = ()  # system messages, each with its place in the conversation
+    instructions: tuple[tuple[int, JsonObject], ...] = ()  # system messages, each at its `wire.writing.place_of`
     features: tuple[str, ...] = ()  # what no other protocol can be asked for, such as a built-in tool
     tuning: tuple[str, ...] = ()  # the fields that have no counterpart in `Controls`, and can be done without
+    headers: dict[str, str] = {}  # those that change what the fields mean
 
 
 class Request(Record, frozen=True):

@@ -14,6 +14,7 @@ from evalmatrix.server import serving
 from evalmatrix.server.endpoint import Endpoint, Hangup, HttpError
 from evalmatrix.server.serving import Server
 from evalmatrix.transcript import Assistant, Call, ToolResult, Usage, User
+from providers import loopback
 
 REPLY = Assistant("Größe\n\n😀", (Call("read", {"id": "A"}), Call("list", {})), usage=Usage(10, 60, 30, 5, 15))
 CALLS = [("read", {"id": "A"}), ("list", {})]
@@ -227,3 +228,11 @@ def test_other_requests_go_to_the_handler():
     assert post(Counting(), "/v1/messages/count_tokens", json={"a": 1})[1] == '["/v1/messages/count_tokens",{"a":1}]'
     assert post(Counting(), "/v1/models", method="GET")[1] == '["/v1/models",null]'
     assert post(Played(), "/v1/embeddings", json={})[0] == 404
+
+
+@pytest.mark.parametrize(("protocol", "passed"), [("anthropic", "feature-1"), ("openai-chat", None)])
+def test_an_agents_beta_header_reaches_a_target_of_its_protocol_alone(protocol, passed):
+    endpoint, vendor = Played(REPLY), loopback.Server(loopback.reply(protocol))
+    post(endpoint, MESSAGES, {**KEY, "anthropic-beta": "feature-1", "x-other": "1"}, json=BODIES[MESSAGES])
+    loopback.ask(vendor, protocol, endpoint.asked[0])
+    assert vendor.seen[0].headers.get("anthropic-beta") == passed and "x-other" not in vendor.seen[0].headers

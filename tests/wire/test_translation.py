@@ -189,3 +189,22 @@ def test_a_dotted_name_is_respelled_and_restored_without_meeting_another(protoco
     assert offered[1:] == ["a_b", "c.d" if protocol == GEMINI else "c_d"]
     assert [call.name for call in names.restored(heard.messages[1], tools).calls] == ["a.b", "a_b", "c.d"]
     assert ('tool "c.d" is sent as "c_d"' in review(target(protocol), tools)[1]) == (protocol != GEMINI)
+
+
+def test_openais_own_words_cross_between_its_two_protocols_alone():
+    request = agents(RESPONSES, text={"verbosity": "low"}, service_tier="flex")
+    body, notes = sent(request, CHAT)
+    assert (body["verbosity"], body["service_tier"], notes) == ("low", "flex", "")
+    body, notes = sent(request, ANTHROPIC)
+    assert "service_tier" not in body and "verbosity" in notes and "service_tier" in notes
+
+
+def test_a_prompt_alone_crosses_as_the_users_message():
+    request = agents(CHAT, messages=[{"role": "system", "content": "Hello"}])
+    body, _ = sent(request, ANTHROPIC)
+    assert body["messages"] == HELLO and "system" not in body
+
+
+def test_a_lowered_limit_leaves_room_for_an_agents_thinking_budget():
+    request = agents(ANTHROPIC, thinking=BUDGETED, max_tokens=4000)
+    assert prepare(target(ANTHROPIC)).least_for(request) > 1024 > prepare(target(GEMINI)).least_for(request)

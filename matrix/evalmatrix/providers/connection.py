@@ -97,6 +97,8 @@ class Connection:
         headers = self._headers
         if self._target.simulated and request.label:
             headers = {TRIAL_HEADER: request.label}
+        if request.original and request.original.protocol == self._target.protocol:
+            headers = request.original.headers | headers
         try:
             response = await self._post(body, request.stream, headers)
         except Exception as error:

@@ -126,6 +126,13 @@ class Params:
             return max(asked, self.least_limit)
         return asked
 
+    def least_for(self, request: Request) -> int:
+        """The lowest output limit that can be sent, which must leave room for an agent's thinking budget."""
+        own = self._own_fields(request)
+        if not own or "thinking" in self._values:
+            return self.least_limit
+        return output_limit(self._target, own, capped=False).least
+
     def body(self, request: Request, limit: int | None) -> JsonObject:
         """Raises `Rejected` if the request needs what this target does not have."""
         fitted = self._fitted(request)

@@ -103,7 +103,7 @@ class Sender:
         assert limit  # under a cap one is added where none is given
         may_be_modest = self._is_ours(tries.request) and not tries.was_cut
         enough = self._added.enough if may_be_modest else None
-        quote = self._account.quote(body, size.most, limit, min(limit, self._params.least_limit), enough)
+        quote = self._account.quote(body, size.most, limit, min(limit, self._params.least_for(tries.request)), enough)
         if not quote.worst:
             return None
         return await self._budget.reserve(quote, self._target.name, len(tries.request.messages))

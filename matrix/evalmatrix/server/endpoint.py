@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.server.errors import Hangup, HttpError, unreadable
@@ -52,13 +54,21 @@ class Endpoint(Handler):
         except HttpError as error:
             self.refused(error)
             raise
-        reply = await self.model.ask(request)
+        reply = await self.model.ask(_with_headers(request, arrival))
         written = FORMATS[arrival.protocol].write_reply(
             reply, reply.model or body.get("model") or "", secrets.token_hex(8)
         )
         if remembers:
             self.memory.keep(body, written)
         return written
+
+
+def _with_headers(request: Request, arrival: Arrival) -> Request:
+    passed = FORMATS[arrival.protocol].QUIRKS.passed_headers
+    headers = {name: arrival.headers[name] for name in passed if name in arrival.headers}
+    if not headers or request.original is None:
+        return request
+    return replace(request, original=replace(request.original, headers=headers))
 
 
 def read_request(protocol: ProtocolName, body: JsonObject) -> Request:

@@ -34,6 +34,7 @@ QUIRKS = Quirks(
     limit_keys=("max_tokens",),
     has_store=False,
     refuses_sampling=True,
+    passed_headers=("anthropic-beta",),
     names_events=True,
 )
 

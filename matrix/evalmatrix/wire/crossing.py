@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.transcript import Controls, ProtocolName, Request
+from evalmatrix.transcript import Controls, ProtocolName, Request, User
 from evalmatrix.wire import FORMATS, schemas
 
-_TUNING = ("parallel_calls", "temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop")
+_TUNING = (
+    *("parallel_calls", "temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop"),
+    *("verbosity", "service_tier"),
+)
 _UNSAID = Controls()
 
 
@@ -77,6 +80,8 @@ def crossed(request: Request, protocol: ProtocolName) -> Crossing:
     effort = quirks.efforts.get(controls.effort, controls.effort)
     if effort != controls.effort:
         notes.append(f"the agent's reasoning effort {controls.effort} is sent as {effort}")
+    if not request.messages:  # only OpenAI takes a prompt alone
+        request = replace(request, system="", messages=[User(request.system)])
     request = _fit_tools(request, protocol, notes)
     request = _fit_output_schema(request, protocol, problems, notes)
     return Crossing(request, problems, notes)

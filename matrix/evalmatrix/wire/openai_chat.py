@@ -33,7 +33,7 @@ _FINISH_REASONS = {"truncated": "length", "refused": "content_filter", "malforme
 _TRANSLATED = (
     *("model", "messages", "stream", "stream_options", "tools", "functions", "tool_choice", "function_call", "n"),
     *("parallel_tool_calls", "max_tokens", "max_completion_tokens", "temperature", "top_p", "presence_penalty"),
-    *("frequency_penalty", "seed", "stop", "reasoning_effort", "response_format"),
+    *("frequency_penalty", "seed", "stop", "reasoning_effort", "response_format", "verbosity", "service_tier"),
 )
 _FEATURES = ("audio", "web_search_options")
 _STREAMED_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
@@ -66,6 +66,8 @@ def _write_controls(request: Request) -> JsonObject:
         "seed": controls.seed,
         "stop": list(controls.stop),
         "reasoning_effort": QUIRKS.efforts.get(controls.effort),
+        "verbosity": controls.verbosity,
+        "service_tier": controls.service_tier,
     }
     if request.output_schema is not None:
         fields["response_format"] = {"type": "json_schema", "json_schema": openai_shared.write_schema(request)}
@@ -172,6 +174,8 @@ def _read_controls(body: JsonObject, reader: RequestReader) -> None:
         seed=optional(body, "seed", int),
         stop=common.texts(body, "stop"),
         effort=get(body, "reasoning_effort", str),
+        verbosity=get(body, "verbosity", str),
+        service_tier=get(body, "service_tier", str),
     )
     _read_choice(body.get("tool_choice") or body.get("function_call"), reader)
     answer_format = get(body, "response_format", dict)

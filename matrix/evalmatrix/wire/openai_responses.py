@@ -20,7 +20,7 @@ QUIRKS = openai_shared.QUIRKS._replace(limit_keys=("max_output_tokens",), strict
 
 _TRANSLATED = (
     *("model", "input", "instructions", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls"),
-    *("max_output_tokens", "temperature", "top_p", "reasoning", "text"),
+    *("max_output_tokens", "temperature", "top_p", "reasoning", "text", "service_tier"),
 )
 _FEATURES = ("previous_response_id", "conversation", "prompt")
 _TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -61,6 +61,11 @@ def _write_choice(controls: Controls) -> Json:
 
 def _write_controls(request: Request) -> JsonObject:
     controls = request.controls
+    text: JsonObject = {"verbosity": controls.verbosity or None}
+    if request.output_schema is not None:
+        text["format"] = {"type": "json_schema", **openai_shared.write_schema(request)}
+    elif controls.json_answer:
+        text["format"] = {"type": "json_object"}
     fields = {
         "tool_choice": _write_choice(controls),
         "parallel_tool_calls": controls.parallel_calls,
@@ -68,11 +73,9 @@ def _write_controls(request: Request) -> JsonObject:
         "temperature": controls.temperature,
         "top_p": controls.top_p,
         "reasoning": {"effort": QUIRKS.efforts.get(controls.effort)},
+        "text": text,
+        "service_tier": controls.service_tier,
     }
-    if request.output_schema is not None:
-        fields["text"] = {"format": {"type": "json_schema", **openai_shared.write_schema(request)}}
-    elif controls.json_answer:
-        fields["text"] = {"format": {"type": "json_object"}}
     return present(fields)
 
 
@@ -166,13 +169,15 @@ def _read_controls(body: JsonObject, reader: RequestReader) -> None:
         temperature=number(body, "temperature"),
         top_p=number(body, "top_p"),
         effort=get(reasoning, "effort", str),
+        verbosity=get(text, "verbosity", str),
+        service_tier=get(body, "service_tier", str),
     )
     _read_choice(body.get("tool_choice"), reader)
     answer_format = get(text, "format", dict)
     openai_shared.read_answer_format(answer_format.get("type"), answer_format, reader)
     reader.other_fields(body, _TRANSLATED, _FEATURES)
     reader.other_fields(reasoning, ["effort"], path="reasoning.")
-    reader.other_fields(text, ["format"], path="text.")
+    reader.other_fields(text, ["format", "verbosity"], path="text.")
 
 
 def _read_attachment(part: JsonObject) -> Attachment | None:

@@ -19,7 +19,7 @@ QUIRKS = Quirks(
         formats=frozenset(("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")),
         lookaround=False,
     ),
-    controls=frozenset(("parallel_calls", "temperature", "top_p", "json_answer")),
+    controls=frozenset(("parallel_calls", "temperature", "top_p", "verbosity", "service_tier", "json_answer")),
     efforts={level: level for level in ("none", "minimal", "low", "medium", "high", "xhigh", "max")},
     limit_keys=(),
     explicit_schemas=True,
