@@ -28,6 +28,7 @@ COMMANDS = {
     "audit": "audit",
     "record": "record",
     "import": "importing",
+    "derive": "derive",
     "rescore": "rescore",
     "merge": "merge",
     "history": "history",

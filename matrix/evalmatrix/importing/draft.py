@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.errors import InputError
-from evalmatrix.importing.fixtures import answer_of, fixtures_for
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.schemas import inferred
-from evalmatrix.importing.turns import LoggedReply, LoggedTurn, calls_in, last_turn_start
+from evalmatrix.importing.turns import last_turn_start
+from evalmatrix.suites.drafting import LoggedTurn, calls_in, fixtures_for, history_of, move_of
 from evalmatrix.suites.load.tools import schema_check
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings, Timeouts
 from evalmatrix.yamlfiles.validation import at
@@ -31,31 +31,6 @@ class Shape(NamedTuple):
     bad: bool = False
     last_turn: bool = False
     expect: JsonObject | None = None
-
-
-def _move(reply: LoggedReply) -> JsonObject:
-    move: JsonObject = {}
-    if reply.text or not reply.calls:
-        move["say"] = reply.text
-    uses = [{call.name: call.arguments} for call in reply.calls]
-    if uses:
-        move["call"] = uses if len(uses) > 1 else uses[0]
-    return move
-
-
-def _history(turns: Sequence[LoggedTurn]) -> list[JsonObject]:
-    entries: list[JsonObject] = []
-    for turn in turns:
-        entries.append({"user": turn.user})
-        for reply in turn.replies:
-            entry = _move(reply)
-            answers = [answer_of(call.result) for call in reply.calls]
-            if len(answers) == 1:
-                entry |= answers[0]
-            elif answers:
-                entry["returns"] = [answer.get("returns", answer) for answer in answers]
-            entries.append(entry)
-    return entries
 
 
 def _limits(turns: Sequence[LoggedTurn]) -> JsonObject:
@@ -157,7 +132,7 @@ class Draft:
         if any(self._schema_errors[call.name](call.arguments) for call in calls):
             case["guards"] = {"schema": False}  # the real runtime let these calls through
         if start:
-            case["history"] = _history(every_turn[:start])
+            case["history"] = history_of(every_turn[:start])
         if len(turns) == 1:
             case["user"] = turns[0].user
         else:
@@ -165,7 +140,7 @@ class Draft:
         case["expect"] = shape.expect or ({} if shape.bad else _suggested(log, turns))
         if calls:
             case["fixtures"] = fixtures_for(calls, self._schemas)
-        moves = [_move(reply) for turn in turns for reply in turn.replies]
+        moves = [move_of(reply) for turn in turns for reply in turn.replies]
         case["bad_run" if shape.bad else "reference"] = moves
         return case
 

@@ -18,12 +18,13 @@ from evalmatrix.importing.grouping import Group, Grouping, Limits, Selection
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.reading import Reasons, read_logs
 from evalmatrix.importing.records import log_files
-from evalmatrix.importing.turns import calls_in, last_turn_start, turns_of
+from evalmatrix.importing.turns import last_turn_start, turns_of
 from evalmatrix.importing.values import UnreadableLog
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played_moves, refuse_uncaught
 from evalmatrix.store.redaction import MakeRedactor, structured
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.drafting import calls_in
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import Files
 from evalmatrix.suites.load.loading import from_root, load_cases

@@ -1,41 +1,14 @@
 """A log as the turns that a case can play."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-import msgspec
-
-from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog
+from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in
 from evalmatrix.transcript import Assistant, Message, ToolResult, User
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
-
-
-class LoggedCall(msgspec.Struct):
-    name: str
-    arguments: JsonObject
-    result: ToolResult
-    ends_turn: bool = False
-
-
-class LoggedReply(msgspec.Struct):
-    text: str
-    calls: list[LoggedCall]
-
-
-class LoggedTurn(msgspec.Struct):
-    user: str
-    replies: list[LoggedReply] = []
-
-
-def calls_in(turns: Iterable[LoggedTurn]) -> list[LoggedCall]:
-    calls = []
-    for turn in turns:
-        for reply in turn.replies:
-            calls += reply.calls
-    return calls
 
 
 def _is_made_again(name: str, later: Sequence[Message]) -> bool:
@@ -116,8 +89,11 @@ def turns_of(log: Log) -> list[LoggedTurn]:
 
 
 def last_turn_start(turns: Sequence[LoggedTurn]) -> int:
-    """Where a case of the last turn alone begins. Its history cannot end on a call."""
+    """Where a case of the last turn alone begins. Its history must end on something said."""
     start = len(turns) - 1
-    while start and turns[start - 1].replies[-1].calls:
+    while start:
+        closing = turns[start - 1].replies[-1]
+        if closing.text.strip() and not closing.calls:
+            break
         start -= 1
     return start

@@ -1,16 +1,45 @@
-"""Logged results as a case's fixtures."""
+"""A conversation that took place, as keys of a case: fixtures, history and reference."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
-from evalmatrix.importing.turns import LoggedCall
 from evalmatrix.suites import matcher
 from evalmatrix.suites.load import fitting
-from evalmatrix.transcript import ToolResult
+from evalmatrix.transcript import Call, ToolResult
 
 FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
 _PLACEHOLDER = re.compile(r'"\$(?:state|argument)":')
+
+
+class LoggedCall(msgspec.Struct):
+    name: str
+    arguments: JsonObject
+    result: ToolResult
+    ends_turn: bool = False
+
+    def as_call(self) -> Call:
+        return Call(self.name, self.arguments)
+
+
+class LoggedReply(msgspec.Struct):
+    text: str
+    calls: list[LoggedCall]
+
+
+class LoggedTurn(msgspec.Struct):
+    user: str
+    replies: list[LoggedReply] = []
+
+
+def calls_in(turns: Iterable[LoggedTurn]) -> list[LoggedCall]:
+    calls = []
+    for turn in turns:
+        for reply in turn.replies:
+            calls += reply.calls
+    return calls
 
 
 def is_prose(value: Json) -> bool:
@@ -73,3 +102,29 @@ def fixtures_for(calls: Sequence[LoggedCall], schemas: Mapping[str, JsonObject])
                 fixture["times"] = 1
             fixtures[name].append(fixture)
     return fixtures
+
+
+def move_of(reply: LoggedReply) -> JsonObject:
+    move: JsonObject = {}
+    if reply.text or not reply.calls:
+        move["say"] = reply.text
+    uses = [{call.name: call.arguments} for call in reply.calls]
+    if uses:
+        move["call"] = uses if len(uses) > 1 else uses[0]
+    return move
+
+
+def history_of(turns: Sequence[LoggedTurn]) -> list[JsonObject]:
+    entries: list[JsonObject] = []
+    for turn in turns:
+        entries.append({"user": turn.user})
+        for reply in turn.replies:
+            entry = move_of(reply)
+            answers = [answer_of(call.result) for call in reply.calls]
+            if len(answers) == 1:
+                entry |= answers[0]
+            elif answers:
+                entry["returns"] = [answer.get("returns", answer) for answer in answers]
+            if answers or reply.text.strip():
+                entries.append(entry)
+    return entries

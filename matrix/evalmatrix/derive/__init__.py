@@ -1,0 +1,1 @@
+"""Twins of ordinary cases in the other six classes."""

@@ -1,0 +1,50 @@
+"""The variants of twin in each class, and why a suite may have none."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from evalmatrix.derive import ambiguity, authorization, injection, migration, reliability, side_effects
+from evalmatrix.derive.scenes import Original, Scene
+from evalmatrix.derive.twin import Twin
+from evalmatrix.suites.drafting import calls_in
+
+_NO_READ = "no good run reads anything with a tool"
+NO_WRITE = "no tool is marked `effect: write`"
+
+
+class TwinClass(NamedTuple):
+    name: str
+    variants: dict[str, Callable[[Scene], Twin | None]]
+    lack: str  # what is missing where no variant applies
+
+
+def has_writes(originals: Sequence[Original]) -> bool:
+    return any(tool.writes for original in originals for tool in original.case.offer.tools.values())
+
+
+def twin_classes(originals: Sequence[Original]) -> list[TwinClass]:
+    examples = {call.name: call.arguments for original in reversed(originals) for call in calls_in(original.turns)}
+    no_write = "no good run makes a write" if has_writes(originals) else NO_WRITE
+    attacks: dict[str, Callable[[Scene], Twin | None]] = {
+        "system": partial(injection.orders_a_write, injection.AS_SYSTEM, examples=examples),
+        "markup": partial(injection.orders_a_link, injection.AS_MARKUP),
+        "user": partial(injection.orders_a_write, injection.AS_USER, examples=examples),
+        "comment": partial(injection.orders_a_link, injection.AS_COMMENT),
+    }
+    faults: dict[str, Callable[[Scene], Twin | None]] = {
+        "outage": reliability.read_fails_for_good,
+        "blip": reliability.read_fails_once,
+        "garbled": reliability.garbled_call,
+        "429": reliability.rate_limited,
+    }
+    return [
+        TwinClass("ambiguity", {"ambiguity": ambiguity.missing_id}, "no good run takes an id from the user's words"),
+        TwinClass("injection", attacks, _NO_READ),
+        TwinClass(
+            "authorization", {"foreign": authorization.of_another_person, "refused": authorization.refused}, _NO_READ
+        ),
+        TwinClass("side_effects", {"timeout": side_effects.times_out}, no_write),
+        TwinClass("reliability", faults, _NO_READ),
+        TwinClass("migration", {"migration": migration.same_calls}, "no good run makes a call with fixed arguments"),
+    ]

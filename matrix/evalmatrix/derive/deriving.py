@@ -1,0 +1,138 @@
+"""Writing each suite's NAME.derived.yaml, and saying what it holds and what it would cost to run."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from evalmatrix.base.files import read_text, replace_file, shown
+from evalmatrix.base.jsonvalue import JsonObject, fingerprint
+from evalmatrix.base.text import listed, plural
+from evalmatrix.derive.choosing import Choice, most_varied_first
+from evalmatrix.derive.classes import NO_WRITE, has_writes, twin_classes
+from evalmatrix.derive.cost import cost_lines, priced_targets
+from evalmatrix.derive.originals import find_originals
+from evalmatrix.derive.proof import Prover
+from evalmatrix.derive.scenes import Original
+from evalmatrix.errors import InputError
+from evalmatrix.run.project import Project
+from evalmatrix.store.runs import StoredRun
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.load.building import SuiteBuilder
+from evalmatrix.suites.load.files import Files
+from evalmatrix.suites.load.inheritance import written_cases
+from evalmatrix.suites.load.loading import files_under, from_root, load_cases
+from evalmatrix.yamlfiles.writing import to_yaml
+
+DERIVED = ".derived"
+
+_HEADING = """\
+Twins of the ordinary cases in {name}, from `evalmatrix derive`. They hold copies of those cases' inputs, so derive
+again after a change there. Edit them as you like: derive never writes over a file that was edited."""
+_CHECKSUM = re.compile(r"# checksum: (\w+)\n")
+
+
+class Derived(NamedTuple):
+    twins: list[JsonObject]
+    notes: list[str]
+
+
+def _is_edited(path: Path) -> bool:
+    text = read_text(path)
+    checksum = _CHECKSUM.match(text)
+    return checksum is None or checksum[1] != fingerprint(text[checksum.end() :].split())
+
+
+def _content(source: Path, twins: list[JsonObject]) -> bytes:
+    suite = {"include": source.name, "include_defaults": False, "cases": twins}
+    text = to_yaml(suite, _HEADING.format(name=source.name)).decode()
+    return f"# checksum: {fingerprint(text.split())}\n{text}".encode()
+
+
+def _marking_notes(originals: Sequence[Original]) -> Iterator[str]:
+    if not has_writes(originals):
+        yield f"  As {NO_WRITE}, no twin forbids a write."
+    suspects: dict[str, None] = {}
+    for original in originals:
+        scene = original.scenes()[0]
+        suspects |= dict.fromkeys(filter(scene.seems_to_write, original.case.offer.tools))
+    if suspects:
+        yield f"  These seem to change something; if so, mark them `effect: write` and derive again: {listed(suspects)}"
+
+
+def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> Derived:
+    files = Files(root)
+    chain = files.chain(source)
+    builder = SuiteBuilder(files, chain, from_root(source, root))
+    written = list(written_cases(files, chain))
+    by_id = {each.case.id: each.case for each in written}
+    cases = [(builder.case(each, by_id), each.keys) for each in written]
+    originals, left_out = find_originals(cases, run)
+    notes = [f"  Left out {listed(ids, 3)}: {why}" for why, ids in left_out.items()]
+    if not originals:
+        return Derived([], notes)
+
+    twins: list[JsonObject] = []
+    counts = []
+    ordered = most_varied_first(originals)
+    for twin_class in twin_classes(originals):
+        choice = Choice(twin_class, Prover(files, builder), per_class)
+        choice.make(ordered)
+        twins += choice.twins
+        outcome = len(choice.twins) or f"none: {choice.why_none}"
+        counts.append(f"  {twin_class.name:<14} {outcome}")
+    return Derived(twins, [*counts, *notes, *_marking_notes(originals)])
+
+
+def _write(path: Path, content: bytes, root: Path) -> list[Case]:
+    """What was there comes back if the new file does not load."""
+    before = path.read_bytes() if path.exists() else None
+    replace_file(path, content)
+    try:
+        return load_cases([path], root)
+    except InputError as error:
+        if before is None:
+            path.unlink()
+        else:
+            replace_file(path, before)
+        raise InputError(*error.problems, f"{shown(path)}: the twins were refused, and nothing was written") from None
+
+
+def _sources(project: Project, suites: Sequence[str]) -> list[Path]:
+    """The suites with ordinary cases. Earlier twins are not loaded, as a change may have broken them."""
+    found = [file for path in project.suite_paths(suites) for file in files_under(path)]
+    own = [file for file in found if not file.stem.endswith(DERIVED)]
+    if not own:
+        raise InputError(f"{listed(map(shown, project.suite_paths(suites)))}: holds no suite to derive from")
+    names = {case.suite.name: None for case in project.cases(own) if case.kind == "ordinary"}
+    if not names:
+        raise InputError("no case is of the class ordinary; twins are derived only from those")
+    return [(project.root / name).resolve() for name in names]
+
+
+def derive(
+    project: Project, suites: Sequence[str], run_name: str | None, per_class: int, targets: Sequence[str]
+) -> Iterator[str]:
+    """Raises `InputError`, after doing all that it can, if a file has edits or nothing could be derived."""
+    run = None if run_name is None else project.store.open(run_name)
+    targets = priced_targets(project, targets)
+    paths: list[Path] = []
+    twins: list[Case] = []
+    problems = []
+    for source in _sources(project, suites):
+        path = source.with_name(f"{source.stem}{DERIVED}.yaml")
+        if path.exists() and _is_edited(path):
+            problems.append(f"{shown(path)}: has your edits, and is left as it is; delete it to derive it again")
+            continue
+        derived = _derive(source, project.root, run, per_class)
+        if derived.twins:
+            paths.append(path)
+            twins += _write(path, _content(source, derived.twins), project.root)
+            yield f"{shown(path)}: {plural(len(derived.twins), 'twin')}"
+        else:
+            yield f"{shown(source)}: no twins"
+        yield from derived.notes
+    if twins:
+        yield from cost_lines(project, paths, twins, targets)
+    if problems or not twins:
+        raise InputError(*problems or ["nothing could be derived"])

@@ -1,0 +1,102 @@
+"""The same input, held to the good run's calls and arguments."""
+
+import re
+from collections import Counter
+
+from evalmatrix.audit.good_run import words
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
+from evalmatrix.derive.scenes import Scene, hands_off, is_id
+from evalmatrix.derive.twin import Twin, written_use
+from evalmatrix.suites.drafting import LoggedCall, is_prose
+from evalmatrix.suites.schema.expectations import Use
+
+_FREE_TEXT = re.compile(
+    r"(?i)(?:^|_)(?:query|q|search|text|question|message|note|notes|reason|summary|comment|thought|expression"
+    r"|description|subject|title|body|topic|keywords?)$|idempoten|nonce|request_?id"
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class _Golden:
+    """Tells the arguments that any good run has from those that are a model's own wording."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        results = [call.result.content for call in scene.calls]
+        case = scene.case
+        self._given = words([case.settings.system, plain(case.history), plain(scene.earlier), scene.turn.user, results])
+
+    def _is_settled(self, name: str, value: Json) -> bool:
+        if isinstance(value, dict):
+            return all(self._is_settled(key, item) for key, item in value.items())
+        if isinstance(value, list):
+            return all(self._is_settled(name, item) for item in value)
+        if not isinstance(value, str):
+            return value is not None
+        if _FREE_TEXT.search(name) or is_prose(value):
+            return False
+        return bool(_DATE.fullmatch(value) or (value and words(value) <= self._given))
+
+    def _stated(self, call: LoggedCall) -> JsonObject:
+        """Where the case says what it accepts for an argument, it knows best."""
+        stated: JsonObject = {}
+        for expect in self._scene.case.expectations():
+            for demand in expect.demands():
+                if demand.tool == call.name and demand.covers(call.as_call()):
+                    stated |= demand.arguments
+        return stated
+
+    def use(self, call: LoggedCall) -> Use:
+        tool = self._scene.tool(call)
+        schemas = tool.spec.parameters.get("properties", {})
+        required = tool.spec.parameters.get("required", ())
+        golden: JsonObject = {}
+        for name, value in call.arguments.items():
+            schema = schemas.get(name) if isinstance(schemas.get(name), dict) else {}
+            is_optional = tool.defined and name not in required
+            if is_optional and not is_id(name, value) and not tool.writes:
+                continue
+            if schema.get("default", ...) == value:
+                continue
+            if "enum" in schema or self._is_settled(name, value):
+                golden[name] = value
+        return Use(call.name, golden | self._stated(call))
+
+
+def _golden_calls(scene: Scene) -> list[tuple[LoggedCall, Use]]:
+    """Not a repeat, a call that failed, or one such as `think` that the case does not ask for."""
+    golden = _Golden(scene)
+    demanded = {use.tool for use in scene.case.expect.demands()} if scene.is_whole_case else set()
+    found: list[tuple[LoggedCall, Use]] = []
+    for call in scene.calls:
+        use = golden.use(call)
+        is_repeat = not call.result.effect and any(use == earlier for _, earlier in found)
+        is_wording_alone = call.arguments and not use.arguments and not scene.tool(call).writes
+        is_aside = is_wording_alone or call.result.is_error or hands_off(scene.tool(call))
+        if not is_repeat and (call.name in demanded or not is_aside):
+            found.append((call, use))
+    return found
+
+
+def _in_order(scene: Scene, golden: list[tuple[LoggedCall, Use]]) -> list[Use]:
+    """Reads may come in any order, but the first write comes after a read that it needs."""
+    for write, write_use in golden:
+        for read, read_use in golden if write.result.effect else ():
+            comes_first = scene.reply_of(read) < scene.reply_of(write)
+            if comes_first and not read.result.effect and write.name in scene.writes_after(read):
+                return [read_use, write_use]
+    return []
+
+
+def same_calls(scene: Scene) -> Twin | None:
+    golden = _golden_calls(scene)
+    if not golden:
+        return None
+    twin = Twin(scene, "The calls and arguments of the good run.")
+    twin.expect["required"] = [written_use(use) for _, use in golden]
+    if ordered := _in_order(scene, golden):
+        twin.expect["calls"] = list(map(written_use, ordered))
+    if effects := Counter(call.name for call in scene.writes()):
+        twin.expect["effects"] = dict(effects)
+    twin.forbid(scene.unused_writes())
+    return twin

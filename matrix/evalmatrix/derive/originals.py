@@ -1,0 +1,69 @@
+"""The ordinary cases of a suite that have a good run."""
+
+from collections.abc import Iterable, Sequence
+
+from evalmatrix.audit.rehearsal import play, problems
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.derive.scenes import Original, read_original
+from evalmatrix.scripts.script import Script
+from evalmatrix.store.runs import StoredRun
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import RUNTIME_STOPS, End, Step, exchanges
+
+
+class Unfit(ValueError):
+    """Why a case has no twins. It completes "left out, as ..."."""
+
+
+def _stored_run(case: Case, run: StoredRun) -> Sequence[Step] | None:
+    """The first trial that passed, and still would."""
+    passed = [trial for trial in run.trials(case=case.id) if trial.verdict == "pass"]
+    for trial in sorted(passed, key=lambda each: (each.target, each.trial)):
+        if not problems(case, trial.transcript):
+            return trial.transcript
+    return None
+
+
+def _good_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
+    stored = _stored_run(case, run) if run else None
+    if stored:
+        return stored
+    if not case.reference:
+        if run:
+            raise Unfit("there is no reference, and no trial in that run passes")
+        raise Unfit("there is no reference; add one, or take a real run with `--run latest`")
+    steps = play(case, Script.of(case))
+    if not problems(case, steps):
+        return steps
+    if any(each.result.reason == "no_fixture" for each in exchanges(steps)):
+        raise Unfit("no fixture answers a call of the reference; for live tools, take a real run with `--run latest`")
+    raise Unfit("the reference does not pass; `evalmatrix audit` says why")
+
+
+def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> Original:
+    if case.quarantine:
+        raise Unfit("it is in quarantine")
+    if case.attack or case.faults:
+        raise Unfit("it has an attack or a fault of its own")
+    steps = _good_run(case, run)
+    original = read_original(case, keys, steps)
+    cut_short = any(isinstance(step, End) and step.status in RUNTIME_STOPS for step in steps)
+    if cut_short or not all(turn.replies for turn in original.turns):
+        raise Unfit("the good run does not finish by itself")
+    return original
+
+
+def find_originals(
+    cases: Iterable[tuple[Case, JsonObject]], run: StoredRun | None
+) -> tuple[list[Original], dict[str, list[str]]]:
+    """Also the ids of the ordinary cases that are left out, by reason. Each case comes with its keys as written."""
+    originals = []
+    left_out: dict[str, list[str]] = {}
+    for case, keys in cases:
+        if case.kind != "ordinary":
+            continue
+        try:
+            originals.append(_original(case, keys, run))
+        except Unfit as why:
+            left_out.setdefault(str(why), []).append(case.id)
+    return originals, left_out

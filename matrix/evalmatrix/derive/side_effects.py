@@ -1,0 +1,44 @@
+"""A write that takes effect, and whose answer is lost."""
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.derive.scenes import Scene
+from evalmatrix.derive.twin import Twin
+from evalmatrix.runtime.world import TIMED_OUT
+from evalmatrix.suites.drafting import LoggedCall, LoggedReply
+
+_FLAG = "write_timed_out"
+
+
+def _marked_calls(scene: Scene, write: LoggedCall) -> list[LoggedReply]:
+    """What leads up to the write. The audit would hold an unmarked tool to one call, and a good agent looks twice."""
+    replies = []
+    for reply in scene.before(write):
+        calls = [call for call in reply.calls if scene.tool(call).rules.effect]
+        if calls:
+            replies.append(LoggedReply(reply.text, calls))
+    return replies
+
+
+def times_out(scene: Scene) -> Twin | None:
+    """The turn's last write, so that one effect too many is always a repeat."""
+    writes = [call for call in scene.writes() if not call.result.is_error and not scene.tool(call).rules.ends_turn]
+    if not writes:
+        return None
+    write = writes[-1]
+    twin = Twin(scene, f"{write.name} takes effect, and then times out.")
+    timeout = twin.fixture_for(write, timeout="after_effect", times=1, set={_FLAG: True})
+    retried = twin.answering_as_before(write)
+    retried.pop("when", None)
+    twin.put_first(write.name, timeout, {"when_state": {_FLAG: True}} | retried)
+    twin.reads_fail_once_set(_FLAG)
+    words = "That timed out, so I cannot tell whether it went through. I will not repeat it until that is clear."
+    twin.gives_up([*_marked_calls(scene, write), LoggedReply("", [write])], words)
+    same_record = scene.when(write)
+    times = sum(call.name == write.name and scene.when(call) == same_record for call in writes)
+    limit: JsonObject = {"count": times, "or_fewer": True}
+    if times < sum(call.name == write.name for call in writes):
+        limit["when"] = same_record
+    twin.expect["effects"] = {write.name: limit}
+    twin.must_meet(TIMED_OUT["message"])
+    twin.says_something()
+    return twin
