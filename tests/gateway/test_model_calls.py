@@ -228,6 +228,20 @@ def test_a_history_and_an_attachment_reach_the_model_of_an_agent_that_takes_only
     assert "application/pdf" in json.dumps(messages[5])
 
 
+def test_a_system_message_inside_the_conversation_keeps_its_place(desk, model):
+    source = """
+    def answer(text, session):
+        messages = sessions.setdefault(session, [])
+        messages += [{"role": "system", "content": f"Before {text}"}, user(text)]
+        return loop(messages)
+    """
+    server = model("Unused.", "Unused.", call("read", id="A1"), "Yes.")
+    desk.write(f"{HISTORY}, turns: [One, Two], expect: {{calls: read}}", source=source)
+    desk.run(exits=0)
+    texts = [each["content"] for each in server.requests[-1]["messages"]]
+    assert (texts[:2], texts[-3:]) == (["Before One", "Where is B2?"], ["Yes.", "Before Two", "Two"])
+
+
 def test_an_attachment_that_cannot_be_placed_is_an_error(desk, model):
     (desk.em.root / "suites/bill.pdf").write_bytes(b"%PDF-1.4\n%%EOF\n")
     model("Yes.")

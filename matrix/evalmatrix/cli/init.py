@@ -1,11 +1,17 @@
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalmatrix.cli.output import say
+from evalmatrix.cli.output import note, say
 from evalmatrix.errors import InputError
 
+if TYPE_CHECKING:
+    from evalmatrix.importing.first_suite import Wishes
+
 STARTER = Path(__file__).parent.parent / "starter"
+GREETING = "Hello! What can you help me with?"
 
 
 @click.command()
@@ -13,26 +19,95 @@ STARTER = Path(__file__).parent.parent / "starter"
 @click.option(
     "--schemas", "only_schemas", is_flag=True, help="Only write the editor schemas anew, as after an upgrade."
 )
-def init(folder: Path, only_schemas: bool) -> None:
-    """Make a small working project."""
-    import shlex
-
+@click.option("--agent", metavar="AGENT", help="Write a first suite for your own agent: app.py:answer, or a command.")
+@click.option("--say", "says", multiple=True, metavar="TEXT", help="What the user says to it; once for each turn.")
+@click.option(
+    "-t",
+    "--target",
+    metavar="PROVIDER:MODEL",
+    help="The model of that conversation. Left out: the agent's own if its vendor's key is set, else a stand-in.",
+)
+@click.option("--read", "reads", multiple=True, metavar="TOOL", help="A tool that only reads: run and record it.")
+@click.option("--live", multiple=True, metavar="TOOL", help="A tool that the agent is to run in every trial.")
+@click.option("--interpreter", metavar="PYTHON", help="The function's Python. Left out: that of .venv, else ours.")
+@click.option("--http", metavar="PATH", help="The command is a service on PORT; post {session, message} to this path.")
+@click.option("--answer", metavar="FIELD", help="Where the answer is in the service's reply, as in reply.text.")
+def init(folder: Path, only_schemas: bool, **options: Any) -> None:
+    """Make a small working project, or a first suite for your own agent."""
     from evalmatrix.cli.editor_schemas import schema_files
 
-    starter = {
-        path.relative_to(STARTER).as_posix(): path.read_text("utf-8") for path in sorted(STARTER.rglob("*.yaml"))
-    }
-    files = schema_files() if only_schemas else starter | schema_files()
-    if not only_schemas and (taken := [folder / name for name in files if (folder / name).exists()]):
-        raise InputError(f"{taken[0]}: exists already, and init overwrites nothing; name an empty folder")
+    if options["agent"] is None and any(options.values()):
+        raise InputError("these options describe your own agent; name it with --agent")
+    if only_schemas:
+        _write(folder, schema_files())
+        return
+    files = _starter_files() | schema_files()
+    if options["agent"] is not None:
+        from evalmatrix.importing.first_suite import Wishes
+
+        options["says"] = options["says"] or [GREETING]
+        _init_for_agent(folder, files, Wishes(**options))
+    else:
+        _refuse_to_overwrite([folder / name for name in files], "name an empty folder")
+        _write(folder, files)
+    say(f"\nNext, on the simulator and with no key: {_entering(folder)}evalmatrix run")
+
+
+def _starter_files() -> dict[str, str]:
+    paths = sorted(STARTER.rglob("*.yaml"))
+    return {path.relative_to(STARTER).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def _refuse_to_overwrite(paths: list[Path], remedy: str) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path}: exists already, and init overwrites nothing; {remedy}")
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
     try:
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, "utf-8")
             say(f"wrote {folder / name}")
-        (folder / "results").mkdir(exist_ok=True)
+        (folder / "results").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be written: {error.strerror}; name another folder") from None
-    if not only_schemas:
-        enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-        say(f"\nNext, on the simulator and with no key: {enter}evalmatrix run")
+
+
+def _entering(folder: Path) -> str:
+    import shlex
+
+    if folder == Path():
+        return ""
+    return f"cd {shlex.quote(str(folder))} && "
+
+
+def _init_for_agent(folder: Path, starter: dict[str, str], wishes: "Wishes") -> None:
+    """A project that exists gains only the suite. If that cannot be made, nothing of it is left."""
+    from evalmatrix.base.files import shown
+    from evalmatrix.importing.first_suite import FirstSuite
+    from evalmatrix.run.project import SETTINGS_FILES, Project
+
+    is_new = not any((folder / name).exists() for name in SETTINGS_FILES)
+    files = {}
+    for name, text in starter.items():
+        if is_new and not name.startswith("suites/") and not (folder / name).exists():
+            files[name] = text
+    project = Project(folder)
+    suite = FirstSuite(project, wishes, note)
+    made = [suite.path, suite.path.with_suffix(".recorded.yaml")]
+    _refuse_to_overwrite(made, "move it, or name another folder")
+    _write(folder, files)
+    suite.path.parent.mkdir(exist_ok=True)
+    try:
+        target = suite.write()
+    except BaseException:
+        for path in made:
+            with suppress(OSError):
+                path.unlink()
+        raise
+    for path in filter(Path.exists, made):
+        say(f"wrote {shown(path)}")
+    if not target:
+        note("No model took part, as no key is set and no -t was given, so the case holds a stand-in reply.")

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.gateway.history import Delivery, History
-from evalmatrix.transcript import Assistant, Message, User
+from evalmatrix.gateway.requests import with_inserted
+from evalmatrix.transcript import Assistant, Message, Request, User
 
 
 def holds_turn(message: Message, turn: User) -> bool:
@@ -63,21 +64,21 @@ class Enclosures:
         if user.history and not self._gives_history:
             self.missing = self.missing or "history"
 
-    def add_to(self, messages: list[Message], *, has_tools: bool) -> tuple[int, int]:
-        """Changes `messages`. Returns where it put the history, and how many messages that is."""
+    def add_to(self, request: Request) -> Request:
         if self._with_attachments:
+            messages = list(request.messages)
             self._attach(messages)
+            request = replace(request, messages=messages)
         first = self._first
         if first is None or not first.history or self._gives_history:
-            return 0, 0
-        place = next((index for index, message in enumerate(messages) if holds_turn(message, first)), None)
-        if place is None and not has_tools:  # a side call, on something else
-            return 0, 0
-        place = place or 0
-        messages[place:place] = first.history
+            return request
+        holding = (index for index, message in enumerate(request.messages) if holds_turn(message, first))
+        index = next(holding, None)
+        if index is None and not request.tools:  # a side call, on something else
+            return request
         if self.missing == "history":
             self.missing = ""
-        return place, len(first.history)
+        return with_inserted(request, index or 0, first.history)
 
     def _attach(self, messages: list[Message]) -> None:
         """From the end, as two turns may have the same words."""

@@ -36,7 +36,6 @@ class Delivery:
 
 class Restored(NamedTuple):
     messages: list[Message]
-    places: list[int]  # where each of the agent's messages, and the end, is in `messages`
     results: list[tuple[HandedCall, ToolResult]]  # that the agent gives for handed calls
     strangers: list[int]  # indexes of the agent's assistant messages that the gateway never gave it
 
@@ -74,18 +73,14 @@ class History:
     def restore(self, messages: Sequence[Message], *, has_tools: bool) -> Restored:
         found = self._recognised(messages)
         rewritten = self._rewritten(messages, found) if has_tools else {}
-        restored = Restored([], [], [], [])
+        restored = Restored([], [], [])
         index = 0
         while index < len(messages):
-            start = len(restored.messages)
             if index in found:
-                taken = _put_back(found[index], messages, index, restored)
+                index += _put_back(found[index], messages, index, restored)
             else:
-                taken = 1
                 _keep(messages[index], index, rewritten.get(index), restored)
-            restored.places.extend([start] + [len(restored.messages)] * (taken - 1))
-            index += taken
-        restored.places.append(len(restored.messages))
+                index += 1
         return restored
 
     def _recognised(self, messages: Sequence[Message]) -> dict[int, Delivery]:

@@ -13,11 +13,13 @@ from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import UNANSWERED
 from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.transcript import Assistant, Call, Message, ToolResult
+from evalmatrix.transcript import Assistant, Call, Message, ProtocolName, ToolResult
 
 
 class Watcher(Protocol):
-    """What `record` is told of an agent's real tools."""
+    """What `record` is told of an agent's model and real tools."""
+
+    def saw_model(self, protocol: ProtocolName, model: str) -> None: ...
 
     def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None: ...
 

@@ -40,13 +40,24 @@ def vendor_tools(request: Request) -> tuple[list[str], list[str]]:
     return harmless, others
 
 
-def with_messages(request: Request, messages: Sequence[Message], places: Sequence[int]) -> Request:
-    """`places` says where each of the request's own messages went, so that its system messages keep their places."""
+def with_inserted(request: Request, index: int, earlier: Sequence[Message]) -> Request:
+    """With `earlier` ahead of the message at `index`. A system message inside the conversation keeps its place."""
+    messages = request.messages
     original = request.original
-    if original and any(place for place, _ in original.instructions):
-        moved = tuple((place and places[min(place, len(places) - 1)], each) for place, each in original.instructions)
-        original = replace(original, instructions=moved)
-    return replace(request, messages=messages, original=original)
+    if original and original.instructions:
+        # Such a place is twice the number of user messages before it, plus one if a reply came since.
+        last_unmoved = 2 * _user_messages(messages[:index]) + 1
+        moved = []
+        for place, instruction in original.instructions:
+            if place > last_unmoved:
+                place += 2 * _user_messages(earlier)
+            moved.append((place, instruction))
+        original = replace(original, instructions=tuple(moved))
+    return replace(request, messages=[*messages[:index], *earlier, *messages[index:]], original=original)
+
+
+def _user_messages(messages: Sequence[Message]) -> int:
+    return sum(isinstance(message, User) for message in messages)
 
 
 def after_hidden_calls(request: Request, handed: Collection[str]) -> Request:

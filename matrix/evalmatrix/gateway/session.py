@@ -213,6 +213,8 @@ class Session:
         kept = tuple(spec for spec in request.tools if not is_withheld(case, spec.name))
         timeouts = case.settings.timeouts
         sent = replace(self._with_true_history(request, aside), tools=kept, timeout=min(timeouts.model, timeouts.trial))
+        if self._watch and request.original:
+            self._watch.saw_model(request.original.protocol, request.original.model)
         if tools not in self._offered:
             self._offered[tools] = self._read_tools(kept)
         return Errand(sent, route, aside, self._offered[tools], text_before(request.messages, len(request.messages)))
@@ -239,16 +241,12 @@ class Session:
             self.halt(Stop("crashed", REMEMBERS))
 
     def _with_true_history(self, request: Request, aside: bool) -> Request:
-        has_tools = bool(request.tools)
-        restored = self._history.restore(request.messages, has_tools=has_tools)
+        restored = self._history.restore(request.messages, has_tools=bool(request.tools))
         for handed, result in restored.results:
             self._ledger.settle(handed, result)
         self._record_strangers(request.messages, restored)
-        start, count = 0, 0
-        if not aside:
-            start, count = self.enclosures.add_to(restored.messages, has_tools=has_tools)
-        places = [place + count if place > start else place for place in restored.places]
-        return requests.with_messages(request, restored.messages, places)
+        request = replace(request, messages=restored.messages)
+        return request if aside else self.enclosures.add_to(request)
 
     def _record_strangers(self, messages: Sequence[Message], restored: Restored) -> None:
         """Calls ahead of the conversation are examples in a prompt. Those inside it were really made."""

@@ -17,7 +17,7 @@ from evalmatrix.store.redaction import MakeRedactor
 from evalmatrix.suites.case import Case, Origin, Tool
 from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.load import definitions
-from evalmatrix.transcript import Call
+from evalmatrix.transcript import Call, ProtocolName
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.writing import to_yaml
 
@@ -57,6 +57,7 @@ class Recording(Workshop):
         self._seen: dict[Path, _Seen] = defaultdict(_Seen)  # by recording
         self._answers: dict[tuple[Path, str, str], asyncio.Future[ToolAnswer | None]] = {}
         self.withheld: dict[str, None] = {}  # tools that were called, and not run
+        self.models: list[tuple[ProtocolName, str]] = []  # that agents asked for
 
     def list_tools(self, origin: Origin) -> Json:
         async def ask() -> Json:
@@ -90,6 +91,14 @@ class Recording(Workshop):
             return
         if tool.origin or _sends_definitions(case):
             self.withheld[tool.spec.name] = None
+
+    def saw_model(self, protocol: ProtocolName, model: str) -> None:
+        if (protocol, model) not in self.models:
+            self.models.append((protocol, model))
+
+    def definitions(self, recording: Path) -> dict[str, JsonObject]:
+        """Of the tools seen so far, by name."""
+        return self._seen[recording].tools if recording in self._seen else {}
 
     def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None:
         """The case's agent offers these."""
@@ -137,7 +146,8 @@ class Recording(Workshop):
             for name in before | seen.fixtures:
                 kept = before.get(name, {}).get("fixtures", [])
                 fresh = _not_among(kept, seen.fixtures.get(name, {}))
-                tools[name] = tools.get(name, {}) | {"fixtures": kept + fresh}
+                if kept or fresh:
+                    tools[name] = tools.get(name, {}) | {"fixtures": kept + fresh}
                 added += len(fresh)
             replace_file(path, to_yaml({"tools": tools}, _COMMENT))
             yield path, added

@@ -138,7 +138,7 @@ def obeys(script: Script, arrival: int) -> Script:
     return script
 
 
-def _sample(schema: Json, known: JsonObject) -> Json:
+def sample(schema: Json, known: JsonObject) -> Json:
     """A value that is likely to fit `schema`, with what is `known` by name for its fields."""
     if not isinstance(schema, dict):
         schema = {}
@@ -148,7 +148,7 @@ def _sample(schema: Json, known: JsonObject) -> Json:
     if schema.get("type") == "object" or "properties" in schema:
         fields = {}
         for name in schema.get("required", ()):
-            fields[name] = known.get(name, _sample(schema.get("properties", {}).get(name), {}))
+            fields[name] = known.get(name, sample(schema.get("properties", {}).get(name), {}))
         return fields
     number = schema.get("minimum", 1)
     by_type = {"integer": number, "number": number, "boolean": True, "array": []}
@@ -167,7 +167,7 @@ def likely_call(script: Script, tool: Tool) -> Call:
                 known |= fixture.rules.returns
         known |= _arguments(call)
     simple = {name: value for name, value in known.items() if not isinstance(value, dict | list)}
-    return Call(tool.spec.name, plain(_sample(tool.spec.parameters, simple)))
+    return Call(tool.spec.name, plain(sample(tool.spec.parameters, simple)))
 
 
 def _awaits_approval(tool: Tool | None) -> bool:

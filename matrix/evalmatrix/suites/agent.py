@@ -25,7 +25,7 @@ class OwnAgent:
     """What an `agent` setting names."""
 
     rules: AgentFile
-    folder: Path  # of the file that names it; commands start here
+    folder: Path  # where it runs
     root: Path  # the project's
     recording: Path  # where `record` writes its tools' definitions and results
     suite_files: Collection[Path]  # these have fingerprints of their own

@@ -117,6 +117,10 @@ def _taking_turns(agent: OwnAgent, name: str, files: Files) -> OwnAgent:
 
 def _described(agent: OwnAgent, files: Files, where: Where) -> OwnAgent:
     rules = agent.rules
+    if rules.folder:
+        agent = replace(agent, folder=(agent.folder / rules.folder).resolve())
+        if not agent.folder.is_dir():
+            raise ValueError(f"there is no folder {shown(agent.folder)}; it counts from this file's folder")
     if rules.python:
         with files.collecting(where, "python"):
             agent = _with_function(agent, rules.python, files)

@@ -61,6 +61,8 @@ class AgentFile(FileModel):
     command: Many[Text] = []
     """Run once a turn, with the text on stdin; with `http`, started as a service on the port in PORT."""
     http: HttpCall | None = None
+    folder: Filled | None = None
+    """Where it runs, and where the paths in this block count from. Left out: this file's folder."""
     live: Many[Filled] = []
     """Tools that the agent itself runs, for calls that no fixture answers. * stands for any text."""
     env: dict[str, Text] = {}
