@@ -5,7 +5,7 @@ The SDKs address, authenticate and version a request. Their errors differ and qu
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterable, Iterator
 from contextlib import aclosing, suppress
 from importlib import import_module
 
@@ -44,6 +44,14 @@ def _our_error(error: Exception) -> ProviderError | None:
         if isinstance(cause, ProviderError):
             return cause
     return None
+
+
+def _chunks(response: httpx2.Response) -> AsyncIterable[bytes]:
+    """An SDK has read an error's body already. The others come as the transport gives them, which has decoded them."""
+    if response.is_stream_consumed:
+        return response.aiter_bytes()
+    assert isinstance(response.stream, httpx2.AsyncByteStream)
+    return response.stream
 
 
 class Connection:
@@ -140,12 +148,12 @@ class Connection:
         """The body as the plain call gives it, and the seconds to its first token and to its last byte."""
         sent_at = response.extensions[SENT_AT]
         if not stream:
-            content = await response.aread()
+            content = b"".join([chunk async for chunk in _chunks(response)])
             seconds = time.perf_counter() - sent_at
             return parse(content), None, seconds
         joiner = Joiner(self._target.protocol)
         first_token = None
-        async for chunk in response.aiter_bytes():
+        async for chunk in _chunks(response):
             arrived = time.perf_counter()
             joiner.feed(chunk)
             if joiner.began and first_token is None:

@@ -13,9 +13,9 @@ from yarl import URL
 from evalmatrix.errors import Fatal, ProviderError, Rejected, Transient
 from evalmatrix.providers.network import CONNECT_SECONDS, tls_context
 from evalmatrix.wire.common import MAX_REPLY_BYTES, TOO_LARGE
+from evalmatrix.wire.streams import MAX_STREAM_BYTES
 
 SENT_AT = "sent_at"  # a response's extension: `time.perf_counter()` as its request left
-MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # an event wraps a few characters in some hundred bytes
 
 _KEPT_FROM_HTTPX = (b"content-encoding", b"set-cookie")  # aiohttp has decoded the body, and no cookie is wanted
 _STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
@@ -61,6 +61,11 @@ def _as_written(url: str) -> URL:
     return URL(url, encoded=True)
 
 
+@lru_cache(maxsize=256)
+def _as_text(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
+    return [(name.decode(), value.decode()) for name, value in headers]
+
+
 class Transport(httpx2.AsyncBaseTransport):
     """Raises only `ProviderError`, and follows no redirect."""
 
@@ -79,10 +84,10 @@ class Transport(httpx2.AsyncBaseTransport):
         if not self.online:
             raise Offline
         url = _as_written(str(request.url))
-        headers = request.headers.multi_items()
+        headers = _as_text(tuple(request.headers.raw))
         sent_at = time.perf_counter()
         try:
-            response = await self._session.post(url, headers=headers, data=request.content, **self._options)
+            response = await self._session.post(url, headers=headers, data=request.read(), **self._options)
         except _BEFORE_SENDING as error:
             raise self._unsent(error) from None
         except (aiohttp.ClientError, OSError) as error:
@@ -113,7 +118,12 @@ class HttpClient(httpx2.AsyncClient):
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport=transport, trust_env=False)
         self._parsed_url = lru_cache(httpx2.URL)
+        self._parsed_headers = lru_cache(httpx2.Headers)
 
     def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
-        """Merging with empty defaults would take a tenth of a call's CPU."""
-        return httpx2.Request(method, self._parsed_url(url), headers=options["headers"], content=options["content"])
+        """Parsing the same address and headers again, and merging in defaults, would take a fifth of a call's CPU."""
+        headers = options["headers"]
+        if isinstance(headers, list):
+            headers = self._parsed_headers(tuple(headers))
+        body = httpx2.ByteStream(options["content"])
+        return httpx2.Request(method, self._parsed_url(url), headers=headers, stream=body)

@@ -42,7 +42,8 @@ def gemini_post(client: Client, endpoint: Endpoint) -> Post:
     routes = GeminiRoutes(client, endpoint.target.model)
 
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
-        request = httpx2.Request("POST", routes.url(stream), headers=await routes.headers(), content=encode(body))
+        usual = list((await routes.headers()).items())
+        request = endpoint.http.build_request("POST", routes.url(stream), headers=usual, content=encode(body))
         request.headers.update(headers)
         return await endpoint.http.send(request, stream=True)
 
