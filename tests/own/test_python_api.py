@@ -91,3 +91,26 @@ def test_the_plugin_loads_nothing_in_other_test_runs(em):
         "import sys\ndef test(): assert {m for m in sys.modules if 'evalmatrix' in m} == {'evalmatrix', 'evalmatrix.pytest_plugin'}",
     )
     assert "1 passed" in run_pytest().stdout
+
+
+@pytest.mark.parametrize(
+    ("folder", "arguments", "testpaths"),
+    [("suites", [], "tests suites"), ("evals", ["tests", "evals"], ""), ("evals", [], "tests evals/shop.yaml")],
+)
+def test_pytest_runs_the_suites_that_it_is_pointed_at_in_any_way(em, server, folder, arguments, testpaths):
+    suite = shop_suite(em, expect="{answer_includes: delivered}")
+    suite.parent.rename(em.root / folder)
+    em.write("tests/test_other.py", "def test(): assert 1 + 1 == 2")
+    em.write("pytest.ini", f"[pytest]\ntestpaths = {testpaths}")
+    assert "no target is named" in run_pytest(*arguments).stderr
+    em.write("evalmatrix.yaml", "{targets: 'local:m', trials: 1}")
+    done = run_pytest(*arguments)
+    assert (done.returncode, "1 failed, 1 passed" in done.stdout) == (1, True), done.stdout + done.stderr
+
+
+def test_pytest_leaves_other_projects_suites_and_test_data_alone(em):
+    em.write("suites/test_one.py", "def test(): assert 1 + 1 == 2")
+    em.write("suites/inputs.yaml", "cases: [{given: 1, wanted: 2}]")
+    em.write("tests/test_two.py", "def test(): assert 1 + 1 == 2")
+    em.write("tests/data.yaml", "cases: [{user: ann}]")
+    assert "2 passed" in run_pytest("suites", "tests").stdout
