@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalmatrix.base.garbage import rare_collection
-from evalmatrix.base.text import suggest
-from evalmatrix.errors import InputError
 from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.verdicts import GateVerdict
 from evalmatrix.run.project import Project
@@ -47,9 +45,10 @@ class Result:
         return terminal.render(self.summary, color=False)
 
     def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
-        for name, known in ((target, self.run.manifest.targets), (case, self.run.manifest.cases)):
-            if name is not None and name not in known:
-                raise InputError(f'this run has no "{name}"; {suggest(name, known)}')
+        if target is not None:
+            self.run.manifest.require("target", [target])
+        if case is not None:
+            self.run.manifest.require("case", [case])
         return self.run.trials(target, case)
 
     def write(self, **paths: str | Path) -> None:

@@ -21,7 +21,9 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
     from evalmatrix.run.project import Project
     from evalmatrix.run.review import review
 
-    project, problems, cases = Project.around(), list[str](), []
+    project = Project.around()
+    problems: list[str] = []
+    cases = []
 
     @contextmanager
     def going_on() -> Iterator[None]:
@@ -41,11 +43,13 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
         user_targets(cases, project.root)
     with going_on():
         for target in resolve_targets([*names, *judge_names(cases)], project.root):
-            refused, notes = review(target, cases if target.name in names else ())
-            problems += refused
-            if cases and target.name in names:
-                problems += prompts.problems(target, cases, cases)
-            for line in () if target.simulated else notes:
+            if not cases or target.name not in names:
+                continue  # of a judge, only that it exists
+            refused, notes = review(target, cases)
+            problems += [*refused, *prompts.problems(target, cases, cases)]
+            if target.simulated:
+                continue
+            for line in notes:
                 say(f"{target.name}: {line}")
     if problems:
         raise InputError(*problems)

@@ -45,7 +45,7 @@ def save_baseline(
     manifest = run.manifest
     manifest.require("target", targets)
     tallies = tally(manifest, run.rows())
-    names = [name for name in tallies if not targets or name in targets]
+    names = list(dict.fromkeys(targets or tallies))
     _refuse_unfit(manifest, {name: tallies[name] for name in names})
     lines: list[str] = []
     warnings: list[str] = []
@@ -57,7 +57,8 @@ def save_baseline(
             old = saved.get(name)
             saved[name] = new = _saved_target(match, old, policy, root)
             lines += _changes(name, new, old, manifest)
-            warnings += [f"warning: {name}: {warning}" for warning in _warnings(new, old, manifest)]
+            for warning in _warnings(new, old, manifest):
+                warnings.append(f"warning: {name}: {warning}")
         _write(path, saved)
     others = sorted(saved.keys() - set(names))
     if others:
@@ -188,7 +189,11 @@ def _rate(level: Level) -> float:
 
 def _changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
     cases = new.cases.values()
-    totals = f"{sum(case.passed for case in cases):,} of {sum(case.trials for case in cases):,} pass"
+    passed = trials = 0
+    for case in cases:
+        passed += case.passed
+        trials += case.trials
+    totals = f"{passed:,} of {trials:,} pass"
     yield f"{name}: {'updated' if old else 'added'}; {plural(len(cases), 'case')}, {totals}"
     if not old:
         return
@@ -220,8 +225,9 @@ def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
             moves["new"].append(case)
             continue
         changes.append((_rate(now) - _rate(was), f"{case} ({was.passed}/{was.trials} to {now.passed}/{now.trials})"))
-    moves["worse"] = [text for change, text in sorted(changes) if change < 0]
-    moves["better"] = [text for change, text in sorted(changes, reverse=True) if change > 0]
+    for change, text in sorted(changes, key=lambda each: -abs(each[0])):
+        if change:
+            moves["worse" if change < 0 else "better"].append(text)
     moves["removed"] = [case for case in old.cases if case not in new.cases]
     return moves
 

@@ -83,8 +83,10 @@ class Project:
 
     def redacted(self, text: str) -> str:
         """A text from outside any trial, fit to be stored."""
-        make = self.redactor()
-        return make(text).text(text) if make and text else text
+        make = text and self.redactor()
+        if not make:
+            return text
+        return make(text).text(text)
 
     def fit_to_store(self, manifest: Manifest) -> Manifest:
         """With its attacks' markers as they will read in the stored trials."""
@@ -92,7 +94,7 @@ class Project:
             return manifest
         cases = {}
         for case, info in manifest.cases.items():
-            cases[case] = replace(info, marker=self.redacted(info.marker)) if info.marker else info
+            cases[case] = replace(info, marker=self.redacted(info.marker))
         return replace(manifest, cases=cases)
 
     def suite_paths(self, paths: Sequence[str | Path] = ()) -> list[Path]:
@@ -103,11 +105,12 @@ class Project:
         from evalmatrix.suites.load.loading import load_cases
 
         cases = load_cases(self.suite_paths(paths), self.root, list_tools)
-        if any(getattr(case.expect, "state_of_reference", False) for case in cases):
+        if any(case.expect.state_of_reference for case in cases):
             from evalmatrix.run.references import with_states
 
             cases = with_states(cases)
-        if regressions := [case for case in cases if case.bad_run]:
+        regressions = [case for case in cases if case.bad_run]
+        if regressions:
             from evalmatrix.run.scripted import refuse_uncaught
 
             refuse_uncaught(regressions)

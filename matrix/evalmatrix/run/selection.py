@@ -1,6 +1,6 @@
 """Choosing cases. A filter that selects nothing is an error, never an empty pass."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -28,31 +28,48 @@ def selection_of(paths: Sequence[Path], options: RunOptions, root: Path) -> Sele
 
 def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
     ids = dict.fromkeys(case.id for case in cases)
-    kinds, tags = dict.fromkeys(case.kind for case in cases), {tag for case in cases for tag in case.tags}
-    problems = [
-        f"--class: no case is of class {kind}; choose from {listed(kinds)}"
-        for kind in selection.classes
-        if kind not in kinds
-    ]
-    problems += [
-        f'--tag: no case has the tag "{tag}"; {suggest(tag, sorted(tags))}' for tag in selection.tags if tag not in tags
-    ]
+    problems = list(_unknown_groups(cases, selection))
     named: set[str] = set()
     for wanted in selection.cases:
-        found = [wanted] if wanted in ids else [each for each in ids if fnmatchcase(each, wanted)]
+        found = _matching(wanted, ids)
         named.update(found)
         if not found:
             problems.append(f'--case: no case matches "{wanted}"; {suggest(wanted, ids)}')
-    chosen = [
-        case
-        for case in cases
-        if not selection.cases or case.id in named
-        if not selection.classes or case.kind in selection.classes
-        if not selection.tags or any(tag in case.tags for tag in selection.tags)
-    ]
-    if problems or not chosen:
-        raise InputError(*problems or ["no case passes all of --class, --case and --tag together; drop one of them"])
+    if problems:
+        raise InputError(*problems)
+    chosen = [case for case in cases if _passes(case, selection, named)]
+    if not chosen:
+        raise InputError("no case passes all of --class, --case and --tag together; drop one of them")
     return chosen
+
+
+def _matching(wanted: str, ids: Collection[str]) -> list[str]:
+    """An id is taken as it is, even if it reads as a glob."""
+    if wanted in ids:
+        return [wanted]
+    return [each for each in ids if fnmatchcase(each, wanted)]
+
+
+def _unknown_groups(cases: Sequence[Case], selection: Selection) -> Iterator[str]:
+    kinds: dict[str, None] = {}
+    tags: set[str] = set()
+    for case in cases:
+        kinds[case.kind] = None
+        tags.update(case.tags)
+    for kind in selection.classes:
+        if kind not in kinds:
+            yield f"--class: no case is of class {kind}; choose from {listed(kinds)}"
+    for tag in selection.tags:
+        if tag not in tags:
+            yield f'--tag: no case has the tag "{tag}"; {suggest(tag, sorted(tags))}'
+
+
+def _passes(case: Case, selection: Selection, named: set[str]) -> bool:
+    if selection.cases and case.id not in named:
+        return False
+    if selection.classes and case.kind not in selection.classes:
+        return False
+    return not selection.tags or not set(selection.tags).isdisjoint(case.tags)
 
 
 def shard_of(cases: Sequence[Case], index: int, count: int) -> list[Case]:

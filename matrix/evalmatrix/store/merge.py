@@ -1,7 +1,7 @@
 """Joining the shards of one run."""
 
-from collections.abc import Sequence
-from itertools import chain, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from evalmatrix.base.files import shown
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
-from evalmatrix.store.records import Manifest, Shard
+from evalmatrix.store.records import CaseInfo, Manifest, Shard
 from evalmatrix.store.runs import MANIFEST, Store, StoredRun, new_run_id
 
 
@@ -17,62 +17,75 @@ def find_shards(names: Sequence[str], store: Store) -> list[StoredRun]:
     """Each name is a run, or a folder with runs anywhere below it, as a CI system downloads them."""
     runs = []
     for name in names:
-        below = sorted(Path(name).rglob(MANIFEST))
-        if Path(name).is_dir() and not below:
+        if not Path(name).is_dir():
+            runs.append(store.open(name))
+            continue
+        manifests = sorted(Path(name).rglob(MANIFEST))
+        if not manifests:
             raise InputError(f"{name}: holds no run; download each shard's results/runs folder into it")
-        runs += [StoredRun(path.parent) for path in below] or [store.open(name)]
+        for path in manifests:
+            runs.append(StoredRun(path.parent))
     return runs
 
 
 def _in_order(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """The shards from first to last. Raises `InputError` unless each is there exactly once, from one plan."""
-    by_index: dict[int, StoredRun] = {}
     problems = []
-    first: tuple[StoredRun, Shard] | None = None
+    shards: list[tuple[StoredRun, Shard]] = []
     for run in runs:
-        name = shown(run.folder)
-        if (shard := run.manifest.shard) is None:
-            problems.append(f"{name}: is not a shard; merge only runs made with --shard")
-            continue
-        other, expected = first = first or (run, shard)
-        if (shard.count, shard.plan, run.manifest.commit) != (expected.count, expected.plan, other.manifest.commit):
-            remedy = "run every shard from one commit, with the same suites, options and number of shards"
-            problems.append(f"{name}: is a shard of another plan than {shown(other.folder)}; {remedy}")
-        elif shard.index in by_index:
-            twin = shown(by_index[shard.index].folder)
-            problems.append(f"{name}: shard {shard.index}/{shard.count} is also in {twin}; leave one out")
-        by_index[shard.index] = run
-    if first and (
-        missing := [f"{index}/{first[1].count}" for index in range(1, first[1].count + 1) if index not in by_index]
-    ):
-        problems.append(f"shard {listed(missing)} is missing; run it, and merge again with every shard")
+        if run.manifest.shard:
+            shards.append((run, run.manifest.shard))
+        else:
+            problems.append(f"{shown(run.folder)}: is not a shard; merge only runs made with --shard")
+    if shards:
+        problems += _misfits(shards)
     if problems:
         raise InputError(*problems)
-    return [by_index[index] for index in sorted(by_index)]
+    return [run for run, _ in sorted(shards, key=lambda each: each[1].index)]
+
+
+def _misfits(shards: Sequence[tuple[StoredRun, Shard]]) -> Iterator[str]:
+    first, expected = shards[0]
+    by_index: dict[int, StoredRun] = {}
+    for run, shard in shards:
+        name = shown(run.folder)
+        if (shard.count, shard.plan, run.manifest.commit) != (expected.count, expected.plan, first.manifest.commit):
+            remedy = "run every shard from one commit, with the same suites, endpoints, options and number of shards"
+            yield f"{name}: is a shard of another plan than {shown(first.folder)}; {remedy}"
+        elif shard.index in by_index:
+            twin = shown(by_index[shard.index].folder)
+            yield f"{name}: shard {shard.index}/{shard.count} is also in {twin}; leave one out"
+        by_index[shard.index] = run
+    missing = [f"{index}/{expected.count}" for index in range(1, expected.count + 1) if index not in by_index]
+    if missing:
+        yield f"shard {listed(missing)} is missing; run it, and merge again with every shard"
+
+
+def _dealt_back(manifests: Sequence[Manifest]) -> dict[str, CaseInfo]:
+    """The cases in the order that they had before they were dealt to the shards."""
+    cases: dict[str, CaseInfo] = {}
+    for one_of_each in zip_longest(*(each.cases.items() for each in manifests)):
+        cases.update(filter(None, one_of_each))
+    return cases
 
 
 def _joined(manifests: Sequence[Manifest]) -> Manifest:
-    first = manifests[0]
-    cases = dict(filter(None, chain.from_iterable(zip_longest(*(each.cases.items() for each in manifests)))))
-    targets = {
-        name: replace(info, stopped=next(filter(None, (each.targets[name].stopped for each in manifests)), ""))
-        for name, info in first.targets.items()
-    }
-    return replace(
-        first,
-        id=new_run_id()[0],
-        started=min(each.started for each in manifests),
-        shard=None,
-        cases=cases,
-        targets=targets,
-        selection=replace(
-            first.selection, skipped=tuple(case for case in first.selection.skipped if case not in cases)
-        ),
-        finished=all(each.finished for each in manifests),
-        stopped=next(filter(None, (each.stopped for each in manifests)), ""),
-        redacted=any(each.redacted for each in manifests),
-        overloaded=any(each.overloaded for each in manifests),
-    )
+    whole = replace(manifests[0], id=new_run_id()[0], shard=None, cases=_dealt_back(manifests))
+    for part in manifests[1:]:
+        targets = {}
+        for name, info in whole.targets.items():
+            targets[name] = replace(info, stopped=info.stopped or part.targets[name].stopped)
+        whole = replace(
+            whole,
+            started=min(whole.started, part.started),
+            targets=targets,
+            finished=whole.finished and part.finished,
+            stopped=whole.stopped or part.stopped,
+            redacted=whole.redacted or part.redacted,
+            overloaded=whole.overloaded or part.overloaded,
+        )
+    skipped = tuple(case for case in whole.selection.skipped if case not in whole.cases)
+    return replace(whole, selection=replace(whole.selection, skipped=skipped))
 
 
 def merge(runs: Sequence[StoredRun], store: Store) -> StoredRun:

@@ -19,7 +19,10 @@ def _older(store: Store, run_id: str, age: timedelta) -> bool:
 def expired(store: Store, keep: int | None, age: timedelta | None) -> list[str]:
     """The runs that are both beyond the newest `keep` and older than `age`; a rule left out holds for every run."""
     ids = store.ids()
-    return [each for each in ids[: max(0, len(ids) - (keep or 0))] if age is None or _older(store, each, age)]
+    beyond = ids[:-keep] if keep else ids
+    if age is None:
+        return beyond
+    return [run_id for run_id in beyond if _older(store, run_id, age)]
 
 
 def remove(store: Store, run_id: str) -> None:

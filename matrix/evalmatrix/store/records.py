@@ -1,6 +1,7 @@
 """What a stored run holds: one manifest, and one line for each trial."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
@@ -149,8 +150,12 @@ class Manifest(Record, frozen=True, kw_only=True):
     def require(self, noun: Literal["target", "case"], names: Iterable[str]) -> None:
         """Raises `InputError` for each of `names` that this run does not have."""
         known = self.targets if noun == "target" else self.cases
-        if unknown := [name for name in names if name not in known]:
-            raise InputError(*(f'run {self.id} has no {noun} "{name}"; {suggest(name, known)}' for name in unknown))
+        problems = []
+        for name in names:
+            if name not in known:
+                problems.append(f'run {self.id} has no {noun} "{name}"; {suggest(name, known)}')
+        if problems:
+            raise InputError(*problems)
 
     def cells(self) -> Iterator[tuple[str, str]]:
-        return ((target, case) for target in self.targets for case in self.cases)
+        return product(self.targets, self.cases)

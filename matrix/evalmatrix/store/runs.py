@@ -168,7 +168,9 @@ class Store:
     def open(self, name: str = "latest") -> StoredRun:
         """The run that `name` means: `latest`, an id, the start of one, or a run's folder."""
         ids = self.ids()
-        matches = ids[-1:] if name == "latest" else [each for each in ids if name and each.startswith(name)]
+        matches = [each for each in ids if name and each.startswith(name)]
+        if name == "latest":
+            matches = ids[-1:]
         if len(matches) == 1:
             return StoredRun(self.folder / matches[0])
         if matches:
@@ -182,7 +184,8 @@ class Store:
     def prepare(self) -> None:
         """Make the folder. It ignores itself, so that no trace is committed by accident."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        if not (ignore := self.folder / ".gitignore").exists():
+        ignore = self.folder / ".gitignore"
+        if not ignore.exists():
             ignore.write_text("*\n")
 
     def saving_baseline(self) -> AbstractContextManager[object]:
