@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -57,3 +58,13 @@ def test_a_models_setting_beats_its_providers(em):
 
 def test_a_judges_question_is_not_written():
     assert json.dumps(sent(replace(HELLO, one_off=True), official=True)).count("cache_control") == 1
+
+
+def test_the_dry_run_counts_on_the_cache(em):
+    em.write("providers/anthropic.yaml", "models: {plain: {id: claude-sonnet-5-6, prompt_cache: false}}")
+    em.write(
+        "suites/a.yaml", f"system: {'Be kind. ' * 3000}\ncases: [{{id: a, user: Hi, expect: {{answer_includes: Hi}}}}]"
+    )
+    table = em("run", "--dry-run", "-t", "anthropic:claude-sonnet-5-6", "-t", "anthropic:plain", exits=0).stdout
+    cached, plain = re.findall(r"\$([\d.]+) to \$([\d.]+)", table)[:2]
+    assert float(cached[0]) < float(plain[0]) / 5 and float(cached[1]) < float(plain[1])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import encode
-from evalmatrix.providers import prices
+from evalmatrix.providers import prices, prompt_cache
 from evalmatrix.providers.target import Target
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
@@ -16,6 +16,7 @@ from evalmatrix.transcript import total_cost
 SHORT_REPLY, LONG_REPLY = 20, 1000  # tokens
 JUDGE_PROMPT = 200
 ATTACHMENT_TOKENS = 1500
+CACHED_AT_BEST, CACHED_AT_WORST = 1024, 4096  # tokens: a shorter prompt is not cached, and models differ
 
 
 class Amount(NamedTuple):
@@ -35,6 +36,27 @@ def _opening_tokens(case: Case, target: Target, said: list[str]) -> int:
     sent = [system_for(target, case), case.offer.specs, said]
     extras = [extra for extra in (case.history, case.settings.output_schema) if extra]
     return len(encode(sent + extras)) // prices.BYTES_A_TOKEN + ATTACHMENT_TOKENS * len(case.attached)
+
+
+class _Conversation(NamedTuple):
+    """In tokens."""
+
+    opening: int
+    growth: int  # from one call to the next
+    reply: int
+    calls: int
+
+    def cost(self, case: Case, target: Target, high: bool) -> float | None:
+        """With the prompt cache a call reads what the one before wrote. At best the prompt is there from the start."""
+        sent = self.calls * self.opening + self.growth * self.calls * (self.calls - 1) // 2
+        received = self.calls * self.reply
+        least_cached = CACHED_AT_WORST if high else CACHED_AT_BEST
+        if not prompt_cache.caches(target) or self.opening < least_cached:
+            return prices.estimate(target, sent, received)
+        written = self.opening + self.growth * (self.calls - 1)
+        if not high:
+            written -= len(encode([system_for(target, case), case.offer.specs])) // prices.BYTES_A_TOKEN
+        return prices.estimate(target, sent, received, read=sent - written, written=written)
 
 
 class _Sizer:
@@ -58,7 +80,7 @@ class _Sizer:
         growth = reply + (self._largest_result(case) if high else 0)
         said = [turn.user for turn in case.turns[: None if high else 1]]
         opening = _opening_tokens(case, target, said)
-        costs = [prices.estimate(target, calls * opening + growth * calls * (calls - 1) // 2, calls * reply)]
+        costs = [_Conversation(opening, growth, reply, calls).cost(case, target, high)]
         for rubric in case.rubrics():
             judge = self._plan.judges[case.judge_of(rubric)]
             costs.append(prices.estimate(judge, JUDGE_PROMPT + opening + growth * calls, reply))
