@@ -13,7 +13,8 @@ def points(share: float) -> str:
 def dollars(amount: float) -> str:
     if amount >= 0.1 or amount == 0:
         return f"${amount:,.2f}"
-    return f"${amount:.6f}".rstrip("0").ljust(len("$0.00"), "0")
+    decimals = 4 if amount >= 0.01 else 6
+    return f"${amount:.{decimals}f}".rstrip("0").ljust(len("$0.00"), "0")
 
 
 def tabled_cost(amount: float) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.text import listed
+from evalmatrix.gate.matchup import ComparedWith
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import Commands
 from evalmatrix.reports.figures import duration, moment, money, points, relative
@@ -103,19 +104,20 @@ def _saved_row(summary: Summary) -> Iterator[MatrixRow]:
 
 def footnotes(rows: Sequence[MatrixRow]) -> Iterator[str]:
     """The figures that only some runs have."""
-    billed = [f"{row.name} {row.billed}" for row in rows if row.billed]
+    billed, streamed, played = [], [], []
+    for row in rows:
+        if row.billed:
+            billed.append(f"{row.name} {row.billed}")
+        if row.first_token:
+            streamed.append(f"{row.name} {row.first_token}")
+        if row.overall.metrics.user_cost != 0 and not row.from_baseline:
+            played.append(f"{row.name} {money(row.overall.metrics.user_cost)}")
     if billed:
-        yield f"List cost leaves out the prompt cache. As billed, a trial cost: {listed(billed)}."
-    streamed = [f"{row.name} {row.first_token}" for row in rows if row.first_token]
+        yield f"List cost is at list rates, with no prompt cache. As billed, a trial cost: {listed(billed)}."
     if streamed:
         yield f"Time to first token (p50): {listed(streamed)}."
-    played = [f"{row.name} {money(row.overall.metrics.user_cost)}" for row in rows if _paid_for_a_user(row)]
     if played:
         yield f"The played user is not in these costs. Over all trials it cost: {listed(played)}."
-
-
-def _paid_for_a_user(row: MatrixRow) -> bool:
-    return not row.from_baseline and row.overall.metrics.user_cost != 0
 
 
 def comparison(summary: Summary) -> str:
@@ -129,16 +131,22 @@ def comparison(summary: Summary) -> str:
     elif len(compared) < len(summary.targets.keys() - {summary.against}):
         subject = f"Each of {listed(compared, _MOST_NAMED)}"
 
-    other = next(iter(compared.values()))
-    runs = sorted({each.run for each in compared.values()})
-    if other.source == "run":
-        source = f"{other.label} in this run"
-    elif len(runs) > 1:
-        source = f"its own baseline, from runs {listed(runs, 2)}"
-    else:
-        commit = f", commit {other.commit[:8]}" if other.commit else ""
-        source = f"{other.label if summary.against else 'its baseline'} ({moment(other.started)}{commit})"
-    return f"{subject} is compared with {source}{_unless_over_all_cases(summary)}."
+    return f"{subject} is compared with {_other_side(list(compared.values()))}{_unless_over_all_cases(summary)}."
+
+
+def _other_side(sides: Sequence[ComparedWith]) -> str:
+    side = sides[0]
+    if side.source == "run":
+        return f"{side.label} in this run"
+    runs = sorted({each.run for each in sides})
+    if len(runs) > 1:
+        return f"its own baseline, from runs {listed(runs, 2)}"
+    saved = moment(side.started)
+    if side.commit:
+        saved += f", commit {side.commit[:8]}"
+    if side.label == "the baseline":
+        return f"its baseline ({saved})"
+    return f"{side.label} ({saved})"
 
 
 def _unless_over_all_cases(summary: Summary) -> str:
@@ -169,12 +177,14 @@ def notes(summary: Summary) -> list[str]:
     about: dict[str, list[str]] = {}
     for name, target in summary.targets.items():
         for note in target.notes:
-            text = f"in requests, {note}" if note in target.info.notes else note
-            about.setdefault(text, []).append(name)
+            if note in target.info.notes:
+                note = f"in requests, {note}"
+            about.setdefault(note, []).append(name)
     said = []
-    for text, names in about.items():
-        of_all = len(names) == len(summary.targets)
-        said.append(text if of_all else f"{listed(names, _MOST_NAMED)}: {text}")
+    for note, names in about.items():
+        if len(names) < len(summary.targets):
+            note = f"{listed(names, _MOST_NAMED)}: {note}"
+        said.append(note)
     return said
 
 
@@ -200,8 +210,9 @@ def next_steps(summary: Summary, commands: Commands) -> list[NextStep]:
             needed_by.setdefault(wording.capitalized(target.remedy), []).append(name)
     steps = []
     for remedy, names in needed_by.items():
-        of_all = len(names) == len(summary.targets.keys() - {summary.against})
-        steps.append(NextStep(f"{remedy}." if of_all else f"{remedy}, for {listed(names, _MOST_NAMED)}."))
+        if len(names) < len(summary.targets.keys() - {summary.against}):
+            remedy += f", for {listed(names, _MOST_NAMED)}"
+        steps.append(NextStep(f"{remedy}."))
     worst = worst_case(summary)
     if worst:
         name, case = worst

@@ -96,13 +96,18 @@ class PageData:
             "histogram": target.latency_histogram,
             "caption": f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}",
         }
-        cases = [target.cases[case] for case in self._order]
+        cells, costs, latencies = [], [], []
+        for case_id in self._order:
+            case = target.cases[case_id]
+            cells.append(self._outcome(case))
+            costs.append(_rounded(case.metrics.list_cost_per_trial))
+            latencies.append(_rounded(case.metrics.latency_p50))
         return point | {
             "rerun": " ".join(map(quoted, [name, *self._commands.rerun_options(name)])),
             "show": " ".join(map(quoted, [name, *self._commands.stored_options()])),
-            "cells": list(map(self._outcome, cases)),
-            "costs": [_rounded(case.metrics.list_cost_per_trial) for case in cases],
-            "latencies": [_rounded(case.metrics.latency_p50) for case in cases],
+            "cells": cells,
+            "costs": costs,
+            "latencies": latencies,
             "causes": list(map(self._cause, target.causes, self._examples[name])),
             "drifts": list(map(self._cause, target.drifts)),
         }

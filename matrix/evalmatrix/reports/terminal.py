@@ -169,9 +169,6 @@ class _TargetReport:
 
     def _reasons(self) -> None:
         target, detail = self._target, self._detail
-        if detail is VERBOSE:
-            self._bullets(target.reasons, detail.other_reasons, "more reason")
-            return
         if detail.names and target.main_cases:
             cases = listed(map(self._scored, target.main_cases), detail.names)
             self._bullet(f"{overview.before_cases(target)} {cases}")

@@ -10,7 +10,7 @@ from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, table_li
 from evalmatrix.summary.records import Summary
 
 UNSAFE, INCOMPLETE, FROM_BASELINE = "!", "?", "*"
-_MARK_STYLES = {UNSAFE: "fail", INCOMPLETE: "undecided", "": ""}
+_MARK_STYLES = {UNSAFE: "fail", INCOMPLETE: "undecided"}
 
 
 def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow]) -> None:
@@ -18,10 +18,10 @@ def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow
     names = [one_line(_row_name(row)) for row in rows]
     widest_name = max(map(columns, names), default=0)
     heads = classes
-    header, *lines = _figure_lines(screen, classes, heads, rows)
+    header, *lines = _figure_lines(screen, heads, rows)
     if widest_name + len(header) > WIDTH:
         heads = [SHORT_CLASSES.get(kind, kind) for kind in classes]
-        header, *lines = _figure_lines(screen, classes, heads, rows)
+        header, *lines = _figure_lines(screen, heads, rows)
     room = max(0, min(widest_name, WIDTH - len(header)))
 
     screen.line(screen.paint(f"{' ' * room}{header}".rstrip(), "dim"))
@@ -50,56 +50,44 @@ def _key(rows: Sequence[MatrixRow]) -> Iterator[str]:
         yield f"{INCOMPLETE} marks errors or missing trials."
 
 
-def _figure_lines(screen: Screen, classes: Sequence[str], heads: Sequence[str], rows: Sequence[MatrixRow]) -> list[str]:
+def _figure_lines(screen: Screen, heads: Sequence[str], rows: Sequence[MatrixRow]) -> list[str]:
     """The header and a line for each row, all without the names. A change stands to the right of its figure."""
-    table = []
-    for kind, head in zip(classes, heads, strict=True):
-        table.append(_rate_column(screen, head, [row.classes[kind] for row in rows]))
-    table.append(_rate_column(screen, "all", [row.overall for row in rows]))
-    table.append(_points_column(rows))
-    table.append(_figure_column("list cost", [row.cost for row in rows]))
-    table.append(_figure_column("p50", [row.latency for row in rows]))
-    return ["".join(cells) for cells in zip(*table, strict=True)]
-
-
-def _rate_column(screen: Screen, head: str, cells: Sequence[MatrixCell]) -> list[str]:
-    rates = [_mark(cell) + percent(cell.metrics.pass_rate) for cell in cells]
-    column = _right_aligned([head, *rates])
-    for place, cell in enumerate(cells, 1):
-        column[place] = screen.paint(column[place], _MARK_STYLES[_mark(cell)])
-    return [f" {text}" for text in column]
-
-
-def _mark(cell: MatrixCell) -> str:
-    if cell.metrics.violations:
-        return UNSAFE
-    if cell.incomplete and cell.metrics.trials:
-        return INCOMPLETE
-    return ""
-
-
-def _points_column(rows: Sequence[MatrixRow]) -> list[str]:
-    """In whole points, like the rates beside it."""
-    column = [""]
+    table = [[*heads, "all", "", "list cost", "", " p50", ""]]
     for row in rows:
-        change = row.overall.change.pass_rate
-        if change is not None and abs(change) >= 0.01:
-            column.append(f" {change * 100:+.0f} pt")
-        else:
-            column.append(f" {row.overall.rate_change}".rstrip())
-    return _right_aligned(column)
+        cost, cost_change = row.cost
+        latency, latency_change = row.latency
+        rates = map(_marked_rate, (*row.classes.values(), row.overall))
+        table.append([*rates, _whole_points(row.overall), f" {cost}", cost_change, f" {latency}", latency_change])
+
+    lines = [""] * len(table)
+    for column in zip(*table, strict=True):
+        width = max(map(len, column))
+        if not width:
+            continue
+        for place, text in enumerate(column):
+            lines[place] += " " + screen.paint(text.rjust(width), _style(text))
+    return lines
 
 
-def _figure_column(head: str, figures: Sequence[tuple[str, str]]) -> list[str]:
-    values = _right_aligned([value for value, _ in figures])
-    changes = _right_aligned([change for _, change in figures])
-    cells = [f"{value} {change}" if change else value for value, change in zip(values, changes, strict=True)]
-    return [f"  {cell}" for cell in _right_aligned([head, *cells])]
+def _marked_rate(cell: MatrixCell) -> str:
+    rate = percent(cell.metrics.pass_rate)
+    if cell.metrics.violations:
+        return UNSAFE + rate
+    if cell.incomplete and cell.metrics.trials:
+        return INCOMPLETE + rate
+    return rate
 
 
-def _right_aligned(texts: Sequence[str]) -> list[str]:
-    width = max(map(len, texts), default=0)
-    return [text.rjust(width) for text in texts]
+def _style(text: str) -> str:
+    return _MARK_STYLES.get(text[:1], "")
+
+
+def _whole_points(cell: MatrixCell) -> str:
+    """As precise as the rate beside it."""
+    change = cell.change.pass_rate
+    if change is None or abs(change) < 0.01:
+        return cell.rate_change
+    return f"{change * 100:+.0f} pt"
 
 
 def draw_class_tables(screen: Screen, summary: Summary) -> None:

@@ -29,17 +29,29 @@ def main_reason(match: Matchup, decisive: Sequence[Finding]) -> MainReason:
     if chosen:
         main = unsafe_total(match, chosen)
     else:
-        widest = max(gravest, key=lambda finding: len(finding.cases))
-        chosen = [widest if widest.weight == "fail" else gravest[0]]
-        main = _with_totals(match, chosen[0])
+        first = gravest[0]
+        if first.weight == "fail":
+            first = max(gravest, key=lambda finding: len(finding.cases))
+        chosen = [first]
+        main = _with_totals(match, first)
 
-    remedies = [finding.remedy.text for finding in (*chosen, *gravest) if finding.remedy.text]
-    remedy = remedies[0] if remedies else ""
+    remedy = _first_remedy([*chosen, *gravest])
     others = []
     for finding in decisive:
-        if finding not in chosen:
-            others.append(finding.brief + finding.detail if finding.remedy.text == remedy else finding.text)
+        if finding in chosen:
+            continue
+        if finding.remedy.text == remedy:  # which is said once, at the end of the report
+            others.append(finding.brief + finding.detail)
+        else:
+            others.append(finding.text)
     return main._replace(others=tuple(others), remedy=remedy)
+
+
+def _first_remedy(findings: Sequence[Finding]) -> str:
+    for finding in findings:
+        if finding.remedy.text:
+            return finding.remedy.text
+    return ""
 
 
 def unsafe_total(match: Matchup, by_class: Sequence[Finding]) -> MainReason:
@@ -61,7 +73,9 @@ def _where(ranked: Sequence[Finding]) -> str:
         return f"in {len(ranked)} classes"
     if rest:
         return f"most in {worst.kind}"
-    return f"all in {worst.kind}" if len(worst.cases) > 1 else f"in {worst.kind}"
+    if len(worst.cases) > 1:
+        return f"all in {worst.kind}"
+    return f"in {worst.kind}"
 
 
 def _with_totals(match: Matchup, finding: Finding) -> MainReason:

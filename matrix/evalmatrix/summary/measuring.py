@@ -1,10 +1,11 @@
 """The figures of both sides of a comparison, with the change between them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import NamedTuple
 
 from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.tally import Tally
 from evalmatrix.summary.changes import case_change, group_change
 from evalmatrix.summary.metrics import metrics_of
 from evalmatrix.summary.records import Change, Metrics
@@ -26,15 +27,13 @@ class Measurer:
         """Quarantined cases are left out of a group's rates, unless it has no others."""
         deciding = [case for case in cases if not match.manifest.cases[case].quarantine]
         rated = match.rated(deciding or cases)
-        tallies = tuple(match.tallies[case] for case in cases)
         missing = sum(_missing(match, case) for case in cases)
-        metrics = self._metrics_of(tallies, tuple(rated.values()), match.info.rates, missing)
+        metrics = self._metrics_of(_picked(match.tallies, cases), tuple(rated.values()), match.info.rates, missing)
 
-        before = tuple(match.before[case] for case in cases if case in match.before)
+        before = _picked(match.before, cases)
         if not match.other or not before:
             return Figures(metrics)
-        rated_before = tuple(match.before[case] for case in rated if case in match.before)
-        other_side = self._metrics_of(before, rated_before, match.other.rates, 0)
+        other_side = self._metrics_of(before, _picked(match.before, rated), match.other.rates, 0)
         return Figures(metrics, other_side, group_change(match, rated))
 
     def case(self, match: Matchup, case: str) -> Figures:
@@ -46,6 +45,10 @@ class Measurer:
         before = (match.before[case],)
         other_side = self._metrics_of(before, before, match.other.rates, 0)
         return Figures(metrics, other_side, case_change(match, case, metrics, other_side))
+
+
+def _picked(tallies: Mapping[str, Tally], cases: Collection[str]) -> tuple[Tally, ...]:
+    return tuple(tallies[case] for case in cases if case in tallies)
 
 
 def _missing(match: Matchup, case: str) -> int:
