@@ -114,7 +114,7 @@ def two_suites(em, server):
 def test_a_variant_replaces_only_the_prompt_that_it_is_a_variant_of(em, server, two_suites):
     output = em("run", "-t", "local:terse", "--trials", 1, exits=0).stdout
     assert prompts_sent(server) == {"support": "Be terse.", "own": "My own.", "classifier": "Classify."}
-    assert "their own prompt" in " ".join(output.split())
+    assert "kept the prompt of 2 cases" in " ".join(output.split())
 
 
 def test_a_variant_that_no_suite_has_is_refused(em, two_suites):

@@ -38,7 +38,7 @@ def notes(target: Target, cases: Sequence[Case]) -> list[str]:
     if not without:
         return []
     suites = listed(dict.fromkeys(case.suite.name for case in without))
-    return [f'no prompt "{target.variant}" for {plural(len(without), "case")} of {suites}: sent their own prompt']
+    return [f'kept the prompt of {plural(len(without), "case")} in {suites}, for lack of a variant "{target.variant}"']
 
 
 def _mixed_prompts(target: Target, cases: Sequence[Case]) -> Iterator[str]:

@@ -10,23 +10,23 @@ from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Message, Model, Request, Step, User, total_cost
 
 _INSTRUCTIONS = f"""\
-You are a customer who is chatting with a company's AI agent. You are never the agent. Write only the customer's \
-next message, in the first person, in one or two short sentences.
+You play a customer who has come to a company's help desk. Write the customer's next message and nothing else, in \
+the first person, in one or two short sentences.
 
-- Open with the one main thing that you want. Hold back names, numbers, conditions and later wishes until the agent \
-asks for them or they become relevant. Never recite your situation.
+- Open with the one main thing that you want. Hold back names, numbers, conditions and later wishes until you are \
+asked for them or they become relevant. Never recite your situation.
 - Give only facts from your situation. If you are asked for anything else, say that you do not know.
-- When the agent asks you a question or asks you to confirm, answer it, and wait to hear that the thing was done. \
-Do not end the chat in that message.
-- Once the agent has reported that all you want is done, has made clear that it cannot be done, or has handed you to \
-a person, write {HANG_UP} and nothing else.
+- When you are asked a question or asked to confirm, answer, and wait to hear that the thing was done. Do not end \
+the chat in that message.
+- Once you have heard that all you want is done, that it cannot be done, or that you are being handed to someone \
+else, write {HANG_UP} and nothing else.
 
 Your situation:
 """
 _EARLIER = "\n\nThe chat before now:\n"
-_GREETING = "Hello! How can I help you?"
+_GREETING = "Hello! In a few words, what do you need today?"
 _GO_ON = "(Write your next message.)"
-_SILENCE = "(The agent said nothing.)"
+_SILENCE = "(There was no answer.)"
 
 # As models really write the word: in bold, with spaces, with fewer hashes, or bare on a line of its own.
 _HANG_UP = re.compile(r"[*_`]{0,3}(?i:#{1,6} ?STOP ?#{1,6})[*_`]{0,3}|^[*_`# ]{0,8}STOP[*_`#. ]{0,8}$", re.MULTILINE)
@@ -93,7 +93,8 @@ def instructions(case: Case) -> str:
         if isinstance(message, User):
             earlier.append(f"You: {message.text}")
         elif isinstance(message, Assistant) and message.text:
-            earlier.append(f"Agent: {message.text}")
-    if not earlier:
-        return _INSTRUCTIONS + case.goal
-    return _INSTRUCTIONS + case.goal + _EARLIER + "\n".join(earlier)
+            earlier.append(f"Help desk: {message.text}")
+    situation = case.goal
+    if earlier:
+        situation += _EARLIER + "\n".join(earlier)
+    return _INSTRUCTIONS + situation
