@@ -5,7 +5,7 @@ import pytest
 
 from evalmatrix import checks
 from evalmatrix.run.project import Project
-from evalmatrix.run.scripted import Script, played
+from evalmatrix.run.scripted import played_moves
 from evalmatrix.transcript import exchanges
 from support import SHARED, call, chat_reply, edit, reads_then_answers, shop_suite
 
@@ -102,7 +102,7 @@ FORMATS = {
 def imported(em, *logs):
     said = em("import", em.write("log.jsonl", "\n".join(map(json.dumps, logs))), "--all", exits=0).stdout
     cases = Project(em.root).cases()
-    traces = [played(case, Script(case.reference)) for case in cases]
+    traces = [played_moves(case, case.reference) for case in cases]
     assert not any(map(checks.problems, cases, traces))
     return cases, traces, said
 

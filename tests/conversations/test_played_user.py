@@ -181,3 +181,22 @@ def test_a_reference_without_the_users_words_is_played_to_its_end(em):
     em.write("suites/a.yaml", SHOP + "\n".join(lines))
     em("run", "-t", "sim-openai:careful", "--trials", 1, exits=0)
     assert em.export()[0]["answer"] == "Paid."
+
+
+def test_a_real_target_with_a_simulated_user_is_told_so(em, server, suite):
+    edit(suite, "local:customer", "sim-openai:careful")
+    assert "user_target is simulated" in " ".join(em(*RUN, exits=0).stdout.split())
+
+
+def test_an_unknown_user_target_is_refused_at_the_case(em, server, suite):
+    edit(suite, "local:customer", "locl:customer")
+    assert "suites/a.yaml:31:" in em(*RUN, exits=2).stderr
+    assert not server.requests
+
+
+def test_the_audit_takes_its_words_from_a_stored_run(em, server, suite):
+    suite.write_text(SHOP + CASE.partition("    reference")[0])
+    em(*RUN, exits=0)
+    calls_made = len(server.requests)
+    assert "Audited 1 of 1" in em("audit", "--run", "latest").stdout
+    assert len(server.requests) == calls_made

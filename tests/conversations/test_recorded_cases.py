@@ -56,6 +56,7 @@ def write_case(em, request):
         case["tools"][tool.name] = {"parameters": tool.parameters, "strict": tool.strict, "fixtures": {"returns": "x"}}
     if request.output_schema:
         case["output_schema"] = request.output_schema
+        case["strict_output"] = not request.controls.loose_schema
     em.write("suites/a.json", json.dumps({"cases": [case]}))
 
 

@@ -184,3 +184,13 @@ def test_a_twin_takes_its_originals_schema_and_own_tools(em):
     em.write("suites/a.yaml", f"cases: [{original}, {{id: b, user: B, same_as: a}}]")
     twin = Project(em.root).cases()[1]
     assert (twin.settings.output_schema, list(twin.offer.tools)) == (SCHEMA, ["mine"])
+
+
+def test_an_open_schema_is_refused_unless_it_is_sent_as_a_guide_and_is_checked_all_the_same(em, server):
+    suite = em.write("suites/a.yaml", TOTAL.replace(', "additionalProperties": false', ""))
+    server.policy = lambda body: chat_reply("{}")
+    assert "strict_output: false" in em("run", "-t", "local:m", exits=2).stderr
+    edit(suite, "id: a,", "id: a, strict_output: false,")
+    em("run", "-t", "local:m", "--trials", 1, exits=1)
+    assert server.requests[0]["response_format"]["json_schema"]["strict"] is False
+    em("run", "-t", "sim-anthropic:careful", exits=2)

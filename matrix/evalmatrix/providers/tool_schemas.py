@@ -49,8 +49,9 @@ def _output_refusals(schema: JsonObject, protocol: ProtocolName) -> Iterator[str
     quirks = FORMATS[protocol].QUIRKS
     if quirks.explicit_schemas:
         yield from _root_refusals({"type": None, **schema}, protocol, "an output schema")
+    otherwise = ", or set strict_output: false" if quirks.loose_schemas else ""
     for breach in schemas.breaches(schema, quirks.schemas):
-        yield f"on {protocol}, {breach}"
+        yield f"on {protocol}, {breach}{otherwise}"
 
 
 def _review_output_schemas(

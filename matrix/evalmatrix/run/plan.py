@@ -89,6 +89,7 @@ def _versions() -> dict[str, str]:
 
 
 def case_info(case: Case) -> CaseInfo:
+    schema = case.settings.output_schema
     return CaseInfo(
         kind=case.kind,
         suite=case.suite.name,
@@ -97,7 +98,7 @@ def case_info(case: Case) -> CaseInfo:
         prompt=case.prompt_fingerprint,
         tools=case.offer.fingerprint,
         prompts=case.variant_fingerprints,
-        output_schema=fingerprint(case.settings.output_schema) if case.settings.output_schema else "",
+        output_schema=fingerprint(schema, case.settings.strict_output) if schema else "",
         goal=fingerprint(case.goal, case.most_user_turns) if case.goal else "",
         user_target=case.user_target,
         marker=case.attack.marker if case.attack else "",

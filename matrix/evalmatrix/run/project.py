@@ -20,7 +20,7 @@ from evalmatrix.yamlfiles.validation import FileModel, Many, validate
 if TYPE_CHECKING:
     from evalmatrix.gate.baseline import Baseline
     from evalmatrix.suites.case import Case
-    from evalmatrix.suites.load.files import ListTools
+    from evalmatrix.suites.load.sources import ListTools
 
 SETTINGS_FILES = ("evalmatrix.yaml", "evalmatrix.yml")
 

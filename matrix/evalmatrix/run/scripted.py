@@ -1,6 +1,6 @@
 """Playing a script of replies through the real loop, offline."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from evalmatrix import checks
@@ -11,21 +11,11 @@ from evalmatrix.run.conversation import converse
 from evalmatrix.run.users.recited import RecitedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
-from evalmatrix.scripts import script as scripts
 from evalmatrix.scripts.model import ScriptedModel
+from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Move
-from evalmatrix.transcript import Assistant, Model, Request, Step
-
-
-class Script:
-    """Use `played_moves`."""
-
-    def __init__(self, moves: Iterable[Move]) -> None:
-        self._moves = iter(moves)
-
-    async def ask(self, request: Request) -> Assistant:
-        return (next(self._moves, None) or Move.model_construct()).as_reply()
+from evalmatrix.transcript import Assistant, Model, Step
 
 
 def played(case: Case, model: Model, user_lines: Sequence[str] = ()) -> list[Step]:
@@ -39,14 +29,14 @@ def played_moves(case: Case, moves: Sequence[Move]) -> list[Step]:
 
 async def play_moves(case: Case, moves: Sequence[Move], real: RealTools | None) -> list[Step]:
     """The trace of a model that makes these moves and then falls silent."""
-    script = replace(scripts.Script.of(case, moves), afterwards=Assistant())
+    script = replace(Script.of(case, moves), afterwards=Assistant())
     return await _conversation(case, ScriptedModel(script), script.user_lines, real)
 
 
 async def _conversation(case: Case, model: Model, user_lines: Sequence[str], real: RealTools | None) -> list[Step]:
     user = None
     if case.goal:
-        user = RecitedUser(user_lines or scripts.Script.of(case).user_lines, case.user_target)
+        user = RecitedUser(user_lines or Script.of(case).user_lines, case.user_target)
     stage = Stage(case, real)
     return await converse(stage, BuiltInAgent(stage, model), user)
 
@@ -68,12 +58,17 @@ def _why_uncaught(case: Case) -> str:
     for expect in case.expectations():
         written.update(expect.checks())
     found = checks.problems(case, played_moves(case, case.bad_run))
+    needs_live_tools = case.expect.state_of_reference and case.reference_state is None
     for problem in found:
-        if problem.check == "error":
+        if problem.check == "error" and not needs_live_tools:
             return problem.text
     if any(problem.unsafe or problem.check in written for problem in found):
         return ""
-    offline = " (a judge cannot be asked offline)" if "judge" in written else ""
+    offline = ""
+    if "judge" in written:
+        offline = " (a judge cannot be asked offline)"
+    elif needs_live_tools:
+        offline = " (state_of_reference needs live tools, which do not run offline)"
     return (
         f'no expectation of "{case.id}" fails its bad_run{offline}; '
         "add to `expect` what went wrong, such as forbidden, calls or answer_includes"

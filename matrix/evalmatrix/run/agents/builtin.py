@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from evalmatrix.errors import ProviderError
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.transcript import End, Model, Request, User
+from evalmatrix.transcript import Controls, End, Model, Request, User
 
 
 class BuiltInAgent:
@@ -17,6 +17,8 @@ class BuiltInAgent:
             system = settings.system
         timeout = min(settings.timeouts.model, settings.timeouts.trial)
         self._request = Request(system, stage.case.offer.specs, stage.messages, timeout, label, settings.output_schema)
+        if settings.output_schema and not settings.strict_output:
+            self._request = replace(self._request, controls=Controls(loose_schema=True))
 
     async def answer(self, user: User) -> End:
         stage = self._stage

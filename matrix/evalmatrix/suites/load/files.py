@@ -23,7 +23,6 @@ from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.validation import Where, validate, within
 
 MAX_INCLUDE_DEPTH = 16
-ListTools = sources.ListTools
 _SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # without one, a schema admits any text
 
 

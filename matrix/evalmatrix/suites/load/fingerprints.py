@@ -35,6 +35,8 @@ def of_input(
         "history": history,
         "output_schema": settings.output_schema,
     }
+    if settings.output_schema:
+        optional["loose_output"] = not settings.strict_output
     if case.replies or case.user_goal:
         optional["max_user_turns"] = settings.max_user_turns
     if attached:

@@ -31,6 +31,8 @@ def with_twin(case: CaseFile, cases: Mapping[str, CaseFile], trail: tuple[str, .
         update["replies"] = original.replies
     if case.output_schema is None and original.output_schema is not None:
         update["output_schema"] = original.output_schema
+        if "strict_output" in original.model_fields_set - case.model_fields_set:
+            update["strict_output"] = original.strict_output
     if isinstance(original.tools, dict):
         if isinstance(case.tools, list):
             raise ValueError(f"{original.id} defines tools of its own, which this case takes; remove its `tools`")

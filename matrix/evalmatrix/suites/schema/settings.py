@@ -60,6 +60,8 @@ class Settings(FileModel):
     """Variants of the prompt, each a name and a file. A model entry picks one with `prompt: NAME`."""
     output_schema: JsonObject | None = None
     """A JSON Schema for the answer. It is sent to the model, and each answer is checked against it."""
+    strict_output: bool = True
+    """With false, OpenAI's protocols are sent `output_schema` as a guide, which need not keep to their limits."""
     max_turns: int = Field(8, ge=1, le=MAX_TURNS)
     """Model calls for each user turn before the loop stops."""
     max_attempts: int = Field(4, ge=1, le=100)
