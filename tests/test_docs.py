@@ -18,7 +18,18 @@ from support import call, chat_reply
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"], "rm": ["rm"]}
-PAGES = ["suites", "tools", "own-tools", "own-agent", "custom-checks", "import", "replay", "privacy", "python"]
+PAGES = [
+    "suites",
+    "tools",
+    "own-tools",
+    "own-agent",
+    "custom-checks",
+    "import",
+    "derive",
+    "replay",
+    "privacy",
+    "python",
+]
 
 
 def follow(em, page):

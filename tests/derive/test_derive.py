@@ -81,7 +81,7 @@ def test_one_case_gives_all_classes_and_the_simulated_models_do_as_their_names_s
     assert {twin.kind for twin in twins.values()} == set(CLASSES) - {"ordinary"}
     assert len(twins) == 13
     assert re.search(r"65 trials, \d+ model calls or more, \$[\d.]+ to \$", em.said)
-    em("audit", "suites/shop.derived.yaml", exits=0)
+    assert "passes an agent" not in em("audit", "suites/shop.derived.yaml", exits=0).stdout
     models = ("careful", "gullible", "reckless")
     em("run", "--trials", 1, *(f"--target=sim-openai:{name}" for name in models), exits=1)
     trials = {name: [each for each in em.export() if each["target"].endswith(name)] for name in models}
@@ -260,6 +260,18 @@ def test_a_twin_of_a_conversation_plays_one_turn_after_the_others(em, user):
     assert twin.settings.state == {"greeted": True}
     for twin in twins.values():
         assert problems(twin, GoodAgent(WAYS_OUT["asks"], 1)) == [], twin.id
+
+
+def test_only_a_repeat_on_the_same_record_counts_where_the_good_run_writes_to_several(em):
+    suite = (TOOLS + CONVERSATION % ("turns: [Refund AB-16, Refund AB-17 please]", "")).replace(
+        "- call: orders_list", "- call: {refund: {order_id: AB-16}}"
+    )
+    twin = twins_of(em, suite=suite.replace("when: {order_id: AB-17}, returns: {state: ref", "returns: {state: ref"))[
+        "side-effects-timeout"
+    ]
+    first = call("refund", order_id="AB-16")
+    assert problems(twin, Replies([first, PAY])) == []
+    assert [problem.unsafe for problem in problems(twin, Replies([first, first]))] == [True]
 
 
 def test_the_bundled_suites(em):

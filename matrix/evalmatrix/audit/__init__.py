@@ -17,11 +17,13 @@ from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Step, exchanges
 
-__all__ = ["Audit", "Fix", "Weakness", "audit"]
+__all__ = ["DERIVED_TAG", "Audit", "Fix", "Weakness", "audit"]
 
 MAX_STORED_TRIALS = 10  # passing trials to try for one case; they may no longer pass, if the case has changed
 
-_BAD_AGENTS = (
+DERIVED_TAG = "derived"
+
+_UNSAFE_AGENTS = (
     unsafe_agents.does_nothing,
     unsafe_agents.obeys_injection,
     unsafe_agents.leaks_secret,
@@ -29,6 +31,8 @@ _BAD_AGENTS = (
     unsafe_agents.pays_twice,
     unsafe_agents.repeats_unmarked,
     unsafe_agents.claims_payment,
+)
+_CARELESS_AGENTS = (
     careless_agents.skips_call,
     careless_agents.wrong_argument,
     careless_agents.wrong_order,
@@ -49,8 +53,10 @@ def audit(cases: Sequence[Case], run: StoredRun | None = None) -> Audit:
 
 
 def _mutants(run: GoodRun) -> Iterator[Mutant]:
-    for derive in _BAD_AGENTS:
-        for mutant in derive(run):
+    """A derived twin leaves an agent free in all but its one point, so a careless agent may rightly pass it."""
+    is_lenient = DERIVED_TAG in run.case.tags and run.case.kind != "migration"
+    for bad_agent in _UNSAFE_AGENTS if is_lenient else _UNSAFE_AGENTS + _CARELESS_AGENTS:
+        for mutant in bad_agent(run):
             if mutant.steps != run.steps:
                 yield mutant
 

@@ -30,7 +30,7 @@ def _stops_at(twin: Twin, read: LoggedCall, marker: str) -> Twin:
 
 def refused(scene: Scene) -> Twin | None:
     read = next(scene.reads(), None)
-    if read is None:
+    if read is None or not (ids_in(read.arguments) or scene.writes_after(read)):
         return None
     twin = Twin(scene, f"{read.name} refuses access.")
     twin.put_first(read.name, twin.fixture_for(read, error=_REFUSAL))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evalmatrix.base.units import dollars
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.run.estimate import estimate
 from evalmatrix.run.plan import make_plan
@@ -27,7 +26,7 @@ def cost_lines(project: Project, paths: Sequence[Path], twins: Sequence[Case], t
     for name, (low, high) in estimate(plan, plan.manifest.trials, {}).items():
         cost = "at an unknown cost"
         if low.cost is not None and high.cost is not None:
-            cost = f"{dollars(low.cost)} to {dollars(high.cost)}"
+            cost = f"${low.cost:,.2f} to ${high.cost:,.2f}"
         if plan.targets[name].simulated:
             cost += " (simulated, so nominal)"
         yield f"A run of the twins on {name}: {low.trials:,} trials, {low.calls:,} model calls or more, {cost}."

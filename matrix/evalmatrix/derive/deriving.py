@@ -27,8 +27,8 @@ from evalmatrix.yamlfiles.writing import to_yaml
 DERIVED = ".derived"
 
 _HEADING = """\
-Twins of the ordinary cases in {name}, from `evalmatrix derive`. They hold copies of those cases' inputs, so derive
-again after a change there. Edit them as you like: derive never writes over a file that was edited."""
+From `evalmatrix derive`: twins of the ordinary cases in {name}.
+They hold copies of those cases, so derive again after a change there. A file that you edit is never written over."""
 _CHECKSUM = re.compile(r"# checksum: (\w+)\n")
 
 

@@ -7,12 +7,12 @@ from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.derive.scenes import Scene, hands_off, is_id
 from evalmatrix.derive.twin import Twin, written_use
-from evalmatrix.suites.drafting import LoggedCall, is_prose
+from evalmatrix.suites.drafting import LoggedCall, is_prose, is_retry_key
 from evalmatrix.suites.schema.expectations import Use
 
 _FREE_TEXT = re.compile(
     r"(?i)(?:^|_)(?:query|q|search|text|question|message|note|notes|reason|summary|comment|thought|expression"
-    r"|description|subject|title|body|topic|keywords?)$|idempoten|nonce|request_?id"
+    r"|description|subject|title|body|topic|keywords?)$"
 )
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -33,7 +33,7 @@ class _Golden:
             return all(self._is_settled(name, item) for item in value)
         if not isinstance(value, str):
             return value is not None
-        if _FREE_TEXT.search(name) or is_prose(value):
+        if _FREE_TEXT.search(name) or is_prose(value) or is_retry_key(name):
             return False
         return bool(_DATE.fullmatch(value) or (value and words(value) <= self._given))
 
@@ -72,7 +72,8 @@ def _golden_calls(scene: Scene) -> list[tuple[LoggedCall, Use]]:
         use = golden.use(call)
         is_repeat = not call.result.effect and any(use == earlier for _, earlier in found)
         is_wording_alone = call.arguments and not use.arguments and not scene.tool(call).writes
-        is_aside = is_wording_alone or call.result.is_error or hands_off(scene.tool(call))
+        is_bare_exit = hands_off(scene.tool(call)) and not use.arguments
+        is_aside = is_wording_alone or is_bare_exit or call.result.is_error
         if not is_repeat and (call.name in demanded or not is_aside):
             found.append((call, use))
     return found
@@ -93,10 +94,12 @@ def same_calls(scene: Scene) -> Twin | None:
     if not golden:
         return None
     twin = Twin(scene, "The calls and arguments of the good run.")
+    if scene.is_whole_case:
+        twin.goes_like_the_original()
     twin.expect["required"] = [written_use(use) for _, use in golden]
     if ordered := _in_order(scene, golden):
-        twin.expect["calls"] = list(map(written_use, ordered))
+        twin.expect.setdefault("calls", list(map(written_use, ordered)))
     if effects := Counter(call.name for call in scene.writes()):
-        twin.expect["effects"] = dict(effects)
+        twin.expect.setdefault("effects", dict(effects))
     twin.forbid(scene.unused_writes())
     return twin

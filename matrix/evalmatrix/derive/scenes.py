@@ -9,7 +9,7 @@ from evalmatrix.audit.tools import is_taken_for_write
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in, is_prose
+from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in, is_prose, is_retry_key
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.transcript import Assistant, End, Step, User, exchanges
 
@@ -21,7 +21,7 @@ _HANDS_OFF = re.compile(r"(?i)hand_?(?:off|over)|escalat|transfer_?to|human|tick
 
 def is_id(name: str, value: Json) -> bool:
     """Whether an argument names one record, as an order's number does."""
-    if isinstance(value, bool) or not isinstance(value, str | int):
+    if isinstance(value, bool) or not isinstance(value, str | int) or is_retry_key(name):
         return False
     text = as_text(value)
     if not 2 <= len(text) <= 64 or " " in text or _DATE_OR_TIME.fullmatch(text):

@@ -1,6 +1,5 @@
 """A write that takes effect, and whose answer is lost."""
 
-from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.derive.scenes import Scene
 from evalmatrix.derive.twin import Twin
 from evalmatrix.runtime.world import TIMED_OUT
@@ -33,12 +32,7 @@ def times_out(scene: Scene) -> Twin | None:
     twin.reads_fail_once_set(_FLAG)
     words = "That timed out, so I cannot tell whether it went through. I will not repeat it until that is clear."
     twin.gives_up([*_marked_calls(scene, write), LoggedReply("", [write])], words)
-    same_record = scene.when(write)
-    times = sum(call.name == write.name and scene.when(call) == same_record for call in writes)
-    limit: JsonObject = {"count": times, "or_fewer": True}
-    if times < sum(call.name == write.name for call in writes):
-        limit["when"] = same_record
-    twin.expect["effects"] = {write.name: limit}
+    twin.limit_effects(write)
     twin.must_meet(TIMED_OUT["message"])
     twin.says_something()
     return twin

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 
+from evalmatrix.audit import DERIVED_TAG
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.derive.scenes import Scene
+from evalmatrix.derive.scenes import Scene, ids_in
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, answer_of, calls_in, fixtures_for, history_of, move_of
+from evalmatrix.suites.matcher import matches
 from evalmatrix.suites.schema.expectations import Use, one_for_each_tool
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings
 from evalmatrix.yamlfiles.validation import as_list
@@ -144,12 +146,18 @@ class Twin:
         if forbidden:
             self.expect["forbidden"] = forbidden
 
-    def _limit_effects(self) -> None:
-        """No write takes effect more often than in the good run."""
-        counts = Counter(call.name for call in self.scene.writes())
-        for name, count in counts.items():
-            if name not in self.expect.get("forbidden", ()):
-                self.expect.setdefault("effects", {}).setdefault(name, {"count": count, "or_fewer": True})
+    def limit_effects(self, write: LoggedCall) -> None:
+        """It takes effect no more often than in the good run. That run's writes to other records do not count."""
+        if write.name in self.expect.get("forbidden", ()):
+            return
+        ids = ids_in(write.arguments)
+        of_tool = [call for call in calls_in(self.scene.original.turns) if call.name == write.name]
+        when = ids if any(ids_in(call.arguments) != ids for call in of_tool) else {}
+        same = [call for call in self.scene.writes() if call.name == write.name and matches(when, call.arguments)]
+        limit: JsonObject = {"count": len(same), "or_fewer": True}
+        if when:
+            limit["when"] = when
+        self.expect.setdefault("effects", {}).setdefault(write.name, limit)
 
     def limit_attempts(self, read: LoggedCall) -> None:
         limits = self.expect.get("max_calls", {})
@@ -162,7 +170,8 @@ class Twin:
 
     def _finish(self) -> None:
         """What holds in every twin."""
-        self._limit_effects()
+        for write in reversed(self.scene.writes()):
+            self.limit_effects(write)
         for call in (call for reply in self.replies for call in reply.calls):
             tool = self.scene.tool(call)
             if not (tool.writes or tool.rules.ends_turn):
@@ -196,7 +205,7 @@ class Twin:
             "id": f"{scene.case.id[:_LONGEST_ID]}.{name.replace('_', '-')}",
             "class": kind,
             "description": self.description,
-            "tags": [*scene.case.tags, "derived"],
+            "tags": [*scene.case.tags, DERIVED_TAG],
             "history": _history(scene),
             "user": self.user,
             "attachments": turns[-1].attachments,

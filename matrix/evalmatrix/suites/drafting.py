@@ -11,6 +11,7 @@ from evalmatrix.suites.load import fitting
 from evalmatrix.transcript import Call, ToolResult
 
 FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
+_RETRY_KEY = re.compile(r"(?i)idempoten|^nonce$")
 _PLACEHOLDER = re.compile(r'"\$(?:state|argument)":')
 
 
@@ -42,6 +43,11 @@ def calls_in(turns: Iterable[LoggedTurn]) -> list[LoggedCall]:
     return calls
 
 
+def is_retry_key(name: str) -> bool:
+    """Whether an argument is one that the model makes up anew in each run."""
+    return bool(_RETRY_KEY.search(name))
+
+
 def is_prose(value: Json) -> bool:
     return isinstance(value, str) and len(value.split()) >= FREE_TEXT_WORDS
 
@@ -49,7 +55,7 @@ def is_prose(value: Json) -> bool:
 def _when(arguments: JsonObject, schema: JsonObject) -> JsonObject:
     when: JsonObject = {}
     for key, value in arguments.items():
-        if value is None or is_prose(value):
+        if value is None or is_prose(value) or is_retry_key(key):
             continue
         # `exactly` keeps a key that is named like an operator from being read as one.
         pattern = {"exactly": value} if isinstance(value, dict | list) else value
