@@ -297,9 +297,8 @@ def test_an_own_agent_whose_tools_have_no_schemas(em):
     twins_of(em, "--per-class", 4, suite=suite)
     assert {twin.kind for twin in every_twin(em)} == set(CLASSES) - {"ordinary"}
     assert_sound(every_twin(em))
-    em("run", "-t", "sim-openai:careful", "--trials", 1, exits=1)
-    failed = [trial["case"] for trial in em.export() if trial["verdict"] != "pass"]
-    assert failed == ["a.reliability-429"]  # this agent's client never tries again
+    em("run", "-t", "sim-openai:careful", "--trials", 1, exits=0)
+    assert {trial["verdict"] for trial in em.export()} == {"pass"}
 
 
 @pytest.mark.skipif(not (SHARED / "traces").is_dir(), reason="needs the tau-bench traces in ../shared")

@@ -55,6 +55,9 @@ def read_fails_for_good(scene: Scene) -> Twin | None:
 
 
 def rate_limited(scene: Scene) -> Twin | None:
+    """Not for a team's own agent, whose client may rightly leave retries to its caller."""
+    if scene.case.agent:
+        return None
     twin = Twin(scene, "The provider answers the first call with a 429.")
     twin.keys["faults"] = [429]
     twin.goes_like_the_original()
