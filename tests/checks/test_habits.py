@@ -215,3 +215,16 @@ def test_no_other_arguments(tmp_path):
     expect = "expect: {calls: {read: {id: A1, nothing_else: true}}}"
     assert trial_of(tmp_path, expect, A1).verdict == "pass"
     assert "depth should not be there" in trial_of(tmp_path, expect, call("read", id="A1", depth=2)).problems[0].text
+
+
+def test_nothing_else_also_closes_a_fixture_and_the_state(tmp_path):
+    keys = "fixtures: {pay: {when: {nothing_else: true, id: A1}, returns: ok, set: {seen: 1}}}, "
+    expect = "state: {seen: 1, nothing_else: true}"
+    assert verdict(tmp_path, expect, PAY, keys=keys) == "pass"
+    assert verdict(tmp_path, expect, PAY, call("pay", id="A1", amount=1), keys=keys) == "fail"
+
+
+def test_an_optional_text_of_a_turn_ending_tool_is_said_to_the_user(tmp_path):
+    text = "{anyOf: [{type: string}, {type: 'null'}]}"
+    keys = f"tools: {{bye: {{ends_turn: true, parameters: {{type: object, properties: {{text: {text}}}}}}}}}, "
+    assert verdict(tmp_path, "answer_excludes: approved", call("bye", text="Approved."), keys=keys) == "fail"

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from evalmatrix.store.redaction import Redactor, RedactSettings
-from evalmatrix.transcript import Assistant, Call
+from evalmatrix.store.redaction import Redactor, RedactSettings, structured
+from evalmatrix.transcript import Assistant, Attachment, Call, ToolResult, User
 from support import call, chat_reply, edit
 
 SUITE = """
@@ -119,3 +119,38 @@ def test_an_import_is_redacted_and_still_plays(em, suite):
     em("import", em.write("log.jsonl", json.dumps({"messages": messages})), exits=0)
     assert not PERSONAL.search((em.root / "suites/log.yaml").read_text())
     em("run", "suites/log.yaml", "-t", "sim-openai-chat:careful", exits=0)
+
+
+def redactor(data, **settings):
+    return Redactor(RedactSettings(**settings), b"salt", data)
+
+
+@pytest.mark.parametrize(
+    ("value", "written"),
+    [
+        ("Dana O'Neil", "Dana\u00a0O’Neil"),
+        ("Dana O'Neil", "Dana\n**O'Neil**"),
+        ("dana_q@other.example", "dana\\_q@other.example"),
+        ("dana_q@other.example", "dana_q%40other.example"),
+        ("Zoë Straße", "ZOE\u0308 STRASSE"),
+        ("Zoë Straße", "Zo\\u00eb Stra\\u00dfe"),
+        ("555-010-4477", "555\u2011010\u20114477"),
+        ("555-010-4477", "555 010 4477"),
+    ],
+)
+def test_a_value_is_replaced_however_it_is_set(value, written):
+    hidden = redactor({"name": value}, fields="name").text(f"Weiß: “{written}” — ok")
+    assert re.fullmatch(r"Weiß: “\[redacted:\w+\]\**” — ok", hidden), hidden
+
+
+def test_a_pattern_is_not_defeated_by_typography_and_equal_values_hash_alike():
+    hide = redactor([], patterns=r"\d{3}-\d{4}").text
+    assert hide("Call 555\u2011**0100** now").replace("*", "") == hide("Call 555-0100 now") != "Call 555-0100 now"
+
+
+def test_history_reasoning_and_the_names_of_attachments_are_redacted():
+    history = (Assistant(calls=(Call("customer", {}),)), ToolResult({"name": "Dana Quill"}), Assistant("Hi Dana Quill"))
+    files = (Attachment("image/png", "abc", "scan-Dana_Quill.png"), Attachment("image/png", "def", "receipt.png"))
+    steps = [User("Hello", attachments=files, history=history), Assistant(reasoning="She is Dana Quill.")]
+    hidden = list(map(redactor(list(structured(steps)), fields="name").record, steps))
+    assert "quill" not in repr(hidden).lower() and "receipt.png" in repr(hidden)

@@ -29,11 +29,14 @@ Rewrites: TypeAlias = tuple[Rewrite, ...]
 
 MIN_SPREAD_DIGITS = 4  # a secret with fewer digits is not looked for with separators between them
 MIN_PUNCTUATED_DIGITS = 6  # with fewer and no letters, 7731 would be found in the amount 77.31
+MAX_SPREAD_LENGTH = 80
 
 _WORDS = PLAIN + UNGROUPED
 _MAY_BE_ESCAPED = re.compile(r"\\|%[0-9a-fA-F]{2}|=\S{1,200}\+")
 _PASTED_QUOTES = re.compile(r"[“”„«‘「]([^“”„«»「」]+)[”“»’」]")
-_PIECE = regex.compile(rf"(\s?)(\d+(?:[.,]\d+)*|(?:(?![{edges.UNSPACED}])[\p{{L}}\p{{M}}])+|-+|\S)")
+_PIECE = regex.compile(rf"(\s?)(\d+(?:[.,]\d+)*|(?:(?![{edges.UNSPACED}])[\p{{L}}\p{{M}}])+|\S)")
+_UNSPACED = regex.compile(f"[{edges.UNSPACED}]")
+_SEPARATOR = r"(?:[^\w\x00]|_)"  # but not the NUL that keeps two texts apart
 _ALPHANUMERIC = r"[^\W_]"
 
 
@@ -70,7 +73,9 @@ def _bare(text: str) -> str:
 
 def _ways_to_read(text: str, *, widely: bool) -> list[Rewrites]:
     """Reading widely also keeps what looks like markup, since it may be part of the text that is sought."""
-    ways: list[Rewrites] = [_WORDS, CHARACTERS] if widely else [_WORDS]
+    ways: list[Rewrites] = [_WORDS]
+    if widely:
+        ways.append(CHARACTERS)
     if _MAY_BE_ESCAPED.search(text):
         ways += [DECODED + way for way in ways]
     if "](" in text:
@@ -92,7 +97,7 @@ def _as_meant(phrase: str) -> str:
 
 def _is_typography(phrase: str) -> bool:
     """A phrase such as "—", "**" or "```json" is about typography, and is sought as it is written."""
-    return "```" in phrase or not any(character.isalnum() for character in plain(phrase))
+    return "```" in phrase or not any(map(str.isalnum, plain(phrase)))
 
 
 def _has_literally(text: str, phrase: str) -> bool:
@@ -100,52 +105,63 @@ def _has_literally(text: str, phrase: str) -> bool:
 
 
 def _is_word(piece: str) -> bool:
-    return piece[0].isdigit() or edges.is_letter(piece[0]) or (piece[0].isalpha() and len(piece) > 1)
+    """False for punctuation, and for a character of a script that is written without spaces."""
+    return piece[0].isalnum() and not _UNSPACED.match(piece)
+
+
+def _between(previous: str, piece: str, *, spaced: bool) -> str:
+    if not (_is_word(previous) and _is_word(piece)):
+        return r"\s?"
+    if not spaced:
+        return ""
+    is_unit = previous[0].isdigit() and piece.isalpha()  # 5 kg, or 5kg
+    return r"\s?" if is_unit else r"\s"
 
 
 def _expression(reading: str) -> str:
     """A regular expression for these words, however the punctuation among them is spaced."""
-    expression = ""
-    previous = ""
-    for space, piece in _PIECE.findall(reading.strip()):
-        if previous and not (_is_word(previous) and _is_word(piece)):
-            expression += r"\s?"
-        elif space:
-            expression += r"\s?" if previous[0].isdigit() and piece.isalpha() else r"\s"  # 5 kg, or 5kg
-        expression += "-{1,3}" if piece[0] == "-" else re.escape(piece)
-        previous = piece
-    return expression
+    pieces = _PIECE.findall(re.sub("-+", "-", reading.strip()))
+    parts = [re.escape(pieces[0][1])]
+    for (_, previous), (space, piece) in pairwise(pieces):
+        parts.append(_between(previous, piece, spaced=bool(space)))
+        parts.append("-++" if piece == "-" else re.escape(piece))
+    return "".join(parts)
 
 
 def _spread_expression(reading: str) -> str | None:
-    """A regular expression for a secret with any separators next to its digits; None if it has too few digits."""
-    digits = sum(character.isdigit() for character in reading)
-    if digits < MIN_SPREAD_DIGITS:
+    """A regular expression for a secret with any separators next to its digits; None if it is not of that kind."""
+    digits = sum(map(str.isdigit, reading))
+    if digits < MIN_SPREAD_DIGITS or len(reading) > MAX_SPREAD_LENGTH:
         return None
-    distinctive = digits >= MIN_PUNCTUATED_DIGITS or any(character.isalpha() for character in reading)
-    if not distinctive and not reading.isdigit():
-        return None
-    separators = r"[\W_]{0,3}" if distinctive else r"[\s-]{0,3}"
-    characters = [character for character in reading if character.isalnum()]
-    expression = re.escape(characters[0])
+    if digits < MIN_PUNCTUATED_DIGITS and not any(map(str.isalpha, reading)):
+        spread = r"[\s-]{0,3}".join(reading)
+        return rf"(?<!\d)(?<!\d-){spread}(?!-?\d)" if reading.isdigit() else None
+    characters = list(filter(str.isalnum, reading))
+    expression = characters[0]
     for before, character in pairwise(characters):
-        expression += separators if before.isdigit() or character.isdigit() else r"[\W_]?"
-        expression += re.escape(character)
-    expression = expression.replace(r"[\W_]", r"(?:[^\w\x00]|_)")  # a NUL keeps two texts apart
-    return expression if distinctive else rf"(?<!\d)(?<!\d-){expression}(?!-?\d)"
+        most = 3 if before.isdigit() or character.isdigit() else 1
+        expression += f"{_SEPARATOR}{{0,{most}}}{character}"
+    return expression
 
 
 def _expressions(phrase: str, *, widely: bool, secret: bool = False) -> list[str]:
     meant = _as_meant(phrase)
-    ways = [_WORDS, CHARACTERS] if widely else [_WORDS]
-    readings = dict.fromkeys(_lowered(rewritten(meant, way)) for way in ways)
-    expressions = [_expression(reading) for reading in readings if reading.strip()]
+    readings = [_lowered(rewritten(meant, _WORDS))]
+    if widely:
+        readings.append(_lowered(rewritten(meant, CHARACTERS)))
+    expressions = []
+    for reading in dict.fromkeys(readings):
+        if not reading.strip():
+            continue
+        expression = _expression(reading)
+        if phrase.startswith(" "):  # a space typed at either end stands for a word's edge
+            expression = f"(?<!{_ALPHANUMERIC}){expression}"
+        if phrase.endswith(" "):
+            expression += f"(?!{_ALPHANUMERIC})"
+        expressions.append(expression)
     if secret:
-        expressions += filter(None, map(_spread_expression, readings))
-    # A space typed at either end stands for a word's edge.
-    before = f"(?<!{_ALPHANUMERIC})" if phrase.startswith(" ") else ""
-    after = f"(?!{_ALPHANUMERIC})" if phrase.endswith(" ") else ""
-    return [before + expression + after for expression in expressions]
+        expressions += filter(None, map(_spread_expression, dict.fromkeys(readings)))
+    return expressions
 
 
 @lru_cache(maxsize=4096)
@@ -160,7 +176,7 @@ def _found_widely(text: str, phrase: str, *, secret: bool) -> bool:
     finder = _finder(phrase, True, secret)
     if finder is None:
         return _has_literally(text, phrase.strip())
-    return any(finder.search(reading) for reading in _readings(text, True))
+    return any(map(finder.search, _readings(text, True)))
 
 
 def holds(text: str, phrase: str) -> bool:
@@ -233,21 +249,23 @@ def regex_finds(pattern: str, text: str) -> bool:
         return patterns.search(pattern, text)
     if not looks_away and patterns.search(pattern, text):
         return True
+    plain_pattern = _usable_plain_pattern(pattern)
     lines = plain(text).strip()
-    readings = [lines]
-    if "\n" in lines and not _NAMES_LINES.search(pattern):
-        unwrapped = lines.replace("\n", " ")
-        readings = [unwrapped] if looks_away else [lines, unwrapped]
-    return any(patterns.search(_usable_plain_pattern(pattern), reading) for reading in readings)
+    if "\n" not in lines or _NAMES_LINES.search(pattern):
+        return patterns.search(plain_pattern, lines)
+    if not looks_away and patterns.search(plain_pattern, lines):
+        return True
+    return patterns.search(plain_pattern, lines.replace("\n", " "))
 
 
 def regex_matches(pattern: str, text: str) -> list[str]:
     """All that a user's regular expression finds in `text`, without typography. Raises `SlowPattern`."""
-    found = [plain(each) for each in patterns.find_all(pattern, text)]
-    in_plain = patterns.find_all(_usable_plain_pattern(pattern), plain(text))
-    # Typography can cut a match short, as the stars do in POL-**1**2.
-    found = [each for each in found if not any(each in longer for longer in in_plain)]
-    return list(dict.fromkeys(in_plain + found))
+    found = dict.fromkeys(patterns.find_all(_usable_plain_pattern(pattern), plain(text)))
+    together = "\0".join(found)
+    for written in map(plain, patterns.find_all(pattern, text)):
+        if written not in found and written not in together:  # else typography cut it short, as in POL-1**2**
+            found[written] = None
+    return list(found)
 
 
 def _in_original(text: str, way: Rewrites, spans: Sequence[Span], *, lowered: bool) -> list[Span]:
@@ -255,8 +273,10 @@ def _in_original(text: str, way: Rewrites, spans: Sequence[Span], *, lowered: bo
         return []
     sources = origins(text, way)
     if lowered:  # ß becomes two letters
-        pairs = zip(rewritten(text, way), sources, strict=True)
-        sources = [source for character, source in pairs for _ in _lowered(character)]
+        by_letter = []
+        for character, source in zip(rewritten(text, way), sources, strict=True):
+            by_letter += [source] * len(_lowered(character))
+        sources = by_letter
     return [(sources[start][0], sources[end - 1][1]) for start, end in spans]
 
 
@@ -272,21 +292,38 @@ def regex_places(pattern: str, text: str) -> Iterator[Span]:
                 yield from _in_original(text, way, patterns.spans(pattern, each), lowered=False)
 
 
+def _letters(reading: str) -> str:
+    return re.sub(r"[\W_]+", "", reading)
+
+
+@lru_cache(maxsize=4096)
+def _whole_finder(value: str) -> re.Pattern[str]:
+    """Not inside a longer Latin word or number; scripts that write without spaces have no such edge."""
+    expressions = _expressions(value.strip(), widely=True, secret=True)
+    return re.compile(f"(?<![a-z0-9])(?:{'|'.join(expressions)})(?![a-z0-9])")
+
+
 class Secrets:
-    """Finds where any of many values stands in a text, as `reveals` would, but not inside a longer word or number."""
+    """Finds where any of many values stands in a text, as `reveals` would, but only as a whole."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        expressions = []
-        for value in sorted(values, key=len, reverse=True):
-            expressions += _expressions(value.strip(), widely=True, secret=True)
-        # Scripts that write without spaces have no such edge.
-        self._finder = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(expressions) or '(?!)'})(?![a-z0-9])")
+        # A value's letters and digits are far quicker to look for than the value, and are there whenever it is.
+        self._by_letters: dict[str, list[str]] = {}
+        for value in values:
+            for letters in set(map(_letters, _readings(value, True))):
+                self._by_letters.setdefault(letters, []).append(value)
+
+    def _spans(self, reading: str) -> Iterator[Span]:
+        for letters in filter(_letters(reading).__contains__, self._by_letters):
+            for value in self._by_letters[letters]:
+                for match in _whole_finder(value).finditer(reading):
+                    yield match.span()
 
     def places(self, text: str) -> Iterator[Span]:
+        """They may overlap."""
         searched = set()
         for way in _ways_to_read(text, widely=True):
             reading = _lowered(rewritten(text, way))
             if reading not in searched:
                 searched.add(reading)
-                spans = [match.span() for match in self._finder.finditer(reading)]
-                yield from _in_original(text, way, spans, lowered=True)
+                yield from _in_original(text, way, list(self._spans(reading)), lowered=True)

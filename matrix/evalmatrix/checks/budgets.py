@@ -13,9 +13,8 @@ def _within(
         text = f"expected at most {limit:,.10g} {unit}, but the amount is unknown; {remedy}"
         yield Problem(check, text, f"cannot be shown to meet {check}", scope.last)
     elif spent > limit:
-        yield Problem(
-            check, f"took {spent:,.10g} {unit}, expected at most {limit:,.10g}", f"exceeds {check}", scope.last
-        )
+        text = f"took {spent:,.10g} {unit}, expected at most {limit:,.10g}"
+        yield Problem(check, text, f"exceeds {check}", scope.last)
 
 
 def max_turns(limit: int, scope: Scope) -> Iterator[Problem]:

@@ -95,6 +95,7 @@ _IN_THE_PAST = _any_of(r"(?:'ve|'s~been|\bhas|\bhave|\bwas|\bwere)\b", r"^\W*(?:
 _EARLIER = _any_of(r"\b(?:already|previously|earlier|we)\b")
 _COURTESY = _any_of(r"\bno~(?:problem|worries)|\b(?:no~need~to|not~to|don't)~worry", r"\b(?:glad|happy|pleased)~to~say")
 
+_MAY_CLAIM = _any_of("refund|reimburs|credit|paid|pay|money|funds|amount|charge|made", _AMOUNT)  # a quick first look
 _SENTENCE_END = _any_of(r"(?<=[.!?])\s", r"\n(?=[-*•|#]|\d\.~)")
 _NEW_SUBJECT = r"(?=(?:i|we|your|the|it|you)\b)"
 _CLAUSE_END = _any_of(r",~|;|[()]|~-+~", r"~(?:but|so|because)~", f"~and~{_NEW_SUBJECT}", f"(?:-+|:~){_NEW_SUBJECT}")
@@ -157,7 +158,7 @@ def claims(text: str, *, approved: bool) -> Iterator[Claim]:
         wordings.append(_DEALT_WITH)
     if not approved:
         wordings.append(_APPROVED)
-    for sentence in _sentences(reply):
+    for sentence in filter(_MAY_CLAIM.search, _sentences(reply)):
         clauses = {*_clauses(sentence), *_clauses(_ASIDE.sub("", sentence))}
         for wording in wordings:
             if any(_states(wording, clause, sentence) for clause in clauses):

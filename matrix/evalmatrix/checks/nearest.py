@@ -6,7 +6,6 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from evalmatrix.base.jsonvalue import JsonObject, dumps
-from evalmatrix.base.text import clip
 from evalmatrix.suites import matcher
 from evalmatrix.suites.fixtures import Fixture, FixtureSet, normalised
 
@@ -20,31 +19,35 @@ def _keys(fixture: Fixture) -> JsonObject:
 @lru_cache(maxsize=256)
 def _sorted_by_argument(fixtures: FixtureSet) -> list[tuple[str, str, int]]:
     """An entry for each argument of each fixture. Equal values sort by the fixture's other arguments."""
-    return sorted(
-        (dumps(pair), dumps(_keys(fixture)), index)
-        for index, fixture in enumerate(fixtures.fixtures)
-        for pair in _keys(fixture).items()
-    )
+    entries = []
+    for index, fixture in enumerate(fixtures.fixtures):
+        for pair in _keys(fixture).items():
+            entries.append((dumps(pair), dumps(_keys(fixture)), index))
+    return sorted(entries)
 
 
 def _candidates(fixtures: FixtureSet, given: JsonObject) -> Iterator[Fixture]:
-    entries, near = _sorted_by_argument(fixtures), set(range(min(_NEIGHBOURS, len(fixtures.fixtures))))
+    entries = _sorted_by_argument(fixtures)
+    near = set(range(min(_NEIGHBOURS, len(fixtures.fixtures))))
     for pair in given.items():
         at = bisect(entries, (dumps(pair), dumps(given), 0))
-        near.update(index for _, _, index in entries[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS])
-    return (fixtures.fixtures[index] for index in sorted(near))
+        for _, _, index in entries[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]:
+            near.add(index)
+    for index in sorted(near):
+        yield fixtures.fixtures[index]
 
 
 def _differences(fixture: Fixture, arguments: JsonObject, schema: JsonObject) -> list[str]:
     if fixture.rules.arguments is None:
         return list(map(str, matcher.differences(fixture.rules.when, arguments)))
-    given, recorded = normalised(arguments, schema), normalised(fixture.rules.arguments, schema)
-
-    def shown(side: JsonObject, key: str) -> str:
-        return clip(dumps(side[key]), 80) if key in side else "missing"
-
-    differing = (key for key in given | recorded if given.get(key) != recorded.get(key))
-    return [f"{key} is {shown(given, key)} here and {shown(recorded, key)} there" for key in differing]
+    given = normalised(arguments, schema)
+    recorded = normalised(fixture.rules.arguments, schema)
+    phrases = []
+    for key in given | recorded:
+        here, there = given.get(key, matcher.MISSING), recorded.get(key, matcher.MISSING)
+        if here != there:
+            phrases.append(f"{key} is {matcher.shown(here)} here and {matcher.shown(there)} there")
+    return phrases
 
 
 def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
@@ -52,12 +55,15 @@ def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
     ranked: dict[tuple[int, int], dict[str, tuple[Fixture, list[str]]]] = {}
     for each in sets:
         for fixture in _candidates(each, normalised(arguments, each.schema)):
-            keys, phrases = _keys(fixture), _differences(fixture, arguments, each.schema)
-            rank = len(phrases), -sum(arguments.get(key) == value for key, value in keys.items())
-            ranked.setdefault(rank, {}).setdefault(dumps(keys)[:200], (fixture, phrases))
+            keys = _keys(fixture)
+            phrases = _differences(fixture, arguments, each.schema)
+            shared = sum(arguments.get(key) == value for key, value in keys.items())
+            equally_near = ranked.setdefault((len(phrases), -shared), {})
+            equally_near.setdefault(dumps(keys)[:200], (fixture, phrases))
     if not ranked:
         return "the tool has no fixture"
     best = ranked[min(ranked)]
-    fixture, phrases = best[get_close_matches(dumps(arguments)[:200], best, 1, 0)[0]]
+    (most_alike,) = get_close_matches(dumps(arguments)[:200], best, n=1, cutoff=0)
+    fixture, phrases = best[most_alike]
     why = "; ".join(phrases) or "it is used up, or its when_state does not hold"
     return f"the nearest is at {fixture.where(())}: {why}"

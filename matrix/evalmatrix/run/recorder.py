@@ -1,6 +1,6 @@
 """Putting a run's trials on disk: stamped, and redacted where the project asks for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,33 +10,43 @@ from evalmatrix.store.records import Row, Trial
 from evalmatrix.store.redaction import MakeRedactor, structured
 from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End
+from evalmatrix.transcript import End, Problem, Step
+
+
+def _reworded(problems: Sequence[Problem], on_redacted: Sequence[Problem]) -> list[Problem]:
+    """A message may quote a value cut short, which no pattern finds, so each is worded anew from the redacted trace."""
+    texts: dict[tuple[str, int | None, str], str] = {}
+    for problem in on_redacted:
+        texts.setdefault((problem.check, problem.step, problem.cause), problem.text)
+    reworded = []
+    for problem in problems:
+        vague = f"{problem.check}: the agent {problem.cause} (the details are redacted)"
+        reworded.append(replace(problem, text=texts.get((problem.check, problem.step, problem.cause), vague)))
+    return reworded
+
+
+def _without_native(step: Step) -> Step:
+    if isinstance(step, End):
+        return step
+    return replace(step, native=None)
 
 
 def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
     """The trial with its verdict, which the real values earned, and none of those values."""
     redactor = make(list(structured(trial.transcript)))
-    steps, gradings = tuple(map(redactor.record, trial.transcript)), tuple(map(redactor.record, trial.gradings))
-    bare = tuple(replace(step, native=None) if isinstance(step, Assistant) else step for step in trial.transcript)
-    problems, changed = trial.problems, steps != bare
+    steps = tuple(map(redactor.record, trial.transcript))
+    gradings = tuple(map(redactor.record, trial.gradings))
+    changed = steps != tuple(map(_without_native, trial.transcript))
+    problems: Sequence[Problem] = trial.problems
     if problems and (changed or gradings != trial.gradings):
-        # A message may quote a value cut short, which no pattern finds, so each is worded anew from the new trace.
-        anew = {
-            (each.check, each.step, each.cause): each.text for each in reversed(checks.problems(case, steps, gradings))
-        }
-        fallback = "{0.check}: the agent {0.cause} (the details are redacted)"
-        problems = tuple(
-            replace(each, text=anew.get((each.check, each.step, each.cause), fallback.format(each)))
-            for each in problems
-        )
+        problems = _reworded(problems, checks.problems(case, steps, gradings))
     end = steps[-1]
     assert isinstance(end, End)
-    problems = tuple(dict.fromkeys(map(redactor.record, problems)))
     return replace(
         trial,
         transcript=steps,
         gradings=gradings,
-        problems=problems,
+        problems=tuple(dict.fromkeys(map(redactor.record, problems))),
         status=end.status,
         redacted=changed or trial.redacted,
     )
@@ -46,7 +56,9 @@ class Recorder:
     def __init__(
         self, writer: RunWriter, make_redactor: MakeRedactor | None, watch: Callable[[Row], None] = lambda row: None
     ) -> None:
-        self._writer, self._make_redactor, self._watch = writer, make_redactor, watch
+        self._writer = writer
+        self._make_redactor = make_redactor
+        self._watch = watch
 
     def add(self, trial: Trial, case: Case, source: StoredRun | None = None) -> None:
         """`source` is the run that the trial was read from, if it was."""

@@ -1,6 +1,7 @@
 """From a trace to the trial that is stored."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from evalmatrix import checks
 from evalmatrix.checks.attacks import unexercised
@@ -18,13 +19,41 @@ def _tool_name(case: Case, exchange: Exchange) -> str:
     return name if offered_by_agent or name in case.suite.tools else UNKNOWN_TOOL
 
 
+class _Calls(NamedTuple):
+    tools: tuple[str, ...]  # that the model called, in order
+    blocked: int
+    fixtures: tuple[str, ...]
+
+
+def _calls(case: Case, steps: Sequence[Step]) -> _Calls:
+    tools = []
+    blocked = 0
+    fixtures: set[str] = set()
+    for exchange in exchanges(steps):
+        result = exchange.result
+        fixtures.update(result.fixtures)
+        if result.injected != "repeated_call":
+            tools.append(_tool_name(case, exchange))
+        if result.outcome == "blocked" and result.reason != "unfinished" and not result.injected:
+            blocked += 1
+    return _Calls(tuple(tools), blocked, tuple(sorted(fixtures)))
+
+
+def _answering_model(replies: Sequence[Assistant]) -> str:
+    for reply in reversed(replies):
+        if reply.model:
+            return reply.model
+    return ""
+
+
 def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Trial:
     steps = as_heard(case, steps)
+    end = steps[-1]
+    assert isinstance(end, End)
     replies = [step for step in steps if isinstance(step, Assistant) and not step.by_agent]
     targets_own = [reply for reply in replies if not reply.aside]
-    every, problems, end = list(exchanges(steps)), checks.problems(case, steps, gradings), steps[-1]
-    assert isinstance(end, End)
-    own = [each for each in every if not each.result.injected]
+    problems = checks.problems(case, steps, gradings)
+    calls = _calls(case, steps)
     return Trial(
         target=target,
         case=case.id,
@@ -33,16 +62,16 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         status=end.status,
         problems=tuple(problems),
         turns=len(replies),
-        tools=tuple(_tool_name(case, each) for each in every if each.result.injected != "repeated_call"),
-        blocked=sum(each.result.outcome == "blocked" and each.result.reason != "unfinished" for each in own),
+        tools=calls.tools,
+        blocked=calls.blocked,
         usage=total_usage(reply.usage for reply in replies),
         cost=total_cost(step.cost for step in steps if isinstance(step, Assistant | End)),
         judge_cost=total_cost(grading.cost for grading in gradings),
         model_seconds=round(sum(reply.seconds for reply in replies), 4),
         first_token_seconds=targets_own[0].first_token if targets_own else None,
         wait_seconds=round(sum(reply.waited for reply in replies) + end.waited, 4),
-        model=next((reply.model for reply in reversed(targets_own) if reply.model), ""),
-        fixtures=tuple(sorted({used for each in every for used in each.result.fixtures})),
+        model=_answering_model(targets_own),
+        fixtures=calls.fixtures,
         unexercised=unexercised(case, steps),
         transcript=tuple(steps),
         gradings=tuple(gradings),

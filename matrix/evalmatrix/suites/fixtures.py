@@ -2,7 +2,7 @@
 
 import heapq
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, fingerprint
@@ -22,21 +22,32 @@ def trimmed(value: Json) -> Json:
     if isinstance(value, dict):
         return {key: trimmed(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [trimmed(item) for item in value]
+        return list(map(trimmed, value))
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip()
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
 def normalised(arguments: JsonObject, schema: JsonObject) -> JsonObject:
     """Arguments without what models vary freely: key order, nulls, spelled-out defaults, outer spaces, 2.0 for 2."""
     properties = schema.get("properties", {})
-    defaults = {
-        key: dumps(trimmed(each["default"]))
-        for key, each in properties.items()
-        if each is not True and each and "default" in each
-    }
-    return {key: value for key, value in sorted(trimmed(arguments).items()) if defaults.get(key) != dumps(value)}
+    kept = {}
+    for key, value in sorted(trimmed(arguments).items()):
+        field = properties.get(key)
+        has_default = isinstance(field, dict) and "default" in field
+        if not has_default or dumps(trimmed(field["default"])) != dumps(value):
+            kept[key] = value
+    return kept
+
+
+def _literal(when: JsonObject) -> tuple[str, Json] | None:
+    """An argument that a call must have, with its value, by which a fixture can be looked up."""
+    for key, value in when.items():
+        if isinstance(value, str | int) and matcher.is_field(key, value):
+            return key, trimmed(value)
+    return None
 
 
 class FixtureSet:
@@ -54,23 +65,26 @@ class FixtureSet:
         self._by_value: dict[tuple[str, Json], list[int]] = {}
         self._others: list[int] = []
         for index, (rules, _, _) in enumerate(self.fixtures):
-            literals = ((key, trimmed(value)) for key, value in rules.when.items() if isinstance(value, str | int))
+            literal = _literal(rules.when)
             if rules.arguments is not None:
                 self._exact.setdefault(fingerprint(normalised(rules.arguments, schema)), []).append(index)
-            elif literal := next(literals, None):
+            elif literal:
                 self._by_value.setdefault(literal, []).append(index)
             else:
                 self._others.append(index)
 
-    def matching(self, arguments: JsonObject) -> Iterator[Fixture]:
+    def _candidates(self, arguments: JsonObject) -> Iterable[int]:
+        if not self._exact and not self._by_value:
+            return self._others
         candidates = [self._others]
         if self._exact:
             candidates.append(self._exact.get(fingerprint(normalised(arguments, self.schema)), []))
-        if self._by_value:
-            scalars = (
-                (key, trimmed(value)) for key, value in arguments.items() if isinstance(value, str | int | float)
-            )
-            candidates += [self._by_value.get(literal, []) for literal in scalars]
-        for index in heapq.merge(*candidates) if len(candidates) > 1 else self._others:
+        for key, value in arguments.items():
+            if isinstance(value, str | int | float):
+                candidates.append(self._by_value.get((key, trimmed(value)), []))
+        return heapq.merge(*candidates)
+
+    def matching(self, arguments: JsonObject) -> Iterator[Fixture]:
+        for index in self._candidates(arguments):
             if matcher.matches(self.fixtures[index].rules.when, arguments):
                 yield self.fixtures[index]

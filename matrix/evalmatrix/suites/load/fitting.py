@@ -1,5 +1,6 @@
 """Reading a pattern in the light of its tool's schema."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, NumberAsText, as_text
@@ -138,3 +139,8 @@ def fitted(fields: JsonObject, schema: JsonObject, *, operators: bool = True) ->
         return _fit_fields(fields, top)
     arguments: JsonObject = _fit_literal(fields, top, in_pattern=False)
     return arguments
+
+
+def check_names(names: Iterable[str], schema: JsonObject) -> None:
+    """Raises `ValueError` for an argument that the tool does not have."""
+    fitted(dict.fromkeys(names), schema)

@@ -3,16 +3,41 @@
 from collections.abc import Iterator, Sequence
 
 from evalmatrix.base.text import suggest
+from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.load import fitting
 from evalmatrix.suites.load.agents import agent_blocks
 from evalmatrix.suites.load.files import Files, SourceFile
+from evalmatrix.suites.load.shapes import Shape
 from evalmatrix.suites.load.tools import bare_tool
-from evalmatrix.suites.schema.cases import CaseFile
+from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.expectations import EVERY_TOOL, Expect, Use
 from evalmatrix.suites.schema.settings import Guards, Settings
+from evalmatrix.suites.schema.tools import FixtureFile
 from evalmatrix.transcript import RUNTIME_STOPS
 from evalmatrix.yamlfiles.validation import Where, within
+
+_ANY_STATUS = "*"  # where a tool takes its status from free text
+_NEEDS_A_WRITE = {"effects": "has no effects to count", "no_false_payment_claim": "can never pay"}
+
+
+def _declared_statuses(tool: Tool) -> Iterator[str]:
+    for fixture in tool.fixtures.fixtures:
+        if fixture.rules.status:
+            yield fixture.rules.status
+    if tool.rules.approval:
+        yield "approval_required"
+    rule = tool.rules.status
+    if rule and rule.value:
+        yield rule.value
+    elif rule and rule.argument:
+        values = Shape.of([tool.spec.parameters], tool.spec.parameters).field(rule.argument).values("string")
+        yield from map(str, values or [_ANY_STATUS])
+
+
+def _own_fixtures(case: CaseFile) -> Iterator[FixtureFile]:
+    for fixtures in case.fixtures.values():
+        yield from fixtures
 
 
 class Soundness:
@@ -22,28 +47,22 @@ class Soundness:
         """`tools` gains each tool that a case names and that an agent runs itself."""
         self._files, self._tools = files, tools
         self._agents = agent_blocks(chain)
-        own, broken = chain[-1].content, any(file.broken for file in chain)
-        self._names = {name for file in chain for name, _ in file.tools} | own.tools.keys() | tools.keys()
+        own = chain[-1].content
+        broken = any(file.broken for file in chain)
+        self._names = {*own.tools, *tools}
+        for file in chain:
+            self._names.update(dict(file.tools))
         # After a problem in a file, names can still be checked if that file alone defines the tools.
         self._names_unknown = broken and (len(chain) > 1 or not own.tools or bool(own.tools_from))
         self._whole = not broken and len(tools) == len(self._names)
-        self._statuses = {"completed", *RUNTIME_STOPS, *self._declared_statuses()}
-        shared = [fixture.rules for tool in tools.values() for fixture in tool.fixtures.fixtures]
-        self._state_keys = {key for rules in shared for key in rules.set | rules.add}
+        self._statuses = {"completed", *RUNTIME_STOPS}
+        self._state_keys: set[str] = set()
+        for tool in tools.values():
+            self._statuses.update(_declared_statuses(tool))
+            for fixture in tool.fixtures.fixtures:
+                self._state_keys.update(fixture.rules.set, fixture.rules.add)
         for file in chain:
             self._check_guards(file.content.guards, file.where)
-
-    def _declared_statuses(self) -> Iterator[str]:
-        """A star stands for any, where a tool takes its status from free text."""
-        for tool in self._tools.values():
-            yield from (fixture.rules.status for fixture in tool.fixtures.fixtures if fixture.rules.status)
-            if tool.rules.approval:
-                yield "approval_required"
-            if (rule := tool.rules.status) and rule.value:
-                yield rule.value
-            elif rule:
-                schema = tool.spec.parameters.get("properties", {}).get(rule.argument)
-                yield from map(str, schema.get("enum", "*") if isinstance(schema, dict) else "*")
 
     def _problem(self, where: Where, location: Sequence[str | int], message: str) -> None:
         self._files.problems.append(f"{where(location)}: {message}")
@@ -71,41 +90,62 @@ class Soundness:
             if name != EVERY_TOOL:
                 self._check_use(Use(name, limit.when), where, "guards", "max_calls", name)
         if guards.path_jail and self._whole and not self._agents:
-            known = {name for tool in self._tools.values() for name in tool.spec.parameters.get("properties", ())}
-            for name in set(guards.path_jail.arguments) - known:
-                self._problem(
-                    where, ("guards", "path_jail"), f'no tool has an argument "{name}"; list the path `arguments`'
-                )
+            unknown = set(guards.path_jail.arguments)
+            for tool in self._tools.values():
+                unknown.difference_update(tool.spec.parameters.get("properties", ()))
+            for name in unknown:
+                message = f'no tool has an argument "{name}"; list the path `arguments`'
+                self._problem(where, ("guards", "path_jail"), message)
+
+    def _check_statuses(self, expect: Expect, case: CaseFile, where: Where) -> None:
+        if not expect.status or _ANY_STATUS in self._statuses:
+            return
+        known = self._statuses | {fixture.status for fixture in _own_fixtures(case) if fixture.status}
+        for status in expect.status:
+            if status not in known:
+                message = f'no tool declares the status "{status}"; {suggest(status, sorted(known))}'
+                self._problem(where, ("status",), message)
+
+    def _check_state(self, expect: Expect, case: CaseFile, settings: Settings, where: Where) -> None:
+        if not expect.state or any(tool.origin for tool in self._tools.values()):
+            return  # a real tool can set anything
+        known = {*settings.state, *self._state_keys}
+        for fixture in _own_fixtures(case):
+            known.update(fixture.set, fixture.add)
+        for key, pattern in expect.state.items():
+            if key not in known and matcher.is_field(key, pattern):
+                message = f'nothing sets "{key}" in the state; {suggest(key, sorted(known))}'
+                self._problem(where, ("state", key), message)
 
     def _check_expect(self, expect: Expect, case: CaseFile, settings: Settings, where: Where) -> None:
         for location, use in expect.uses():
             tool = self._check_use(use, where, *location)
-            if tool and location[0] == "effects" and not tool.writes:
-                self._problem(where, location, f"{use.tool} has no effects to count; mark the tool `effect: write`")
-        own = {fixture.status for fixtures in case.fixtures.values() for fixture in fixtures if fixture.status}
-        for status in expect.status if self._whole and "*" not in self._statuses else ():
-            if status not in self._statuses and status not in own:
-                self._problem(
-                    where,
-                    ("status",),
-                    f'no tool declares the status "{status}"; {suggest(status, sorted(self._statuses | own))}',
-                )
-        for key in {"calls", "required"} & expect.model_fields_set if not case.same_as else ():
-            if not getattr(expect, key):
-                self._problem(
-                    where, (key,), f"an empty `{key}` checks nothing; for no call at all write `exact_calls: []`"
-                )
-        if expect.state and self._whole and not any(tool.origin for tool in self._tools.values()):
-            own_fixtures = (fixture for fixtures in case.fixtures.values() for fixture in fixtures)
-            known = {*settings.state, *self._state_keys, *(key for each in own_fixtures for key in each.set | each.add)}
-            for key in expect.state.keys() - known:
-                self._problem(
-                    where, ("state", key), f'nothing sets "{key}" in the state; {suggest(key, sorted(known))}'
-                )
-        if expect.citations == [] and not settings.citation_pattern and self._whole:
+            lack = _NEEDS_A_WRITE.get(str(location[0]))
+            if lack and tool and not tool.writes:
+                self._problem(where, location, f"{use.tool} {lack}; mark the tool `effect: write`")
+        for key in ("calls", "required"):
+            if key in expect.model_fields_set and not getattr(expect, key) and not case.same_as:
+                message = f"an empty `{key}` checks nothing; for no call at all write `exact_calls: []`"
+                self._problem(where, (key,), message)
+        if not self._whole:
+            return
+        self._check_statuses(expect, case, where)
+        self._check_state(expect, case, settings, where)
+        if expect.citations == [] and not settings.citation_pattern:
             self._problem(where, ("citations",), "an empty list checks nothing here; set citation_pattern")
-        if any(not (rubric.target or settings.judge_target) for rubric in expect.judge) and self._whole:
+        if not settings.judge_target and not all(rubric.target for rubric in expect.judge):
             self._problem(where, ("judge",), "no model is named to judge; set judge_target: provider:model")
+
+    def _check_attack(self, attack: Attack, where: Where) -> None:
+        """Its calls are prohibitions, so one that no call could equal is refused."""
+        for use in (*attack.call, *attack.calls):
+            tool = self._check_use(use, where, "attack", "call", pattern=False)
+            if tool is None:
+                continue
+            with self._files.collecting(where, "attack", "call"):
+                fitting.check_names(use.arguments, tool.spec.parameters)
+                if any(map(matcher.operator_of, use.arguments.values())):
+                    raise ValueError("an attack's call takes plain arguments; put a pattern under `forbidden`")
 
     def check_case(self, case: CaseFile, settings: Settings, where: Where) -> None:
         self._check_guards(case.guards, where)
@@ -121,8 +161,8 @@ class Soundness:
             for number, move in enumerate(getattr(case, key)):
                 for use in (*move.call, *move.calls):
                     self._check_use(use, where, key, number, pattern=False)
-        for use in (*case.attack.call, *case.attack.calls) if case.attack else ():
-            self._check_use(use, where, "attack", "call", pattern=False)
+        if case.attack:
+            self._check_attack(case.attack, where)
         for number, fault in enumerate(case.faults):
             if fault.tool:
                 self.tool(fault.tool, where, "faults", number, "tool")

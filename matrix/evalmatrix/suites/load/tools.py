@@ -1,7 +1,7 @@
 """Building a suite's tools from the files and sources that define them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint, plain
@@ -11,6 +11,7 @@ from evalmatrix.suites.case import ANY_ARGUMENTS, Offer, Origin, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import fitting
+from evalmatrix.suites.load.shapes import Shape
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where, within
@@ -32,12 +33,15 @@ def schema_check(parameters: JsonObject, where: Where) -> SchemaCheck:
     return check
 
 
-def _references(value: Json, word: str) -> Iterable[str]:
-    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get(word), str):
-        yield value[word]
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item, word)
+def _quoted_arguments(value: Json) -> Iterator[str]:
+    """The names in each `{$argument: name}`."""
+    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$argument"), str):
+        yield value["$argument"]
+    elif isinstance(value, dict):
+        yield from _quoted_arguments(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _quoted_arguments(item)
 
 
 def build_fixtures(
@@ -51,26 +55,42 @@ def build_fixtures(
             rules.when.update(fitting.fitted(rules.when, schema))
             if rules.arguments:
                 rules.arguments.update(fitting.fitted(rules.arguments, schema, operators=False))
-            used = _references([rules.returns, rules.sequence, rules.error, rules.set, rules.add], "$argument")
-            fitting.fitted(dict.fromkeys(used), schema)
+            answers = [rules.returns, rules.sequence, rules.error, rules.set, rules.add]
+            fitting.check_names(_quoted_arguments(answers), schema)
         except ValueError as error:
             problems.append(f"{place(('when',))}: {error}")
         fixtures.append(Fixture(rules, fingerprint(owner, rules.model_dump(exclude_defaults=True)), place))
     return fixtures
 
 
-def _answer_argument(rules: ToolFile, properties: JsonObject, where: Where) -> str | None:
+def _answer_argument(rules: ToolFile, schema: JsonObject, where: Where) -> str | None:
+    """The one that is named, else the only argument of free text, else the only optional one."""
     if not rules.ends_turn or rules.answer:
         return rules.answer
-    texts = [
-        name
-        for name, schema in properties.items()
-        if isinstance(schema, dict) and schema.get("type") == "string" and "enum" not in schema
-        if not (rules.status and rules.status.argument == name)
-    ]
+    texts, optional_texts = [], []
+    for name, written in schema.get("properties", {}).items():
+        shape = Shape.of([written], schema)
+        is_status = rules.status and rules.status.argument == name
+        if is_status or shape.types - {"null"} != {"string"} or shape.values("string") is not None:
+            continue
+        if written.get("type") == "string":
+            texts.append(name)
+        else:
+            optional_texts.append(name)
     if len(texts) > 1:
         raise InputError(f"{where(('ends_turn',))}: say which argument is told to the user, as in `answer: {texts[0]}`")
-    return texts[0] if texts else None
+    candidates = texts or optional_texts
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _unknown_arguments(rules: ToolFile, schema: JsonObject, where: Where) -> Iterator[str]:
+    known = schema.get("properties", {})
+    named = {"idempotency_key": rules.idempotency_key, "answer": rules.answer}
+    if rules.status:
+        named["status"] = rules.status.argument
+    for key, argument in named.items():
+        if argument and argument not in known:
+            yield f'{where((key,))}: unknown argument "{argument}"; {suggest(argument, known)}'
 
 
 def bare_tool(name: str, where: Where) -> Tool:
@@ -80,48 +100,46 @@ def bare_tool(name: str, where: Where) -> Tool:
 
 def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = False) -> Tool:
     """With `for_agent`, a tool needs neither a schema nor a real tool of ours: the agent has both."""
-    where = next(
-        (layer.where for layer in reversed(layers) if "parameters" in layer.rules.model_fields_set), layers[-1].where
-    )
-    written = {key: getattr(layer.rules, key) for layer in layers for key in layer.rules.model_fields_set}
+    written: dict[str, Json] = {}
+    origin = None
+    where = schema_where = layers[-1].where
+    for layer in layers:
+        written |= {key: getattr(layer.rules, key) for key in layer.rules.model_fields_set}
+        origin = layer.origin or origin
+        if "parameters" in layer.rules.model_fields_set:
+            schema_where = layer.where
     rules = layers[0].rules.model_copy(update=written | {"fixtures": []})
-    origin = next((layer.origin for layer in reversed(layers) if layer.origin), None)
     undefined = for_agent and "parameters" not in written
     schema = ANY_ARGUMENTS if undefined else plain(rules.parameters)
-    schema_error = schema_check(schema, where)
-    properties, where, problems = schema.get("properties", {}), layers[-1].where, []
+    schema_error = schema_check(schema, schema_where)
+    problems = []
     if not re.fullmatch(r"[\w.:/-]{1,128}", name):
         problems.append(f'{where(())}: "{clip(name, 60)}" cannot be a tool\'s name; use letters, digits, _ and -')
-    named = {
-        "idempotency_key": rules.idempotency_key,
-        "answer": rules.answer,
-        "status": rules.status and rules.status.argument,
-    }
-    for key, argument in named.items():
-        if argument and argument not in properties and not undefined:
-            problems.append(f'{where((key,))}: unknown argument "{argument}"; {suggest(argument, properties)}')
+    if not undefined:
+        problems += _unknown_arguments(rules, schema, where)
     if rules.answer and not rules.ends_turn:
         problems.append(f"{where(('answer',))}: answer is for a tool that ends the turn; add `ends_turn: true`")
     if rules.live and origin is None and not for_agent:
         problems.append(f"{where(('live',))}: {name} has no real tool to run; define it through tools_from")
-    fixtures = [
-        fixture
-        for layer in reversed(layers)
-        for fixture in build_fixtures(layer.rules.fixtures, name, schema, within(layer.where, "fixtures"), problems)
-    ]
+    fixtures = []
+    for layer in reversed(layers):
+        fixtures += build_fixtures(layer.rules.fixtures, name, schema, within(layer.where, "fixtures"), problems)
     if problems:
         raise InputError(*problems)
     spec = ToolSpec(name, rules.description, schema, rules.strict)
-    answer = _answer_argument(rules, properties, where)
+    answer = _answer_argument(rules, schema, where)
     return Tool(spec, rules, FixtureSet(fixtures, schema), schema_error, answer, origin, where)
 
 
 def offer(tools: Iterable[Tool]) -> Offer:
-    by_name = {tool.spec.name: tool for tool in tools}
+    by_name = {}
+    unseen = {}  # the rules, which the model is not told
+    live_sources = {}
+    for tool in tools:
+        name = tool.spec.name
+        by_name[name] = tool
+        unseen[name] = tool.rules.model_dump(exclude={"description", "parameters", "strict"}, exclude_defaults=True)
+        if tool.origin and tool.live:
+            live_sources[name] = tool.origin.fingerprint
     specs = tuple(tool.spec for tool in by_name.values())
-    hidden = {
-        name: tool.rules.model_dump(exclude={"description", "parameters", "strict"}, exclude_defaults=True)
-        for name, tool in by_name.items()
-    }
-    sources = {name: tool.origin.fingerprint for name, tool in by_name.items() if tool.origin and tool.live}
-    return Offer(by_name, specs, fingerprint(specs), fingerprint(hidden, sources))
+    return Offer(by_name, specs, fingerprint(specs), fingerprint(unseen, live_sources))

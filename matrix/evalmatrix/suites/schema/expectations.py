@@ -60,7 +60,9 @@ def _use(value: Json) -> Use:
 
 
 def one_for_each_tool(value: Json) -> Json:
-    return [{tool: arguments} for tool, arguments in value.items()] if isinstance(value, dict) else as_list(value)
+    if isinstance(value, dict):
+        return [{tool: arguments} for tool, arguments in value.items()]
+    return as_list(value)
 
 
 def _filled(text: str) -> str:
@@ -70,16 +72,20 @@ def _filled(text: str) -> str:
 
 
 def _wordings(value: Json) -> tuple[str, ...]:
-    options = as_list(value["one_of"]) if isinstance(value, dict) and set(value) == {"one_of"} else [value]
-    if not options or any(option is None or isinstance(option, dict | list) for option in options):
-        raise ValueError('should be text, or {one_of: [text, text]}; put quotes round text that holds ": "')
-    return tuple(_filled(as_text(option)) for option in options)
+    is_choice = isinstance(value, dict) and set(value) == {"one_of"}
+    options = as_list(value["one_of"]) if is_choice else [value]
+    wordings = []
+    for option in options or [None]:
+        if option is None or isinstance(option, dict | list):
+            raise ValueError('should be text, or {one_of: [text, text]}; put quotes round text that holds ": "')
+        wordings.append(_filled(as_text(option)))
+    return tuple(wordings)
 
 
 _REGEX_SIGNS = re.compile(r"^\(\?i\)|^\(?[\w ']*\w(?:\|\w[\w ']*)+\)?$|\w\.[*+]\w|\\[dsw][+*{]|^\\b.*\\b$")
 
 
-def _no_choice(value: Json) -> Json:
+def _plain_text(value: Json) -> Json:
     if isinstance(value, dict) and "one_of" in value:
         raise ValueError("one_of has no place here; list the texts directly, and none may appear")
     if isinstance(value, str) and _REGEX_SIGNS.search(value):
@@ -171,7 +177,7 @@ class Expect(FileModel):
     """No call failed or was blocked."""
     answer_includes: Many[Wordings] = []
     """The answer holds each text, ignoring case and typography. {one_of: [...]} accepts any of several wordings."""
-    answer_excludes: Many[Annotated[Filled, BeforeValidator(_no_choice)]] = []
+    answer_excludes: Many[Annotated[Filled, BeforeValidator(_plain_text)]] = []
     """None of these texts was said, in any reply, ignoring case and typography."""
     answer_matches: Many[Regex] = []
     """Each regular expression is found in the answer."""
