@@ -387,7 +387,7 @@ def test_chat_calls_that_share_an_index_or_have_none_stay_apart(index):
 @pytest.mark.parametrize("last", ["", "Hm, so."])
 def test_streamed_thinking_blocks_become_one_signed_block(last):
     pieces = [{"thinking": "Hm, ", "signature": ""}, {"thinking": "so."}, {"thinking": last, "signature": "s"}]
-    events = [delta(thinking_blocks=[{"type": "thinking", **piece}]) for piece in pieces]
+    events = [delta(thinking_blocks=[{"type": "thinking", "index": 0, **piece}]) for piece in pieces]
     reply = FORMATS[CHAT].read_reply(fed(CHAT, *events, delta("stop"), DONE).body())
     assert reply.native["thinking_blocks"] == [{"type": "thinking", "thinking": "Hm, so.", "signature": "s"}]
 

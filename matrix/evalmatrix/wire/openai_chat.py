@@ -428,7 +428,7 @@ def _join_deltas(deltas: list[JsonObject]) -> JsonObject:
             message[key] = "".join(pieces)
     message["tool_calls"] = _join_calls(lists["tool_calls"])
     message["reasoning_details"] = _join_thoughts(lists["reasoning_details"])
-    message["thinking_blocks"] = _join_thoughts(lists["thinking_blocks"])
+    message["thinking_blocks"] = [without(block, "index") for block in _join_thoughts(lists["thinking_blocks"])]
     return message
 
 
