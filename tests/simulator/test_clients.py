@@ -169,3 +169,49 @@ def test_trials_leave_nothing_behind(serve):
             return len(ours.traces)
 
     assert serve(client) < 50
+
+
+def test_reasoning_state_that_the_sdks_took_from_a_stream_is_taken_back(serve):
+    question = [{"role": "user", "content": "Where is A1?"}]
+
+    async def on_responses(url, key):
+        async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=key) as sdk:
+            stream = await sdk.responses.create(model="careful", input=question, stream=True)
+            items = [event.item async for event in stream if event.type == "response.output_item.done"]
+            result = {"type": "function_call_output", "call_id": items[-1].call_id, "output": "shipped"}
+            return (
+                await sdk.responses.create(model="careful", input=[*question, *items, result], store=False)
+            ).output_text
+
+    async def on_messages(url, key):
+        async with anthropic.AsyncAnthropic(base_url=url, api_key=key) as sdk:
+            async with sdk.messages.stream(model="careful", max_tokens=99, messages=question) as stream:
+                first = await stream.get_final_message()
+            result = {"type": "tool_result", "tool_use_id": first.content[-1].id, "content": "shipped"}
+            history = [*question, first.to_param(), {"role": "user", "content": [result]}]
+            return (await sdk.messages.create(model="careful", max_tokens=99, messages=history)).content[-1].text
+
+    assert serve(on_responses) == serve(on_messages) == "Shipped."
+
+
+def test_a_dotted_strict_tool_a_history_and_an_output_schema_pass_on_every_protocol(em):
+    em.write(
+        "suites/s.yaml",
+        """
+        tools:
+          orders.read:
+            strict: true
+            parameters: {type: object, properties: {}, additionalProperties: false}
+            fixtures: [{returns: shipped}]
+          orders_read: {fixtures: [{returns: other}]}
+        cases:
+          - id: a
+            history: [{user: Hi.}, {call: {orders.read: {}}, returns: packed}, {say: Packed.}]
+            user: And now?
+            output_schema: {type: object, properties: {}, additionalProperties: false}
+            expect: {calls: [orders.read], forbidden: [orders_read]}
+            reference: [{call: {orders.read: {}}}, {say: "{}"}]
+        """,
+    )
+    providers = ("sim-openai", "sim-openai-chat", "sim-anthropic", "sim-google")
+    em("run", "--trials", "1", *(f"--target={provider}:careful" for provider in providers), exits=0)

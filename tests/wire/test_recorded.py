@@ -6,6 +6,7 @@ import pytest
 
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.errors import ProviderError
+from evalmatrix.importing.logs import read_input, read_output
 from evalmatrix.providers.params import prepare
 from evalmatrix.providers.target import Target
 from evalmatrix.simulator.refusals import CHECKS
@@ -13,6 +14,7 @@ from evalmatrix.transcript import Assistant, Request, User
 from evalmatrix.wire import FORMATS, detect
 from evalmatrix.wire.events import write_events
 from evalmatrix.wire.streams import Joiner
+from providers.loopback import Server, ask
 from support import SHARED
 
 PATHS = sorted(SHARED.glob("recordings*/*/*.json"))
@@ -92,6 +94,21 @@ def test_a_request_keeps_its_fields_and_crosses_to_every_protocol(name):
             assert CHECKS[other](plain(params.body(request, params.limit_for(request)))) == []
 
 
+def said(messages):
+    return [gist(message) for message in messages if isinstance(message, Assistant) and any(gist(message))]
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_the_importer_reads_what_the_adapter_does(name):
+    for exchange in taken(name):
+        request = FORMATS[RECORDINGS[name]["protocol"]].read_request(exchange["request"]).request
+        log = read_input(exchange["request"])
+        assert (log.system, list(log.tools)) == (request.system, [tool.name for tool in request.tools])
+        assert said(log.messages) == said(request.messages)
+    for body, reply in replies(name):
+        assert said(read_output(body).messages) == said([reply])
+
+
 def objects(value):
     if isinstance(value, dict):
         yield value
@@ -131,7 +148,8 @@ def test_a_stream_is_read_right(name):
             with pytest.raises(ProviderError):
                 FORMATS[protocol].read_reply(body)
             continue
-        reply = FORMATS[protocol].read_reply(body)
+        content = exchange["response"] if isinstance(exchange["response"], str) else json.dumps(exchange["response"])
+        reply = ask(Server(content.encode()), protocol, Request("", (), [User("Hello")], stream=True))
         assert reply.stop == ("refused" if "refusal" in tags else "truncated" if "truncated" in tags else "end")
         assert reply.commentary + reply.text == streamed_text(events)
         counted = [each for each in objects(events) if each.keys() & {"total_tokens", "totalTokenCount"}]

@@ -27,6 +27,7 @@ _REFUSED = {
 _REPLY_COUNTS = ("n", "candidateCount", "best_of")
 _STREAM_KEYS = ("stream", "stream_options", "streamOptions")
 _SAMPLING = ("temperature", "top_p", "top_k")
+_NO_SAMPLING = "Anthropic's current API refuses it"
 _MOST_KEPT_TOOLS = 4096
 
 
@@ -53,6 +54,19 @@ def _paths(fields: JsonObject, prefix: str = "") -> Iterator[tuple[str, Json]]:
             yield from _paths(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def _beyond_one_reply(request: Request) -> Iterator[str]:
+    """What an agent asks for that no target can be sent, whatever its protocol."""
+    if request.original is None:
+        return
+    fields = request.original.fields
+    config = fields.get("generationConfig", {}) if request.original.protocol == "gemini" else {}
+    for key, value in (fields | config).items():
+        several = key in _REPLY_COUNTS and value not in (None, 1)
+        kept_by_vendor = key in ("conversation", "background") and value
+        if several or kept_by_vendor:
+            yield f"the agent asks for {key}: {dumps(value)}, but {_ONE_REPLY}"
 
 
 def _at_own_host(target: Target) -> bool:
@@ -98,7 +112,7 @@ class Params:
         values = self._values
         reasons = dict.fromkeys(_STREAM_KEYS, '"stream: true" belongs beside "params"')
         if self._refuses_sampling:
-            reasons |= dict.fromkeys(_SAMPLING, "Anthropic's current API refuses it")
+            reasons |= dict.fromkeys(_SAMPLING, _NO_SAMPLING)
         for key, why in reasons.items():
             if key in values:
                 self.notes.append(f"dropped {key}: {dumps(values.pop(key))}, because {why}")
@@ -167,21 +181,17 @@ class Params:
         return None
 
     def _fitted(self, request: Request) -> Crossing:
-        crossing = crossed(request, self._target.protocol)
-        if request.original:
-            fields = request.original.fields | request.original.fields.get("generationConfig", {})
-            for key, value in fields.items():
-                if (key in _REPLY_COUNTS and value not in (None, 1)) or (
-                    key in ("conversation", "background") and value
-                ):
-                    crossing.problems.insert(0, f"the agent asks for {key}: {dumps(value)}, but {_ONE_REPLY}")
+        fitted, problems, notes = crossed(request, self._target.protocol)
+        if self._cannot_be_forced(request):
+            notes.append("the tool choice is sent as auto, because a thinking budget rules out forcing")
+            fitted = replace(fitted, controls=replace(fitted.controls, tool_choice="auto"))
+        return Crossing(fitted, [*_beyond_one_reply(request), *problems], notes)
+
+    def _cannot_be_forced(self, request: Request) -> bool:
+        if request.controls.tool_choice != "required" or self._own_fields(request) is not None:
+            return False
         thinking = self._values.get("thinking")
-        budgeted = isinstance(thinking, dict) and thinking.get("type") == "enabled"
-        if budgeted and request.controls.tool_choice == "required" and self._own_fields(request) is None:
-            crossing.notes.append("the tool choice is sent as auto, because a thinking budget rules out forcing")
-            controls = replace(crossing.request.controls, tool_choice="auto")
-            return crossing._replace(request=replace(crossing.request, controls=controls))
-        return crossing
+        return isinstance(thinking, dict) and thinking.get("type") == "enabled"
 
     def _effort(self, request: Request) -> Json:
         """The reasoning effort that is sent, on OpenAI's protocols."""
@@ -195,7 +205,7 @@ class Params:
         if request.original is None:
             return {}
         if self._refuses_sampling:
-            return dict.fromkeys(_SAMPLING, "Anthropic's current API refuses it")
+            return dict.fromkeys(_SAMPLING, _NO_SAMPLING)
         if not self._quirks.reasoning_bars_sampling or self._effort(request) in (None, "", "none"):
             return {}
         is_translated = self._own_fields(request) is None
@@ -213,7 +223,8 @@ class Params:
             fields = without(fields, "tool_choice", "toolConfig")
         if self._adds_store and own.get("store") is None:
             fields["store"] = False
-        if limit is not None and not (own and limit == request.controls.output_limit):
+        is_agents_limit = bool(own) and limit == request.controls.output_limit
+        if limit is not None and not is_agents_limit:
             fields |= dict.fromkeys(self._quirks.limit_keys) | {self.output_limit.key: limit}
         return _nested_gemini(fields) if self._target.protocol == "gemini" else fields
 

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
-from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolResult, ToolSpec, Usage, User
+from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolSpec, Usage, User
 from evalmatrix.wire import common, media, openai_shared
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
 from evalmatrix.wire.events import DONE, Cut
@@ -221,21 +221,13 @@ def _read_message(message: JsonObject) -> Assistant:
     )
 
 
-def _read_result(message: JsonObject, reader: RequestReader) -> None:
-    content, native = message.get("content"), None
-    if not isinstance(content, dict):  # a log may hold the value itself
-        parts = parts_of(message, "content")
-        content = reader.text_of(parts)
-        native = None if is_plain(parts) else parts
-    reader.result(ToolResult(content, native=native), message.get("tool_call_id"), get(message, "name", str))
-
-
 def _read_entry(message: JsonObject, reader: RequestReader) -> None:
     role = message.get("role")
     if role == "assistant":
         reader.reply(_read_message(message))
     elif role in ("tool", "function"):
-        _read_result(message, reader)
+        result = openai_shared.read_result(message, "content", reader)
+        reader.result(result, message.get("tool_call_id"), get(message, "name", str))
     elif role == "user":
         parts = parts_of(message, "content")
         reader.user(parts, _read_attachment, None if is_plain(parts) and "name" not in message else message)
@@ -249,11 +241,7 @@ def read_request(body: Json) -> Reading:
     body = request_object(body)
     reader = RequestReader(PROTOCOL)
     _read_controls(body, reader)
-    for tool in objects(body, "tools") or objects(body, "functions"):
-        if tool.get("type", "function") == "function":
-            reader.tools.append(openai_shared.read_tool(get(tool, "function", dict) or tool))
-        else:
-            reader.builtin_tool(tool["type"], tool)
+    openai_shared.read_tools(objects(body, "tools") or objects(body, "functions"), reader)
     for message in objects(body, "messages", required=True):
         _read_entry(message, reader)
     return reader.finish(body, "messages", "functions", "function_call")
@@ -341,7 +329,8 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
     choice = body["choices"][0]
     message = choice["message"]
     deltas: list[JsonObject] = [{"role": "assistant", "content": "" if message["content"] is not None else None}]
-    if said := present(without(message, "role", "tool_calls")):
+    said = present(without(message, "role", "tool_calls"))
+    if said:
         deltas.append(said)
     for index, call in enumerate(message.get("tool_calls", ())):
         function = call["function"]
@@ -356,31 +345,38 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
     return [*events, DONE]
 
 
-def _join_calls(pieces: list[JsonObject]) -> list[JsonObject]:
-    """Some servers give no index, or the same to each call: a new id opens a call, and other pieces continue one."""
-    calls: list[tuple[JsonObject, list[str]]] = []
-    by_index: dict[int | None, tuple[JsonObject, list[str]]] = {}
-    for piece in pieces:
-        index, call_id = optional(piece, "index", int), get(piece, "id", str)
+class _StreamedCall:
+    def __init__(self) -> None:
+        self._fields: JsonObject = {"id": "", "type": "function"}
+        self._function: JsonObject = {"name": ""}
+        self._arguments: list[str] = []
+
+    def goes_on_in(self, piece: JsonObject) -> bool:
+        """Some servers give no index, or the same to each call, so a new id or name tells of a new call."""
+        if piece.get("id") and self._fields["id"]:
+            return bool(piece["id"] == self._fields["id"])
+        return piece.get("index") is not None or not get(piece, "function", dict).get("name")
+
+    def add(self, piece: JsonObject) -> None:
         function = get(piece, "function", dict)
-        current = calls[-1] if index is None and calls else by_index.get(index)
-        if current is None or _opens_another(current[0], call_id, function, indexed=index is not None):
-            current = ({"id": call_id, "type": "function", "function": {"name": ""}}, [])
-            calls.append(current)
-            by_index[index] = current
-        call, arguments = current
-        call |= present(without(piece, "index", "function"))
-        call["function"] |= present(without(function, "arguments"))
-        arguments.append(as_text(function.get("arguments") or ""))
-    for call, arguments in calls:
-        call["function"]["arguments"] = "".join(arguments)
-    return [call for call, _ in calls]
+        self._fields |= present(without(piece, "index", "function"))
+        self._function |= present(without(function, "arguments"))
+        self._arguments.append(as_text(function.get("arguments") or ""))
+
+    def whole(self) -> JsonObject:
+        return {**self._fields, "function": {**self._function, "arguments": "".join(self._arguments)}}
 
 
-def _opens_another(call: JsonObject, call_id: str, function: JsonObject, *, indexed: bool) -> bool:
-    if call_id and call["id"]:
-        return bool(call_id != call["id"])
-    return not indexed and bool(function.get("name"))
+def _join_calls(pieces: list[JsonObject]) -> list[JsonObject]:
+    calls: list[_StreamedCall] = []
+    latest: dict[int | None, _StreamedCall] = {}  # by index; under None, the latest of all
+    for piece in pieces:
+        index = optional(piece, "index", int)
+        if index not in latest or not latest[index].goes_on_in(piece):
+            calls.append(_StreamedCall())
+            latest[index] = latest[None] = calls[-1]
+        latest[index].add(piece)
+    return [call.whole() for call in calls]
 
 
 def _join_thoughts(pieces: list[JsonObject]) -> list[JsonObject]:

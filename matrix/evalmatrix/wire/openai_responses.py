@@ -7,7 +7,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
-from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolResult, ToolSpec, Usage, User
+from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolSpec, Usage, User
 from evalmatrix.wire import common, media, openai_shared
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present
 from evalmatrix.wire.events import DONE, Cut
@@ -224,21 +224,12 @@ def _read_message(item: JsonObject, reader: RequestReader) -> None:
         raise unknown_role(role)
 
 
-def _read_result(item: JsonObject, reader: RequestReader) -> None:
-    content, native = item.get("output"), None
-    if not isinstance(content, dict):  # a log may hold the value itself
-        parts = parts_of(item, "output")
-        content = reader.text_of(parts)
-        native = None if is_plain(parts) else parts
-    reader.result(ToolResult(content, native=native), item.get("call_id"))
-
-
 def _read_item(item: JsonObject, reader: RequestReader) -> None:
     kind = get(item, "type", str) or "message"
     if kind == "message":
         _read_message(item, reader)
     elif kind == "function_call_output":
-        _read_result(item, reader)
+        reader.result(openai_shared.read_result(item, "output", reader), item.get("call_id"))
     elif kind in ("function_call", "reasoning"):
         reader.reply(_read_items([item]))
     else:
@@ -260,11 +251,7 @@ def read_request(body: Json) -> Reading:
     body = request_object(body)
     reader = RequestReader(PROTOCOL)
     _read_controls(body, reader)
-    for tool in objects(body, "tools"):
-        if tool.get("type", "function") == "function":
-            reader.tools.append(openai_shared.read_tool(get(tool, "function", dict) or tool))
-        else:
-            reader.builtin_tool(tool["type"], tool)
+    openai_shared.read_tools(objects(body, "tools"), reader)
     reader.prompt(reader.text_of(parts_of(body, "instructions")))
     for item in input_items(body):
         _read_item(item, reader)

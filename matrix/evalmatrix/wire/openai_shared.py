@@ -1,10 +1,10 @@
 """What OpenAI's two formats have in common."""
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.transcript import Request, ToolSpec
-from evalmatrix.wire.common import get, optional
+from evalmatrix.transcript import Request, ToolResult, ToolSpec
+from evalmatrix.wire.common import get, optional, parts_of
 from evalmatrix.wire.quirks import Quirks, SchemaRules
-from evalmatrix.wire.reading import RequestReader
+from evalmatrix.wire.reading import RequestReader, is_plain
 
 QUIRKS = Quirks(
     name_pattern=r"[A-Za-z0-9_-]{1,64}",
@@ -36,11 +36,24 @@ def write_error(status: int, message: str, code: str | None = None, param: str |
     return {"error": {"message": message, "type": kind, "param": param, "code": code or _ERROR_CODES.get(status)}}
 
 
-def read_tool(function: JsonObject) -> ToolSpec:
-    strict = bool(function.get("strict"))
-    return ToolSpec(
-        get(function, "name", str), get(function, "description", str), get(function, "parameters", dict), strict
-    )
+def read_tools(tools: list[JsonObject], reader: RequestReader) -> None:
+    """In either format's shape, as logs mix them."""
+    for tool in tools:
+        if tool.get("type", "function") != "function":
+            reader.builtin_tool(tool["type"], tool)
+            continue
+        function = get(tool, "function", dict) or tool
+        name, description = get(function, "name", str), get(function, "description", str)
+        reader.tools.append(
+            ToolSpec(name, description, get(function, "parameters", dict), bool(function.get("strict")))
+        )
+
+
+def read_result(holder: JsonObject, key: str, reader: RequestReader) -> ToolResult:
+    if isinstance(holder.get(key), dict):  # a log may hold the value itself
+        return ToolResult(holder[key])
+    parts = parts_of(holder, key)
+    return ToolResult(reader.text_of(parts), native=None if is_plain(parts) else parts)
 
 
 def write_schema(request: Request) -> JsonObject:

@@ -24,11 +24,12 @@ def walk(schema: Json, path: str = "") -> Iterator[tuple[str, JsonObject]]:
             yield from walk(each, path)
     elif isinstance(schema, dict):
         yield path, schema
-        for key in _BY_NAME:
-            for name, inner in _dict_at(schema, key).items():
-                yield from walk(inner, f"{path}.{name}" if path else name)
-        for key in _INNER:
-            yield from walk(schema.get(key), path)
+        for key, value in schema.items():
+            if key in _INNER:
+                yield from walk(value, path)
+            elif key in _BY_NAME and isinstance(value, dict):
+                for name, inner in value.items():
+                    yield from walk(inner, f"{path}.{name}" if path else name)
 
 
 def rewritten(schema: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
@@ -70,6 +71,8 @@ def _is_recursive(schema: JsonObject) -> bool:
     if "#" in _references(schema):
         return True
     definitions = _dict_at(schema, "$defs") | _dict_at(schema, "definitions")
+    if not definitions:
+        return False
     try:
         TopologicalSorter({name: _references(each) for name, each in definitions.items()}).prepare()
     except CycleError:
