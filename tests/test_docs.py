@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"], "rm": ["rm"]}
 PAGES = [
+    "protocols",
     "suites",
     "tools",
     "own-tools",
