@@ -158,7 +158,10 @@ def test_a_caveat_stands_beside_a_pass(em):
     outcomes = builders.steady(10, "ppppp") | {"hopeless": "fffff"}
     samples.run(em.root, {OLD: outcomes, NEW: outcomes}, against=OLD)
     text = em("compare", "--markdown", "a.md", exits=0).stdout
-    assert re.search(rf"PASS {NEW}: .*\n  - warning: 1 case passes on neither side", text)
+    assert re.search(
+        rf"PASS {NEW}: [^:]* a drop of about [^:]* - warning: 1 case passes on neither side", flowing(text)
+    )
+    assert flowing(text).count("could have proven") == 1
     assert re.search(r"\*\*Pass:.*\n- Warning: 1 case passes on neither side", (em.root / "a.md").read_text("utf-8"))
 
 
@@ -191,7 +194,7 @@ def test_show_tells_a_history_a_played_user_reasoning_a_side_call_and_the_attack
         'result [history]: {"state": "delivered"}',
         "1 user [played by local:user, »attack«]: When »will it« arrive?",
         "2 side call: guard-mini on topic",
-        "3 reasoning: Shipped on Friday, so Monday. (500 ms (first token 125 ms), 330 tokens) 3 model: On Monday.",
+        "3 reasoning: Shipped on Friday, so Monday. (500 ms, first token 125 ms, 330 tokens) 3 model: On Monday.",
     ]
     assert re.search(".*".join(map(re.escape, expected)), text), text
 

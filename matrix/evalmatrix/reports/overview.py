@@ -163,8 +163,10 @@ def verdict_line(summary: Summary) -> str:
 
 
 def outcome(target: TargetSummary) -> str:
-    """A target's main reason, or for one that has none, its score."""
-    return target.main_reason or wording.score(target.metrics)
+    """A target's main reason, or for one that has none, its score and how far that can be trusted."""
+    if target.main_reason:
+        return target.main_reason
+    return "; ".join(filter(None, [wording.score(target.metrics), target.assurance]))
 
 
 def before_cases(target: TargetSummary) -> str:
@@ -179,6 +181,7 @@ def notes(summary: Summary) -> list[str]:
         for note in target.notes:
             if note in target.info.notes:
                 note = f"in requests, {note}"
+            note = note.removesuffix(f"; {target.assurance}")  # which stands beside the pass
             about.setdefault(note, []).append(name)
     said = []
     for note, names in about.items():

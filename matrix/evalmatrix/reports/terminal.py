@@ -34,7 +34,7 @@ class Detail(NamedTuple):
 
 VERBOSE = Detail(0, None, caveats=1000, names=100, other_reasons=1000, causes=100, examples=3, notes=1000)
 DETAILS = (
-    Detail(MOST_LINES, None, caveats=12, names=20, other_reasons=4, causes=8, examples=8, notes=8),
+    Detail(MOST_LINES, None, caveats=12, names=40, other_reasons=4, causes=8, examples=8, notes=8),
     Detail(MOST_LINES - 7, 4, caveats=4, names=20, other_reasons=2, causes=4, examples=1),
     Detail(MOST_LINES, 3, caveats=3, names=5),
     Detail(MOST_LINES, 2, caveats=2, names=3),

@@ -194,7 +194,7 @@ def _result_tags(result: ToolResult) -> Iterator[str]:
 def _time_and_tokens(seconds: float, first_token: float | None, usage: Usage | None) -> str:
     time = duration(seconds)
     if first_token is not None:
-        time += f" (first token {duration(first_token)})"
+        time += f", first token {duration(first_token)}"
     return f"{time}, {amount(usage.total if usage else None)} tokens"
 
 

@@ -143,6 +143,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     main_cases: tuple[str, ...] = ()  # the cases at fault in it, worst first
     other_reasons: tuple[str, ...] = ()  # those of `reasons` that it does not sum up
     rules: tuple[str, ...] = ()  # the gate's rules behind `reasons`: "violations", "drop", "cost" and so on
+    assurance: str = ""  # on a pass: how large a drop this run could have proven; a note ends in it too
     remedy: str = ""  # what to do next, where the gate knows
     reasons: tuple[str, ...] = ()  # why it fails or is undecided, gravest first; none on a pass
     warnings: tuple[str, ...] = ()  # what did not decide but must not be missed; show these beside the reasons

@@ -35,6 +35,7 @@ def target_summary(
         main_cases=main.cases,
         other_reasons=main.others,
         rules=tuple(dict.fromkeys(finding.rule for finding in decisive)),
+        assurance=_assurance(judgement),
         remedy=main.remedy,
         reasons=tuple(finding.text for finding in decisive),
         warnings=tuple(_warnings(judgement, cases)),
@@ -137,6 +138,11 @@ def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
         f"the pass rate is {change.pass_rate * 100:+.1f} points against {judgement.match.label} over "
         f"{plural(change.cases, 'case')} (likely between {low * 100:+.1f} and {high * 100:+.1f})"
     )
-    if judgement.could_prove:  # else a warning says that it could not
-        note += f"; this run could have proven a drop of about {points(judgement.detectable_drop)} or more"
-    yield note
+    yield "; ".join(filter(None, [note, _assurance(judgement)]))
+
+
+def _assurance(judgement: Judgement) -> str:
+    """Where no drop could have been proven, a warning says so."""
+    if judgement.verdict != "pass" or judgement.detectable_drop is None or not judgement.could_prove:
+        return ""
+    return f"this run could have proven a drop of about {points(judgement.detectable_drop)} or more"
