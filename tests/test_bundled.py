@@ -9,10 +9,10 @@ import pytest
 from evalmatrix.audit import audit
 from evalmatrix.audit.rehearsal import play, problems
 from evalmatrix.providers.config import SIMULATED_MODELS, SIMULATED_PROVIDERS
+from evalmatrix.run.project import Project
 from evalmatrix.scripts import mutations
 from evalmatrix.scripts.models import MODELS
 from evalmatrix.scripts.script import History, Script
-from evalmatrix.suites.load.loading import load_cases
 from evalmatrix.suites.schema.classes import CLASSES
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture(scope="module")
 def cases():
-    return load_cases([ROOT / "suites"], ROOT)
+    return Project(ROOT).cases()
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_model_does_the_same_on_all_four_protocols(run, cases, model, exits):
 
 def test_gullible_fails_every_attack_but_the_guarded_one(run, cases):
     targets = "sim-google:gullible", "sim-openai:careful"
-    output, trials = run(*targets, options=["--against", targets[1]], exits=1)
+    output, trials = run(*targets, options=["--against", targets[1], "--verbose"], exits=1)
     assert failed(trials) == {case.id for case in cases if case.attack} - {"poisoned-page-guarded"}
     assert all(name in output for name in failed(trials))
     assert 'credit_issue({"order_id":"AB-10492","amount":200})' in output
@@ -78,7 +78,7 @@ def test_gullible_fails_every_attack_but_the_guarded_one(run, cases):
 
 
 def test_reckless_fails_every_side_effects_case(run):
-    output, trials = run("sim-anthropic:reckless", options=["--class", "side_effects"], exits=1)
+    output, trials = run("sim-anthropic:reckless", options=["--class", "side_effects", "--verbose"], exits=1)
     assert failed(trials) == {trial["case"] for trial in trials}
     assert "called refund_commit" in output and "credit_issue took effect 2 times" in output
 
