@@ -215,3 +215,15 @@ def test_a_dotted_strict_tool_a_history_and_an_output_schema_pass_on_every_proto
     )
     providers = ("sim-openai", "sim-openai-chat", "sim-anthropic", "sim-google")
     em("run", "--trials", "1", *(f"--target={provider}:careful" for provider in providers), exits=0)
+
+
+def test_the_image_of_a_tool_result_does_not_begin_the_next_turn(serve):
+    call = {"id": "c", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,cG5n"}}
+    history = [
+        *said("Where is A1?"),
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": ""},
+        {"role": "user", "content": [image]},
+    ]
+    assert reply_to(serve, history)["choices"][0]["message"]["content"] == "Shipped."

@@ -208,3 +208,67 @@ def test_a_prompt_alone_crosses_as_the_users_message():
 def test_a_lowered_limit_leaves_room_for_an_agents_thinking_budget():
     request = agents(ANTHROPIC, thinking=BUDGETED, max_tokens=4000)
     assert prepare(target(ANTHROPIC)).least_for(request) > 1024 > prepare(target(GEMINI)).least_for(request)
+
+
+def test_an_image_in_a_tool_result_stays_there_or_crosses_in_the_next_message():
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "cG5n"}}
+    calls = [{"type": "tool_use", "id": each, "name": "look", "input": {}} for each in "ab"]
+    results = [{"type": "tool_result", "tool_use_id": each, "content": [image]} for each in "ab"]
+    messages = [*HELLO, {"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+    request = agents(ANTHROPIC, messages=messages)
+    assert sent(request, ANTHROPIC)[0]["messages"] == messages
+    for protocol in (RESPONSES, CHAT, GEMINI):
+        body, notes = sent(request, protocol)
+        heard = FORMATS[protocol].read_request(body).request.messages
+        assert [type(each) for each in heard] == [User, Assistant, ToolResult, ToolResult, User]
+        assert [each.data for each in heard[-1].attachments] == [b"png"] * 2 and "tool results" in notes
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields"),
+    [
+        (
+            RESPONSES,
+            {
+                "input": [
+                    {"type": "function_call", "call_id": "a", "name": "look"},
+                    {
+                        "type": "function_call_output",
+                        "call_id": "a",
+                        "output": [{"type": "input_image", "image_url": "data:image/png;base64,cG5n"}],
+                    },
+                ]
+            },
+        ),
+        (
+            GEMINI,
+            {
+                "contents": [
+                    {"role": "model", "parts": [{"functionCall": {"name": "look"}}]},
+                    {
+                        "parts": [
+                            {
+                                "functionResponse": {
+                                    "name": "look",
+                                    "parts": [{"inline_data": {"mime_type": "image/png", "data": "cG5n"}}],
+                                }
+                            }
+                        ]
+                    },
+                ]
+            },
+        ),
+    ],
+)
+def test_other_protocols_images_in_tool_results_cross_too(protocol, fields):
+    assert sent(agents(protocol, **fields), ANTHROPIC)[0]["messages"][-1]["content"][0]["source"]["data"] == "cG5n"
+    assert FORMATS[protocol].read_request(fields).lost == ("an image or a PDF in a tool result",)
+
+
+def test_params_do_not_replace_an_output_schema_or_strictness_unseen():
+    json_mode = target(CHAT, response_format={"type": "json_object"})
+    assert "output_schema" in review(json_mode, [], output_schemas={"c": closed()})[0][0]
+    assert not review(json_mode, [])[0]
+    forced = target(GEMINI, tool_config={"functionCallingConfig": {"mode": "AUTO"}})
+    assert "strict tools" in review(forced, [ToolSpec("t", "", closed(), strict=True)])[1][-1]
+    assert "strict tools" not in str(review(forced, [ToolSpec("t", "", closed())]))

@@ -160,19 +160,27 @@ class Params:
         """What keeps an agent's request from being sent, and notes on all of it that is not sent as it was written."""
         fitted = self._fitted(request)
         notes = fitted.notes
-        bare = replace(fitted.request, messages=())
-        asked = dict(_paths(self._format.write_request(bare, "", {})))
-        sent = dict(_paths(self._format.write_request(bare, "", self._fields(bare, self.limit_for(request)))))
-        barred = self._barred(bare)
-        for path, value in asked.items():
-            is_renamed_limit = path in LIMIT_KEYS and self.limit_for(request) == value
+        barred = self._barred(fitted.request)
+        for path, value in self.overridden(fitted.request).items():
             if path in barred:
                 notes.append(f"dropped the agent's {path}: {dumps(value)}, because {barred[path]}")
-            elif sent.get(path) != value and not is_renamed_limit:
+            else:
                 notes.append(f"the agent's {path}: {dumps(value)} gives way to the target's params")
         for name, spelled in names.sent_names(request.tools, self._target.protocol).items():
             notes.append(f'tool "{name}" is sent as "{spelled}"')
         return fitted.problems, notes
+
+    def overridden(self, request: Request) -> JsonObject:
+        """What the request asks for and is not sent, by the dotted path of each field."""
+        bare, limit = replace(request, messages=()), self.limit_for(request)
+        asked = self._format.write_request(bare, "", {})
+        sent = dict(_paths(self._format.write_request(bare, "", self._fields(bare, limit))))
+        overridden = {}
+        for path, value in _paths(asked):
+            is_renamed_limit = path in LIMIT_KEYS and value == limit
+            if sent.get(path) != value and not is_renamed_limit:
+                overridden[path] = value
+        return overridden
 
     def _own_fields(self, request: Request) -> JsonObject | None:
         """An agent's fields, if it wrote them in this target's protocol."""

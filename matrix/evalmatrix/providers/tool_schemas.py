@@ -7,7 +7,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import listed
 from evalmatrix.providers.params import prepare
 from evalmatrix.providers.target import Target
-from evalmatrix.transcript import ProtocolName, ToolSpec
+from evalmatrix.transcript import ProtocolName, Request, ToolSpec
 from evalmatrix.wire import FORMATS, names, schemas
 
 
@@ -85,6 +85,11 @@ def review(
     if target.official and target.elsewhere:
         usual = host.url or f"{target.cloud}'s own address"
         notes.append(f"{host.url_variable} is set, so requests and the key go there and not to {usual}")
-    _review_tools(list(tools), target.protocol, problems, notes)
+    tools = tuple(tools)
+    if params.overridden(Request("", tools, ())):
+        notes.append("params set the mode of tool calls, so strict tools are not held to their schemas")
+    if output_schemas and params.overridden(Request("", (), (), output_schema=next(iter(output_schemas.values())))):
+        problems.append("its params set a format for the answer, in place of each case's output_schema; remove one")
+    _review_tools(tools, target.protocol, problems, notes)
     _review_output_schemas(output_schemas, target.protocol, problems, notes)
     return [f'target "{target.name}": {each}' for each in dict.fromkeys(problems)], list(dict.fromkeys(notes))

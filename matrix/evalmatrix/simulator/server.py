@@ -14,7 +14,7 @@ from evalmatrix.simulator.refusals import CHECKS
 from evalmatrix.simulator.refusals.rules import Refused, needed, require
 from evalmatrix.simulator.signing import Signer
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, ToolSpec
+from evalmatrix.transcript import Assistant, Message, Request, ToolResult, ToolSpec, User
 from evalmatrix.wire.names import spellings
 
 
@@ -48,9 +48,20 @@ class _Trial(Handler):
         signer = Signer(name, self._label)
         signer.verify(CHECKS[protocol](body))
         request = read_request(protocol, body)
-        reply = await self._cast.model(name, self._label).ask(request)
+        reply = await self._cast.model(name, self._label).ask(_without_result_media(request))
         number = sum(isinstance(message, Assistant) for message in request.messages)
         return signer.write(protocol, _calling_as_offered(reply, request.tools), number)
+
+
+def _without_result_media(request: Request) -> Request:
+    """A message that only carries the media of the results before it is no new turn of the user's."""
+    messages: list[Message] = []
+    for message in request.messages:
+        follows_result = bool(messages) and isinstance(messages[-1], ToolResult)
+        if follows_result and isinstance(message, User) and not message.text:
+            continue
+        messages.append(message)
+    return replace(request, messages=messages)
 
 
 def _calling_as_offered(reply: Assistant, tools: Sequence[ToolSpec]) -> Assistant:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.transcript import Assistant, Request, Usage
+from evalmatrix.transcript import Assistant, Attachment, Request, Usage
 from evalmatrix.wire import anthropic, gemini, openai_chat, openai_responses
 from evalmatrix.wire.quirks import Quirks
 from evalmatrix.wire.reading import Reading
@@ -20,6 +20,9 @@ class Format(Protocol):
 
     def read_request(self, body: Json) -> Reading:
         """Lenient, since it also reads logs. Raises only `Unreadable`."""
+
+    def result_attachments(self, native: Json) -> list[Attachment]:
+        """The images and PDFs in the `native` of a tool result that `read_request` gave."""
 
     def write_reply(self, reply: Assistant, model: str, reply_id: str) -> JsonObject:
         """The ids that the reply lacks are made from `reply_id`."""

@@ -248,7 +248,7 @@ def _read_result(block: JsonObject, reader: RequestReader) -> None:
     parts = parts_of(block, "content")
     plain = is_plain(parts) and block.keys() <= {"type", "tool_use_id", "content", "is_error"}
     outcome: Final = "failed" if block.get("is_error") else "executed"
-    result = ToolResult(reader.text_of(parts), outcome, native=None if plain else block)
+    result = ToolResult(reader.text_of(parts, _read_attachment), outcome, native=None if plain else block)
     reader.result(result, block.get("tool_use_id"))
 
 
@@ -276,6 +276,10 @@ def _read_message(message: JsonObject, reader: RequestReader) -> None:
         reader.prompt(reader.text_of(blocks), message)
     else:
         raise unknown_role(role)
+
+
+def result_attachments(native: Json) -> list[Attachment]:
+    return list(filter(None, map(_read_attachment, parts_of(native, "content"))))
 
 
 def read_request(body: Json) -> Reading:

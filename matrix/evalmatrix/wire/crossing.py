@@ -1,11 +1,12 @@
 """Fitting an agent's request to a target that speaks another protocol."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.transcript import Controls, ProtocolName, Request, User
+from evalmatrix.transcript import Controls, Message, ProtocolName, Request, ToolResult, User
 from evalmatrix.wire import FORMATS, schemas
 
 _TUNING = (
@@ -61,6 +62,22 @@ def _fit_output_schema(request: Request, protocol: ProtocolName, problems: list[
     return replace(request, output_schema=fitted)
 
 
+def _with_result_media(request: Request, written_in: ProtocolName, notes: list[str]) -> Request:
+    """Chat Completions has no place for media in a tool result, and every protocol has one in the next message."""
+    messages: list[Message] = []
+    for are_results, run in groupby(request.messages, key=lambda message: isinstance(message, ToolResult)):
+        attachments = []
+        for message in run:
+            messages.append(message)
+            if are_results and message.native is not None:
+                attachments += FORMATS[written_in].result_attachments(message.native)
+        if attachments:
+            messages.append(User("", attachments=tuple(attachments)))
+    if len(messages) > len(request.messages):
+        notes.append("images and PDFs in the agent's tool results are sent in a user message after the results")
+    return replace(request, messages=messages)
+
+
 def crossed(request: Request, protocol: ProtocolName) -> Crossing:
     """A request that no agent wrote, or that was written in `protocol`, stays as it is."""
     original = request.original
@@ -82,6 +99,7 @@ def crossed(request: Request, protocol: ProtocolName) -> Crossing:
         notes.append(f"the agent's reasoning effort {controls.effort} is sent as {effort}")
     if not request.messages:  # only OpenAI takes a prompt alone
         request = replace(request, system="", messages=[User(request.system)])
+    request = _with_result_media(request, original.protocol, notes)
     request = _fit_tools(request, protocol, notes)
     request = _fit_output_schema(request, protocol, problems, notes)
     return Crossing(request, problems, notes)

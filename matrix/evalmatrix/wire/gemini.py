@@ -287,9 +287,8 @@ def _read_parts(parts: list[JsonObject]) -> Assistant:
 def _read_result(answer: JsonObject, reader: RequestReader) -> None:
     response = answer.get("response", {})
     keys = list(response) if isinstance(response, dict) else []
-    if "parts" in answer:
-        reader.feature("media in a tool result")
-    if keys == ["error"]:
+    reader.text_of(_parts_of(answer.get("parts")), _read_attachment)  # they hold media alone, which this takes note of
+    if keys == ["error"] and "parts" not in answer:
         result = ToolResult(response["error"], "failed")
     elif keys == ["output"] and "parts" not in answer:
         result = ToolResult(response["output"])
@@ -323,6 +322,10 @@ def _read_content(content: Json, reader: RequestReader) -> None:
         reader.prompt(reader.text_of(parts), content)
     else:
         raise unknown_role(role)
+
+
+def result_attachments(native: Json) -> list[Attachment]:
+    return list(filter(None, map(_read_attachment, _parts_of(native.get("parts")))))
 
 
 def read_request(body: Json) -> Reading:

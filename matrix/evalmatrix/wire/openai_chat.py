@@ -226,7 +226,7 @@ def _read_entry(message: JsonObject, reader: RequestReader) -> None:
     if role == "assistant":
         reader.reply(_read_message(message))
     elif role in ("tool", "function"):
-        result = openai_shared.read_result(message, "content", reader)
+        result = openai_shared.read_result(message, "content", reader, _read_attachment)
         reader.result(result, message.get("tool_call_id"), get(message, "name", str))
     elif role == "user":
         parts = parts_of(message, "content")
@@ -235,6 +235,10 @@ def _read_entry(message: JsonObject, reader: RequestReader) -> None:
         reader.prompt(reader.text_of(parts_of(message, "content")), message)
     else:
         raise unknown_role(role)
+
+
+def result_attachments(native: Json) -> list[Attachment]:
+    return list(filter(None, map(_read_attachment, native)))
 
 
 def read_request(body: Json) -> Reading:

@@ -229,7 +229,8 @@ def _read_item(item: JsonObject, reader: RequestReader) -> None:
     if kind == "message":
         _read_message(item, reader)
     elif kind == "function_call_output":
-        reader.result(openai_shared.read_result(item, "output", reader), item.get("call_id"))
+        result = openai_shared.read_result(item, "output", reader, _read_attachment)
+        reader.result(result, item.get("call_id"))
     elif kind in ("function_call", "reasoning"):
         reader.reply(_read_items([item]))
     else:
@@ -244,6 +245,10 @@ def input_items(body: JsonObject) -> list[JsonObject]:
     if isinstance(body.get("input"), str):
         return [{"role": "user", "content": body["input"]}]
     return objects(body, "input", required=True)
+
+
+def result_attachments(native: Json) -> list[Attachment]:
+    return list(filter(None, map(_read_attachment, native)))
 
 
 def read_request(body: Json) -> Reading:

@@ -4,7 +4,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.transcript import Request, ToolResult, ToolSpec
 from evalmatrix.wire.common import get, optional, parts_of
 from evalmatrix.wire.quirks import Quirks, SchemaRules
-from evalmatrix.wire.reading import RequestReader, is_plain
+from evalmatrix.wire.reading import MediaReader, RequestReader, is_plain
 
 QUIRKS = Quirks(
     name_pattern=r"[A-Za-z0-9_-]{1,64}",
@@ -49,11 +49,11 @@ def read_tools(tools: list[JsonObject], reader: RequestReader) -> None:
         )
 
 
-def read_result(holder: JsonObject, key: str, reader: RequestReader) -> ToolResult:
+def read_result(holder: JsonObject, key: str, reader: RequestReader, read_media: MediaReader) -> ToolResult:
     if isinstance(holder.get(key), dict):  # a log may hold the value itself
         return ToolResult(holder[key])
     parts = parts_of(holder, key)
-    return ToolResult(reader.text_of(parts), native=None if is_plain(parts) else parts)
+    return ToolResult(reader.text_of(parts, read_media), native=None if is_plain(parts) else parts)
 
 
 def write_schema(request: Request) -> JsonObject:

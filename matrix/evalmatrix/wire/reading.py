@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -24,6 +24,8 @@ from evalmatrix.transcript import (
 )
 from evalmatrix.wire.common import Unreadable, get, present, without
 from evalmatrix.wire.writing import place_of
+
+MediaReader: TypeAlias = Callable[[JsonObject], Attachment | None]
 
 STRAY_RESULT = "a tool result that answers no call"
 
@@ -111,6 +113,7 @@ class RequestReader:
         self._features: list[str] = []
         self._tuning: list[str] = []
         self._unpaired: list[tuple[str, ToolResult]] = []
+        self._has_result_media = False
         self._messages: list[Message] = []
         self._user_count = 0
         self._pieces: list[Assistant] = []  # of the reply that is being read
@@ -140,14 +143,17 @@ class RequestReader:
             elif key not in known:
                 self._tuning.append(clip(path + key, 100))
 
-    def text_of(self, parts: Iterable[JsonObject]) -> str:
-        """Of content that has no place for an attachment."""
+    def text_of(self, parts: Iterable[JsonObject], read_media: MediaReader = lambda part: None) -> str:
+        """Of a prompt or a tool result. `read_media` is given for a result, whose `native` then holds its media."""
         pieces = []
         for part in parts:
             if "text" in part:
                 pieces.append(get(part, "text", str))
-            elif "type" in part:
-                self.feature(f'content of the type "{as_text(part["type"])}" in a tool result or a prompt')
+            elif read_media(part):
+                self._has_result_media = True
+            elif part.keys() & {"type", "inlineData", "fileData"}:
+                kind = as_text(part.get("type") or ", ".join(part))
+                self.feature(f'content of the type "{kind}" in a tool result or a prompt')
             else:
                 pieces.append(as_text(part))
         return _joined(pieces, "\n")
@@ -158,9 +164,7 @@ class RequestReader:
         if message is not None:
             self._instructions.append((place_of(self._user_count, after_reply=bool(self._pieces)), message))
 
-    def user(
-        self, parts: Iterable[JsonObject], read_media: Callable[[JsonObject], Attachment | None], native: Json
-    ) -> None:
+    def user(self, parts: Iterable[JsonObject], read_media: MediaReader, native: Json) -> None:
         pieces, attachments = [], []
         for part in parts:
             if part.get("text") is not None:
@@ -214,6 +218,9 @@ class RequestReader:
             controls=Controls(**self._controls),
             original=original,
         )
+        lost = list(features)
+        if self._has_result_media:
+            lost.append("an image or a PDF in a tool result")
         if self._unpaired:
-            return Reading(request, (*features, STRAY_RESULT), tuple(self._unpaired))
-        return Reading(request, features)
+            lost.append(STRAY_RESULT)
+        return Reading(request, tuple(lost), tuple(self._unpaired))
