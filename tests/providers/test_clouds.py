@@ -238,6 +238,12 @@ def test_what_is_missing_is_named_before_any_request(ask, name, environment, mes
     assert not server.seen
 
 
+def test_missing_credentials_leave_no_run_behind(em):
+    em.write("suites/a.yaml", "cases: [{id: a, user: Hi, expect: {answer_includes: Hi}}]")
+    assert "ANTHROPIC_FOUNDRY_RESOURCE" in em("run", "-t", "foundry:m", exits=2).stderr
+    assert not list(em.root.glob("results/runs/2*"))
+
+
 @pytest.mark.parametrize(
     ("file", "model", "host", "url"),
     [

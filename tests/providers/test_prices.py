@@ -75,3 +75,7 @@ def test_a_provider_files_price_wins():
     assert prices.tariff(mine).cost(Usage(1000, 1000, 1000, 100, 100)) == 0.004
     assert prices.estimate(mine, 10**6, 10**6) == 11
     assert prices.reprice(own, "2020-01-01") is own
+
+
+def test_an_embedding_model_is_priced_by_its_input():
+    assert prices.estimate(priced("openai-chat", "text-embedding-3-small"), 10**6, 0) == 0.02

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.providers import prices
+from evalmatrix.providers import prices, prompt_cache
 from evalmatrix.providers.attempt import Attempt
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.prices import Options, Tariff
@@ -26,11 +26,15 @@ class Account:
             self._tariffs[options] = prices.tariff(self._target, options)
         return self._tariffs[options]
 
+    def _options(self, body: JsonObject, served: dict[str, str]) -> Options:
+        mark = prompt_cache.longest_mark(body) if self._target.protocol == "anthropic" else {}
+        return prices.options_in(body, mark, served)
+
     def quote(
         self, body: JsonObject, input_tokens: int, limit: int, least_limit: int, enough: Callable[[], int] | None
     ) -> Quote:
         """At the dearest prices met so far, since an account's settings can serve a tier that was not asked for."""
-        self._tariff(prices.options_in(body))
+        self._tariff(self._options(body, {}))
         input_cost = per_output_token = 0.0
         for tariff in self._tariffs.values():
             its_input, its_output = self._worst(tariff, input_tokens)
@@ -51,7 +55,7 @@ class Account:
         if attempt.usage is None:
             return None
         served = attempt.outcome.served if isinstance(attempt.outcome, Assistant) else {}
-        tariff = self._tariff(prices.options_in(body, served))
+        tariff = self._tariff(self._options(body, served))
         return tariff.cost(attempt.usage) if tariff else None
 
     def settle(self, held: Quote | None, attempt: Attempt) -> None:

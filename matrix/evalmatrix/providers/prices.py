@@ -141,11 +141,12 @@ def _listed(price_list: str, model: str, date: str, options: Options) -> Tariff 
         if option != _LONG_CACHE and option[1] not in _STANDARD and not _has_variant(entry, option, day):
             return None
     prices = entry.get_prices(day, dict(options))
-    if prices.input_mtok is None or prices.output_mtok is None:
+    output = 0 if "embedding" in entry.id else prices.output_mtok
+    if prices.input_mtok is None or output is None:
         return None
     columns = {
         "input": prices.input_mtok,
-        "output": prices.output_mtok,
+        "output": output,
         "cache_read": prices.cache_read_mtok,
         "cache_write": prices.cache_write_mtok,
     }

@@ -31,6 +31,15 @@ def _is_marked(body: JsonObject) -> bool:
     return _FIELD in body or any(isinstance(block, dict) and _FIELD in block for block in _blocks(body))
 
 
+def longest_mark(body: JsonObject) -> JsonObject:
+    """An agent's mark for an hour, as a field of its own, if a block has one. Such a write costs more."""
+    for block in _blocks(body):
+        mark = block.get(_FIELD) if isinstance(block, dict) else None
+        if isinstance(mark, dict) and mark.get("ttl") == "1h":
+            return {_FIELD: mark}
+    return {}
+
+
 def _with_mark(content: Json) -> list[Json]:
     """Text or a list of blocks, as blocks whose last one is marked."""
     if isinstance(content, str):

@@ -217,10 +217,10 @@ class Job:
 
         simulator = await self._simulator(stack)
         pool = Pool(self.plan.called, simulator_url=simulator and simulator[0], max_cost=self.options.get("max_cost"))
+        with rare_collection():
+            await stack.enter_async_context(pool)  # first, so that missing cloud credentials leave no empty run
         writer = self._open(stack)
         sampler = self._sampler(writer, watch)
-        with rare_collection():
-            await stack.enter_async_context(pool)
         recorder = Recorder(writer, self.project.redactor(), watch)
         player = Player(self.plan, pool, workshop.for_trial, simulator, recorder.add, self._agents)
         for _ in sampler.sweeps():
