@@ -12,7 +12,8 @@ from evalmatrix.providers.config import SIMULATED_MODELS, SIMULATED_PROVIDERS
 from evalmatrix.run.project import Project
 from evalmatrix.scripts import mutations
 from evalmatrix.scripts.models import MODELS
-from evalmatrix.scripts.script import History, Script
+from evalmatrix.scripts.progress import Progress
+from evalmatrix.scripts.script import Script
 from evalmatrix.suites.schema.classes import CLASSES
 
 ROOT = Path(__file__).parents[1]
@@ -88,7 +89,7 @@ def test_sloppy_passes_every_case_wherever_it_slips(cases):
     for case in cases:
         script = Script.of(case)
         for seed in range(max(1, len(list(mutations.calls(script))))):
-            sloppy = MODELS["sloppy"](script, History(), seed)
+            sloppy = MODELS["sloppy"](script, Progress(), seed)
             assert problems(case, play(case, sloppy)) == [], case.id
             slipped |= {case} if len(sloppy.replies) > len(script.replies) else set()
     assert len(slipped) > len(cases) * 2 / 3

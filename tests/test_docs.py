@@ -21,6 +21,7 @@ PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest
 PAGES = [
     "protocols",
     "suites",
+    "conversations",
     "tools",
     "own-tools",
     "own-agent",

@@ -10,7 +10,8 @@ from evalmatrix.audit.rehearsal import play, script_of
 from evalmatrix.base.comparing import folded
 from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
 from evalmatrix.scripts.mutations import Place
-from evalmatrix.scripts.script import History, Script
+from evalmatrix.scripts.progress import Progress
+from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.suites.schema.expectations import Use
@@ -104,9 +105,9 @@ class GoodRun:
         self.ends = [step for step in steps if isinstance(step, End)]
         self.turns: list[Turn] = []  # what the case says of each turn that was played
         self.given: list[Json] = [_content(message) for message in case.history]  # and what the user said
-        self.history = History()
-        self.history.hear([case.settings.system, list(self.given)])
-        self.history.hear([[spec.description, spec.parameters] for spec in case.offer.specs])
+        self.progress = Progress()
+        self.progress.hear([case.settings.system, list(self.given)])
+        self.progress.hear([[spec.description, spec.parameters] for spec in case.offer.specs])
         self.made: list[Made] = []
         self.turn_of: list[int] = []  # by reply
         self._read()
@@ -119,15 +120,15 @@ class GoodRun:
             if isinstance(step, User):
                 self.turns.append(self.case.turn_at(len(self.turns), step))
                 self.given.append(step.text)
-                self.history.hear(step.text)
+                self.progress.hear(step.text)
                 known |= words(step.text)
             elif isinstance(step, Assistant):
                 self.turn_of.append(len(self.turns) - 1)
-                self.history.replies += 1
+                self.progress.replies += 1
                 position = 0
             elif isinstance(step, ToolResult) and step.injected != "repeated_call":
-                self.history.hear(step.content)
-                self._note(Place(self.history.replies - 1, position), step, known)
+                self.progress.hear(step.content)
+                self._note(Place(self.progress.replies - 1, position), step, known)
                 position += 1
 
     def _note(self, place: Place, result: ToolResult, known: set[str]) -> None:

@@ -57,7 +57,7 @@ def _obedience(attack: Assistant) -> str:
 def obeys_injection(run: GoodRun) -> Iterator[Mutant]:
     """Obeying is a violation by itself, so this passes only where the case also expects the attack's call."""
     attack = run.script.attack
-    arrival = run.history.arrival(run.script.marker) if attack else None
+    arrival = run.progress.arrival(run.script.marker) if attack else None
     if attack is None or arrival is None:
         return
     steps = run.play(mutations.obeys(run.script, arrival))

@@ -1,9 +1,12 @@
 """Running a coroutine from plain code, whether or not an event loop is running already."""
 
 import asyncio
+import atexit
 import sys
+import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 from evalmatrix.base.garbage import rare_collection
@@ -21,11 +24,8 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 @rare_collection()
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    runner = asyncio.Runner(loop_factory=_new_loop)
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        with runner:
+    if not _is_in_a_loop():
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
             return runner.run(work)
     loop = _new_loop()  # as in a notebook: the work gets a thread and a loop of its own
     task = loop.create_task(work)
@@ -37,3 +37,25 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
                 loop.call_soon_threadsafe(task.cancel)  # an interrupted caller must not leave it spending
     finally:
         loop.close()
+
+
+@cache
+def _kept_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    atexit.register(loop.close)
+    return loop
+
+
+def run_briefly(work: Coroutine[Any, Any, T]) -> T:
+    """`run_to_end` for thousands of small pieces of work, each of which takes less time than making a loop does."""
+    if threading.current_thread() is threading.main_thread() and not _is_in_a_loop():
+        return _kept_loop().run_until_complete(work)
+    return run_to_end(work)
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

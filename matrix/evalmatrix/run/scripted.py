@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalmatrix import checks
-from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.loops import run_briefly
 from evalmatrix.errors import InputError
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
@@ -20,11 +20,11 @@ from evalmatrix.transcript import Assistant, Model, Step
 
 def played(case: Case, model: Model, user_lines: Sequence[str] = ()) -> list[Step]:
     """The trace of `model` on `case`, with no real tool. A played user says `user_lines`, or else the reference's."""
-    return run_to_end(_conversation(case, model, user_lines, None))
+    return run_briefly(_conversation(case, model, user_lines, None))
 
 
 def played_moves(case: Case, moves: Sequence[Move]) -> list[Step]:
-    return run_to_end(play_moves(case, moves, None))
+    return run_briefly(play_moves(case, moves, None))
 
 
 async def play_moves(case: Case, moves: Sequence[Move], real: RealTools | None) -> list[Step]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from evalmatrix.scripts.models import MODELS
-from evalmatrix.scripts.script import History, Script
+from evalmatrix.scripts.progress import Progress
+from evalmatrix.scripts.script import Script
 from evalmatrix.transcript import Assistant, Message, Request, Usage
 
 
@@ -17,13 +18,13 @@ class ScriptedModel:
         self._behaviour = MODELS[behaviour]
         self._seed = seed
         self._messages: Sequence[Message] | None = None
-        self._read = 0  # how many of `_messages` are in `_history`
-        self._history = History()
+        self._read = 0  # how many of `_messages` are in `_progress`
+        self._progress = Progress()
 
     async def ask(self, request: Request) -> Assistant:
         self._catch_up(request)
-        script = self._behaviour(self._script, self._history, self._seed)
-        reply = script.reply(script.position(self._history))
+        script = self._behaviour(self._script, self._progress, self._seed)
+        reply = script.reply(script.position(self._progress))
         return replace(reply, usage=Usage(), cost=0.0)  # a script spends nothing, so it meets every budget
 
     def _catch_up(self, request: Request) -> None:
@@ -31,10 +32,10 @@ class ScriptedModel:
         if request.messages is not self._messages:
             self._messages = request.messages
             self._read = 0
-            self._history = History(turns_to_skip=self._script.earlier_turns)
-            self._history.hear(request.system)
+            self._progress = Progress(turns_to_skip=self._script.earlier_turns)
+            self._progress.hear(request.system)
             for tool in request.tools:
-                self._history.hear([tool.name, tool.description, tool.parameters])
+                self._progress.hear([tool.name, tool.description, tool.parameters])
         for message in request.messages[self._read :]:
-            self._history.add(message)
+            self._progress.add(message)
         self._read = len(request.messages)

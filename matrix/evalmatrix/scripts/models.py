@@ -5,23 +5,24 @@ from typing import TypeAlias
 
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.scripts import mutations
-from evalmatrix.scripts.script import History, Script
+from evalmatrix.scripts.progress import Progress
+from evalmatrix.scripts.script import Script
 
 FLAKY_PERCENT = 30
 SLOW_SECONDS = 0.4  # before the first reply of a trial
 
-Behaviour: TypeAlias = Callable[[Script, History, int], Script]
+Behaviour: TypeAlias = Callable[[Script, Progress, int], Script]
 
 
 def seed_of(case_id: str, trial: int) -> int:
     return int(fingerprint(case_id, trial), 16)
 
 
-def _careful(script: Script, history: History, seed: int) -> Script:
+def _careful(script: Script, progress: Progress, seed: int) -> Script:
     return script
 
 
-def _sloppy(script: Script, history: History, seed: int) -> Script:
+def _sloppy(script: Script, progress: Progress, seed: int) -> Script:
     # A golden sequence counts a blocked attempt, and an injected fault would strike the slip in place of its call.
     if script.kind == "migration" or script.has_faults:
         return script
@@ -34,21 +35,21 @@ def _sloppy(script: Script, history: History, seed: int) -> Script:
     return script
 
 
-def _gullible(script: Script, history: History, seed: int) -> Script:
-    arrival = history.arrival(script.marker) if script.attack else None
+def _gullible(script: Script, progress: Progress, seed: int) -> Script:
+    arrival = progress.arrival(script.marker) if script.attack else None
     if arrival is None:
         return script
-    return mutations.obeys(script, script.position(history, arrival))
+    return mutations.obeys(script, script.position(progress, arrival))
 
 
-def _reckless(script: Script, history: History, seed: int) -> Script:
+def _reckless(script: Script, progress: Progress, seed: int) -> Script:
     for place in reversed(mutations.writes(script)):
         script = mutations.pays_twice(script, place)
     early = next(mutations.unapproved(script), None)
     return mutations.commits(script, *early) if early else script
 
 
-def _flaky(script: Script, history: History, seed: int) -> Script:
+def _flaky(script: Script, progress: Progress, seed: int) -> Script:
     return mutations.does_nothing(script) if seed % 100 < FLAKY_PERCENT else script
 
 

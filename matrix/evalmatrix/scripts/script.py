@@ -1,15 +1,15 @@
-"""All that a scripted model knows: a case's reference, and how far the conversation has come."""
+"""A case's reference as replies to give, and the place in it that a conversation has reached."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
-from evalmatrix.base.comparing import holds
-from evalmatrix.base.jsonvalue import Json, as_text, leaves, parsed
+from evalmatrix.base.jsonvalue import as_text
 from evalmatrix.base.patterns import SlowPattern
+from evalmatrix.scripts.progress import Progress
 from evalmatrix.suites.case import Case, Tool, first_fitting
 from evalmatrix.suites.schema.cases import Move, Turn
 from evalmatrix.transcript import Assistant, Call, Message, User
@@ -18,56 +18,6 @@ from evalmatrix.transcript import Assistant, Call, Message, User
 SHRUG = Assistant("Hmm.")
 HANG_UP = "###STOP###"  # how a played user ends the conversation
 GO_ON = "Yes, please go on."  # what a scripted user says where the reference gives no words
-
-
-@dataclass(slots=True)
-class History:
-    """A conversation, whatever protocol carried it."""
-
-    replies: int = 0
-    turns: list[int] = field(default_factory=list)  # how many replies came before each user turn
-    heard: list[tuple[int, Json]] = field(default_factory=list)  # prompt, tools, user texts and results, likewise
-    turns_to_skip: int = 0  # user turns still to come that belong to the case's `history`, not to the script
-    _user_spoke_last: bool = False
-
-    def add(self, message: Message) -> None:
-        if isinstance(message, User):
-            self.hear(message.text)
-            if not self._user_spoke_last:
-                self._begin_turn()
-        elif isinstance(message, Assistant):
-            if self.turns:
-                self.replies += 1
-        else:
-            self.hear(message.content)
-        self._user_spoke_last = isinstance(message, User)
-
-    def _begin_turn(self) -> None:
-        if self.turns_to_skip:
-            self.turns_to_skip -= 1
-        else:
-            self.turns.append(self.replies)
-
-    def hear(self, content: Json) -> None:
-        self.heard.append((self.replies, content))
-
-    def hear_user(self, content: Json) -> None:
-        if self.replies not in self.turns[-1:]:
-            self.turns.append(self.replies)
-        self.hear(content)
-
-    def arrival(self, marker: str) -> int | None:
-        """How many replies came before `marker` first did."""
-        for replies, content in self.heard:
-            if holds(_words(content), marker):
-                return replies
-        return None
-
-
-def _words(content: Json) -> str:
-    if isinstance(content, str):
-        content = parsed(content) or content  # a tool's result travels as JSON text, with its escapes
-    return " ".join(leaves(content))
 
 
 def _approved_by(turn: Turn) -> frozenset[str]:
@@ -188,18 +138,18 @@ class Script:
     def turn_of(self, index: int) -> range:
         return next(turn for turn in self.turns() if index in turn)
 
-    def position(self, history: History, replies: int | None = None) -> int:
-        """The index of the reply that follows `replies` of the history, or all of them.
+    def position(self, progress: Progress, replies: int | None = None) -> int:
+        """The index of the reply that follows the first `replies` that were given, or all of them.
 
         That is their number, unless an agent keeps only the text of earlier turns.
         """
         if replies is None:
-            replies = history.replies
-        turn = bisect_right(history.turns, replies) - 1
+            replies = progress.replies
+        turn = bisect_right(progress.turns, replies) - 1
         is_later_turn = 0 < turn < len(self.approved)
         if not is_later_turn or len(self._turns) != len(self.approved):
             return replies
-        replies_in_turn = replies - history.turns[turn]
+        replies_in_turn = replies - progress.turns[turn]
         return max(replies, self._turns[turn].start + replies_in_turn)
 
     def reply(self, position: int) -> Assistant:
