@@ -7,7 +7,7 @@ from evalmatrix.gateway.requests import vendor_tools
 from evalmatrix.providers.params import differences
 from evalmatrix.providers.target import Target
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, Message, Request, User
+from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User
 
 MAX_NOTES = 20
 _TELLING_LENGTH = 12  # a shorter text could be inside another by chance
@@ -32,7 +32,9 @@ class Sightings:
             self.prompts[request.system] = None
             self._tool_sets.add(tools)
         original = request.original
-        form = fingerprint(target.name, tools, request.controls, original and (original.tuning, original.features))
+        has_rich_results = any(isinstance(each, ToolResult) and each.native for each in request.messages)
+        asked = (request.controls, request.output_schema, original and (original.tuning, original.features))
+        form = fingerprint(target.name, tools, asked, has_rich_results)
         if form in self._forms:
             return
         self._forms.add(form)
