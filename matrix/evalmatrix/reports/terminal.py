@@ -33,9 +33,14 @@ class Detail(NamedTuple):
 
 
 VERBOSE = Detail(0, None, caveats=1000, names=100, other_reasons=1000, causes=100, examples=3, notes=1000)
+_BY_CAUSE = Detail(MOST_LINES, 5, caveats=4, names=20, other_reasons=2, causes=8, examples=1)
 DETAILS = (
     Detail(MOST_LINES, None, caveats=12, names=40, other_reasons=4, causes=8, examples=8, notes=8),
-    Detail(MOST_LINES - 7, 4, caveats=4, names=20, other_reasons=2, causes=4, examples=1),
+    _BY_CAUSE,
+    _BY_CAUSE._replace(causes=7),
+    _BY_CAUSE._replace(causes=6),
+    _BY_CAUSE._replace(causes=5),
+    _BY_CAUSE._replace(causes=4, fits_in=MOST_LINES - 7),  # so few causes are not worth a full screen
     Detail(MOST_LINES, 3, caveats=3, names=5),
     Detail(MOST_LINES, 2, caveats=2, names=3),
     Detail(MOST_LINES, 2, caveats=1),
@@ -185,7 +190,7 @@ class _TargetReport:
         self._screen.say(text, label, lead_style=target.verdict, most=self._detail.paragraph)
 
     def _scored(self, name: str) -> str:
-        if not self._detail.causes:
+        if self._detail.paragraph:
             return name
         case = self._target.cases[name]
         score = f"{case.metrics.passed}/{case.metrics.trials}"
@@ -197,8 +202,12 @@ class _TargetReport:
         self._screen.say(text, "  - ", style=style, most=self._detail.paragraph)
 
     def _bullets(self, lines: Sequence[str], most: int, more: str, style: str = "") -> None:
+        """Where room is short, what cannot change a failing verdict gets one line."""
+        room = self._detail.paragraph
+        if room and self._target.verdict == "fail":
+            room = 1
         for line in lines[:most]:
-            self._bullet(line, style)
+            self._screen.say(line, "  - ", style=style, most=room)
         if len(lines) > most > 0:
             self._bullet(f"and {plural(len(lines) - most, more)}", "dim")
 
