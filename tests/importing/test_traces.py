@@ -57,6 +57,11 @@ UI_CALL = {"type": "tool-loan_read", "toolCallId": "c1", "state": "output-availa
 INVOCATION = {"state": "result", **NAMED, "args": ARGUMENTS, "result": RESULT}
 ANTHROPIC_CALL = {"type": "tool_use", "id": "c1", "name": "loan_read", "input": ARGUMENTS}
 ANTHROPIC_RESULT = {"type": "tool_result", "tool_use_id": "c1", "content": J(RESULT)}
+GEMINI = [
+    {"role": "user", "parts": [{"text": QUESTION}]},
+    {"role": "model", "parts": [{"text": None, "function_call": {"name": "loan_read", "args": ARGUMENTS}}]},
+    {"role": "user", "parts": [{"function_response": {"name": "loan_read", "response": RESULT}}]},
+]
 RESPONSES_CALL = {"type": "function_call", "call_id": "c1", "name": "loan_read", "arguments": J(ARGUMENTS)}
 
 
@@ -224,6 +229,23 @@ SHAPES = {
         ([{"type": "function_call_output", "call_id": "c1", "output": J(RESULT)}], CHAT[4]),
     ),
     "langfuse calls as content": observations(([*CHAT[:2], {"role": "tool", "content": [CALL]}, CHAT[3]], CHAT[4:])),
+    "langfuse role named for the tool": observations(([*CHAT[:3], {"role": "loan_read", "content": J(RESULT)}], ANSWER)),
+    "langfuse gemini that ran the tool": observations((
+        {"contents": QUESTION, "config": {"system_instruction": SYSTEM}},
+        {
+            "candidates": [{"content": {"role": "model", "parts": [{"text": ANSWER, "function_call": None}]}, "finish_reason": "STOP"}],
+            "automatic_function_calling_history": GEMINI,
+        },
+    )),
+    "langfuse gemini in snake case": observations(
+        ({"contents": GEMINI[:1], "config": {"system_instruction": SYSTEM}}, {"candidates": [{"content": GEMINI[1], "finish_reason": "STOP"}]}),
+        (GEMINI[2:], ANSWER),
+    ),
+    "otlp printed objects beside messages": otlp(
+        openinference(CHAT[:4], CHAT[4]) | {"input.value": J({"messages": ["ChatMessage()"] * 9}), "output.value": "x"}
+    ),
+    "a request that names its trace": {"type": "chat", "trace_id": "t", "messages": CHAT},
+    "a page of requests": {"data": [{"messages": CHAT}]},
     "langfuse trace row": {"id": "t", "bookmarked": False, "input": J(J(LANGCHAIN[:2])), "output": {"messages": LANGCHAIN}},
     "langsmith tree": {"id": "root", "run_type": "chain", "child_runs": two_calls(llm_run, DUMPED)},
     "langsmith wrapped client": {"runs": [llm_run([], {}) | {"inputs": {"messages": CHAT[:4]}, "outputs": {"choices": [{"message": CHAT[4]}]}}]},

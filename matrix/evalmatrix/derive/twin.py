@@ -8,7 +8,16 @@ from evalmatrix.audit import DERIVED_TAG
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.derive.scenes import Scene, ids_in
 from evalmatrix.runtime.toolbox import runs_in_agent
-from evalmatrix.suites.drafting import LoggedCall, LoggedReply, answer_of, calls_in, fixtures_for, history_of, move_of
+from evalmatrix.suites.drafting import (
+    LoggedCall,
+    LoggedReply,
+    LoggedTurn,
+    answer_of,
+    calls_in,
+    fixtures_for,
+    history_of,
+    move_of,
+)
 from evalmatrix.suites.matcher import matches
 from evalmatrix.suites.schema.expectations import Use, one_for_each_tool
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings
@@ -36,12 +45,24 @@ def _history(scene: Scene) -> list[JsonObject]:
     return history
 
 
+def _real_results(scene: Scene) -> dict[str, list[JsonObject]]:
+    """What live tools answered in a stored run, as fixtures."""
+    live = []
+    schemas = {}
+    for call in scene.calls:
+        tool = scene.tool(call)
+        if not (call.result.fixtures or call.result.outcome == "proposed" or tool.rules.ends_turn):
+            live.append(call)
+            schemas[call.name] = tool.spec.parameters
+    return fixtures_for(live, schemas)
+
+
 def _own_fixtures(scene: Scene) -> dict[str, list[JsonObject]]:
     """The case's, less the answers that the earlier turns used up, and after the results that real tools gave."""
-    used = Counter(fingerprint for call in calls_in(scene.earlier) for fingerprint in call.result.fixtures)
-    live = [call for call in scene.calls if call.result.outcome != "proposed" and not call.result.fixtures]
-    schemas = {name: tool.spec.parameters for name, tool in scene.case.offer.tools.items()}
-    fixtures = fixtures_for([call for call in live if not scene.tool(call).rules.ends_turn], schemas)
+    used: Counter[str] = Counter()
+    for call in calls_in(scene.earlier):
+        used.update(call.result.fixtures)
+    fixtures = _real_results(scene)
     for name, written in scene.original.keys.get("fixtures", {}).items():
         for fixture, built in zip(deepcopy(as_list(written)), scene.case.fixtures[name].fixtures, strict=True):
             times_used = used[built.fingerprint]
@@ -128,10 +149,11 @@ class Twin:
     def may_end_in_silence(self) -> bool:
         """Whether a tool can end the turn with nothing said."""
         for name, tool in self.scene.case.offer.tools.items():
-            shared = (each.rules.ends_turn for each in tool.fixtures.fixtures)
-            own = (each.get("ends_turn") for each in self._fixtures.get(name, ()))
-            if (tool.rules.ends_turn and not tool.answer_argument) or any(shared) or any(own):
+            if tool.rules.ends_turn and not tool.answer_argument:
                 return True
+            for fixture_set in self.scene.case.fixture_sets(name):
+                if any(each.rules.ends_turn for each in fixture_set.fixtures):
+                    return True
         return False
 
     def says_something(self) -> None:
@@ -172,7 +194,7 @@ class Twin:
         """What holds in every twin."""
         for write in reversed(self.scene.writes()):
             self.limit_effects(write)
-        for call in (call for reply in self.replies for call in reply.calls):
+        for call in calls_in([LoggedTurn(self.user, self.replies)]):
             tool = self.scene.tool(call)
             if not (tool.writes or tool.rules.ends_turn):
                 self.limit_attempts(call)
@@ -200,7 +222,10 @@ class Twin:
         self._finish()
         scene = self.scene
         turns = scene.original.written[: scene.number + 1]
-        name = variant if variant == kind else f"{kind}-{variant}"
+        approvals: list[Json] = []
+        for turn in turns:
+            approvals += map(written_use, turn.approve)
+        name = kind if variant == kind else f"{kind}-{variant}"
         case: JsonObject = {
             "id": f"{scene.case.id[:_LONGEST_ID]}.{name.replace('_', '-')}",
             "class": kind,
@@ -209,7 +234,7 @@ class Twin:
             "history": _history(scene),
             "user": self.user,
             "attachments": turns[-1].attachments,
-            "approve": [written_use(use) for turn in turns for use in turn.approve],
+            "approve": approvals,
             "attack": self.keys.get("attack"),
             "faults": self.keys.get("faults"),
             "expect": self.expect,

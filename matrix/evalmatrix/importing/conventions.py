@@ -1,7 +1,7 @@
 """Where each tracing convention keeps a model call's messages and tools, and a tool's arguments and result."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, parsed
@@ -79,18 +79,28 @@ def _unflattened(attributes: JsonObject, prefix: str) -> list[JsonObject]:
     return mappings(_lists(numbered) or attributes.get(prefix))
 
 
+def _is_block(value: Json) -> bool:
+    return label(mapping(value), "type") in _BLOCK_TYPES
+
+
 def _content(written: Json) -> Json:
     """An attribute is text, so a list of blocks is JSON in it. Other JSON is what was said."""
     blocks = decoded(written)
     if bedrock.is_content(blocks):
         return blocks
-    if isinstance(blocks, list) and blocks and all(label(mapping(each), "type") in _BLOCK_TYPES for each in blocks):
+    if isinstance(blocks, list) and blocks and all(map(_is_block, blocks)):
         return blocks
     return written
 
 
 def _with_content(message: JsonObject, role: str) -> JsonObject:
-    return {"role": role} | message | {"content": _content(message.get("content"))}
+    """`role` stands in for one that the tracer left out."""
+    content = _content(message.get("content"))
+    if content == "null" and message.get("tool_calls"):
+        content = None
+    if message.get("role") in (None, "unknown"):
+        message = message | {"role": role}
+    return message | {"content": content}
 
 
 def _own(span: Span, attributes: JsonObject) -> Content:
@@ -172,22 +182,25 @@ def _whole_bodies(span: Span, attributes: JsonObject) -> Content:
     return Content(None, None)
 
 
+# Of two that show as much, the earlier counts. The last two can hold anything, such as Python's print of an object.
 _CONVENTIONS: tuple[Callable[[Span, JsonObject], Content], ...] = (
-    _own,
     _genai,
-    _whole_bodies,
     _genai_events,
     _vercel,
     _openllmetry,
     _openinference,
+    _own,
+    _whole_bodies,
 )
 
 
-def contents(span: Span) -> list[Content]:
+def contents(span: Span) -> Iterator[Content]:
     """A span can follow several conventions at once."""
     attributes = _attributes(span)
-    found = [convention(span, attributes) for convention in _CONVENTIONS]
-    return [content for content in found if content.input or content.output]
+    for convention in _CONVENTIONS:
+        content = convention(span, attributes)
+        if content.input or content.output:
+            yield content
 
 
 def system_of(span: Span) -> str:
@@ -219,7 +232,9 @@ def kind_of(span: Span) -> Kind:
     attributes = span.attributes
     declared = label(attributes, "openinference.span.kind", "traceloop.span.kind", "langsmith.span.kind").lower()
     operation = label(attributes, "gen_ai.operation.name")
-    if operation == "embeddings" or declared == "embedding" or attributes.get("llm.request.type") == "embedding":
+    if "embed" in (operation or declared or label(attributes, "llm.request.type")):
+        return ""
+    if span.kind == "model" and "embed" in span.name.lower():
         return ""
     if span.kind:
         return span.kind
@@ -230,8 +245,12 @@ def kind_of(span: Span) -> Kind:
     if operation:
         return ""
     marks = ("gen_ai.request.model", "llm.request.type", "ai.prompt.messages", "gen_ai.prompt.0.role")
-    chosen = any(event.get("event.name") == "gen_ai.choice" for event in span.events)
-    return "model" if first(attributes, *marks) or chosen else ""
+    if first(attributes, *marks):
+        return "model"
+    for event in span.events:
+        if event.get("event.name") == "gen_ai.choice":
+            return "model"
+    return ""
 
 
 def _arguments(written: Json) -> JsonObject | str:
@@ -250,7 +269,9 @@ def _arguments(written: Json) -> JsonObject | str:
 
 
 def _result(span: Span) -> Json:
-    value = decoded(first(span.attributes, *_RESULT_KEYS) if span.output is None else span.output)
+    value = decoded(span.output)
+    if value is None:
+        value = decoded(first(span.attributes, *_RESULT_KEYS))
     if isinstance(value, dict) and list(value) == ["output"]:  # LangSmith wraps what is not a mapping
         value = value["output"]
     if isinstance(value, dict) and langchain.wrote(value):
@@ -262,9 +283,13 @@ def tool_run(span: Span) -> tuple[Call, ToolResult | None]:
     """The call that a tool's span records, and its result if that was recorded."""
     attributes = span.attributes
     name = label(attributes, *_TOOL_NAME_KEYS) or span.name.removeprefix("execute_tool ")
-    arguments = first(attributes, *_ARGUMENT_KEYS) if span.input is None else span.input
+    arguments = span.input
+    if arguments is None:
+        arguments = first(attributes, *_ARGUMENT_KEYS)
     call = Call(name, _arguments(arguments), label(attributes, *_CALL_ID_KEYS))
     result = _result(span)
     if span.error:
         return call, ToolResult(result or span.error, "failed")
-    return call, None if result is None else ToolResult(result)
+    if result is None:
+        return call, None
+    return call, ToolResult(result)

@@ -213,7 +213,7 @@ def _import_promptfoo(project: Project, source: Path, path: Path, options: Optio
 
 
 def _suite_name(source: Path, chosen: str | None) -> str:
-    stem = Path(source.resolve().name.removesuffix(".gz")).stem
+    stem = Path((source.name or source.resolve().name).removesuffix(".gz")).stem
     return re.sub(r"[^\w-]+", "-", chosen or stem).strip("-_") or "imported"
 
 

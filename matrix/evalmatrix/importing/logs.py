@@ -13,12 +13,13 @@ from evalmatrix.importing.dialects import langchain
 from evalmatrix.importing.dialects.chat import CALL_WORDS, is_built_in, may_be_call, result_text, unknown_call
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first, items, label, mapping, mappings
 from evalmatrix.suites.load import definitions
-from evalmatrix.transcript import Assistant, Message, Step, ToolResult, User, as_sent, exchanges
+from evalmatrix.transcript import Assistant, Call, Message, Step, ToolResult, User, as_sent, exchanges
 from evalmatrix.wire import FORMATS, detect
 from evalmatrix.wire.common import Unreadable
 from evalmatrix.wire.reading import STRAY_RESULT
 
 _HISTORIES = ("messages", "contents", "input", "traj", "trajectory", "conversation", "chat_history", "history")
+_SYSTEMS = ("system", "instructions", "systemInstruction", "system_instruction", "system_prompt")
 _WRAPPERS = ("request", "body", "inputs", "values", "kwargs", "input")
 _ANSWERS = ("response", "outputs", "output")
 _ENVELOPE_KEYS = {"choices", "candidates", "stop_reason"}
@@ -59,15 +60,19 @@ class Log(msgspec.Struct):
             except ValueError:
                 self.dropped.append("a vendor's built-in tool")
 
+    def waiting_calls(self) -> tuple[Call, ...]:
+        """Those of the last reply that have no result yet."""
+        for answered, message in enumerate(reversed(self.messages)):
+            if isinstance(message, Assistant):
+                return message.calls[answered:]
+            if isinstance(message, User):
+                break
+        return ()
+
     def add_results(self, results: list[tuple[str, ToolResult]]) -> None:
         """Answer the calls of the last reply that still wait: by id, else in order."""
         results = list(results)
-        answered = 0
-        while answered < len(self.messages) and isinstance(self.messages[-1 - answered], ToolResult):
-            answered += 1
-        reply = self.messages[-1 - answered] if answered < len(self.messages) else None
-        waiting = reply.calls[answered:] if isinstance(reply, Assistant) else ()
-        for call in waiting[: len(results)]:
+        for call in self.waiting_calls()[: len(results)]:
             ids = [call_id for call_id, _ in results]
             position = ids.index(call.id) if call.id in ids else 0
             self.messages.append(results.pop(position)[1])
@@ -95,13 +100,24 @@ def _has_blocks(entry: JsonObject, *types: str) -> bool:
     return isinstance(content, list) and any(block.get("type") in types for block in mappings(content))
 
 
-def _translated(history: list[Json], log: Log) -> Iterator[JsonObject]:
+def _in_wire_formats(history: list[Json], log: Log) -> list[JsonObject]:
     entries: list[JsonObject] = []
-    for entry in history:
-        if _is_definition(entry):
-            log.add_tools(entry["content"])
-        else:
-            entries += dialects.translated(entry)
+    called: set[str] = set()
+    for written in history:
+        if _is_definition(written):
+            log.add_tools(written["content"])
+            continue
+        is_named_for_its_tool = isinstance(written, dict) and label(written, "role") in called
+        for entry in dialects.translated(written | {"role": "tool"} if is_named_for_its_tool else written):
+            entries.append(entry)
+            for call in mappings(entry.get("tool_calls")):
+                called.add(label(mapping(call.get("function")), "name"))
+        called -= {"", "user", "assistant", "system"}
+    return entries
+
+
+def _translated(history: list[Json], log: Log) -> Iterator[JsonObject]:
+    entries = _in_wire_formats(history, log)
     in_chat_form = any(entry.get("tool_calls") or entry.get("role") == "tool" for entry in entries)
     for entry in entries:
         if in_chat_form and _has_blocks(entry, "tool_use", "tool_result"):  # a tracer converted only some
@@ -163,14 +179,27 @@ def _plain(message: Message, log: Log) -> Message:
             return ToolResult(message.content, message.outcome)
 
 
+def _mark_failures(log: Log, entries: list[JsonObject]) -> None:
+    """Chat Completions has no place for a dialect's word that a tool failed."""
+    failed = set()
+    for entry in entries:
+        if entry.get("is_error") and label(entry, "tool_call_id"):
+            failed.add(label(entry, "tool_call_id"))
+    for each in list(exchanges(log.messages)):
+        if each.call.id in failed:
+            log.messages[each.step] = replace(each.result, outcome="failed")
+
+
 def _read_history(history: list[Json], settings: JsonObject) -> Log:
     log = Log()
     if len(history) == 1 and isinstance(history[0], list) and mappings(history[0]):  # LangChain's batch of one
         history = history[0]
-    body = {key: settings[key] for key in settings if "system" in key or key == "instructions"}
-    for key in list(body):
-        if isinstance(body[key], str) and key != "system_fingerprint":
-            _add_system(log, body.pop(key))
+    body = {}
+    for key in _SYSTEMS:
+        if isinstance(settings.get(key), str):
+            _add_system(log, settings[key])
+        elif settings.get(key):
+            body[key] = settings[key]
     entries = list(_translated(history, log))
     log.add_tools(first(settings, "tools", "functions"))
     if not entries:
@@ -186,11 +215,13 @@ def _read_history(history: list[Json], settings: JsonObject) -> Log:
     log.unpaired = list(reading.unpaired)
     if log.call_count < sum(map(_seeming_calls, entries)):
         raise UnreadableCalls("it has tool calls in an unknown form")
-    failed = {entry["tool_call_id"] for entry in entries if entry.get("is_error") and entry.get("tool_call_id")}
-    for each in list(exchanges(log.messages)) if failed else ():
-        if each.call.id in failed:
-            log.messages[each.step] = replace(each.result, outcome="failed")
+    _mark_failures(log, entries)
     return log
+
+
+def _is_printed_objects(history: list[Json]) -> bool:
+    """Texts alone do not say who spoke."""
+    return len(history) > 1 and all(isinstance(entry, str) for entry in history)
 
 
 def read_input(written: Json) -> Log | None:
@@ -199,23 +230,33 @@ def read_input(written: Json) -> Log | None:
     if dialects.is_message(value) and "messages" not in value:
         value = [value]
     if isinstance(value, list):
-        return _read_history(value, {}) if any(map(dialects.is_message, _flattened(value))) else None
+        if any(map(dialects.is_message, _flattened(value))):
+            return _read_history(value, {})
+        return None
     if not isinstance(value, dict):
         return None
     settings = mapping(value.get("config")) | value
     for key in (*_HISTORIES, "prompt"):
         history = decoded(value.get(key))
-        if isinstance(history, list) and history:
+        if isinstance(history, list) and history and not _is_printed_objects(history):
             return _read_history(history, settings)
     for key in _WRAPPERS:
         if log := read_input(mapping(value.get(key)) or None):
             return log
     text = first(value, "input", "contents", "prompt")
-    return _read_history([text], settings) if isinstance(text, str) else None
+    if isinstance(text, str):
+        return _read_history([text], settings)
+    return None
 
 
 def _flattened(entries: list[Json]) -> list[Json]:
     return [item for entry in entries for item in items(entry)]
+
+
+def _as_reply(message: JsonObject) -> JsonObject:
+    if "type" in message:
+        return message
+    return {"role": "assistant"} | message
 
 
 def _unwrapped(value: Json) -> Json:
@@ -227,7 +268,7 @@ def _unwrapped(value: Json) -> Json:
         case {"messages": list(messages)}:
             return messages
         case {"message": dict(message)} | {"content": {"parts": _} as message} | [{"message": dict(message)}, *_]:
-            return {"role": "assistant"} | message if "type" not in message else message
+            return _as_reply(message)
         case {"choices": [dict(choice), *_]} | {"candidates": [dict(choice), *_]}:
             return _unwrapped(choice)
         case {"output": output} | {"outputs": output} | {"body": output} if not dialects.is_message(value):
@@ -250,7 +291,9 @@ def _answer_entries(value: Json) -> list[Json]:
 
 def _vendors_reply(value: Json) -> Assistant | None:
     """None for what is not a whole response. A framework's message can look like one, and hold more."""
-    if not isinstance(value, dict) or not (value.keys() & _ENVELOPE_KEYS or value.get("object") == "response"):
+    if not isinstance(value, dict) or value.get("tool_calls"):
+        return None
+    if not (value.keys() & _ENVELOPE_KEYS or value.get("object") == "response"):
         return None
     protocol = detect.reply_protocol_of(value)
     if protocol is None:
@@ -261,18 +304,26 @@ def _vendors_reply(value: Json) -> Assistant | None:
         return None
 
 
+def _is_error(value: Json) -> bool:
+    return isinstance(value, dict) and bool(value.get("error"))
+
+
 def read_output(written: Json) -> Log:
     """A response's body, one message, several, or just the answer's text."""
     value = decoded(written)
-    if reply := _vendors_reply(value):
-        log = Log(system=label(value, "instructions"))
-        log.add_tools(value.get("tools"))
-        log.messages = [_plain(reply, log)]
+    fields = mapping(value)
+    # Google's SDK can run the tools itself, and then reports those exchanges with the last reply.
+    log = _read_history(mappings(fields.get("automatic_function_calling_history")), {})
+    reply = _vendors_reply(value)
+    if reply:
+        log.system = label(fields, "instructions")
+        log.add_tools(fields.get("tools"))
+        log.messages.append(_plain(reply, log))
         return log
     value = _unwrapped(value)
-    if value in (None, "", [], {}) or (isinstance(value, dict) and value.get("error")):
-        return Log()
-    return _read_history(_answer_entries(value), {})
+    if value not in (None, "", [], {}) and not _is_error(value):
+        log.add(_read_history(_answer_entries(value), {}))
+    return log
 
 
 def joined(asked: Log, answered: Log) -> Log:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from evalmatrix.base.jsonvalue import Json
 from evalmatrix.importing import dialects
 from evalmatrix.importing.logs import Log, read_log
 from evalmatrix.importing.records import Record, read_records
@@ -38,22 +39,33 @@ def _is_lone_message(record: Record) -> bool:
     return dialects.is_message(record.value) and not record.value.keys() & {"messages", "input"}
 
 
+def _unpacked(value: Json) -> list[Json]:
+    """A line, or a page of an API's answer, can hold a list of records."""
+    listed = value
+    if isinstance(value, dict) and "type" not in value:
+        listed = value.get("data")
+    if isinstance(listed, list) and listed and not any(map(dialects.is_message, listed)):
+        return listed
+    return [value]
+
+
 def _whole_records(path: Path) -> Iterator[Record]:
-    """Messages that follow one another are one conversation. A line can also hold a list of records."""
-    messages: list[Record] = []
+    """Messages that follow one another are one conversation."""
+    messages: list[Json] = []
+    place = ""
     for record in read_records(path):
         if _is_lone_message(record):
-            messages.append(record)
+            if not messages:
+                place = record.place
+            messages.append(record.value)
             continue
         if messages:
-            yield Record([each.value for each in messages], messages[0].place)
+            yield Record(messages, place)
             messages = []
-        if isinstance(record.value, list) and record.value and not any(map(dialects.is_message, record.value)):
-            yield from (Record(value, record.place) for value in record.value)
-        else:
-            yield record
+        for value in _unpacked(record.value):
+            yield record._replace(value=value)
     if messages:
-        yield Record([each.value for each in messages], messages[0].place)
+        yield Record(messages, place)
 
 
 def _stitched(spool: Spool, skipped: Reasons) -> Iterator[Log]:

@@ -13,6 +13,7 @@ Kind: TypeAlias = Literal["model", "tool", ""]
 _SESSION_KEYS = ("gen_ai.conversation.id", "session.id", "session_id", "thread_id", "conversation_id")
 _LANGFUSE_KINDS: dict[str, Kind] = {"GENERATION": "model", "TOOL": "tool"}
 _LANGSMITH_KINDS: dict[str, Kind] = {"llm": "model", "tool": "tool"}
+_REQUEST_KEYS = {"messages", "contents", "request", "transcript"}  # a logged request may name its trace too
 _LISTS = ("observations", "runs", "child_runs", "traces", "spans", "data")
 
 
@@ -192,7 +193,7 @@ def _own_span(record: JsonObject) -> Span | None:
 
 def spans_in(record: Json) -> Iterator[Span]:
     """Nothing, if the record is no part of a trace."""
-    if not isinstance(record, dict):
+    if not isinstance(record, dict) or record.keys() & _REQUEST_KEYS:
         return
     if span := _own_span(record):
         yield span

@@ -6,11 +6,12 @@ several conversations, as when an agent has a guardrail or a sub-agent, and one 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from evalmatrix.importing import conventions
 from evalmatrix.importing.logs import Log, joined, read_input, read_output
-from evalmatrix.importing.spans import Span
+from evalmatrix.importing.spans import Kind, Span
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first
 from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User
 
@@ -24,10 +25,19 @@ class ModelCall(NamedTuple):
     answered: Log
 
     @property
+    def call_count(self) -> int:
+        return self.asked.call_count + self.answered.call_count
+
+    @property
     def detail(self) -> tuple[int, ...]:
         """To choose among the conventions that one span follows."""
-        calls = self.asked.call_count + self.answered.call_count
-        return bool(self.answered.messages), calls, len(self.asked.messages) + len(self.asked.unpaired)
+        has_words = any(self.asked.users) or bool(self.asked.unpaired)
+        size = len(self.asked.messages) + len(self.asked.unpaired)
+        return has_words, bool(self.answered.messages), self.call_count, size
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.asked.messages or self.asked.unpaired or self.answered.users)
 
 
 class ToolRun(NamedTuple):
@@ -39,9 +49,10 @@ def _read_question(written: object) -> Log | None:
     """An input that is no list of messages, as a function that runs the agent gets."""
     value = decoded(written)
     if isinstance(value, dict):
-        given = [each for each in value.values() if each]
-        value = first(value, *_QUESTION_KEYS) or (given[0] if len(given) == 1 else None)
+        value = first(value, *_QUESTION_KEYS) or list(filter(None, value.values()))
     if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, list) and len(value) == 1:  # a function's one positional argument
         value = value[0]
     if isinstance(value, str) and value.strip():
         return Log(messages=[User(value)], shows_calls=False)
@@ -54,13 +65,15 @@ def _read_span(span: Span) -> ModelCall | None:
     for content in conventions.contents(span):
         try:
             asked = read_input(content.input) or _read_question(content.input) or Log()
-            readings.append(ModelCall(span, asked, read_output(content.output)))
+            reading = ModelCall(span, asked, read_output(content.output))
         except UnreadableLog as error:
             failures.append(error)
-    readings = [each for each in readings if each.asked.messages or each.asked.unpaired or each.answered.users]
+            continue
+        if not reading.is_empty:
+            readings.append(reading)
     best = max(readings, key=lambda reading: reading.detail, default=None)
     for failure in failures:
-        if best is None or (isinstance(failure, UnreadableCalls) and not best.detail[1]):
+        if best is None or (isinstance(failure, UnreadableCalls) and not best.call_count):
             raise failure
     if best is None:
         return None
@@ -90,6 +103,11 @@ class Trace:
         self._by_id = {span.id: span for span in spans}
         self._kinds = {span.id: conventions.kind_of(span) for span in spans}
 
+    def _of_kind(self, *kinds: Kind) -> Iterator[Span]:
+        for span in self._spans:
+            if self._kinds[span.id] in kinds:
+                yield span
+
     def _above(self, span: Span) -> Iterator[Span]:
         seen = {span.id}
         while span.parent in self._by_id and span.parent not in seen:
@@ -106,24 +124,25 @@ class Trace:
 
     def model_calls(self) -> list[ModelCall]:
         """In order. Where two libraries record one call, the one nearer to the wire counts."""
-        spans = [span for span in self._spans if self._kinds[span.id] == "model"]
-        calls = list(filter(None, map(_read_span, spans)))
-        wrappers = {outer.id for call in calls for outer in self._around(call.span)}
-        by_span = {call.span.id: call for call in calls}
-        calls = [call for call in calls if call.span.id not in wrappers]
-        for call in calls:
+        by_span: dict[str, ModelCall] = {}
+        for span in self._of_kind("model"):
+            if call := _read_span(span):
+                by_span[span.id] = call
+        innermost = dict(by_span)
+        for call in by_span.values():
             for outer in self._around(call.span):
                 if outer.id in by_span:
+                    innermost.pop(outer.id, None)
                     call.asked.tools = call.asked.tools or by_span[outer.id].asked.tools
                 if not call.asked.system and not call.asked.replies:
                     call.asked.system = _system_in(outer)
-        return sorted(calls, key=lambda call: (call.span.start, len(call.asked.messages)))
+        return sorted(innermost.values(), key=lambda call: (call.span.start, len(call.asked.messages)))
 
     def outline(self) -> Log:
         """For a trace whose model calls have no messages: the most that any other span shows."""
         logs = []
-        for span in self._spans:
-            reading = None if self._kinds[span.id] == "tool" else _read_span(span)
+        for span in self._of_kind("model", ""):
+            reading = _read_span(span)
             if reading and reading.answered.messages:
                 logs.append(joined(reading.asked, reading.answered))
         if logs:
@@ -136,8 +155,8 @@ class Trace:
 
     def tool_runs(self) -> list[ToolRun]:
         runs = []
-        for span in self._spans:
-            if self._kinds[span.id] != "tool" or self._kinds.get(span.parent) == "tool":
+        for span in self._of_kind("tool"):
+            if self._kinds.get(span.parent) == "tool":
                 continue
             run = ToolRun(*conventions.tool_run(span))
             if not run.call.name.startswith("("):  # ADK's "(merged tools)" stands for calls that have spans too
@@ -145,16 +164,14 @@ class Trace:
         return runs
 
 
+def _without_id(call: Call) -> Call:
+    return Call(call.name, call.arguments)
+
+
 def _same_reply(one: Assistant, other: Assistant) -> bool:
     if not one.calls and not other.calls:
         return one.text.strip() == other.text.strip()
-    if len(one.calls) != len(other.calls):
-        return False
-    return all(a.name == b.name and a.arguments == b.arguments for a, b in zip(one.calls, other.calls, strict=True))
-
-
-def _waits_for_results(log: Log) -> bool:
-    return bool(log.messages) and isinstance(log.messages[-1], Assistant) and bool(log.messages[-1].calls)
+    return list(map(_without_id, one.calls)) == list(map(_without_id, other.calls))
 
 
 def _news(conversation: Log, asked: Log) -> Log | None:
@@ -164,9 +181,9 @@ def _news(conversation: Log, asked: Log) -> Log | None:
         return None
     last_reply = conversation.replies[-1]
     if asked.replies and _same_reply(asked.replies[-1], last_reply):
-        position = max(index for index, each in enumerate(asked.messages) if isinstance(each, Assistant))
-        return Log(asked.system, asked.tools, asked.messages[position + 1 :], dropped=asked.dropped)
-    if not (asked.unpaired and _waits_for_results(conversation)):
+        since = list(takewhile(lambda message: not isinstance(message, Assistant), reversed(asked.messages)))
+        return Log(asked.system, asked.tools, since[::-1], dropped=asked.dropped)
+    if not (asked.unpaired and conversation.waiting_calls()):
         return None
     results = asked.unpaired[-len(last_reply.calls) :]  # the request holds no calls, or the tracer lost them
     named = {call_id for call_id, _ in results} - {""}
@@ -205,11 +222,14 @@ def _with_results(messages: list[Message], runs: list[ToolRun]) -> list[Message]
 
 
 def _result_of(call: Call, runs: list[ToolRun]) -> ToolResult | None:
-    fitting = [run for run in runs if run.call.name == call.name]
-    by_id = [run for run in fitting if call.id and run.call.id == call.id]
-    by_arguments = [run for run in fitting if run.call.arguments == call.arguments]
-    found = by_id or by_arguments
-    return found[-1].result if found else None
+    """By the call's id, or else from the last run with the same arguments."""
+    result = None
+    for run in runs:
+        if call.id and run.call.id == call.id and run.call.name == call.name:
+            return run.result
+        if _without_id(run.call) == _without_id(call):
+            result = run.result
+    return result
 
 
 def _graft(log: Log, runs: list[ToolRun]) -> None:
@@ -221,9 +241,19 @@ def _graft(log: Log, runs: list[ToolRun]) -> None:
         made.append(Assistant(calls=(run.call,)))
         if run.result:
             made.append(run.result)
-    position = len(log.messages) - isinstance(log.messages[-1], Assistant)
+    position = len(log.messages)
+    if isinstance(log.messages[-1], Assistant):
+        position -= 1
     log.messages[position:position] = made
     log.unpaired = []
+
+
+def _uncalled(runs: list[ToolRun], logs: list[Log]) -> Iterator[str]:
+    names = Counter(run.call.name for run in runs)
+    for log in logs:
+        for reply in log.replies:
+            names.subtract(call.name for call in reply.calls)
+    return names.elements()
 
 
 class Session:
@@ -261,15 +291,15 @@ class Session:
             logs = self._add_calls(calls, runs)
         for log in logs:
             log.messages = _with_results(log.messages, runs)
-        called = Counter(call.name for log in logs for reply in log.replies for call in reply.calls)
-        uncalled = Counter(run.call.name for run in runs) - called
-        logs[-1].dropped += [f"a run of {name} that no logged reply called" for name in uncalled.elements()]
+        for name in _uncalled(runs, logs):
+            logs[-1].dropped.append(f"a run of {name} that no logged reply called")
         closed, self._open = self._open[:-_MOST_OPEN], self._open[-_MOST_OPEN:]
         return closed
 
     def _add_calls(self, calls: list[ModelCall], runs: list[ToolRun]) -> list[Log]:
-        if runs and not any(call.asked.call_count or call.answered.call_count for call in calls):
-            last = joined(calls[-1].asked, calls[-1].answered)
+        if runs and not any(call.call_count for call in calls):
+            answered = [call for call in calls if call.answered.messages]
+            last = joined(answered[-1].asked, answered[-1].answered)
             _graft(last, runs)
             self._open.append(last)
             return [last]
