@@ -196,6 +196,9 @@ SHAPES = {
     "input and output": {"input": CHAT[:2], "output": CHAT[2:]},
     "otlp genai": otlp(*two_calls(genai, GENAI)),
     "otlp only the newest result": otlp(genai(GENAI[:2], GENAI[2]), genai(GENAI[3:4], GENAI[4])),
+    "otlp another id for the result": otlp(
+        genai(GENAI[:2], GENAI[2]), genai([GENAI[0], json.loads(J(GENAI[3]).replace("c1", "fc_1"))], GENAI[4])
+    ),
     "otlp last call alone": otlp(genai(GENAI[:4], GENAI[4])),
     "otlp events": otlp(*two_calls(events, CHAT)),
     "otlp log records": log_records(),

@@ -186,11 +186,13 @@ def _news(conversation: Log, asked: Log) -> Log | None:
     if not (asked.unpaired and conversation.waiting_calls()):
         return None
     results = asked.unpaired[-len(last_reply.calls) :]  # the request holds no calls, or the tracer lost them
-    named = {call_id for call_id, _ in results} - {""}
-    expected = {call.id for call in last_reply.calls} - {""}
-    if named and expected and not named & expected:
-        return None
     return Log(asked.system, asked.tools, unpaired=results)
+
+
+def _is_answered_by_id(conversation: Log, asked: Log) -> bool:
+    """Ids only choose among conversations, since a tracer may log another id for a call than for its result."""
+    results = dict(asked.unpaired)
+    return any(call.id in results for call in conversation.waiting_calls())
 
 
 def _has_grown_from(conversation: Log, asked: Log) -> bool:
@@ -263,7 +265,8 @@ class Session:
         self._open: list[Log] = []
 
     def _add_call(self, call: ModelCall) -> Log:
-        for conversation in reversed(self._open):
+        likeliest_last = sorted(self._open, key=lambda each: _is_answered_by_id(each, call.asked))
+        for conversation in reversed(likeliest_last):
             if news := _news(conversation, call.asked):
                 if news.system not in ("", conversation.system) and conversation.system:
                     conversation.dropped.append("a change of system prompt within a conversation (the first is kept)")
