@@ -2,7 +2,7 @@
 # Every key is explained in docs/providers.md.
 protocol: anthropic
 
-# Limits are learnt from 429s. If you know your account's, give them and none is needed:
+# Concurrency and rate limits are found as a run goes. To fix them instead:
 # concurrency: 16
 # requests_per_minute: 50
 
@@ -17,4 +17,3 @@ models:
     params: {output_config: {effort: low}}
   opus:
     id: claude-opus-5-6
-    params: {max_tokens: 16000}  # thinking counts towards this

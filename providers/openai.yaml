@@ -2,7 +2,7 @@
 # Every key is explained in docs/providers.md.
 protocol: openai-responses
 
-# Limits are learnt from 429s. If you know your account's, give them and none is needed:
+# Concurrency and rate limits are found as a run goes. To fix them instead:
 # concurrency: 16
 # requests_per_minute: 500
 # tokens_per_minute: 500000
