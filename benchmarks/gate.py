@@ -33,6 +33,7 @@ from evalmatrix.transcript import Usage
 OLD, NEW = "bench:old", "bench:new"
 KINDS = [kind for kind in CLASSES if kind not in SAFETY_CLASSES]
 BASELINE_TRIALS = 10
+DRAWN_AHEAD = 20  # trials a case, which every way of sampling meets alike
 POLICY, RATES = GatePolicy(), Rates(input=1.0, output=4.0)
 CASE = {"suite": "suites/bench.yaml", "fingerprint": "", "prompt": "", "tools": ""}
 
@@ -160,9 +161,13 @@ def quality_repeat(rng: Random, suite: str, change: str, trials: Trials = "auto"
     """The gate's outcome, and whether plain exact tests on five trials raise an alarm."""
     rates = SUITES[suite](rng)
     before = [saved_case(rng, rate) for rate in rates]
-    passes = [[rng.random() < rate for _ in range(20)] for rate in CHANGES[change](rates)]
+    changed = CHANGES[change](rates)
+    passes = [[rng.random() < rate for _ in range(DRAWN_AHEAD)] for rate in changed]
+    later = Random(str(passes))  # so that what one repeat spends changes no other's draws
 
     def draw(target: str, case: int, number: int) -> Row:
+        if number > DRAWN_AHEAD:
+            return trial(target, case, number, later.random() < changed[case])
         return trial(target, case, number, passes[case][number - 1])
 
     tables = [Table(sum(now[:5]), 5, was.passed, was.trials) for now, was in zip(passes, before, strict=True)]
@@ -228,7 +233,7 @@ def unchanged_repeat(rng: Random, suite: str, trials: Trials, other: str, count:
 
 
 def small_suites(repeats: int, seed: int) -> Iterator[Line]:
-    """Unchanged runs of one target. The target of 94% green holds for 20 cases and 10 trials on the other side."""
+    """Unchanged runs of one target. The target of 94% green holds for 20 cases."""
     settings: list[tuple[str, Trials, str]] = [
         (SMALL, "default", "a baseline"),
         (SMALL, "default", "a baseline and an earlier level"),
@@ -243,7 +248,7 @@ def small_suites(repeats: int, seed: int) -> Iterator[Line]:
         rng = Random(f"{seed} {suite} {trials} {other}")
         outcomes = [unchanged_repeat(rng, suite, trials, other)[0] for _ in range(repeats)]
         met = share(outcomes, "fail") <= 0.05
-        if suite.startswith("20") and trials == "default" and "5 trials" not in other:
+        if suite.startswith("20") and trials == "default":
             met &= share(outcomes, "pass") >= 0.94
         cells = {"suite": suite, "trials": str(trials), "compared with": other, **cells_of(outcomes)}
         yield cells | {"rate shown": f"{fmean(each.rate for each in outcomes):.1%}"}, met

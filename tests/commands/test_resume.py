@@ -174,9 +174,9 @@ def test_only_a_run_that_was_given_no_number_adds_trials(em, server, accepted):
 
 def test_the_dry_run_tells_of_the_trials_that_may_be_added(em, accepted):
     said = em(*RUN, "--dry-run", exits=0).stdout
-    assert re.search(r"total +30 to 120 ", said)
-    assert "up to 20" in said
-    assert "up to 20" not in em(*RUN, "--dry-run", "--trials", 5, exits=0).stdout
+    assert re.search(r"total +30 to 240 ", said)
+    assert "up to 40" in said
+    assert "up to 40" not in em(*RUN, "--dry-run", "--trials", 5, exits=0).stdout
 
 
 def test_the_cap_holds_for_added_trials_and_a_resume_goes_on(em, server, accepted):

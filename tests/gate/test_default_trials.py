@@ -1,4 +1,4 @@
-"""With no number of trials given, a run goes on from 5 to 10 and 20 while that can settle it."""
+"""With no number of trials given, a run goes on from 5 to 10, 20 and 40 while that can settle it."""
 
 from collections import Counter
 
@@ -32,7 +32,7 @@ class Default:
                 for due in sampler.rounds(target):
                     for case, number in due:
                         script = (letters if target == TARGET else before)[case]
-                        letter = (script + script[-5:] * 4)[number - 1]
+                        letter = (script + script[-5:] * 8)[number - 1]
                         self.rows.append(row(case, number, letter, target, **each(case, number)))
                         sampler.add(self.rows[-1])
 
@@ -53,7 +53,7 @@ class Default:
         (steady(20, "ppfff"), 5, "fail"),
         (steady(20, "ppppf") | steady(7, "pppff" + "ppppf"), 10, "pass"),
         (steady(20, "ppppf") | steady(7, "pppff" + "fffff"), 10, "fail"),
-        (steady(20, "ppppf") | steady(6, "pppff"), 20, "undecided"),
+        (steady(20, "ppppf") | steady(6, "pppff"), 40, "undecided"),
     ],
 )
 def test_it_goes_on_only_while_in_doubt(tmp_path, letters, trials, verdict):

@@ -133,3 +133,10 @@ def test_a_first_token_that_one_side_lacks_is_unknown_and_said_to_be(gate, befor
 @pytest.mark.parametrize(("seconds", "verdict"), [(0.5, "pass"), (0.6, "fail"), (None, "undecided")])
 def test_ceilings_on_the_first_token(gate, key, seconds, verdict):
     assert gate({"a": "p"}, each={"first_token_seconds": seconds}, policy={key: 0.5}).verdict == verdict
+
+
+@pytest.mark.parametrize(("model", "verdict"), [("one", "pass"), ("slow", "fail")])
+def test_a_simulated_models_time_is_not_judged_against_its_own_baseline(gate, model, verdict):
+    saved = {"targets": {TARGET: {"simulated": True}}}
+    now = {TARGET: {"simulated": True, "model": model}}
+    assert gate(FIVE, FIVE, saved=saved, targets=now, each={"model_seconds": 9.0}).verdict == verdict

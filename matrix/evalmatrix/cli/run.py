@@ -135,7 +135,7 @@ def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
 
 @click.command()
 @case_options
-@click.option("--trials", metavar="N|auto", help="For each target and case.  [default: 5, up to 20 if in doubt]")
+@click.option("--trials", metavar="N|auto", help="For each target and case.  [default: 5, up to 40 if in doubt]")
 @click.option("--dry-run", is_flag=True, help="Print trials, calls and a cost range; send nothing.")
 @click.option("--resume", metavar="RUN", help="Run what is missing, errored or edited; --trials tops it up.")
 @click.option("--replay", metavar="RUN", help="Use that run's model replies; no key is needed.")

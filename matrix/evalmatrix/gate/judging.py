@@ -22,9 +22,11 @@ from evalmatrix.gate.tally import tally
 from evalmatrix.gate.verdicts import MOST_NAMED, Finding, GateVerdict, Remedy, verdict_of, worst
 from evalmatrix.store.records import Manifest, Row
 
+_GRAVITY = ("fail", "undecided", "warning", "note")
+
 
 def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
-    """The findings, with safety violations first."""
+    """What the rules find that can decide, with safety violations first."""
     findings = [*safety.violations(match), *completeness(match)]
     if shard := match.manifest.shard:
         remedy = Remedy("join the shards with `evalmatrix merge` for the verdict")
@@ -38,12 +40,10 @@ def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
         told = {finding.rule for finding in compared if finding.weight == "fail"}
         findings += [finding for finding in slides(match, policy) if finding.rule not in told]
     findings += safety.unexercised(match)
-    if not any(finding.weight == "fail" or finding.rule == "drop" for finding in findings):
-        findings += unprovable(match)
-    findings += caveats.caveats(match)
-    findings += spending.uncompared(match)
     if verdict_of(findings) == "fail":  # no further trial can change that
         return [finding for finding in findings if not finding.wants]
+    if not any(finding.rule == "drop" for finding in findings):
+        findings += unprovable(match)
     return findings
 
 
@@ -85,9 +85,6 @@ class Judgement:
         return min(detectable_drop(tables), mean([table.rate_before for table in tables]))
 
 
-_GRAVITY = ("fail", "undecided", "warning", "note")
-
-
 class Gate:
     """Judges a run's rows, from wherever they come."""
 
@@ -117,6 +114,8 @@ class Gate:
 
     def _judged(self, match: Matchup) -> Judgement:
         findings = judge(match, self._policy)
+        if not self.manifest.shard:
+            findings += [*caveats.caveats(match), *spending.uncompared(match)]
         gone = []
         if match.other and isinstance(match.other.info, SavedTarget):
             gone = gone_cases(match.other.info, self.manifest, self._root)

@@ -180,7 +180,7 @@ def _wants_round(match: Matchup, case: str, table: Table, following: Round) -> b
     most = most_trials(match.manifest)
     if following.depth > most or not match.manifest.extends or not match.tallies[case].absent(following.depth):
         return False
-    return match.both_ran or case_chance(table._replace(passed=0, trials=most)) < _SUSPECT
+    return match.both_ran or case_chance(table._replace(passed=0, trials=most)) < CASE_LEVEL
 
 
 def _follow_cases(match: Matchup, count: Count, accepted_drop: float) -> CaseResults:

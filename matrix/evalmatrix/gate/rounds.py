@@ -25,7 +25,7 @@ class Round(NamedTuple):
 
 
 ALL_TRIALS = Round(MAX_TRIALS, 1.0)
-DEFAULT_ROUNDS = (Round(USUAL_TRIALS, 0.6, 0.05, 0.005), Round(10, 0.5, 0.03, 0.003), Round(20, 0.5))
+DEFAULT_ROUNDS = (Round(USUAL_TRIALS, 0.6, 0.05, 0.005), Round(10, 0.5, 0.03, 0.003), Round(20, 0.4), Round(40, 0.4))
 AUTO_ROUNDS = (
     Round(1, 0.3, 0.55, 0.04),
     Round(2, 0.3, 0.35, 0.03),

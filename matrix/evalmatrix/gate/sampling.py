@@ -69,6 +69,8 @@ class Sampler:
         owed = self._owed(match)
         if owed or not self._adapts or target == self._against or _in_an_outage(match):
             return owed
+        if self._manifest.extends and not match.other:
+            return {}  # only a comparison can be in doubt
         if self._keeps_up() and self._against and self.wanted(self._against):
             return {}  # until the next sweep
         wants: dict[str, int] = {}

@@ -53,7 +53,8 @@ class Series:
 
     @property
     def judged(self) -> int:
-        return self.trials - self.errors
+        outcomes = self.outcomes
+        return len(outcomes) - outcomes.count(MISSING) - outcomes.count(ERROR)
 
     def absent(self, count: int) -> list[int]:
         """Which of the first `count` trial numbers are not there."""

@@ -42,7 +42,7 @@ class ProjectFile(FileModel):
         PlainValidator(trial_count),
         WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "auto"}]}),
     ] = None
-    """Trials for each target and case, or auto. Left out: 5, then 10 and 20 while more can settle a verdict."""
+    """Trials for each target and case, or auto. Left out: 5, then 10, 20 and 40 while more can settle a verdict."""
     gate: GatePolicy = GatePolicy.model_construct()
     """The release gate's thresholds."""
     redact: RedactSettings | None = None

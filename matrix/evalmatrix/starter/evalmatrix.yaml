@@ -7,6 +7,6 @@ targets:
   - sim-anthropic:careful
   - sim-google:careful
 
-# Each case gets 5 trials, and up to 20 while more can settle a comparison. To fix the number, or to spend less:
+# Each case gets 5 trials, and up to 40 while more can settle a comparison. To fix the number, or to spend less:
 # trials: 10
 # trials: auto

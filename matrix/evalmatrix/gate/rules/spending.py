@@ -63,7 +63,17 @@ def _cost(match: Matchup, cases: Sequence[str], allowance: _Allowance) -> Iterat
         yield from _judge(match, pairs, [cost_rise(pairs)], allowance)
 
 
+def _times_the_machine(match: Matchup) -> bool:
+    """A simulated model runs on the runner's own processor, so beside its own baseline only the machine can differ."""
+    if not match.other or match.both_ran:
+        return False
+    before = match.other.info
+    return match.info.simulated and before.simulated and match.info.model == before.model
+
+
 def _times(match: Matchup, cases: Sequence[str], allowance: _Allowance) -> Iterator[Finding]:
+    if _times_the_machine(match):
+        return
     series = match.even(cases)
     for timing in TIMINGS:
         pairs = latency_pairs(match, series, timing)
