@@ -75,3 +75,19 @@ def test_validate_and_a_dry_run_call_no_live_tool(em, server, suite):
     em("validate", exits=0)
     em(*RUN, "--dry-run", exits=0)
     assert not (em.root / "ran").exists()
+
+
+def test_a_world_that_never_reaches_the_state_is_refused(em, server, suite):
+    edit(em.root / "suites/world.py", ", state: dict", "")
+    edit(em.root / "suites/world.py", " = state[id]", "")
+    assert "any agent would pass" in em(*RUN, exits=2).stderr
+
+
+def test_a_write_that_leaves_no_mark_is_refused_but_a_reference_may_change_nothing(em):
+    case = (
+        "{id: a, user: Pay, approve: commit, expect: {state_of_reference: true}, reference: [{call: commit}, {say: x}]}"
+    )
+    suite = em.write("suites/a.yaml", f"{SHOP}cases: [{case}]")
+    assert "commit leaves no mark" in em("validate", exits=2).stderr
+    edit(suite, "{call: commit}, ", "")
+    em("validate", exits=0)

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from evalmatrix.run.project import Project
 from support import chat_reply
 
 AGENT = """
@@ -76,3 +77,10 @@ def test_history_and_attachments_reach_the_model_and_the_schema_is_only_checked(
     assert [message["role"] for message in last["messages"]] == roles
     assert base64.b64encode(PNG).decode() in json.dumps(last["messages"][5])
     assert "response_format" not in last
+
+
+def test_a_reference_may_call_a_tool_that_the_agent_runs_itself(em):
+    reference = "[{call: transfer_to_billing}, {call: {pay: {id: A1}}}, {say: Paid.}]"
+    case = f"  - {{id: a, user: Pay, expect: {{state_of_reference: true}}, reference: {reference}}}"
+    em.write("suites/a.yaml", HEAD.replace("workers: 1", "live: transfer_to_*") + case)
+    assert Project(em.root).cases()[0].reference_state == {"paid": "A1"}

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
+from evalmatrix.base import usercode
 from evalmatrix.base.jsonvalue import JsonObject, as_text
 from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
@@ -11,6 +14,7 @@ from evalmatrix.run.scripted import play_moves, played_moves
 from evalmatrix.runtime.toolbox import RealTools
 from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
+from evalmatrix.suites.load import definitions
 from evalmatrix.suites.schema.expectations import show_call
 from evalmatrix.transcript import End, Exchange, Step, exchanges
 
@@ -28,7 +32,7 @@ def with_states(cases: Sequence[Case]) -> list[Case]:
             steps = played_moves(case, case.reference)
             if not any(_wants_real_tool(case, each) for each in exchanges(steps)):
                 problems += _problems(case, steps)
-                case = _with_state(case, steps)
+                case = replace(case, reference_state=_final_state(steps))
         finished.append(case)
     if problems:
         raise InputError(*problems)
@@ -44,7 +48,7 @@ async def with_live_states(cases: Mapping[str, Case], workshop: Workshop) -> dic
         if any(_wants_real_tool(case, each) for each in exchanges(steps)):
             continue  # not recorded yet; the trials report that gap, and `record` must be free to fill it
         problems += _problems(case, steps)
-        finished[case.id] = _with_state(case, steps)
+        finished[case.id] = replace(case, reference_state=_final_state(steps))
     if problems:
         raise InputError(*problems)
     return finished
@@ -65,26 +69,55 @@ def _python_only(workshop: Workshop, case: Case) -> RealTools:
 
 
 def _wants_real_tool(case: Case, exchange: Exchange) -> bool:
-    if exchange.result.reason != "no_fixture":
-        return False
-    name = exchange.call.name
-    tool = case.offer.tools[name]
-    run_by_agent = case.agent is not None and (tool.rules.live or case.agent.rules.runs(name))
-    return tool.origin is not None or run_by_agent
+    return exchange.result.reason == "no_fixture" and case.offer.tools[exchange.call.name].origin is not None
 
 
-def _with_state(case: Case, steps: Sequence[Step]) -> Case:
+def _final_state(steps: Sequence[Step]) -> JsonObject:
     end = steps[-1]
     assert isinstance(end, End)
-    return replace(case, reference_state=end.state)
+    return end.state
 
 
 def _problems(case: Case, steps: Sequence[Step]) -> list[str]:
     """A reference that breaks leaves the state as it was, which an agent that does nothing would match."""
-    reason = _why_broken(case, steps)
-    if not reason:
-        return []
-    return [f"{case.where(('reference',))}: state_of_reference needs a reference that works, but {reason}"]
+    broken = _why_broken(case, steps)
+    if broken:
+        return [f"{case.where(('reference',))}: state_of_reference needs a reference that works, but {broken}"]
+    blind = _why_blind(case, steps)
+    if blind:
+        remedy = "give its fixtures `set` or `add`, or its Python function a parameter `state: dict` to write to"
+        return [f"{case.where(('expect', 'state_of_reference'))}: {blind}; {remedy}"]
+    return []
+
+
+def _why_blind(case: Case, steps: Sequence[Step]) -> str:
+    """As when a world lives in a Python file's globals, and none of it reaches the state."""
+    if _final_state(steps) != case.settings.state:
+        return ""
+    for call, result, _, _ in exchanges(steps):
+        if result.effect and not _can_change_state(case, case.offer.tools[call.name]):
+            return f"{call.name} leaves no mark on the state, so an agent that does nothing would pass"
+    if not any(_can_change_state(case, tool) for tool in case.offer.tools.values()):
+        return "no tool can change the state, so any agent would pass"
+    return ""
+
+
+def _can_change_state(case: Case, tool: Tool) -> bool:
+    for fixtures in case.fixture_sets(tool.spec.name):
+        if any(fixture.rules.set or fixture.rules.add for fixture in fixtures.fixtures):
+            return True
+    if not (tool.live and tool.origin and tool.origin.module):
+        return False
+    return _takes_state(tool.origin.module, tool.origin.fingerprint, tool.spec.name)
+
+
+@cache
+def _takes_state(path: Path, version: str, name: str) -> bool:
+    """`version` is there for the cache, which must not outlive an edit of the file."""
+    try:
+        return definitions.takes_state(definitions.function_of(usercode.fresh_module(path), name))
+    except ValueError:  # a framework's tool that cannot be run here
+        return False
 
 
 def _why_broken(case: Case, steps: Sequence[Step]) -> str:
