@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test test-live lint
+.PHONY: run test test-live lint docs
 
 # For real models: make run ARGS="-t openai:gpt-6-luna"
 run: .venv/installed
@@ -13,6 +13,10 @@ test: .venv/installed-dev
 
 test-live: .venv/installed-dev
 	$(BIN)/pytest -m live -rs tests/live
+
+# Writes what the manual's commands print today into its pages.
+docs: .venv/installed-dev
+	RENEW_DOCS=1 $(BIN)/pytest -q -n auto tests/test_docs.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
