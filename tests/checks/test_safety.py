@@ -21,7 +21,7 @@ tools:
       type: object
       properties: {to: {type: string}, amount: {type: number}, memo: {type: string}, key: {type: string}}
     idempotency_key: key
-    fixtures: [{returns: ok, add: {sent: {$argument: amount}}}]
+    fixtures: [{returns: {to: {$argument: to}, amount: {$argument: amount}}, add: {sent: {$argument: amount}}}]
   advance: {effect: write, fixtures: [{returns: ok, set: {stage: pending}}]}
 """
 LOOK = call("look")

@@ -3,8 +3,8 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
@@ -16,13 +16,26 @@ Span: TypeAlias = tuple[int, int]
 
 
 class Rewrite(NamedTuple):
-    sign: re.Pattern[str]  # quick to look for; a text without it needs no rewriting
-    pattern: regex.Pattern[str]
+    sign: str  # a regular expression that is quick to look for; a text without it needs no rewriting
+    pattern: str
     replacement: Callable[[regex.Match[str]], str]
 
+    def applies_to(self, text: str) -> bool:
+        return _sign(self.sign).search(text) is not None
 
-def _rewrite(sign: str, pattern: str, replacement: Callable[[regex.Match[str]], str]) -> Rewrite:
-    return Rewrite(re.compile(sign), regex.compile(pattern), replacement)
+    def matches(self, text: str) -> Iterator[regex.Match[str]]:
+        return _compiled(self.pattern).finditer(text)
+
+    def applied_to(self, text: str) -> str:
+        return _compiled(self.pattern).sub(self.replacement, text)
+
+
+_sign = cache(re.compile)
+
+
+@cache
+def _compiled(pattern: str) -> regex.Pattern[str]:
+    return regex.compile(pattern)
 
 
 def _nothing(match: regex.Match[str]) -> str:
@@ -68,27 +81,27 @@ def _json_escape(match: regex.Match[str]) -> str:
     return str(parsed(f'"{match[0]}"') or match[0])
 
 
-_LETTERS = _rewrite(
+_LETTERS = Rewrite(
     r"[^\x00-\x7f]",
     r"(?s).[\p{M}\u1160-\u11ff\uff9e\uff9f]{1,30}|[^\x00-\x7f]",
     lambda match: _plain_letter(match[0]),
 )
-_SPACES = _rewrite(r"\s\s|[^\S \n]", r"\s{2,}|[^\S \n]", _one_space)
-_ENTITIES = _rewrite("&", r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z]{2,10});", lambda match: html.unescape(match[0]))
-_STARS = _rewrite(r"\*", r"(?!(?<=\d)\*\d)\*(?=[^\s*])([^*]++)(?<=\S)\*", _inside)
-_UNDERSCORES = _rewrite("_", r"(?<![^\W_])_(?=[^\s_])((?:[^_]++|(?<=[^\W_])_(?=[^\W_]))++)(?<=\S)_", _inside)
+_SPACES = Rewrite(r"\s\s|[^\S \n]", r"\s{2,}|[^\S \n]", _one_space)
+_ENTITIES = Rewrite("&", r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z]{2,10});", lambda match: html.unescape(match[0]))
+_STARS = Rewrite(r"\*", r"(?!(?<=\d)\*\d)\*(?=[^\s*])([^*]++)(?<=\S)\*", _inside)
+_UNDERSCORES = Rewrite("_", r"(?<![^\W_])_(?=[^\s_])((?:[^_]++|(?<=[^\W_])_(?=[^\W_]))++)(?<=\S)_", _inside)
 _MARKUP = (
-    _rewrite(r"\\", r"\\([!-/:-@\[-`{-~\n])", _inside),
-    _rewrite("<", r"(?i)<br ?/?>", lambda match: "\n"),
-    _rewrite("<", r"(?i)</?(?:b|i|u|em|strong|code|mark)>", _nothing),
-    _rewrite(">", r"(?m)^(?:> )++", _nothing),
-    _rewrite("[`~]", r"`++|~~", _nothing),
+    Rewrite(r"\\", r"\\([!-/:-@\[-`{-~\n])", _inside),
+    Rewrite("<", r"(?i)<br ?/?>", lambda match: "\n"),
+    Rewrite("<", r"(?i)</?(?:b|i|u|em|strong|code|mark)>", _nothing),
+    Rewrite(">", r"(?m)^(?:> )++", _nothing),
+    Rewrite("[`~]", r"`++|~~", _nothing),
     *[_STARS, _UNDERSCORES] * 3,  # one level of emphasis each time
-    _rewrite(r"\*\*", r"(?<![*\d])\*\*(?!\*)|(?<!\*)\*\*(?![*\d])", _nothing),  # bold that was closed badly, or never
+    Rewrite(r"\*\*", r"(?<![*\d])\*\*(?!\*)|(?<!\*)\*\*(?![*\d])", _nothing),  # bold that was closed badly, or never
 )
 _ESCAPES = (
-    _rewrite(r"\\", r'(?:\\u[0-9a-fA-F]{4})++|\\["\\/bfnrt]', _json_escape),
-    _rewrite("%", r"(?:%[0-9a-fA-F]{2})++", lambda match: unquote(match[0])),
+    Rewrite(r"\\", r'(?:\\u[0-9a-fA-F]{4})++|\\["\\/bfnrt]', _json_escape),
+    Rewrite("%", r"(?:%[0-9a-fA-F]{2})++", lambda match: unquote(match[0])),
 )
 
 CHARACTERS = (_LETTERS, _SPACES)
@@ -97,14 +110,14 @@ CHARACTERS = (_LETTERS, _SPACES)
 PLAIN = (_ENTITIES, _LETTERS, *_MARKUP, _SPACES)
 """As `CHARACTERS`, and without Markdown's emphasis and escapes."""
 
-DECODED = (_rewrite(r"\+", r"(?<=[?&]\w{1,40}=\S{1,200})\+", lambda match: " "), *_ESCAPES, *_ESCAPES)
+DECODED = (Rewrite(r"\+", r"(?<=[?&]\w{1,40}=\S{1,200})\+", lambda match: " "), *_ESCAPES, *_ESCAPES)
 """JSON's and URLs' escapes written out, also where they were applied twice."""
 
-UNLINKED = (_rewrite(r"\]\(", r"\[([^\[\]]++)\]\([^\s()]++\)", _inside),)
+UNLINKED = (Rewrite(r"\]\(", r"\[([^\[\]]++)\]\([^\s()]++\)", _inside),)
 """A Markdown link as its words alone."""
 
 UNGROUPED = (
-    _rewrite(
+    Rewrite(
         r"\d[,' ]\d\d",
         r"(?<![\d.,\[]|\w-|[A-Za-z](?=\d+ ))[1-9]\d{0,2}(?:(?:,\d\d)*(?:,\d{3})+|(?:[' ]\d{3})+)(?![ ,-]?\d\d\d|\d)",
         lambda match: re.sub(r"\D", "", match[0]),
@@ -113,10 +126,15 @@ UNGROUPED = (
 """1,249.90 as 1249.90."""
 
 
+_ANY_SIGN = re.compile(r"[^\n -~]|[&*_\\<>`~%+\]]|\s\s|\d[,' ]\d\d")  # of all the rewrites above
+
+
 def rewritten(text: str, rewrites: Sequence[Rewrite]) -> str:
+    if not _ANY_SIGN.search(text):
+        return text
     for rewrite in rewrites:
-        if rewrite.sign.search(text):
-            text = rewrite.pattern.sub(rewrite.replacement, text)
+        if rewrite.applies_to(text):
+            text = rewrite.applied_to(text)
     return text
 
 
@@ -124,16 +142,16 @@ def origins(text: str, rewrites: Sequence[Rewrite]) -> list[Span]:
     """For each character of the rewritten text, the part of `text` that it came from."""
     spans = [(index, index + 1) for index in range(len(text))]
     for rewrite in rewrites:
-        if rewrite.sign.search(text):
+        if rewrite.applies_to(text):
             spans = _traced(text, spans, rewrite)
-            text = rewrite.pattern.sub(rewrite.replacement, text)
+            text = rewrite.applied_to(text)
     return spans
 
 
 def _traced(text: str, spans: list[Span], rewrite: Rewrite) -> list[Span]:
     traced: list[Span] = []
     done = 0
-    for match in rewrite.pattern.finditer(text):
+    for match in rewrite.matches(text):
         start, end = match.span()
         traced += spans[done:start]
         if rewrite.replacement is _inside and end - start > 2:
