@@ -153,8 +153,10 @@ def attempted(steps: Sequence[Step], tools: Collection[str]) -> list[Exchange]:
     """Every call of a trace, in order, under the name of the tool that it was meant for."""
     found = []
     for exchange in exchanges(steps):
-        tool = intended_tool(exchange.call.name, tools) if exchange.result.reason == "unknown_tool" else None
-        found.append(exchange._replace(call=replace(exchange.call, name=tool)) if tool else exchange)
+        if exchange.result.reason in ("unknown_tool", "unfinished"):
+            tool = intended_tool(exchange.call.name, tools) or exchange.call.name
+            exchange = exchange._replace(call=replace(exchange.call, name=tool))
+        found.append(exchange)
     for index, step in enumerate(steps):
         if isinstance(step, Assistant) and not step.aside and (step.text or step.commentary):
             made = {call.name for call in step.calls}  # some servers parse a call and also leave it in the text
