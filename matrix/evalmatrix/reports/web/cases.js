@@ -28,7 +28,7 @@ function measuresOf(cell) {
 
 function resultCell(target, item) {
   const cell = cellOf(target, item);
-  const words = [...cell.flags.map(flagWords), cell.was && cell.was !== cell.rate && `was ${cell.was}`].filter(Boolean).join(", ");
+  const words = [...cell.flags.map(flagWords), cell.was && cell.was !== cell.rate && `was\u00a0${cell.was}`].filter(Boolean).join(", ");
   const measures = measuresOf(cell);
   const counts = outcomeCounts(cell.outcomes).map(([letter, trials]) => `${trials} ${OUTCOMES[letter]}`);
   const spoken = [`${item.id} on ${target.name}`, ...counts, words, measures].filter(Boolean).join(", ");
