@@ -9,7 +9,7 @@ from evalmatrix.derive.scenes import Original, Scene
 from evalmatrix.derive.twin import Twin
 from evalmatrix.suites.drafting import calls_in
 
-_NO_READ = "no good run reads anything with a tool"
+_NO_READ = "no good run goes on from a read's result"
 NO_WRITE = "no tool is marked `effect: write`"
 
 
