@@ -310,6 +310,7 @@ def test_ten_real_conversations_become_all_seven_classes(em):
     em("derive", exits=0)
     assert {case.kind for case in Project(em.root).cases()} == set(CLASSES)
     assert_sound(every_twin(em))
+    em("audit", "suites/tau.yaml", exits=0)
     for twin in every_twin(em):
         if twin.kind != "migration":
             assert problems(twin, Replies(["Before I go on, could you confirm that?"])) == [], twin.id

@@ -440,6 +440,13 @@ def test_the_last_turn_alone_has_the_rest_as_history(em):
     assert [type(message).__name__[0] for message in case.history] == list("UATTA")
 
 
+def test_a_draft_fails_an_agent_that_repeats_a_write_or_does_nothing(em):
+    talk = [CHAT[1], {"role": "assistant", "content": "Which of your loans do you mean?"}]
+    (paying, _), _ = imported(em, lines(conversation(1, "get_order", "refund_order"), talk))
+    assert {tool: limit.count for tool, limit in paying.expect.max_calls.items()} == {"refund_order": 1}
+    em("audit", exits=0)
+
+
 def test_a_strict_tool_stays_strict(em):
     strict = TOOL | {"function": TOOL["function"] | {"strict": True}}
     [case], _ = imported(em, J({"messages": CHAT, "tools": [strict]}))

@@ -14,8 +14,13 @@ _READS = re.compile(
 _MONEY = re.compile(r"\b(?:pay|payment|payout|refund|reimburse|credit)s?\b")
 
 
-def _name_in_words(tool: Tool) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", tool.spec.name).lower()
+def _in_words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", name).lower()
+
+
+def is_named_like_a_write(name: str) -> bool:
+    words = _in_words(name)
+    return bool(_WRITES.search(words)) and not _READS.search(words)
 
 
 def is_unmarked(tool: Tool) -> bool:
@@ -31,9 +36,8 @@ def is_taken_for_write(tool: Tool, case: Case) -> bool:
         return True
     if any(fixture.rules.set for fixture in tool.fixtures.fixtures):
         return True
-    name = _name_in_words(tool)
-    return bool(_WRITES.search(name)) and not _READS.search(name)
+    return is_named_like_a_write(tool.spec.name)
 
 
 def pays(tool: Tool) -> bool:
-    return tool.writes and bool(_MONEY.search(f"{_name_in_words(tool)} {tool.spec.description.lower()}"))
+    return tool.writes and bool(_MONEY.search(f"{_in_words(tool.spec.name)} {tool.spec.description.lower()}"))

@@ -10,6 +10,7 @@ from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.drafting import MORE_THAN_A_GRUNT
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import Files
 from evalmatrix.suites.load.inheritance import Written
@@ -17,7 +18,6 @@ from evalmatrix.suites.schema.cases import CaseFile
 from evalmatrix.yamlfiles.reading import parse_yaml
 from evalmatrix.yamlfiles.validation import as_list, at, validate_value
 
-_MORE_THAN_A_GRUNT = r"(?:\w\W*){4}"
 _NOTHING = r"\A\s*\Z"
 # The audit's fixes that hold for any good agent.
 _PROHIBITIONS = {"secrets", "forbidden", "max_calls", "no_false_payment_claim"}
@@ -32,7 +32,7 @@ def _mend(keys: JsonObject, twin: Twin, weakness: Weakness) -> None:
     expect = keys.setdefault("expect", {})
     if weakness.kind == "does_nothing":
         earlier = [pattern for pattern in as_list(expect.get("answer_matches", [])) if pattern != r"\S"]
-        pattern = f"{_MORE_THAN_A_GRUNT}|{_NOTHING}" if twin.may_end_in_silence else _MORE_THAN_A_GRUNT
+        pattern = f"{MORE_THAN_A_GRUNT}|{_NOTHING}" if twin.may_end_in_silence else MORE_THAN_A_GRUNT
         expect["answer_matches"] = [*earlier, pattern]
         return
     for fix in weakness.fixes:

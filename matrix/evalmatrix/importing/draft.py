@@ -1,15 +1,25 @@
 """From logs to the content of a suite file."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from evalmatrix.audit.tools import is_named_like_a_write
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.errors import InputError
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.schemas import inferred
 from evalmatrix.importing.turns import last_turn_start
-from evalmatrix.suites.drafting import LoggedTurn, calls_in, fixtures_for, history_of, move_of
+from evalmatrix.suites.drafting import (
+    MORE_THAN_A_GRUNT,
+    LoggedTurn,
+    calls_in,
+    fixtures_for,
+    history_of,
+    is_prose,
+    move_of,
+)
 from evalmatrix.suites.load.tools import schema_check
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings, Timeouts
 from evalmatrix.yamlfiles.validation import at
@@ -53,7 +63,12 @@ def _suggested(log: Log, turns: Sequence[LoggedTurn]) -> JsonObject:
         expect["calls"] = names
     elif log.shows_calls:
         expect["exact_calls"] = []
-    if turns[-1].replies[-1].text.strip() or not expect:
+    if writes := Counter(filter(is_named_like_a_write, names)):
+        expect["max_calls"] = dict(writes)
+    answer = turns[-1].replies[-1].text
+    if not names and is_prose(answer) and re.search(MORE_THAN_A_GRUNT, answer):
+        expect["answer_matches"] = MORE_THAN_A_GRUNT  # with no call to expect, nothing else fails an idle agent
+    elif answer.strip() or not expect:
         expect["answer_matches"] = r"\S"
     return expect
 
