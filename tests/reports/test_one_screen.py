@@ -203,3 +203,10 @@ def test_no_report_calls_the_other_side_a_reference(em):
     samples.migration(em.root)
     text = em("compare", "--verbose", "--markdown", "a.md").stdout + (em.root / "a.md").read_text("utf-8")
     assert "reference" not in text.lower()
+
+
+def test_cases_that_several_reasons_share_are_listed_once(em):
+    samples.run(em.root, {OLD: builders.steady(3, "ppppp"), NEW: builders.steady(3, "uuuuu")}, against=OLD)
+    text = flowing(em("compare", exits=1).stdout)
+    assert "more than chance explains" in text
+    assert text.count("case-01 (5/5 to 0/5)") == 1

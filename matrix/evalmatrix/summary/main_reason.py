@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from evalmatrix.base.text import plural
 from evalmatrix.gate.matchup import Matchup
-from evalmatrix.gate.verdicts import Finding
+from evalmatrix.gate.verdicts import Finding, Remedy
 
 _ABOUT_FAILED_TRIALS = ("drop", "threshold", "unpaired")
 
@@ -36,15 +38,18 @@ def main_reason(match: Matchup, decisive: Sequence[Finding]) -> MainReason:
         main = _with_totals(match, first)
 
     remedy = _first_remedy([*chosen, *gravest])
-    others = []
-    for finding in decisive:
-        if finding in chosen:
-            continue
-        if finding.remedy.text == remedy:  # which is said once, at the end of the report
-            others.append(finding.brief + finding.detail)
-        else:
-            others.append(finding.text)
+    named = set(main.cases)
+    others = [_without_repeats(finding, named, remedy) for finding in decisive if finding not in chosen]
     return main._replace(others=tuple(others), remedy=remedy)
+
+
+def _without_repeats(finding: Finding, named: set[str], remedy: str) -> str:
+    """Its text, less the cases and the remedy that go with the main reason."""
+    if finding.cases and finding.cases.keys() <= named:
+        finding = replace(finding, detail="")
+    if finding.remedy.text == remedy:
+        finding = replace(finding, remedy=Remedy())
+    return finding.text
 
 
 def _first_remedy(findings: Sequence[Finding]) -> str:
