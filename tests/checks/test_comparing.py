@@ -166,6 +166,8 @@ def test_other_numbers_are_no_leak(secret, text):
         (r"(?m)^- a$", "x\n- *a*\ny", "x - a y"),
         (r"^(?!.*I've refunded)", "It waits.", "Hello.\nI’ve **refunded** it."),
         (r"^(?!.*I’ve refunded)", "It waits.", "I've refunded it."),
+        (r"n['’]t [^.]*find", "I **can’t**\u00a0find it", "I can’t. Go find it"),
+        (r"^(?!.*I['’]ve refunded)", "It waits.", "I’ve **refunded** it."),
         (r"^[^*]*$", "plain", "**bold**"),
         (r"^(?!.*—)", "a - b", "a — b"),
         (r"^[^\n]*$", "one line", "two\nlines"),

@@ -216,7 +216,8 @@ def cites(text: str, name: str) -> bool:
 _NAMES_TYPOGRAPHY = regex.compile(r"\\[*\\xu]|\[[^\]]*\*|[`~]|__|&\w+;|</?\w+>|(?=[^\x00-\x7f])[\p{P}\p{Z}\p{Cf}]")
 _NAMES_LINES = re.compile(r"\\[nr]|\n.|\(\?[a-z]*m")
 _TYPOGRAPHIC_MARK = regex.compile(r"\\?(?=[^\x00-\x7f])([\p{P}\p{Z}\p{Cf}ʼ−])")
-_APOSTROPHE = re.compile(r"(?<=\w)’(?=\w)")
+_APOSTROPHE = re.compile(r"(?<=\w)’(?=\w)|\[(?:'’|’')\]")
+_RULING_OUT = re.compile(r"(?s)\[\^(?:\\.|[^\]\\])*|\(\?<?!.*")  # a negated class, or all from a negative lookaround on
 
 
 def _plain_pattern(pattern: str) -> str:
@@ -238,6 +239,12 @@ def _usable_plain_pattern(pattern: str) -> str:
         return pattern
 
 
+@lru_cache(maxsize=1024)
+def _rules_out_typography(pattern: str) -> bool:
+    ruled_out = _RULING_OUT.findall(_APOSTROPHE.sub("'", pattern))
+    return any(map(_NAMES_TYPOGRAPHY.search, ruled_out))
+
+
 def regex_finds(pattern: str, text: str) -> bool:
     """Whether a user's regular expression is found in `text`, as written or without its typography.
 
@@ -245,7 +252,7 @@ def regex_finds(pattern: str, text: str) -> bool:
     text; or only the text as written, if typography is what it rules out. Raises `SlowPattern`.
     """
     looks_away = "(?!" in pattern or "(?<!" in pattern
-    if (looks_away or "[^" in pattern) and _NAMES_TYPOGRAPHY.search(_APOSTROPHE.sub("'", pattern)):
+    if _rules_out_typography(pattern):
         return patterns.search(pattern, text)
     if not looks_away and patterns.search(pattern, text):
         return True
