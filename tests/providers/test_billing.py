@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import zlib
 
 import pytest
 from msgspec.structs import replace
@@ -175,3 +176,9 @@ def test_media_count_by_the_page_and_not_by_the_byte():
         ).text
         == "Seen"
     )
+
+
+def test_pages_in_a_compressed_pdf_are_counted():
+    packed = zlib.compress(b"<</Type/Page>>" * 100)
+    pdf = Attachment("application/pdf", "a", data=b"<</Type/ObjStm/N 100>>\nstream\n" + packed + b"\nendstream")
+    assert input_tokens(replace(HELLO, messages=[User("", attachments=(pdf,))]), 0).likely == 100 * 1500

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.errors import Fatal, Rejected, Transient
-from evalmatrix.providers import health
+from evalmatrix.providers import health, network
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.rates import Rates
@@ -268,3 +268,13 @@ def test_every_form_of_wait_hint_is_read(headers, details, seconds):
 
 def test_a_date_to_come_is_a_wait_hint():
     assert 30 < classify(503, {"retry-after": formatdate(time.time() + 100, usegmt=True)}, "").retry_after <= 100
+
+
+def test_a_connection_is_kept_alive_while_a_model_thinks():
+    async def main():
+        server = Server(b" " * 2**22)  # too much to have come already, so the response still holds its connection
+        async with server.running() as url, network.open_session() as session, session.post(url) as response:
+            opened = response.connection.transport.get_extra_info("socket")
+            return opened.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+    assert asyncio.run(main())

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.errors import CapReached, Fatal, InputError
+from evalmatrix.providers.account import Account
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.rates import Rates
@@ -93,3 +94,67 @@ def test_earlier_spending_counts_and_a_stopped_target_leaves_the_queue():
             await waiting
 
     asyncio.run(main())
+
+
+def test_what_a_cancelled_call_was_granted_is_given_back():
+    async def main():
+        budget, quote = CostCap(1, spent=0), Quote(0, 0.01, 100, 16)
+        held = await budget.reserve(quote, "a", 1)
+        waiting = asyncio.ensure_future(budget.reserve(quote, "a", 1))
+        await asyncio.sleep(0)
+        budget.settle(held, 0.0)
+        waiting.cancel()
+        return await asyncio.wait_for(budget.reserve(quote, "a", 1), 5)
+
+    assert asyncio.run(main()).limit == 100
+
+
+def test_no_call_goes_with_less_than_the_least_limit():
+    with pytest.raises(CapReached):
+        asyncio.run(CostCap(0.155, spent=0).reserve(Quote(0, 0.01, 100, 16), "a", 1))
+
+
+def test_each_settled_call_makes_room_and_the_longest_conversation_takes_it():
+    async def main():
+        budget, quote = CostCap(2, spent=0), Quote(0, 0.01, 100, 16)
+        held, _ = [await budget.reserve(quote, "a", 1) for _ in range(2)]
+        waiting = [asyncio.ensure_future(budget.reserve(quote, "a", progress)) for progress in (1, 5, 3)]
+        await asyncio.sleep(0)
+        budget.settle(held, 0.0)
+        await asyncio.sleep(0)
+        return [each.done() for each in waiting]
+
+    assert asyncio.run(main()) == [False, True, False]
+
+
+@pytest.mark.parametrize(("cap", "limit"), [(10_000, 32_000), (640, 10_240), (64, 4096)])
+def test_a_limit_of_ours_is_lowered_only_as_far_as_the_budget_needs(cap, limit):
+    quote = Quote(0, 1 / 1024, 32_000, 16, enough=lambda: 4096)
+    assert asyncio.run(CostCap(cap, spent=0).reserve(quote, "a", 1)).limit == limit
+
+
+def test_a_call_that_is_cancelled_in_flight_counts_at_its_worst():
+    async def scenario(client, pool):
+        call = asyncio.ensure_future(client.ask(HELLO))
+        while not server.seen:
+            await asyncio.sleep(0.001)
+        call.cancel()
+        await asyncio.wait([call])
+        return pool.spent
+
+    server = Server(after(30, {}))
+    assert play(server, CHAT, scenario, max_cost=5, price=CENT_A_TOKEN, params={"max_tokens": 100}) == 1
+
+
+def test_the_worst_case_is_a_cache_write_at_the_standard_tier_even_if_a_cheaper_is_asked_for():
+    flex = target(CHAT, "http://127.0.0.1", model="gpt-6-luna", params={"service_tier": "flex"})
+    quote = Account(flex, CostCap(1, spent=0)).quote(flex.params, 1000, 1000, 16, None)
+    assert quote.worst == pytest.approx((0.125 + 0.5) / 1000)
+
+
+def test_a_tier_with_no_listed_price_counts_at_twice_the_one_asked_for():
+    async def scenario(client, pool):
+        return (await client.ask(HELLO)).cost, pool.spent
+
+    server = Server({**reply(CHAT), "service_tier": "scale"})
+    assert play(server, CHAT, scenario, max_cost=1, model="gpt-6-luna") == (None, pytest.approx(2 * 15e-6))

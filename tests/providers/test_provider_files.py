@@ -75,6 +75,10 @@ def test_missing_and_unusable_credentials_are_named(em, monkeypatch):
         ("openai", 'headers: {a: "SECRET\\nb: c"}', "one line of ASCII"),
         ("openai", "api_version: v1", "gemini protocol only"),
         ("openai", "models: {a: {price: {input: 1}}}", '"output" is missing'),
+        ("openai", "region: us-east-1", 'applies only where "host" is bedrock'),
+        ("bedrock", "protocol: gemini", "speaks only anthropic"),
+        ("bedrock", "api_key_env: OPENAI_API_KEY", "would be sent to bedrock"),
+        ("vertex", "region: a.example/", "pattern"),
         ("sim-openai", "base_url: http://127.0.0.1", "no place in a simulated provider"),
     ],
 )

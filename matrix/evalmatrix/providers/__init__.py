@@ -1,1 +1,1 @@
-"""Targets, and everything between a request and a vendor: adapters, retries, limits and prices."""
+"""Targets, and everything between a request and a vendor: hosts, retries, limits and prices."""

@@ -1,6 +1,8 @@
 """How many input tokens a request has, told from its size before it is sent."""
 
 import re
+import zlib
+from contextlib import suppress
 from typing import NamedTuple
 
 from evalmatrix.providers.prices import BYTES_A_TOKEN
@@ -13,9 +15,11 @@ _HIDDEN_TOOL_TOKENS = 700
 # An image is scaled down to a bounded size, and each page of a PDF is read as an image with its text.
 _LIKELY_PAGE_TOKENS = 1500
 _MOST_PAGE_TOKENS = 6000
-_BYTES_A_PAGE = 20_000  # where a PDF's list of pages is compressed
+_BYTES_A_PAGE = 20_000  # where a PDF's pages cannot be counted, as when it is encrypted
 _PAGES_AT_A_URL = 20
 _PAGE = re.compile(rb"/Type\s*/Page\b")
+_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,300}?stream\r?\n", re.DOTALL)
+_MOST_UNPACKED = 2**24  # bytes
 
 
 class InputTokens(NamedTuple):
@@ -23,12 +27,28 @@ class InputTokens(NamedTuple):
     most: int
 
 
+def _page_objects(pdf: bytes) -> int:
+    """Newer writers keep them in compressed streams of objects."""
+    count = len(_PAGE.findall(pdf))
+    room = _MOST_UNPACKED
+    for opening in _OBJECT_STREAM.finditer(pdf):
+        end = pdf.find(b"endstream", opening.end())
+        if end < 0 or room <= 0:
+            break
+        room -= end - opening.end()
+        with suppress(zlib.error):
+            objects = zlib.decompressobj().decompress(pdf[opening.end() : end], _MOST_UNPACKED)
+            count += len(_PAGE.findall(objects))
+            room -= len(objects)
+    return count
+
+
 def _pages(attachment: Attachment) -> int:
     if attachment.media_type != "application/pdf":
         return 1
     if not attachment.data:
         return _PAGES_AT_A_URL
-    return len(_PAGE.findall(attachment.data)) or 1 + len(attachment.data) // _BYTES_A_PAGE
+    return _page_objects(attachment.data) or 1 + len(attachment.data) // _BYTES_A_PAGE
 
 
 def input_tokens(request: Request, body_bytes: int) -> InputTokens:

@@ -1,4 +1,4 @@
-"""All that leans on what an SDK keeps private. tests/providers/test_sdk_internals.py fails when that changes."""
+"""All that leans on what an SDK keeps private. test_sdk_internals.py and test_clouds.py fail when that changes."""
 
 from typing import Any
 
