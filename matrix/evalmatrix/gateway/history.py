@@ -72,7 +72,7 @@ class History:
 
     def restore(self, messages: Sequence[Message], *, has_tools: bool) -> Restored:
         found = self._recognised(messages)
-        rewritten = self._rewritten(messages, found) if has_tools else {}
+        rewritten = self._rewritten(messages, found) if has_tools and self._with_hidden else {}
         restored = Restored([], [], [])
         index = 0
         while index < len(messages):

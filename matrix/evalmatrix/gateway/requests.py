@@ -23,7 +23,8 @@ def _essence(message: Message) -> Json:
     if isinstance(message, User):
         return message.text, [each.digest or each.url for each in message.attachments]
     if isinstance(message, Assistant):
-        return split_thought(message.text)[1], [call.name for call in message.calls]
+        said = split_thought(message.text)[1] if message.text else ""
+        return said, [call.name for call in message.calls]
     return message.content
 
 

@@ -13,6 +13,8 @@ from evalmatrix.gateway.workers.function import FunctionWorker
 from evalmatrix.gateway.workers.service import ServiceWorker
 from evalmatrix.suites.agent import OwnAgent
 
+_PROCESSORS = os.cpu_count() or 1
+
 
 def _kind_of(agent: OwnAgent) -> type[Worker]:
     if agent.rules.http:
@@ -114,8 +116,8 @@ class WorkerPool:
         """Imports are bound by the CPU, so few run at once; and only one until it is known to work."""
         if team.limit and team.size >= team.limit:
             return False
-        at_once = os.cpu_count() if team.has_started else 1
-        return team.starting < min(len(team.waiting), at_once or 1)
+        at_once = _PROCESSORS if team.has_started else 1
+        return team.starting < min(len(team.waiting), at_once)
 
     async def _start(self, team: _Team) -> None:
         if self._idle and len(self._team_of) >= self._most_trials:  # other agents' workers do not pile up
