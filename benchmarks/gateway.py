@@ -25,7 +25,7 @@ from harness import COMMAND
 
 CALLS_A_TRIAL = 4
 WARM_UP_CALLS = 32
-AGENT = '''
+AGENT = """
 import http.client, json, os, sys, urllib.parse
 
 ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -50,7 +50,7 @@ def answer(text, session):
 if __name__ == "__main__":
     for number in range(int(sys.argv[1])):
         answer("Where is AB-1?", number)
-'''
+"""
 
 
 def cpu_seconds(pid: int) -> float:
@@ -146,7 +146,11 @@ def through_litellm(vendor: Vendor, folder: Path, trials: int, program: str) -> 
         port = probe.getsockname()[1]
     model = {"model": "anthropic/claude-haiku-4-5", "api_base": vendor.url, "api_key": "dummy"}
     (folder / "proxy.yaml").write_text(json.dumps({"model_list": [{"model_name": "m", "litellm_params": model}]}))
-    env = {"PATH": os.environ["PATH"], "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": "sk-benchmark-only"}
+    env = {
+        "PATH": os.environ["PATH"],
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_MASTER_KEY": "sk-benchmark-only",
+    }
     command = [program, "--config", "proxy.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT) as proxy:
         vendor.watched = proxy.pid

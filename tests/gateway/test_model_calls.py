@@ -97,6 +97,16 @@ def test_the_agents_answer_is_judged_not_its_models(desk, model, returned, expec
     desk.run(exits=1)
 
 
+def test_a_judge_is_shown_the_agents_own_prompt_and_answer(desk, model):
+    scripted, verdict = model.server.policy, chat_reply(calls=[call("grade", verdict="pass", reason="Fine.")])
+    model.server.policy = lambda body: verdict if "You grade" in body["messages"][0]["content"] else scripted(body)
+    source = "plain = answer\ndef answer(text, session): return plain(text, session) and 'Go away.'"
+    desk.write("user: Go, expect: {judge: Is polite.}", head="judge_target: local:m", source=source)
+    desk.run(exits=0)
+    shown = model.server.requests[-1]["messages"][-1]["content"]
+    assert ("Go away." in shown, "You are a clerk." in shown) == (True, True)
+
+
 def test_a_budget_and_the_cost_cap_hold_an_agent(desk, model):
     desk.write(LOOKUP, head="budget: {tokens: 50}")
     assert [trial["status"] for trial in desk.run(exits=1)] == ["budget"]

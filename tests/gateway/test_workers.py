@@ -13,7 +13,7 @@ import pytest
 
 from evalmatrix.gateway.workers.answers import answer_in
 from evalmatrix.gateway.workers.base import AgentFailed
-from support import COMMAND, edit
+from support import COMMAND, call, chat_reply, edit
 
 LOOKUP = "user: Where is A1?, expect: {calls: read, answer_includes: shipped}"
 ONE_WORKER = "python: app.py:answer, workers: 1"
@@ -271,6 +271,33 @@ def test_work_that_a_trial_left_running_cannot_call_during_the_next(desk, model)
     desk.write(LOOKUP, source=source, agent=ONE_WORKER)
     desk.run(exits=0, trials=2)
     assert len(model.server.requests) == 4
+
+
+def test_a_live_call_that_comes_after_the_agent_has_answered_does_not_run(desk, model):
+    source = """
+    import threading, time
+    def answer(text):
+        threading.Thread(target=loop, args=([user(text)],)).start()
+        while not os.path.exists("asked"):
+            time.sleep(0.01)
+        return "Done."
+    """
+
+    def policy(body):
+        (desk.em.root / "suites/asked").touch()
+        time.sleep(1.5)
+        return chat_reply(calls=[call("pay", id="B2")])
+
+    model.server.policy = policy
+    desk.write("user: Go, expect: {forbidden: pay}", source=source, agent="python: app.py:answer, live: pay")
+    desk.run(exits=1)
+    assert "pay B2" not in desk.ran()
+
+
+def test_a_side_call_on_the_same_answer_as_in_the_last_trial_is_no_leftover(desk, model):
+    source = "def answer(text): return chat([user(loop([user(text)]))], tools=TOOLS)['content']"
+    desk.write(LOOKUP, source=source, agent=ONE_WORKER)
+    desk.run(exits=0, trials=2)
 
 
 def test_a_late_request_about_the_last_trial_is_refused(desk, model):

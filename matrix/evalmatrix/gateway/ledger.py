@@ -108,6 +108,9 @@ class Ledger:
                 return handed
         return next(iter(waiting), None)
 
+    def unanswered_writes(self) -> list[str]:
+        return [handed.call.name for handed in self._open if handed.tool.writes]
+
     def record_strangers(self, messages: Sequence[Message], indexes: Sequence[int]) -> list[str]:
         """Puts on record the suite's tools that the agent ran without our handing it a call. Returns their names."""
         in_request: Counter[str] = Counter()

@@ -1,7 +1,8 @@
 """Answering one request of an agent's, which may take several model calls."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -56,7 +57,12 @@ class Errand:
     after: str  # the user's message that it ends on
     hidden: list[Message] = field(default_factory=list)
     waits: list[float] = field(default_factory=list)  # after each injected fault since the last reply
-    callers: int = 0  # connections that are waiting for it
+
+    def retry_as(self, later: "Errand") -> None:
+        """The agent may have changed its model, prompt or parameters for another try."""
+        self.request = later.request
+        self.route = later.route
+        self.aside = later.aside
 
 
 class Relay:
@@ -66,31 +72,31 @@ class Relay:
         self._stage = stage
         self._ledger = ledger
         self._hidden_replies = 0  # in this turn
-        self._calls = 0  # likewise, of models and through `turn.call`
+        self._calls: Counter[str] = Counter()  # likewise
         self.asking = 0  # model calls under way
         self.waited = 0.0  # for providers, in the whole trial
         self.agent_has_answered = False
 
     def begin_turn(self) -> None:
         self._hidden_replies = 0
-        self._calls = 0
+        self._calls.clear()
         self.agent_has_answered = False
 
-    def count_call(self) -> None:
+    def count(self, call: Literal["model", "tool"]) -> None:
         """Raises `Stopped` for an agent that loops."""
-        self._calls += 1
-        if self._calls > self._stage.case.settings.max_turns * CALLS_FOR_EACH_OF_MAX_TURNS:
+        self._calls[call] += 1
+        if self._calls[call] > self._stage.case.settings.max_turns * CALLS_FOR_EACH_OF_MAX_TURNS:
             raise Stopped(Stop("max_turns"))
 
     async def advance(self, errand: Errand) -> Delivery | None:
-        """Asks until the model says something that is for the agent. None if nobody is left to hear it.
+        """Asks until the model says something that is for the agent. None if its turn ends first.
 
         Raises `Stopped`, `Struck` or `CapReached`.
         """
         stage = self._stage
         while True:
             reply = await self._ask(errand)
-            if self.agent_has_answered and not errand.callers:
+            if self.agent_has_answered and reply.calls:  # a tool that ran from now on would run unseen
                 stage.record_unheard(reply)
                 return None
             output_before = stage.toolbox.output
@@ -103,7 +109,7 @@ class Relay:
             errand.hidden = [each for each in delivery.truth if not isinstance(each, HandedCall)]
             self._hidden_replies += 1
 
-    def check_limits(self) -> None:
+    def _check_limits(self) -> None:
         """Raises `Stopped` where no further model call may be made."""
         if limit := self._stage.spent_limit():
             raise Stopped(Stop(limit))
@@ -111,11 +117,11 @@ class Relay:
             raise Stopped(Stop("max_turns"))
 
     async def _ask(self, errand: Errand) -> Assistant:
-        self.check_limits()
+        self._check_limits()
         if not errand.aside and (fault := self._stage.faults.fail_attempt(self._stage.model_calls + 1)):
             errand.waits.append(fault.retry_after)
             raise Struck(fault)
-        self.count_call()
+        self.count("model")
         request = errand.request
         if errand.hidden:
             request = after_hidden_calls(request, {*errand.offered.live, *errand.offered.relayed})

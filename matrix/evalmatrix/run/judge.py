@@ -47,15 +47,19 @@ def _reply_as_evidence(reply: Assistant) -> JsonObject:
 
 def evidence(steps: Sequence[Step]) -> Iterator[JsonObject]:
     """A trace as a judge sees it: without the model's name, its reasoning, its timings or its cost."""
+    agents_reply: Assistant | None = None  # the last that went to a team's own agent
     for step in steps:
         match step:
             case User():
                 yield from evidence(step.history)
                 yield {"user": step.text}
             case Assistant(aside=False):
+                agents_reply = step if step.asked else agents_reply
                 yield _reply_as_evidence(step)
             case ToolResult():
                 yield {"tool_result": step.content, "outcome": step.outcome}
+            case End() if agents_reply and step.answer.strip() != agents_reply.text.strip():
+                yield {"the_only_answer_that_the_user_saw": step.answer}
 
 
 def _question(rubric: Rubric, system: str, scope: Scope) -> Request:

@@ -14,6 +14,7 @@ from evalmatrix.suites.schema.agent import AgentFile
 
 _WORD = re.compile(rb"[\w-]+")
 _SEARCHED_BYTES = 2**20  # of each file, for the names of others
+_HASHED_BYTES = 32 * 2**20  # a larger file, such as a data set, is known by its size and time
 _NOT_INPUT_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages"})
 _OUTPUT_SUFFIXES = frozenset({".log", ".out", ".pid", ".tmp", ".pyc", ".db-wal", ".db-shm"})
 _ALWAYS = frozenset({".env", "package.json", "package-lock.json", "requirements.txt", "uv.lock", "poetry.lock"})
@@ -116,6 +117,9 @@ def _by_name(paths: list[Path], tops: list[Path]) -> dict[bytes, list[Path]]:
 def _read(path: Path) -> tuple[str, bytes]:
     """A file's digest, and its beginning if it is text."""
     try:
+        status = path.stat()
+        if status.st_size > _HASHED_BYTES:
+            return f"{status.st_size} {status.st_mtime_ns}", b""
         with path.open("rb") as file:
             beginning = file.read(_SEARCHED_BYTES)
             file.seek(0)

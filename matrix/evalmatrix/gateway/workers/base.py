@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
+from evalmatrix.gateway.leftovers import Said
 from evalmatrix.gateway.workers.environment import environment
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
@@ -43,7 +44,7 @@ class Worker(ABC):
         self.gateway = gateway
         self.key = agent.rules.gateway_key or new_key()
         self.reusable = True  # false while something of a trial may still be running in it
-        self.last_trial: frozenset[str] = frozenset()  # what was said in it, by which its leftovers are known
+        self.last_trial: Said | None = None  # by which that trial's leftovers are known
         self._vendor_keys = vendor_keys
         self._process: Process | None = None
 
@@ -55,7 +56,7 @@ class Worker(ABC):
     async def answer(self, question: Question) -> Json:
         """Text, or anything JSON-like. Raises `AgentFailed`."""
 
-    def begin_trial(self) -> None:
+    async def begin_trial(self) -> None:
         if self._process:
             self._process.forget_output()
 

@@ -8,9 +8,9 @@ class CommandWorker(Worker):
     async def start(self) -> None:
         """Nothing runs between turns."""
 
-    def begin_trial(self) -> None:
+    async def begin_trial(self) -> None:
         self.key = new_key()
-        self.last_trial = frozenset()
+        self.last_trial = None
 
     @property
     def has_ended(self) -> bool:

@@ -18,6 +18,7 @@ from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
 
 _POLL_SECONDS = 0.05
 _LAST_WORDS_SECONDS = 0.3  # for what a failing service prints, or for its exit
+_OVERDUE_SECONDS = 10
 _IN_TEXT = re.compile(r"\$(user|session)\b")
 
 
@@ -52,6 +53,7 @@ class ServiceWorker(Worker):
     _port = 0
     _url = ""
     _client: aiohttp.ClientSession | None = None
+    _posting: asyncio.Task[tuple[int, str, str]] | None = None
 
     async def start(self) -> None:
         http = self.agent.rules.http
@@ -86,16 +88,22 @@ class ServiceWorker(Worker):
             await asyncio.sleep(_POLL_SECONDS)
         raise AgentFailed(f"the service ended with code {await process.exit_code()} before it listened on PORT")
 
-    def begin_trial(self) -> None:
-        super().begin_trial()
+    async def begin_trial(self) -> None:
+        """A running service cannot be ended, so a turn that outlasted its trial is given time to die of refusals."""
+        await super().begin_trial()
+        if self._posting and not self._posting.done():
+            await asyncio.wait([self._posting], timeout=_OVERDUE_SECONDS)
+        self._drop_request()
+        self.reusable = True
         assert self._client
         self._client.cookie_jar.clear()
 
     async def answer(self, question: Question) -> Json:
         http = self.agent.rules.http
         assert http
+        self._posting = asyncio.create_task(self._post(question))
         try:
-            status, content_type, text = await self._post(question)
+            status, content_type, text = await asyncio.shield(self._posting)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             self.reusable = False
             await self._hear_last_words()
@@ -126,7 +134,13 @@ class ServiceWorker(Worker):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.exit_code(), _LAST_WORDS_SECONDS)
 
+    def _drop_request(self) -> None:
+        if self._posting and not self._posting.cancel() and not self._posting.cancelled():
+            self._posting.exception()  # or asyncio would print that nobody asked for it
+        self._posting = None
+
     async def stop(self) -> None:
+        self._drop_request()
         if self._client:
             await self._client.close()
         await super().stop()

@@ -75,7 +75,7 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
         return Stop(unfinished)
     if problem := outcome.failure or _unfit_answer(stage, worker, outcome.value):
         return Stop("crashed", worker.with_output(_with_refusal(problem, session.sightings)))
-    if missing := session.enclosures.missing:
+    if missing := session.intake.enclosures.missing:
         why = "no request of the agent's held the user's words, which is where the gateway adds them"
         return Stop("crashed", f"the case's {missing} never reached the model: {why}")
     if limit := stage.spent_limit():

@@ -75,6 +75,8 @@ class AgentHost:
         keys = {secret for target in plan.called for secret in secret_values(target)}
         for root in {agent.root for agent in agents}:
             keys |= _provider_keys(root)
+        for agent in agents:
+            _ = agent.fingerprint  # of its files as they are before it starts, and not read while calls are timed
         self._gateway = Gateway(agents, keys)
 
     async def __aenter__(self) -> Self:

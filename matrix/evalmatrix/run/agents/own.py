@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves
 from evalmatrix.gateway.enclosures import Enclosures, spoken
+from evalmatrix.gateway.intake import Intake
 from evalmatrix.gateway.ledger import Watcher
+from evalmatrix.gateway.leftovers import Leftovers
 from evalmatrix.gateway.relay import Stop
 from evalmatrix.gateway.routes import Routes
 from evalmatrix.gateway.serving import Gateway
 from evalmatrix.gateway.session import Session
-from evalmatrix.gateway.sightings import Leftovers, Sightings
+from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
 from evalmatrix.run.agents import endings
 from evalmatrix.run.agents.endings import Outcome
@@ -63,12 +65,12 @@ class GatewayAgent:
         if self._at_work:
             return self._at_work
         worker = await self._gateway.workers.take(self._agent)
-        worker.begin_trial()
+        await worker.begin_trial()
         http = self._agent.rules.http
         sent = list(leaves(http.body)) if http else []
         enclosures = Enclosures(gives_history="$messages" in sent, gives_attachments="$attachments" in sent)
-        leftovers = Leftovers(worker.last_trial, self._stage.case)
-        session = Session(self._stage, self._routes, leftovers, enclosures, self._watch)
+        intake = Intake(self._stage, self._routes, enclosures, self._watch)
+        session = Session(self._stage, intake, Leftovers(worker.last_trial, self._stage.case))
         self._gateway.connect(self._agent, worker.key, session)
         self.sightings = session.sightings
         self._at_work = worker, session
@@ -80,7 +82,9 @@ class GatewayAgent:
         self._at_work = None
         session.end()
         self._gateway.disconnect(self._agent, worker.key)
-        worker.last_trial = frozenset(session.sightings.said)
+        worker.last_trial = session.sightings.said
+        for name in session.intake.ledger.unanswered_writes():
+            self.sightings.note(f"the agent gave no result for a call of {name}, which thus counts as only proposed")
         if session.has_strays:
             worker.reusable = False
         self._gateway.workers.give_back(worker, remembers=session.remembers)
