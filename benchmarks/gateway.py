@@ -149,7 +149,7 @@ def through_litellm(vendor: Vendor, folder: Path, trials: int, program: str) -> 
     env = {
         "PATH": os.environ["PATH"],
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-        "LITELLM_MASTER_KEY": "sk-benchmark-only",
+        "LITELLM_MASTER_KEY": "sk-benchmark",
     }
     command = [program, "--config", "proxy.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT) as proxy:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import call, chat_reply
+from support import call, chat_reply, edit
 
 LOOKUP = "user: Where is A1?, expect: {calls: read, answer_includes: shipped}"
 LIVE = "python: app.py:answer, live: pay"
@@ -89,6 +89,13 @@ def test_a_live_call_with_no_result_was_only_proposed(desk, model):
     )
     [trial] = desk.run(exits=1)
     assert outcomes(trial) == [("pay", "proposed")]
+
+
+def test_an_agent_that_answers_one_of_two_calls_is_refused_as_a_vendor_would(desk, model):
+    model([call("pay", id="B2"), call("pay", id="C3")], "Done.")
+    desk.write("user: Go, expect: {required: pay}", agent=LIVE)
+    edit(desk.em.root / "suites/kit.py", 'in message["tool_calls"]:', 'in message["tool_calls"][:1]:')
+    assert "1 result for a reply with 2 tool calls" in desk.run(exits=3)[0]["problems"][0]
 
 
 @pytest.mark.parametrize("tools", ["tools: {pay: {}}\n", "tools: {}\n"])

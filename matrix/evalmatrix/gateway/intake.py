@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from evalmatrix.base.text import listed
+from evalmatrix.base.text import listed, plural
 from evalmatrix.gateway.enclosures import Enclosures, hide_calls, holds_turn
-from evalmatrix.gateway.history import Delivery, History, text_before
+from evalmatrix.gateway.history import Delivery, History, results_after, text_before
 from evalmatrix.gateway.ledger import Ledger, Watcher
 from evalmatrix.gateway.offered import agent_tools, is_withheld
 from evalmatrix.gateway.relay import Errand, Stop, Stopped
@@ -48,6 +48,7 @@ class Intake:
         """`tools` is the fingerprint of the request's. Raises `Stopped`."""
         after = text_before(request.messages, len(request.messages))
         messages = self._true_history(request)
+        _refuse_missing_results(request.messages)
         _refuse_unseen_tools(request)
         assert request.original
         route = self.routes.to(request.original.model)
@@ -103,6 +104,18 @@ class Intake:
 
 def _makes_calls(message: Message) -> bool:
     return isinstance(message, Assistant) and bool(message.calls)
+
+
+def _refuse_missing_results(messages: Sequence[Message]) -> None:
+    """Every vendor would, so the agent would break in production."""
+    for index, message in enumerate(messages):
+        if not isinstance(message, Assistant) or not message.calls:
+            continue
+        results = len(results_after(messages, index))
+        if results < len(message.calls):
+            calls = f"{plural(len(message.calls), 'tool call')} ({listed(call.name for call in message.calls)})"
+            why = f"the agent sent {plural(results, 'result')} for a reply with {calls}, which every vendor refuses"
+            raise Stopped(Stop("crashed", f"{why}; give each call a result"))
 
 
 def _refuse_unseen_tools(request: Request) -> None:

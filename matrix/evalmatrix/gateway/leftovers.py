@@ -28,14 +28,11 @@ class Leftovers:
 
     def carries_on(self, messages: Sequence[Message], first_turn: User) -> bool:
         """Whether a trial's first request holds a message of the last trial."""
+        questions = self._questions - {first_turn.text.strip()}
         for message in messages:
             if isinstance(message, Assistant) and message.text.strip() in self._replies:
                 return True
-            if (
-                isinstance(message, User)
-                and message.text != first_turn.text
-                and message.text.strip() in self._questions
-            ):
+            if isinstance(message, User) and message.text.strip() in questions:
                 return True
         return False
 
