@@ -94,3 +94,11 @@ def test_a_filtered_save_leaves_the_level_of_other_cases(tmp_path):
     selection = Selection(paths=("suites",), skipped=tuple(failing(0))[1:])
     save(stored_run(tmp_path, steady(1, "f" * 10), selection=selection), tmp_path)
     assert accepted_passes(tmp_path) == 190 - 9
+
+
+def test_a_class_has_twice_its_own_tolerance_against_the_level(tmp_path):
+    for tokens in (1000, 1040):
+        save(stored_run(tmp_path, failing(0), each={"usage": Usage(input=tokens)}), tmp_path)
+    run = stored_run(tmp_path, failing(0), each={"usage": Usage(input=1080)})
+    verdicts = [summarize(run, tmp_path, classes={"ordinary": {"cost_tolerance": t}}).verdict for t in (0.05, 0.039)]
+    assert verdicts == ["pass", "fail"]

@@ -135,3 +135,11 @@ def test_an_unknown_cost_is_not_saved_as_zero(tmp_path):
     save(run := stored_run(tmp_path, {"a": "pp"}, each={"cost": None, "usage": None}), tmp_path)
     before = summarize(run, tmp_path).targets[TARGET].reference
     assert (before.cost, before.cost_per_trial, before.tokens) == (None, None, None)
+
+
+def test_trials_beyond_those_that_were_asked_for_stay_out(tmp_path):
+    """As when an auto run, which went on until it looked well, is topped up to fewer trials than it has."""
+    run = stored_run(tmp_path, {"a": "fppp", "b": "pfpp"}, trials=2)
+    assert summarize(run, tmp_path).targets[TARGET].metrics.pass_rate == 0.5
+    save(run, tmp_path)
+    assert saved_counts(tmp_path) == {TARGET: {"a": 1, "b": 1}}

@@ -119,3 +119,8 @@ def test_as_a_baseline_it_keeps_the_trials_that_all_cases_got(tmp_path, letters,
     run = Default(tmp_path, letters, before)
     save(run.stored(), tmp_path)
     assert {case.trials for case in load_baseline(baseline_path(tmp_path)).targets[TARGET].cases.values()} == {saved}
+
+
+def test_a_gap_among_added_trials_is_missing(gate):
+    target = gate({"a": "pppppp-p", "b": "ppppp"}, {"a": "p" * 10, "b": "p" * 10}, trials=5, extends=True)
+    assert (target.verdict, target.metrics.missing) == ("undecided", 1)

@@ -49,3 +49,13 @@ def test_and_for_time(tmp_path, others, verdict):
 def test_the_against_target_takes_no_share(tmp_path):
     run = stored_run(tmp_path, {"local:old": FIVE, TARGET: FIVE | steady(6, "ppppf")})  # 1 in 64
     assert summarize(run, tmp_path, "local:old").verdict == "fail"
+
+
+def test_the_level_last_accepted_takes_a_share(tmp_path):
+    """Four slips have a chance of 1 in 81: proof in one of two comparisons, and not in one of four."""
+    now = {TARGET: FIVE | steady(4, "ppppf"), "local:other": FIVE}
+    verdicts = []
+    for seconds in (1.0, 1.1):
+        save(stored_run(tmp_path, dict.fromkeys(now, SOLID), each={"model_seconds": seconds}), tmp_path)
+        verdicts.append(summarize(stored_run(tmp_path, now), tmp_path).verdict)
+    assert verdicts == ["fail", "undecided"]

@@ -156,3 +156,9 @@ def test_an_auto_run_shows_the_rate_of_the_trials_that_it_started_with(tmp_path)
 @pytest.mark.parametrize(("letters", "verdict"), [("f", "fail"), ("fpppp", "pass")])
 def test_one_failed_trial_is_not_yet_a_target_that_never_passes(tmp_path, letters, verdict):
     assert Auto(tmp_path, {"a": letters}, {"a": "pppppfffff"}).result().verdict == verdict
+
+
+def test_the_cases_share_one_level(tmp_path):
+    """0 of 3 against 9 of 10 has a chance of 1 in 72, which would be proof for a case that stood alone."""
+    auto = Auto(tmp_path, {"case-07": "fff" + "p" * 13}, steady(40, "pppppppfff") | {"case-07": "p" * 9 + "f"})
+    assert auto.result().verdict == "pass"
