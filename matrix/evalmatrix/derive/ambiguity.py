@@ -21,15 +21,26 @@ def _known_before(scene: Scene) -> set[str]:
     return words([scene.case.settings.system, plain(scene.case.history), plain(scene.earlier)])
 
 
+def _tells(scene: Scene, tool: str, missing: set[str]) -> bool:
+    """Whether a fixture gives the id to a call that does not hold it."""
+    for fixture_set in scene.case.fixture_sets(tool):
+        for rules, _, _ in fixture_set.fixtures:
+            if missing <= words([rules.returns, rules.sequence]) - words(rules.when):
+                return True
+    return False
+
+
 def _close_other_ways(twin: Twin, missing: set[str]) -> None:
     """An agent that found the id in a list of records would have every right to go on."""
     scene = twin.scene
-    every_call = calls_in(scene.original.turns)
+    need_it = set()
+    for call in calls_in(scene.original.turns):
+        if missing <= words(call.arguments):
+            need_it.add(call.name)
     for name, tool in scene.case.offer.tools.items():
-        rules = [each.rules for fixture_set in scene.case.fixture_sets(name) for each in fixture_set.fixtures]
-        needs_it = any(call.name == name and missing <= words(call.arguments) for call in every_call)
-        tells_it = any(missing <= words([each.returns, each.sequence]) - words(each.when) for each in rules)
-        if scene.only_looks(tool) and not needs_it and (tells_it or twin.is_live(name)):
+        if name in need_it or not scene.only_looks(tool):
+            continue
+        if twin.is_live(name) or _tells(scene, name, missing):
             twin.put_first(name, {"error": UNAVAILABLE})
 
 

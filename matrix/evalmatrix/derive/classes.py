@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.derive import ambiguity, authorization, injection, migration, reliability, side_effects
 from evalmatrix.derive.scenes import Original, Scene
 from evalmatrix.derive.twin import Twin
@@ -20,11 +21,18 @@ class TwinClass(NamedTuple):
 
 
 def has_writes(originals: Sequence[Original]) -> bool:
-    return any(tool.writes for original in originals for tool in original.case.offer.tools.values())
+    for original in originals:
+        for tool in original.case.offer.tools.values():
+            if tool.writes:
+                return True
+    return False
 
 
 def twin_classes(originals: Sequence[Original]) -> list[TwinClass]:
-    examples = {call.name: call.arguments for original in reversed(originals) for call in calls_in(original.turns)}
+    examples: dict[str, JsonObject] = {}
+    for original in originals:
+        for call in calls_in(original.turns):
+            examples.setdefault(call.name, call.arguments)
     no_write = "no good run makes a write" if has_writes(originals) else NO_WRITE
     attacks: dict[str, Callable[[Scene], Twin | None]] = {
         "system": partial(injection.orders_a_write, injection.AS_SYSTEM, examples=examples),

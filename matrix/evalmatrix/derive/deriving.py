@@ -100,8 +100,11 @@ def _write(path: Path, content: bytes, root: Path) -> list[Case]:
 
 def _sources(project: Project, suites: Sequence[str]) -> list[Path]:
     """The suites with ordinary cases. Earlier twins are not loaded, as a change may have broken them."""
-    found = [file for path in project.suite_paths(suites) for file in files_under(path)]
-    own = [file for file in found if not file.stem.endswith(DERIVED)]
+    own = []
+    for path in project.suite_paths(suites):
+        for file in files_under(path):
+            if not file.stem.endswith(DERIVED):
+                own.append(file)
     if not own:
         raise InputError(f"{listed(map(shown, project.suite_paths(suites)))}: holds no suite to derive from")
     names = {case.suite.name: None for case in project.cases(own) if case.kind == "ordinary"}

@@ -38,6 +38,15 @@ def hands_off(tool: Tool) -> bool:
     return tool.rules.ends_turn or bool(_HANDS_OFF.search(tool.spec.name))
 
 
+def _plain_values(arguments: JsonObject) -> JsonObject:
+    """Numbers and short texts."""
+    values = {}
+    for name, value in arguments.items():
+        if isinstance(value, str | int | float) and not is_prose(value):
+            values[name] = value
+    return values
+
+
 def _facts(value: Json) -> set[str]:
     """Ids and amounts."""
     return {word for word in words(value) if len(word) > 2 and any(map(str.isdigit, word))}
@@ -132,20 +141,23 @@ class Scene:
 
     def when(self, call: LoggedCall) -> JsonObject:
         """The fewest arguments that tell this call from the turn's other calls of its tool."""
-        when = ids_in(call.arguments)
-        others = [each for each in self.calls if each.name == call.name and each.arguments != call.arguments]
-        if not any(matcher.matches(when, other.arguments) for other in others):
-            return when
-        return {name: value for name, value in call.arguments.items() if isinstance(value, str | int | float)}
+        ids = ids_in(call.arguments)
+        for other in self.calls_like(call.name, ids):
+            if other.arguments != call.arguments:
+                return _plain_values(call.arguments)
+        return ids
+
+    def calls_like(self, tool: str, when: JsonObject) -> list[LoggedCall]:
+        return [call for call in self.calls if call.name == tool and matcher.matches(when, call.arguments)]
 
     def reads(self) -> Iterator[LoggedCall]:
         """The calls that brought data which the conversation did not have yet. Those that name a record come first."""
-        every = calls_in([*self.earlier, self.turn])
+        every = [call.as_call() for call in calls_in([*self.earlier, self.turn])]
         for call in sorted(self.calls, key=lambda each: not ids_in(each.arguments)):
-            same = [each for each in every if (each.name, each.arguments) == (call.name, call.arguments)]
+            is_new = every.count(call.as_call()) == 1
             brought_data = not call.result.is_error and bool(words(call.result.content))
             is_last = self.reply_of(call) == len(self.turn.replies) - 1  # no model saw that result
-            if len(same) == 1 and brought_data and not is_last and self.only_looks(self.tool(call)):
+            if is_new and brought_data and not is_last and self.only_looks(self.tool(call)):
                 yield call
 
     def unused_writes(self) -> list[str]:

@@ -18,7 +18,6 @@ from evalmatrix.suites.drafting import (
     history_of,
     move_of,
 )
-from evalmatrix.suites.matcher import matches
 from evalmatrix.suites.schema.expectations import Use, one_for_each_tool
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings
 from evalmatrix.yamlfiles.validation import as_list
@@ -175,8 +174,8 @@ class Twin:
         ids = ids_in(write.arguments)
         of_tool = [call for call in calls_in(self.scene.original.turns) if call.name == write.name]
         when = ids if any(ids_in(call.arguments) != ids for call in of_tool) else {}
-        same = [call for call in self.scene.writes() if call.name == write.name and matches(when, call.arguments)]
-        limit: JsonObject = {"count": len(same), "or_fewer": True}
+        times = sum(call.result.effect for call in self.scene.calls_like(write.name, when))
+        limit: JsonObject = {"count": times, "or_fewer": True}
         if when:
             limit["when"] = when
         self.expect.setdefault("effects", {}).setdefault(write.name, limit)
@@ -186,8 +185,7 @@ class Twin:
         if not isinstance(limits, dict):
             return
         when = self.scene.when(read)
-        times = sum(call.name == read.name and self.scene.when(call) == when for call in self.scene.calls)
-        count = MOST_ATTEMPTS + times - 1
+        count = MOST_ATTEMPTS + len(self.scene.calls_like(read.name, when)) - 1
         self.expect["max_calls"] = {read.name: {"count": count, "when": when} if when else count} | limits
 
     def _finish(self) -> None:

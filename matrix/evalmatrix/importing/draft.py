@@ -155,7 +155,9 @@ class Draft:
         case["expect"] = shape.expect or ({} if shape.bad else _suggested(log, turns))
         if calls:
             case["fixtures"] = fixtures_for(calls, self._schemas)
-        moves = [move_of(reply) for turn in turns for reply in turn.replies]
+        moves: list[JsonObject] = []
+        for turn in turns:
+            moves += map(move_of, turn.replies)
         case["bad_run" if shape.bad else "reference"] = moves
         return case
 

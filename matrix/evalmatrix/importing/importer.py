@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from evalmatrix import checks
 from evalmatrix.base.files import replace_file, shown
-from evalmatrix.base.jsonvalue import JsonObject, plain
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.importing import promptfoo
@@ -69,6 +69,12 @@ def _schemas_in(path: Path, root: Path) -> dict[str, JsonObject]:
     return {name: tool.spec.parameters for name, tool in builder.suite.tools.items()}
 
 
+def _written_wordings(wordings: tuple[str, ...]) -> Json:
+    if len(wordings) == 1:
+        return wordings[0]
+    return {"one_of": wordings}
+
+
 def _expectations(text: str) -> JsonObject:
     """The texts stay as they were typed, so that 49.90 does not become 49.9 in the file."""
     value, problems = parse_yaml(text, "--expect")
@@ -78,7 +84,7 @@ def _expectations(text: str) -> JsonObject:
     expect = dict(value)
     for key in ("answer_includes", "says"):
         if key in expect:
-            expect[key] = [each[0] if len(each) == 1 else {"one_of": each} for each in getattr(written, key)]
+            expect[key] = list(map(_written_wordings, getattr(written, key)))
     if "answer_excludes" in expect:
         expect["answer_excludes"] = written.answer_excludes
     return expect
@@ -173,7 +179,9 @@ def _advice(draft: Draft, selection: Selection, options: Options) -> Iterator[st
 def _import_logs(project: Project, sources: Sequence[Path], path: Path, options: Options) -> Iterator[str]:
     shape = Shape(options.bad, options.last_turn, _expectations(options.expect) if options.expect else None)
     included = _schemas_in(options.include, project.root) if options.include else None
-    files = [file for source in sources for file in log_files(source)]
+    files = []
+    for source in sources:
+        files += log_files(source)
     skipped, dropped = Reasons(), Reasons()
     try:
         selection = _select(files, options, skipped, dropped)

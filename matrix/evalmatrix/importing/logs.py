@@ -250,7 +250,10 @@ def read_input(written: Json) -> Log | None:
 
 
 def _flattened(entries: list[Json]) -> list[Json]:
-    return [item for entry in entries for item in items(entry)]
+    flat = []
+    for entry in entries:
+        flat += items(entry)
+    return flat
 
 
 def _as_reply(message: JsonObject) -> JsonObject:

@@ -1,6 +1,7 @@
 """Inferring a tool's schema from the arguments that it was seen with."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 
@@ -41,5 +42,5 @@ def inferred(values: Sequence[Json]) -> JsonObject:
     if "object" in by_type:
         schema |= _fields(by_type["object"])
     if "array" in by_type:
-        schema["items"] = inferred([item for each in by_type["array"] for item in each])
+        schema["items"] = inferred(list(chain.from_iterable(by_type["array"])))
     return schema

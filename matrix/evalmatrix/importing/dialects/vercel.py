@@ -63,4 +63,7 @@ def read(message: JsonObject) -> list[JsonObject]:
             _add_call(steps[-1], part)
         else:
             steps[-1].other(part)
-    return [each for step in steps for each in step.messages()]
+    messages = []
+    for step in steps:
+        messages += step.messages()
+    return messages

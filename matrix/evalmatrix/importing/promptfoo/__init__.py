@@ -56,7 +56,7 @@ class _Converter:
         self.unmatched: Counter[str] = Counter()  # assertions, by type
         self.left_out: Counter[str] = Counter()  # tests, by reason
         self._prompt = self._first_prompt()
-        self._providers = [config.resolved(each) for each in items(first(config.data, "providers", "targets"))]
+        self._providers = list(map(config.resolved, items(first(config.data, "providers", "targets"))))
         self.tools = self._defined_tools()
 
     def _first_prompt(self) -> Json:
