@@ -267,3 +267,13 @@ def test_replies_follow_the_agents_answer(desk, model):
     source = "plain = answer\ndef answer(text, session): return plain(text, session).replace('Which', 'Your name')"
     desk.write("user: Book, replies: [{when: name, say: Ann}], expect: {answer_includes: Done}", source=source)
     desk.run(exits=0)
+
+
+def test_a_played_user_talks_to_the_agent(desk):
+    reference = "[{user: Where is A1?}, {call: {read: {id: A1}}}, {say: It has shipped.}, {user: Pay it.}, {call: {pay: {id: A1}}}, {say: Paid.}]"
+    desk.write(
+        f"user_goal: Pay A1., expect: {{calls: [read, pay]}}, reference: {reference}",
+        head="user_target: sim-openai:careful",
+    )
+    assert desk.run(target="sim-google:careful", exits=0)[0]["answer"] == "Paid."
+    desk.em("run", "--replay", "latest", exits=0)

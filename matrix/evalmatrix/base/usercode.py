@@ -9,7 +9,6 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -19,6 +18,9 @@ from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.text import clip, suggest
 from evalmatrix.errors import EvalmatrixError, InputError
+
+_IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
+_FIRST_OF_EACH = re.compile(r"(?:^|,) *(\w+)")  # a and c, in `a.b, c as d`
 
 
 class UserFunction(NamedTuple):
@@ -32,11 +34,12 @@ class UserCodeFailed(EvalmatrixError):
 
 def describe(error: BaseException) -> str:
     """An exception on one line, with the place in the user's code that raised it."""
-    ours = str(Path(__file__).parent)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    own = [frame for frame in frames if not frame.filename.startswith((sys.prefix, sys.base_prefix, "<"))]
-    place = f" ({shown(Path(own[-1].filename))}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {clip(str(error), 2000)}{place}"
+    not_the_users = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
+    text = f"{type(error).__name__}: {clip(str(error), 2000)}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(not_the_users):
+            return f"{text} ({shown(Path(frame.filename))}:{frame.lineno})"
+    return text
 
 
 @lru_cache(maxsize=256)
@@ -57,25 +60,37 @@ def fresh_module(path: Path) -> ModuleType:
     return module
 
 
+def _home_of(name: str, folders: Sequence[Path]) -> Path | None:
+    for folder in folders:
+        for path in (folder / f"{name}.py", folder / name / "__init__.py"):
+            if path.is_file():
+                return path
+    return None
+
+
 def _imports(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
     """The modules and packages in `folders` that a file imports."""
-    for statement in re.findall(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", read_text(path), re.MULTILINE):
-        for name in re.findall(r"(?:^|,) *(\w+)", "".join(statement)):
-            found = (each for folder in folders for each in (folder / f"{name}.py", folder / name / "__init__.py"))
-            if home := next(filter(Path.is_file, found), None):
+    for after_from, after_import in _IMPORT.findall(read_text(path)):
+        for name in _FIRST_OF_EACH.findall(after_from or after_import):
+            home = _home_of(name, folders)
+            if home:
                 yield name, home
 
 
 def sources(path: Path, folders: Sequence[Path]) -> list[str]:
-    """The text of a file, and of all that it imports from `folders`, directly or not."""
-    files, waiting = {path: read_text(path)}, [path]
+    """The text of a file, and of all that it imports from `folders`, directly or not. A package counts whole."""
+    texts = {path: read_text(path)}
+    waiting = [path]
     while waiting:
         for _, home in _imports(waiting.pop(), folders):
-            for each in sorted(home.parent.rglob("*.py")) if home.stem == "__init__" and home not in files else [home]:
-                if each not in files:
-                    files[each] = read_text(each)
-                    waiting.append(each)
-    return list(files.values())
+            files = [home]
+            if home.stem == "__init__" and home not in texts:
+                files = sorted(home.parent.rglob("*.py"))
+            for file in files:
+                if file not in texts:
+                    texts[file] = read_text(file)
+                    waiting.append(file)
+    return list(texts.values())
 
 
 def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
@@ -84,36 +99,45 @@ def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
 
 def let_import(path: Path, root: Path) -> None:
     """Let a file import its neighbours and the project's modules. Python knows a module by its name alone."""
-    sys.path += [str(folder) for folder in (path.parent, root) if str(folder) not in sys.path]
+    for folder in map(str, (path.parent, root)):
+        if folder not in sys.path:
+            sys.path.append(folder)
     for name, home in _imports(path, [path.parent]):
-        if (found := _installed(name)) and found.resolve() != home.resolve():
+        found = _installed(name)
+        if found and found.resolve() != home.resolve():
             raise InputError(f"{shown(path)}: `import {name}` would get {shown(found)}, not {shown(home)}; rename one")
 
 
 def _installed(name: str) -> Path | None:
-    with suppress(ImportError, ValueError):
-        if (spec := importlib.util.find_spec(name)) and spec.origin:
-            return Path(spec.origin)
-    return None
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    if spec is None or not spec.origin:
+        return None
+    return Path(spec.origin)
 
 
 def module_path(name: str, find: Callable[[str], Path], root: Path) -> Path:
     """The file that `file.py` or `package.module` means. Raises `ValueError`."""
     if name.endswith(".py"):
         return find(name)
-    if (own := root.joinpath(*name.split(".")).with_suffix(".py")).is_file():
-        return own
-    if (found := _installed(name)) and found.suffix == ".py":
-        return found
+    in_project = root.joinpath(*name.split(".")).with_suffix(".py")
+    if in_project.is_file():
+        return in_project
+    installed = _installed(name)
+    if installed and installed.suffix == ".py":
+        return installed
     raise ValueError(f'no installed module is named "{name}"; for a file, write its path with .py')
 
 
 def public_functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
-    return {
-        name: value
-        for name, value in vars(module).items()
-        if inspect.isfunction(value) and value.__module__ == module.__name__ and not name.startswith("_")
-    }
+    """Those that it defines itself."""
+    functions: dict[str, Callable[..., Any]] = {}
+    for name, value in vars(module).items():
+        if inspect.isfunction(value) and value.__module__ == module.__name__ and not name.startswith("_"):
+            functions[name] = value
+    return functions
 
 
 def function_in(module: ModuleType, name: str) -> Callable[..., Any]:
@@ -137,7 +161,9 @@ async def call_apart(function: Callable[[], Any], timeout: float) -> Any:
     def work() -> None:
         try:
             value = function()
-            done.set_result(asyncio.run(finish(value)) if inspect.isawaitable(value) else value)
+            if inspect.isawaitable(value):
+                value = asyncio.run(finish(value))
+            done.set_result(value)
         except BaseException as error:  # even SystemExit must cost one trial, not the run
             failure = UserCodeFailed(describe(error))
             failure.__cause__ = error

@@ -1,10 +1,17 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from evalmatrix.cli.output import note, say
 from evalmatrix.cli.run import case_options, execute
 from evalmatrix.errors import InputError
+
+if TYPE_CHECKING:
+    from evalmatrix.store.records import Row
+
+
+def _is_incomplete(row: "Row") -> bool:
+    return row.verdict == "error" or any(problem.check == "fixtures" for problem in row.problems)
 
 
 @click.command()
@@ -36,13 +43,10 @@ def record(suites: tuple[str, ...], **options: Any) -> None:
     if project.settings.redact:
         note("`redact` applies to recordings: later runs give the model hashes in place of those values.")
     result = result_of(job)
-    broken = {
-        row.case: row
-        for row in result.run.rows()
-        if row.verdict == "error" or any(each.check == "fixtures" for each in row.problems)
-    }
+    broken = list(filter(_is_incomplete, result.run.rows()))
     if broken:
-        note(f"Not fully recorded: {listed(broken)}. The first: {next(iter(broken.values())).problems[0]}")
+        names = listed(dict.fromkeys(row.case for row in broken))
+        note(f"Not fully recorded: {names}. The first: {broken[0].problems[0]}")
     if broken or not ended or any(target.metrics.missing for target in result.summary.targets.values()):
         raise click.exceptions.Exit(3)
     say("Recorded. `evalmatrix run` now answers these calls without the real tools.")

@@ -127,7 +127,8 @@ class Session:
             raise self._refusal()
 
     def _refusal(self, why: str = "the turn is over") -> HttpError:
-        if self.stop.done() and isinstance(stop := self.stop.result(), Stop):
+        stop = self.stop.result() if self.stop.done() else None
+        if isinstance(stop, Stop):
             why = f"the trial was stopped: {stop.error or stop.status}"
         return HttpError(400, f"evalmatrix: {why}", retry=False)
 

@@ -14,7 +14,6 @@ from evalmatrix.runtime import speech
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.transcript import Assistant, End, Step, exchanges
 
-_NO_STOP = Stop("")
 _NO_MODEL_CALL = (
     "the gateway saw no model call, so the target was not tested; let the agent's client take its address and key "
     "from the environment (OPENAI_BASE_URL and the like), or give them in `agent.env` as $gateway and $key"
@@ -61,7 +60,10 @@ def _answer(stage: Stage, worker: Worker, value: Json) -> str:
 
 
 def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answer: str) -> Stop:
-    """The first cause counts: an agent that crashes because the gateway refused it is not at fault."""
+    """The first cause counts: an agent that crashes because the gateway refused it is not at fault.
+
+    The status is empty where nothing stopped the turn.
+    """
     if session.stop.done():
         reason = session.stop.result()
         if isinstance(reason, BaseException):
@@ -71,16 +73,17 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
         return reason
     if session.unmet_waits:  # it gave up on an injected fault
         return Stop("provider_error", waited=sum(session.unmet_waits[:-1]))
-    if unfinished := _unfinished_reply(stage, outcome, answer):
+    unfinished = _unfinished_reply(stage, outcome, answer)
+    if unfinished:
         return Stop(unfinished)
-    if problem := outcome.failure or _unfit_answer(stage, worker, outcome.value):
+    problem = outcome.failure or _unfit_answer(stage, worker, outcome.value)
+    if problem:
         return Stop("crashed", worker.with_output(_with_refusal(problem, session.sightings)))
-    if missing := session.intake.enclosures.missing:
+    missing = session.intake.enclosures.missing
+    if missing:
         why = "no request of the agent's held the user's words, which is where the gateway adds them"
         return Stop("crashed", f"the case's {missing} never reached the model: {why}")
-    if limit := stage.spent_limit():
-        return Stop(limit)
-    return _NO_STOP
+    return Stop(stage.spent_limit())
 
 
 def _unfinished_reply(stage: Stage, outcome: Outcome, answer: str) -> str:
