@@ -1,5 +1,7 @@
 """Functions that take an `AgentTurn`, whose model calls go through the gateway too."""
 
+import sys
+
 import pytest
 
 from support import call, shop_suite
@@ -17,6 +19,14 @@ def agent(turn):
             messages.append({"role": "tool", "tool_call_id": made["id"], "content": json.dumps(result)})
     return message["content"]
 """
+
+
+@pytest.fixture(autouse=True)
+def own_imports(monkeypatch):
+    """Loading such an agent imports it here too, with its neighbour `kit`."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("kit", None)
 
 
 def play(desk, run, expect, exits):

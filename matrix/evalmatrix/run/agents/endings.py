@@ -37,7 +37,8 @@ def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome)
     stop = _stop(stage, session, worker, outcome, answer)
     toolbox = stage.toolbox
     output = outcome.value if isinstance(outcome.value, dict) else toolbox.output
-    if not _replies(stage.turn_steps()) and not stop.status:
+    has_other_turns = len(session.intake.turns) > 1 or len(stage.case.turns) > 1
+    if has_other_turns and not _replies(stage.turn_steps()) and not stop.status:
         session.sightings.note("the agent answered a turn with no model call")
     end = End(stop.status or toolbox.status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
     return stage.close(end, stop.status)
