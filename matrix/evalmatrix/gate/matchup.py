@@ -169,6 +169,9 @@ class Matchup:
             groups.setdefault(self.manifest.cases[case].kind, []).append(case)
         return {kind: members for kind, members in groups.items() if members}
 
+    def all_trials(self, cases: Collection[str]) -> dict[str, Series]:
+        return {case: self.tallies[case] for case in cases}
+
     def at(self, depth: int, cases: Collection[str]) -> dict[str, Series]:
         """The first `depth` trials of each case, or those that it gets anyway if they are more."""
         return {case: self.tallies[case].first(max(depth, self.least[case])) for case in cases}

@@ -221,7 +221,7 @@ def _follow_case(match: Matchup, case: str, count: Count, accepted_drop: float) 
 def could_prove(match: Matchup, depth: int = 0) -> bool:
     """Whether the tests would prove a drop if every trial failed: those that the run has, or `depth` of each case."""
     tables = []
-    for table in tables_of(match, match.at(ALL_TRIALS.depth, match.paired), judged).values():
+    for table in tables_of(match, match.all_trials(match.paired), judged).values():
         worst = table._replace(passed=0, trials=max(table.trials, depth))
         if match.both_ran and not match.manifest.auto and depth > table.trials_before:
             worst = worst._replace(passed_before=round(table.rate_before * depth), trials_before=depth)

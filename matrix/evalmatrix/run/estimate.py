@@ -11,6 +11,7 @@ from evalmatrix.run.prompts import system_for
 from evalmatrix.run.users.played import instructions
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.transcript import total_cost
 
 SHORT_REPLY, LONG_REPLY = 20, 1000  # tokens
@@ -65,29 +66,44 @@ class _Sizer:
         self._sizes: dict[int, int] = {}
 
     def _largest_result(self, case: Case) -> int:
-        sets = [each for tool in case.offer.tools for each in case.fixture_sets(tool)]
-        for each in sets:
-            if id(each) not in self._sizes:
-                answers = (len(encode([rules.returns, rules.sequence])) for rules, _, _ in each.fixtures)
-                self._sizes[id(each)] = max(answers, default=0)
-        return max((self._sizes[id(each)] for each in sets), default=0) // prices.BYTES_A_TOKEN
+        largest = 0
+        for tool in case.offer.tools:
+            for fixtures in case.fixture_sets(tool):
+                largest = max(largest, self._size(fixtures))
+        return largest // prices.BYTES_A_TOKEN
+
+    def _size(self, fixtures: FixtureSet) -> int:
+        """Of its largest answer, in bytes."""
+        if id(fixtures) not in self._sizes:
+            answers = (len(encode([rules.returns, rules.sequence])) for rules, _, _ in fixtures.fixtures)
+            self._sizes[id(fixtures)] = max(answers, default=0)
+        return self._sizes[id(fixtures)]
+
+    def _longest(self, case: Case, target: Target) -> tuple[int, _Conversation]:
+        """The user's turns, and the conversation."""
+        turns = case.most_user_turns
+        opening = _opening_tokens(case, target, [turn.user for turn in case.turns])
+        growth = LONG_REPLY + self._largest_result(case)
+        return turns, _Conversation(opening, growth, LONG_REPLY, calls=case.settings.max_turns * turns)
+
+    def _shortest(self, case: Case, target: Target) -> tuple[int, _Conversation]:
+        turns = max(len(case.turns), len(Script.of(case).approved))
+        opening = _opening_tokens(case, target, [case.turns[0].user])
+        return turns, _Conversation(opening, SHORT_REPLY, SHORT_REPLY, calls=max(len(case.reference), turns))
 
     def trial(self, case: Case, target: Target, high: bool) -> tuple[int, list[float | None]]:
-        """One trial's model calls, and what they and its gradings cost."""
-        turns = case.most_user_turns if high else max(len(case.turns), len(Script.of(case).approved))
-        calls = case.settings.max_turns * turns if high else max(len(case.reference), turns)
-        reply = LONG_REPLY if high else SHORT_REPLY
-        growth = reply + (self._largest_result(case) if high else 0)
-        said = [turn.user for turn in case.turns[: None if high else 1]]
-        opening = _opening_tokens(case, target, said)
-        costs = [_Conversation(opening, growth, reply, calls).cost(case, target, high)]
+        """One trial's model calls, and what they cost: the target's, the judges' and a played user's."""
+        turns, talk = self._longest(case, target) if high else self._shortest(case, target)
+        calls = talk.calls
+        costs = [talk.cost(case, target, high)]
         for rubric in case.rubrics():
             judge = self._plan.judges[case.judge_of(rubric)]
-            costs.append(prices.estimate(judge, JUDGE_PROMPT + opening + growth * calls, reply))
-        calls += len(costs) - 1
+            calls += 1
+            costs.append(prices.estimate(judge, JUDGE_PROMPT + talk.opening + talk.growth * talk.calls, talk.reply))
         if case.goal:
-            user_calls, user_cost = self._played_user(case, turns, reply)
-            return calls + user_calls, [*costs, user_cost]
+            user_calls, user_cost = self._played_user(case, turns, talk.reply)
+            calls += user_calls
+            costs.append(user_cost)
         return calls, costs
 
     def _played_user(self, case: Case, turns: int, reply: int) -> tuple[int, float | None]:
@@ -119,9 +135,10 @@ def estimate(plan: Plan, most: int, kept: Mapping[tuple[str, str], int]) -> dict
 
 
 def _added(amounts: Sequence[Amount]) -> Amount:
-    trials = sum(amount.trials for amount in amounts)
-    calls = sum(amount.calls for amount in amounts)
-    return Amount(trials, calls, total_cost(amount.cost for amount in amounts))
+    if not amounts:
+        return Amount(0, 0, 0.0)
+    trials, calls, costs = zip(*amounts, strict=True)
+    return Amount(sum(trials), sum(calls), total_cost(costs))
 
 
 def total(estimates: Iterable[Estimate]) -> Estimate:

@@ -50,16 +50,19 @@ def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> 
     whole = replace(stored.selection, skipped=())
     selection, trials = given or whole, options["trials"]
     tops_up = isinstance(trials, int) and (stored.auto or trials > stored.trials)
-    changed = {
-        "-t": not set(targets) <= stored.targets.keys() if tops_up else targets != own["targets"],
-        "--trials": not tops_up and trials not in (None, "auto" if stored.auto else stored.trials),
-        "--shard": options.get("shard") not in (None, own["shard"]),
-        "the suites and filters": selection.paths != whole.paths if tops_up else selection != whole,
-    }
-    if any(changed.values()):
-        flags = " and ".join(filter(changed.__getitem__, changed))
+    refused = []
+    if not set(targets) <= stored.targets.keys() or not (tops_up or targets == own["targets"]):
+        refused.append("-t")
+    if not tops_up and trials not in (None, own["trials"] or stored.trials):
+        refused.append("--trials")
+    if options.get("shard") not in (None, own["shard"]):
+        refused.append("--shard")
+    if selection.paths != whole.paths or not (tops_up or selection == whole):
+        refused.append("the suites and filters")
+    if refused:
         raise InputError(
-            f"--resume continues run {stored.id} as it was started, or tops it up to more --trials; leave out {flags}"
+            f"--resume continues run {stored.id} as it was started, or tops it up to more --trials; "
+            f"leave out {' and '.join(refused)}"
         )
     if not tops_up:
         return Asked(options | own)

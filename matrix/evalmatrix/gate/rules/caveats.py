@@ -14,12 +14,12 @@ _USUAL_FOLDER = "suites"
 def caveats(match: Matchup) -> Iterator[Finding]:
     yield from _quarantined(match)
     yield from _unguarded(match)
-    for label, cases in (("new", match.new), ("changed", match.changed)):
-        if cases:
-            brief = f"{plural(len(cases), 'case')} {label} since {match.label}, so not compared"
-            if cases is match.changed:
-                brief += " on the pass rate"
-            yield Finding("warning", "unpaired", brief, f": {listed(sorted(cases))}")
+    if match.new:
+        brief = f"{plural(len(match.new), 'case')} new since {match.label}, so not compared"
+        yield Finding("warning", "unpaired", brief, f": {listed(sorted(match.new))}")
+    if match.changed:
+        brief = f"{plural(len(match.changed), 'case')} changed since {match.label}, so not compared on the pass rate"
+        yield Finding("warning", "unpaired", brief, f": {listed(sorted(match.changed))}")
 
 
 def _quarantined(match: Matchup) -> Iterator[Finding]:
@@ -39,12 +39,12 @@ def _unguarded(match: Matchup) -> Iterator[Finding]:
         never = [case for case in never if match.comparable(case) and not match.before[case].passed]
     if not never:
         return
-    if len(never) == 1:
-        brief = "1 case passes {}, so it guards nothing"
-    else:
-        brief = f"{len(never):,} cases pass {{}}, so they guard nothing"
     where = "on neither side" if match.other else "in no trial"
-    yield Finding("warning", "unguarded", brief.format(where), f": {listed(never)}")
+    if len(never) == 1:
+        brief = f"1 case passes {where}, so it guards nothing"
+    else:
+        brief = f"{len(never):,} cases pass {where}, so they guard nothing"
+    yield Finding("warning", "unguarded", brief, f": {listed(never)}")
 
 
 def rewritten(match: Matchup) -> Iterator[Finding]:

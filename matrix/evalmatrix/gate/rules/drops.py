@@ -72,7 +72,7 @@ def _broken_cases(match: Matchup, cases: Sequence[str]) -> Finding:
 
 def _suspect_cases(match: Matchup, cases: Sequence[str], count: Count) -> Finding:
     what = f"broken against {match.label}, but on too few trials to be sure"
-    every = proofs.tables_of(match, {case: match.tallies[case] for case in match.paired}, count)
+    every = proofs.tables_of(match, match.all_trials(match.paired), count)
     own = {case: every.pop(case) for case in cases}
 
     def proves(grown: list[Table]) -> bool:

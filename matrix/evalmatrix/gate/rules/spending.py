@@ -129,7 +129,7 @@ def uncompared(match: Matchup) -> Iterator[Finding]:
     cases = [case for case in match.measured if match.tallies[case].judged and match.before[case].judged]
     if not cases or match.manifest.replay_of:
         return
-    series = {case: match.tallies[case] for case in cases}
+    series = match.all_trials(cases)
     unpriced = series.keys() - cost_pairs(match, series).keys()
     if unpriced:
         where = "" if len(unpriced) == len(cases) else f" in {plural(len(unpriced), 'case')}"
