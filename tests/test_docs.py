@@ -1,10 +1,9 @@
-"""The docs' examples run. A block after a line "`path`:" is a file; an `sh` block is commands, which exit 0 unless they say so."""
+"""The manual's examples run, and print what it shows. `make docs` writes today's output into the pages."""
 
+import os
 import re
-import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema_rs
@@ -13,43 +12,12 @@ import pytest
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.cli.editor_schemas import schema_files
 from evalmatrix.yamlfiles.reading import Document
+from pages import BLOCK, Output, follow, renew
 from support import call, chat_reply
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"], "rm": ["rm"]}
-PAGES = [
-    "protocols",
-    "suites",
-    "conversations",
-    "tools",
-    "own-tools",
-    "own-agent",
-    "custom-checks",
-    "import",
-    "derive",
-    "replay",
-    "privacy",
-    "python",
-]
-
-
-def follow(em, page):
-    """Write the page's files and run its commands; how many commands there were."""
-    commands = 0
-    for name, language, text in BLOCK.findall((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")):
-        if name:
-            em.write(name, text)
-        for line in text.splitlines() if language == "sh" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            code = int(said[1]) if (said := re.search(r"# exits (\d)", line)) else 0
-            if program == "evalmatrix":
-                em(*arguments, exits=code)
-            else:
-                done = subprocess.run([*PROGRAMS[program], *arguments], capture_output=True, text=True)
-                assert done.returncode == code, done.stdout + done.stderr
-            commands += 1
-    return commands
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+WITH_COMMANDS = [name for name, path in PAGES.items() if "```console" in path.read_text(encoding="utf-8")]
 
 
 def assert_editors_accept(root):
@@ -60,16 +28,38 @@ def assert_editors_accept(root):
             assert not [error.message for error in validator.iter_errors(plain(Document(path).data))], path
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_pages_examples_run(em, server, page):
+@pytest.mark.parametrize("name", WITH_COMMANDS)
+def test_a_pages_commands_print_what_it_shows(em, server, name):
     server.policy = lambda body: chat_reply(calls=[call("grade", verdict="pass", reason="It does.")])
-    assert follow(em, page)
+    page = PAGES[name].read_text(encoding="utf-8")
+    stale = [output for output in follow(em, page) if not output.is_current()]
+    if stale and os.environ.get("RENEW_DOCS"):
+        PAGES[name].write_text(renew(page, stale), encoding="utf-8")
+    elif stale:
+        first = stale[0]
+        pytest.fail(f"`make docs` renews this output:\n$ {first.command}\n{first.shown}\nIt is now:\n{first.printed}")
     assert_editors_accept(em.root)
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_current"),
+    [
+        ("Run 20270101-000000-abc\n2 of 2 passed in 0.9 s\nPASS\n", True),
+        ("...\nPASS\n", True),
+        ("PASS\n", False),
+        ("...\n1 of 2 passed in 12 ms\n...\n", False),
+    ],
+)
+def test_only_ids_times_and_omissions_may_differ_from_the_real_output(shown, is_current):
+    output = Output("run", shown, "Run 20270102-143041-292e304\n2 of 2 passed in 12 ms\nPASS\n", start=0)
+    assert output.is_current() is is_current
+    output.shown = output.renewed()
+    assert output.is_current()
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
 def test_the_workflows_pass_actionlint(em):
-    follow(em, "ci")
+    follow(em, PAGES["ci"].read_text(encoding="utf-8"))
     workflows = sorted(em.root.glob(".github/workflows/*.yml"))
     done = subprocess.run(["actionlint", *workflows], capture_output=True, text=True)
     assert (len(workflows), done.returncode) == (2, 0), done.stdout
@@ -88,8 +78,9 @@ def test_the_suite_schema_refuses_a_misspelt_key():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    for page in PAGES.values():
+        prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             if anchor:
