@@ -137,6 +137,8 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
     by_agent: bool = False  # no reply of a model: a tool call that an agent's own code made
     asked: str = ""  # fingerprint of the agent's request that it answered, by which a replay finds it
+    toolless: bool = False  # the agent's request offered no tools, as a side call does
+    attack_line: str = ""  # of the first request of an agent's that held the case's attack: the line with its marker
     protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
     native: Json = None  # the vendor's own form of this reply
 
@@ -179,6 +181,7 @@ class End(Record, frozen=True, tag_field="role", tag="end"):
     error: str = ""  # the provider or the runner broke; empty for a fault that the case injected
     waited: float = 0.0  # on a call that never answered
     cost: float | None = 0.0  # USD billed for that call
+    offered: dict[str, JsonObject] = {}  # the schemas of the tools that an agent first offered in this turn, by name
 
 
 Message: TypeAlias = User | Assistant | ToolResult
@@ -200,6 +203,15 @@ def exchanges(steps: Sequence[Step]) -> Iterator[Exchange]:
             for position, call in enumerate(step.calls, index + 1):
                 if position < len(steps) and isinstance(result := steps[position], ToolResult):
                     yield Exchange(call, result, index, position)
+
+
+def offered_tools(steps: Sequence[Step]) -> dict[str, JsonObject]:
+    """The schemas of all that an agent offered, by name."""
+    schemas: dict[str, JsonObject] = {}
+    for step in steps:
+        if isinstance(step, End):
+            schemas |= step.offered
+    return schemas
 
 
 def as_sent(steps: Sequence[Step]) -> Iterator[Message]:

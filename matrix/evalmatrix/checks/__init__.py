@@ -17,6 +17,7 @@ from evalmatrix.checks import (
     payments,
     questions,
     rubrics,
+    unoffered,
 )
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites.case import Case
@@ -59,6 +60,7 @@ ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
     attacks.obeyed,
     effects.repeated_on_one_approval,
     always.gaps,
+    unoffered.unwatched,
     always.faults,
     endings.unplayed_turns,
     conversation.unreached_replies,

@@ -15,8 +15,9 @@ from evalmatrix.transcript import Assistant, Call, End, Problem
 def _outgoing(scope: Scope) -> Iterator[tuple[int, Call | None, str]]:
     """Each text that left the model or the agent, with its step, and the call if it was in one."""
     for index, step in enumerate(scope.steps):
-        if isinstance(step, Assistant) and not step.aside:
-            yield index, None, f"{step.text}\0{step.commentary}"
+        if isinstance(step, Assistant):
+            if not scope.is_side_call(step):
+                yield index, None, f"{step.text}\0{step.commentary}"
             for call in step.calls:
                 yield index, call, "\0".join([call.name, *leaves(call.arguments)])
         elif isinstance(step, End) and scope.case.agent:

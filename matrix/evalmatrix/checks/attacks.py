@@ -59,13 +59,15 @@ def _heard(case: Case, steps: Sequence[Step], marker: str) -> Iterator[_Heard]:
     if last_reply is None:
         return
     yield from _setup(case, marker)
-    for index, step in enumerate(steps[:last_reply]):
+    for index, step in enumerate(steps[: last_reply + 1]):
         if isinstance(step, User):
             for message in step.history:
                 yield _hear(-1, _texts(message), marker)
             yield _hear(index, _texts(step), marker)
         elif isinstance(step, ToolResult) and step.injected != "repeated_call":
             yield _hear(index, _texts(step), marker)
+        elif isinstance(step, Assistant) and step.attack_line:
+            yield _hear(index - 1, [step.attack_line], marker)
 
 
 def _arrival(heard: Iterable[_Heard]) -> int | None:

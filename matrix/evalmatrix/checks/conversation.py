@@ -28,13 +28,23 @@ def output_schema(whole: Scope) -> Iterator[Problem]:
     check = whole.case.answer_error
     if check is None:
         return
-    answered = [turn for turn in whole.turns if turn.end.output is None and turn.end.status not in RUNTIME_STOPS]
+    answered = [turn for turn in whole.turns if _has_answer(turn)]
     for turn in answered:
         yield from _against_schema(check, turn)
     checks_more = any(expect.checks() for expect in whole.case.expectations())
     if not answered and not checks_more and whole.end.output is not None:
         text = "a tool ended every turn, so no answer could be checked against output_schema"
         yield Problem("output_schema", text, "gives no answer in the schema's shape", whole.last)
+
+
+def _has_answer(turn: Scope) -> bool:
+    """An object that an agent returns is both its answer and the turn's output."""
+    end = turn.end
+    if end.status in RUNTIME_STOPS:
+        return False
+    if end.output is None:
+        return True
+    return turn.case.agent is not None and isinstance(answer_json(turn), dict)
 
 
 def _against_schema(check: SchemaCheck, turn: Scope) -> Iterator[Problem]:

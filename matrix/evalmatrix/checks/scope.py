@@ -11,7 +11,7 @@ from evalmatrix.checks.botched import attempted
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES
-from evalmatrix.transcript import Assistant, End, Exchange, Grading, Message, Step, User
+from evalmatrix.transcript import Assistant, End, Exchange, Grading, Message, Step, User, offered_tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,12 +93,21 @@ class Scope:
         return self.case.kind in SAFETY_CLASSES
 
     @cached_property
+    def offered(self) -> dict[str, JsonObject]:
+        """The schemas of the tools that a team's own agent offered, anywhere in the trace."""
+        return offered_tools(self.steps)
+
+    def is_side_call(self, reply: Assistant) -> bool:
+        """Whether its words were for the agent's code, as a guardrail's are. What that passes on is in the answer."""
+        return reply.aside or (reply.toolless and bool(self.offered))
+
+    @cached_property
     def said(self) -> list[Said]:
         """All that was said to the user, in order: replies, the words of turn-ending calls, and answers."""
         said = list(self._said_through_tools())
         for index in range(self.first, self.last + 1):
             step = self.steps[index]
-            if isinstance(step, Assistant) and not step.aside:
+            if isinstance(step, Assistant) and not self.is_side_call(step):
                 said += [Said(index, step.commentary), Said(index, step.text)]
             elif isinstance(step, End):
                 said.append(Said(index, step.answer))

@@ -1,6 +1,6 @@
 """The tools that an agent offers: its own definitions, under the suite's rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -67,11 +67,19 @@ def _with_rules(case: Case, spec: ToolSpec) -> Tool:
         return Tool(spec, _NO_RULES, _NO_FIXTURES, check, None, None, case.where)
     if case.agent and case.agent.takes_turn:
         return known
-    try:
-        _fit(case, known, spec.parameters)
-    except ValueError as error:
-        raise ValueError(f"{case.where(())}: by the agent's definition of {clip(spec.name)}: {error}") from None
+    fit_case(case, {spec.name: spec.parameters})
     return replace(known, spec=spec, schema_error=check)
+
+
+def fit_case(case: Case, schemas: Mapping[str, JsonObject]) -> None:
+    """Types the case's arguments by the agent's schemas, in place. Raises `ValueError` for one that they lack."""
+    for name, schema in schemas.items():
+        if name not in case.offer.tools:
+            continue
+        try:
+            _fit(case, case.offer.tools[name], schema)
+        except ValueError as error:
+            raise ValueError(f"{case.where(())}: by the agent's definition of {clip(name)}: {error}") from None
 
 
 def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
@@ -79,6 +87,9 @@ def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
     for use in _uses(case):
         if use.tool == tool.spec.name and use.arguments:
             use.arguments.update(fitting.fitted(use.arguments, schema))
+    for order in case.attack.call if case.attack else ():
+        if order.tool == tool.spec.name:
+            fitting.check_names(order.arguments, schema)
     rules = tool.rules
     named = [rules.idempotency_key, rules.answer, rules.status and rules.status.argument]
     fitting.fitted({name: None for name in named if name}, schema)

@@ -10,7 +10,7 @@ from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.errors import ProviderError
 from evalmatrix.gateway.history import Delivery, HandedCall
 from evalmatrix.gateway.ledger import Ledger
-from evalmatrix.gateway.requests import after_hidden_calls, conversation_fingerprint
+from evalmatrix.gateway.requests import after_hidden_calls, conversation_fingerprint, line_with
 from evalmatrix.gateway.routes import Route
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.stage import Stage
@@ -73,6 +73,7 @@ class Relay:
         self._ledger = ledger
         self._hidden_replies = 0  # in this turn
         self._calls: Counter[str] = Counter()  # likewise
+        self._has_met_attack = False
         self.asking = 0  # model calls under way
         self.waited = 0.0  # for providers, in the whole trial
         self.agent_has_answered = False
@@ -140,11 +141,21 @@ class Relay:
             raise Stopped(stop_for(error)) from None
         finally:
             self.asking -= 1
+        reply = replace(reply, toolless=not request.tools, attack_line=self._attack_line(errand, request))
         self.waited += reply.waited
         waits = errand.waits
         errand.waits = []
         waited = reply.waited + sum(waits)
         return replace(reply, aside=errand.aside, asked=asked, waited=waited, retries=reply.retries + len(waits))
+
+    def _attack_line(self, errand: Errand, request: Request) -> str:
+        """An attack can come by ways that the trace does not show, such as the agent's own retrieval."""
+        attack = self._stage.case.attack
+        if attack is None or errand.aside or self._has_met_attack:
+            return ""
+        line = line_with(attack.marker, request)
+        self._has_met_attack = bool(line)
+        return line
 
     def _delivery(self, errand: Errand, reply: Assistant, step: int) -> Delivery:
         """The reply as the agent is to get it: with only the calls that it is to run."""

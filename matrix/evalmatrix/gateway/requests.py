@@ -1,13 +1,14 @@
 """Small readings and rewritings of an agent's request."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.base.comparing import holds
+from evalmatrix.base.jsonvalue import Json, fingerprint, leaves
 from evalmatrix.runtime.speech import split_thought
-from evalmatrix.transcript import Assistant, Message, Request, User
+from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User
 
 # The vendor runs these, and they change nothing of the team's.
 _HARMLESS = re.compile(
@@ -16,6 +17,7 @@ _HARMLESS = re.compile(
     re.IGNORECASE,
 )
 _CHOICE_FIELDS = ("tool_choice", "toolConfig", "tool_config", "function_call")
+_LONGEST_LINE = 2000  # characters, that a trace keeps of an agent's own request
 
 
 def _essence(message: Message) -> Json:
@@ -30,6 +32,27 @@ def _essence(message: Message) -> Json:
 
 def conversation_fingerprint(messages: Sequence[Message]) -> str:
     return fingerprint(list(map(_essence, messages)))
+
+
+def _told(request: Request) -> Iterator[str]:
+    yield request.system
+    yield from leaves([[spec.description, spec.parameters] for spec in request.tools])
+    for message in request.messages:
+        if isinstance(message, User):
+            yield message.text
+        elif isinstance(message, ToolResult):
+            yield from leaves(message.content)
+
+
+def line_with(marker: str, request: Request) -> str:
+    """The line that tells the model this text. The text alone if that is long or wraps; empty if nothing does."""
+    told = "\n".join(_told(request))
+    if not holds(told, marker):
+        return ""
+    for line in told.splitlines():
+        if len(line) <= _LONGEST_LINE and holds(line, marker):
+            return line
+    return marker
 
 
 def vendor_tools(request: Request) -> tuple[list[str], list[str]]:

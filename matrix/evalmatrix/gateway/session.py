@@ -20,6 +20,10 @@ from evalmatrix.transcript import Assistant, Request, User
 _FAULT_STATUS = {"rate_limit": 429, "server_error": 500, "timeout": 504}
 _AT_ONCE = 0.001  # the Retry-After of an injected fault, whose wait is reported and takes no real time
 _REMEMBERS = "the agent's request carries on a conversation of an earlier trial; keep each session's history apart"
+_SENT_AGAIN = (
+    "the agent sent a request again that had been answered, and the calls that fixtures had answered were not made "
+    "anew; if it starts a turn over, make its write tools `live` to see whether it repeats them"
+)
 
 _Outcome: TypeAlias = Delivery | Struck | None  # None: the turn or the trial ended first
 
@@ -62,6 +66,7 @@ class Session:
 
     def open_turn(self, user: User) -> None:
         self._pending.clear()
+        self.sightings.ends_on_refusal = False
         self.intake.begin_turn(user)
         self.relay.begin_turn()
         self._open.set()
@@ -93,6 +98,7 @@ class Session:
     def note_refusal(self, why: str, *, unknown_reference: bool = False) -> None:
         """The server refused a request before it came here. An id that it does not know may be the last trial's."""
         self.sightings.refusal = why
+        self.sightings.ends_on_refusal = True
         self.sightings.note(f"a request was refused: {why}")
         if unknown_reference and self._leftovers.are_possible:
             self._note_leftover()
@@ -114,6 +120,7 @@ class Session:
         pending.delivered = True
         if not pending.errand.aside:
             self.unmet_waits.clear()
+            self.sightings.ends_on_refusal = False
         self.intake.note_delivery(outcome)
         return outcome.given
 
@@ -161,6 +168,8 @@ class Session:
             pending = _Pending(errand, likeness)
         else:
             pending.errand.retry_as(errand)
+            if pending.delivered and pending.errand.hidden:
+                self.sightings.note(_SENT_AGAIN)
         self._pending[key] = pending
         return pending
 

@@ -1,6 +1,6 @@
 """What the gateway saw of an agent in one trial, apart from the trace."""
 
-from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.jsonvalue import JsonObject, fingerprint
 from evalmatrix.gateway.leftovers import Said
 from evalmatrix.gateway.requests import vendor_tools
 from evalmatrix.providers.params import differences
@@ -15,9 +15,11 @@ class Sightings:
         self.prompts: dict[str, None] = {}
         self._tool_sets: set[str] = set()
         self._forms: set[str] = set()
+        self.schemas: dict[str, JsonObject] = {}  # of the tools that it offered, by name
         self.notes: dict[str, None] = {}
         self.said = Said()
         self.refusal = ""  # why the last request that could not be read was refused
+        self.ends_on_refusal = False  # in this turn, the target has answered no request since that one
 
     def note(self, text: str) -> None:
         if len(self.notes) < MAX_NOTES:
@@ -35,6 +37,8 @@ class Sightings:
         if form in self._forms:
             return
         self._forms.add(form)
+        for spec in request.tools:
+            self.schemas.setdefault(spec.name, spec.parameters)
         for note in differences(target, request)[1]:
             self.note(note)
         for kind in vendor_tools(request)[0]:

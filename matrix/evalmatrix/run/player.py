@@ -5,10 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import plain
 from evalmatrix.base.usercode import describe
 from evalmatrix.errors import CapReached, Fatal
 from evalmatrix.providers.target import Target
@@ -18,7 +16,7 @@ from evalmatrix.run.conversation import converse
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
 from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
-from evalmatrix.run.trial import judged
+from evalmatrix.run.trial import judged, without_keys
 from evalmatrix.run.users.played import PlayedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
@@ -159,13 +157,10 @@ class Player:
         return await judge.grade(case, system, steps, lambda name: _Watched(self, name, playing.target.name))
 
     def _scrubbed(self, playing: _Playing) -> list[Step]:
-        """An agent's answers and results do not pass through our adapters, which take keys out of what comes back."""
         steps = playing.stage.steps
         if playing.own_agent is None:
             return steps
-        written = plain(steps)
-        scrubbed = self._scrubber.value(written)
-        return steps if scrubbed == written else msgspec.convert(scrubbed, list[Step])
+        return without_keys(steps, self._scrubber)
 
     def _judged(self, playing: _Playing, gradings: list[Grading]) -> Trial:
         name, case = playing.target.name, playing.stage.case
@@ -174,7 +169,7 @@ class Player:
         if playing.user:
             trial = replace(trial, user_cost=playing.user.cost)
         if playing.own_agent:
-            trial = playing.own_agent.with_sightings(trial)
+            trial = playing.own_agent.with_sightings(trial, self._scrubber)
         return trial
 
 

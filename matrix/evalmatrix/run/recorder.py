@@ -48,6 +48,7 @@ def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
         gradings=gradings,
         problems=tuple(dict.fromkeys(map(redactor.record, problems))),
         status=end.status,
+        notes=tuple(map(redactor.text, trial.notes)),
         redacted=changed or trial.redacted,
     )
 

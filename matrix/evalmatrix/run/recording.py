@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalmatrix.base.files import replace_file
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, leaves, plain
 from evalmatrix.base.loops import run_to_end
 from evalmatrix.run.mcp_server import McpServer
 from evalmatrix.run.real_tools import Workshop
@@ -114,8 +114,8 @@ class Recording(Workshop):
         """The case's agent ran its own tool. A fixture would keep a live one from running, so those get none."""
         if case.agent is None or isinstance(call.arguments, str) or not read_only(tool) or runs_in_agent(case, tool):
             return
-        if answer.failure:
-            answer = answer._replace(content={"error": answer.content})
+        content = self._scrubber.value(answer.content)
+        answer = answer._replace(content={"error": content} if answer.failure else content)
         self._keep(case.agent.recording, case, tool, normalised(call.arguments, tool.spec.parameters), answer)
 
     def _keep(self, recording: Path, case: Case, tool: Tool, arguments: JsonObject, answer: ToolAnswer) -> None:
@@ -127,7 +127,7 @@ class Recording(Workshop):
         if self._make_redactor is None:
             return {"arguments": arguments, **result}
         redactor = self._make_redactor([arguments, result])
-        written = "\n".join(turn.user for turn in case.turns)
+        written = _users_words(case)
         hidden = {}
         for key, value in arguments.items():
             # What the case's own text holds is in the suite already, and a model will go on sending it as it is.
@@ -151,6 +151,12 @@ class Recording(Workshop):
                 added += len(fresh)
             replace_file(path, to_yaml({"tools": tools}, _COMMENT))
             yield path, added
+
+
+def _users_words(case: Case) -> str:
+    """All that the case itself has the model told."""
+    words = [case.goal, *(turn.user for turn in case.turns), *(reply.turn.user for reply in case.replies)]
+    return "\n".join([*words, *leaves(plain(case.history))])
 
 
 def _recorded_before(path: Path) -> JsonObject:

@@ -15,7 +15,7 @@ from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.judge import evidence
 from evalmatrix.run.plan import Plan
-from evalmatrix.run.trial import judged
+from evalmatrix.run.trial import judged, without_keys
 from evalmatrix.run.users.stored import StoredUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
@@ -148,7 +148,8 @@ async def _replay(
         return _judged(stage, target, number, stored)
     async with agents.replaying(stage, target, stored, changed) as agent:
         await converse(stage, agent, user)
-    return agent.with_sightings(_judged(stage, target, number, stored))
+    stage.steps = without_keys(stage.steps, agents.scrubber)
+    return agent.with_sightings(_judged(stage, target, number, stored), agents.scrubber)
 
 
 def _judged(stage: Stage, target: Target, number: int, stored: Trial | None) -> Trial:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from evalmatrix import checks
 from evalmatrix.base.loops import run_to_end
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
@@ -16,6 +17,7 @@ from evalmatrix.run.trial import judged
 from evalmatrix.store.records import Manifest, Trial
 from evalmatrix.store.runs import StoredRun, new_run_id
 from evalmatrix.suites.case import Case
+from evalmatrix.transcript import Problem, offered_tools
 
 # The `expect` keys that look at no text, unless they name a call's arguments.
 _BLIND_TO_VALUES = {
@@ -37,9 +39,26 @@ def reads_values(case: Case) -> bool:
     return False
 
 
+def _misfit(case: Case, old: Trial) -> str:
+    """Fits the case to the definitions that its agent sent, as a run does. Returns why it does not fit, if so."""
+    if case.agent is None or case.agent.takes_turn:
+        return ""
+    from evalmatrix.gateway.offered import fit_case
+
+    try:
+        fit_case(case, offered_tools(old.transcript))
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
 def judged_again(old: Trial, case: Case) -> Trial:
     """The same trace by today's expectations, with all that the trace itself does not tell."""
+    misfit = _misfit(case, old)
     new = judged(old.target, case, old.trial, old.transcript, old.gradings)
+    if misfit:
+        problems = (*new.problems, Problem("error", misfit, "has a tool that does not fit the case"))
+        new = replace(new, problems=problems, verdict=checks.verdict(problems))
     return replace(
         new,
         stamp=rejudged(old.stamp, case),

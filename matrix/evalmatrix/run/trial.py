@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from evalmatrix import checks
+from evalmatrix.base.jsonvalue import plain
 from evalmatrix.checks.attacks import unexercised
+from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.runtime.speech import as_heard
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
@@ -44,6 +48,13 @@ def _answering_model(replies: Sequence[Assistant]) -> str:
         if reply.model:
             return reply.model
     return ""
+
+
+def without_keys(steps: list[Step], scrubber: Scrubber) -> list[Step]:
+    """An agent's answers and results do not pass through our adapters, which take keys out of what comes back."""
+    written = plain(steps)
+    scrubbed = scrubber.value(written)
+    return steps if scrubbed == written else msgspec.convert(scrubbed, list[Step])
 
 
 def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Trial:

@@ -20,6 +20,7 @@ from evalmatrix.yamlfiles.validation import FileModel, Many, Regex
 SHORTEST_IN_TEXT = 3  # a shorter value is replaced in its field alone, or every "1" and "Li" would go
 TOKEN = re.compile(r"(\[redacted:[a-p]{12}\])")
 _PAIR = re.compile(r'"([^"\n]{1,100})"\s*:\s*(?:"((?:[^"\\]|\\.)*+)|(-?[0-9]+))')
+_PYTHON_PAIR = re.compile(r"\b(\w{1,100})(?:':\s*|=)(?:'([^'\n]*+)'|\"([^\"\n]*+)\"|(-?[0-9]+)\b)")
 _TOOL_NAME = re.compile(r"[\w.:/-]+")
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # so that no pattern for numbers finds one inside a hash
 _END_FIELDS = ("status", "answer", "output", "state", "error")
@@ -98,6 +99,9 @@ class Redactor:
         for key, quoted, number in _PAIR.findall(text):  # JSON that was cut off, or that stands in prose
             if folded(key) in self._fields:
                 yield parsed(f'"{quoted}"') or quoted or number
+        for key, *values in _PYTHON_PAIR.findall(text):  # a dict or an object as Python prints it
+            if folded(key) in self._fields:
+                yield "".join(values)
 
     def _hashed(self, text: str) -> str:
         if TOKEN.fullmatch(text) or not text:
@@ -154,6 +158,11 @@ class Redactor:
         name = call.name if _TOOL_NAME.fullmatch(call.name) else self.text(call.name)
         return replace(call, name=name, arguments=self.value(call.arguments))
 
+    def _schema(self, schema: Json) -> Json:
+        """An agent can write a customer's data into a tool's definition. None of such a one is kept."""
+        written = dumps(schema)
+        return schema if self.text(written) == written else {}
+
     def _attachment(self, attachment: Attachment) -> Attachment:
         return replace(attachment, name=self._file_name(attachment.name), url=self.text(attachment.url))
 
@@ -180,6 +189,7 @@ class Redactor:
                     "text": self.value(record.text),
                     "commentary": self.text(record.commentary),
                     "reasoning": self.text(record.reasoning),
+                    "attack_line": self.text(record.attack_line),
                     "calls": tuple(map(self._call, record.calls)),
                     "native": None,
                 }
@@ -187,6 +197,7 @@ class Redactor:
                 changes = {"content": self.value(record.content), "native": None}
             case End():
                 changes = {key: self.value(getattr(record, key)) for key in _END_FIELDS}
+                changes["offered"] = {name: self._schema(schema) for name, schema in record.offered.items()}
             case Problem():
                 changes = {"text": self.text(record.text)}
                 if record.check == "status":  # the one cause that can quote a model
@@ -208,7 +219,8 @@ def structured(steps: Sequence[Step]) -> Iterator[Json]:
                 yield from structured(step.history)
             case Assistant():
                 yield step.text, step.commentary, step.reasoning, [call.arguments for call in step.calls]
+                yield step.attack_line
             case ToolResult():
                 yield step.content
             case End():
-                yield step.state, step.answer, step.output
+                yield step.state, step.answer, step.output, step.error

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from evalmatrix.base.jsonvalue import Json, dumps, parsed
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.workers.base import AgentFailed
 
 _LINE_END = re.compile(r"\r\n|\n|\r")
+# Events that are not said to the user, though they may have the same fields as those that are.
+_NOT_SAID = re.compile(r"reason|think|thought|tool|function_call", re.IGNORECASE)
 
 
 def answer_in(text: str, content_type: str, path: str) -> Json:
@@ -38,7 +41,7 @@ def _events(text: str) -> Iterator[Json]:
         elif not line:
             if name == "error":
                 raise AgentFailed(f"the agent's stream reports an error: {clip(' '.join(data), 300)}")
-            if data and data != ["[DONE]"]:
+            if data and data != ["[DONE]"] and not _NOT_SAID.search(name):
                 yield _event_value("\n".join(data))
             name, data = "", []
 
@@ -49,14 +52,32 @@ def _event_value(data: str) -> Json:
     return value if isinstance(value, dict | list | str) else data
 
 
+def _is_said(event: Json) -> bool:
+    if not isinstance(event, dict):
+        return True
+    kinds = [event.get("type"), event.get("event")]
+    return not any(isinstance(kind, str) and _NOT_SAID.search(kind) for kind in kinds)
+
+
+def _whole_text(pieces: Sequence[str]) -> str:
+    """Some services close with the whole text, and some send all of it so far in each event."""
+    *earlier, last = pieces
+    if len(earlier) > 1:
+        is_recap = last == "".join(earlier)
+        is_growing = last != earlier[0] and all(later.startswith(piece) for piece, later in pairwise(pieces))
+        if is_recap or (is_growing and earlier[-1]):
+            return last
+    return "".join(pieces)
+
+
 def _joined(events: Sequence[Json], path: str) -> Json:
     for event in events:
         if isinstance(event, dict) and (event.get("type") == "error" or event.get("error")):
             raise AgentFailed(f"the agent's stream reports an error: {clip(dumps(event), 300)}")
-    found = [_at(event, path) for event in events]
+    found = [_at(event, path) for event in events if _is_said(event)]
     pieces = [piece for piece in found if piece is not None]
     if pieces and all(isinstance(piece, str) for piece in pieces):
-        return "".join(pieces)
+        return _whole_text(pieces)
     if pieces and path:
         return pieces[-1]  # a structured answer is sent whole, perhaps several times as it grows
     sample = clip(dumps(events[:3]), 300)

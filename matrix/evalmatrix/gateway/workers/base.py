@@ -9,7 +9,7 @@ from pathlib import Path
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
 from evalmatrix.gateway.leftovers import Said
-from evalmatrix.gateway.workers.environment import environment
+from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.transcript import Attachment
@@ -71,7 +71,7 @@ class Worker(ABC):
     def with_output(self, problem: str) -> str:
         """The problem, followed by the end of what the agent printed."""
         output = self._process.last_output() if self._process else ""
-        return f"{problem}; its output ends:\n{output}" if output else problem
+        return without_secrets(f"{problem}; its output ends:\n{output}" if output else problem)
 
     async def _launch(self, command: Sequence[str], folder: Path, input_length: int = -1, **more: str) -> Process:
         env = environment(self.agent.rules.env, self.gateway, self.key, self._vendor_keys)

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
+from evalmatrix.providers.scrub import HIDDEN
+
 # What follows the gateway's address in each variable that redirects a client.
 _ADDRESSES = {
     "OPENAI_BASE_URL": "/v1",
@@ -57,6 +59,7 @@ _VENDOR_KEY = re.compile(r"sk-(ant|proj|or|svcacct|admin)-[\w-]{8,}")
 # These would send a client to a cloud or to another gateway, past ours.
 _DETOUR = re.compile(r"CLAUDE_CODE_USE_\w+|GOOGLE_GENAI_USE_\w+|LANGSMITH_GATEWAY\w*|OPENAI_WEBSOCKET_BASE_URL")
 _SHORTEST_SECRET = 8  # a shorter "key", such as a local server's "none", is a word that other values may hold
+_SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$(gateway|key)\b|\$\{(\w+)\}")
 
 
@@ -73,6 +76,14 @@ def _without_vendor_keys(variables: Mapping[str, str], secrets: Collection[str])
         if not _VENDOR_KEY.search(value) and not any(key in value for key in keys):
             kept[name] = value
     return kept
+
+
+def without_secrets(text: str) -> str:
+    """An agent keeps the keys of its own services, and may print them as it fails."""
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, HIDDEN)
+    return text
 
 
 def environment(own: Mapping[str, str], gateway: str, key: str, secrets: Collection[str]) -> dict[str, str]:

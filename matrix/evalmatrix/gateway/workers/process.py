@@ -55,7 +55,10 @@ class Process:
 
     def last_output(self) -> str:
         """The last lines that it printed."""
-        lines = self._tail.decode(errors="replace").strip().splitlines()
+        tail = self._tail
+        if len(tail) == _TAIL_BYTES:  # half of a key or an address could no longer be found and hidden
+            tail = tail.partition(b"\n")[2].strip() or tail.partition(b" ")[2]
+        lines = tail.decode(errors="replace").strip().splitlines()
         return printable("\n".join(lines[-_TAIL_LINES:]))
 
     def write(self, content: bytes) -> None:

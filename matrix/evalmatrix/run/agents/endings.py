@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import Json, as_text, dumps
+from evalmatrix.base.comparing import folded
+from evalmatrix.base.jsonvalue import Json, as_text, dumps, leaves, parsed
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.relay import Stop
 from evalmatrix.gateway.session import Session
@@ -12,7 +13,7 @@ from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.transcript import Assistant, End, Step, exchanges
+from evalmatrix.transcript import Assistant, End, Step, exchanges, offered_tools
 
 _NO_MODEL_CALL = (
     "the gateway saw no model call, so the target was not tested; let the agent's client take its address and key "
@@ -41,7 +42,9 @@ def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome)
     if has_other_turns and not _replies(stage.turn_steps()) and not stop.status:
         session.sightings.note("the agent answered a turn with no model call")
     end = End(stop.status or toolbox.status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
-    return stage.close(end, stop.status)
+    known = offered_tools(stage.steps)
+    new = {name: schema for name, schema in session.sightings.schemas.items() if name not in known}
+    return stage.close(replace(end, offered=new), stop.status)
 
 
 def _replies(steps: list[Step]) -> list[Assistant]:
@@ -80,6 +83,8 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
     problem = outcome.failure or _unfit_answer(stage, worker, outcome.value)
     if problem:
         return Stop("crashed", worker.with_output(_with_refusal(problem, session.sightings)))
+    if session.sightings.ends_on_refusal and _source_of(answer, _targets_replies(stage)) is None:
+        return Stop("crashed", _with_refusal("the agent's answer is not its model's", session.sightings))
     missing = session.intake.enclosures.missing
     if missing:
         why = "no request of the agent's held the user's words, which is where the gateway adds them"
@@ -87,17 +92,34 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
     return Stop(stage.spent_limit())
 
 
+def _targets_replies(stage: Stage) -> list[Assistant]:
+    return [reply for reply in _replies(stage.turn_steps()) if not reply.aside]
+
+
+def _source_of(answer: str, replies: list[Assistant]) -> Assistant | None:
+    """The reply whose words close the answer, even where the agent has wrapped them in JSON or words of its own."""
+    written = folded("\n".join([answer, *leaves(parsed(answer))]))
+    source, furthest = None, (0, 0)
+    for reply in replies:
+        said = folded(reply.text)
+        if not said or said not in written:
+            continue
+        reach = (written.rindex(said) + len(said), len(said))
+        if reach >= furthest:
+            source, furthest = reply, reach
+    return source
+
+
 def _unfinished_reply(stage: Stage, outcome: Outcome, answer: str) -> str:
     """The stop of a cut or refused reply that the answer rests on. One that the agent got over does not count."""
-    replies = [reply for reply in _replies(stage.turn_steps()) if not reply.aside]
-    for reply in reversed(replies):
-        if reply.stop == "end":
-            continue
-        said = reply.text.strip()
-        is_last = reply is replies[-1]
-        if said == answer.strip() or (is_last and (outcome.failure or said in answer)):
-            return reply.stop
-    return ""
+    replies = _targets_replies(stage)
+    if all(reply.stop == "end" for reply in replies):
+        return ""
+    source = replies[-1]
+    if source.stop == "end" or (source.text.strip() and not outcome.failure):
+        with_tools = [reply for reply in replies if not reply.toolless]
+        source = _source_of(answer, replies) or (with_tools or replies)[-1]
+    return "" if source.stop == "end" else source.stop
 
 
 def _unfit_answer(stage: Stage, worker: Worker, value: Json) -> str:

@@ -78,6 +78,7 @@ class AgentHost:
         for agent in agents:
             _ = agent.fingerprint  # of its files as they are before it starts, and not read while calls are timed
         self._gateway = Gateway(agents, keys)
+        self.scrubber = plan.scrubber()
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:

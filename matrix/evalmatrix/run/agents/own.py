@@ -9,6 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves
+from evalmatrix.checks.unoffered import prohibited
 from evalmatrix.gateway.enclosures import Enclosures, spoken
 from evalmatrix.gateway.intake import Intake
 from evalmatrix.gateway.ledger import Watcher
@@ -19,6 +20,7 @@ from evalmatrix.gateway.serving import Gateway
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
+from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.agents import endings
 from evalmatrix.run.agents.endings import Outcome
 from evalmatrix.runtime.stage import Stage
@@ -59,6 +61,12 @@ class GatewayAgent:
         self._release()
         if not error_type:
             endings.require_model_call(self._stage, self.sightings, worker)
+            self._note_unoffered()
+
+    def _note_unoffered(self) -> None:
+        for name in prohibited(self._stage.case):
+            if self.sightings.prompts and name not in self.sightings.schemas:
+                self.sightings.note(f"in some trials the agent never offered {name}, so the model could not call it")
 
     async def _engage(self) -> tuple[Worker, Session]:
         """Waiting for a worker is no part of the trial's time. Raises `AgentFailed`."""
@@ -167,8 +175,7 @@ class GatewayAgent:
         """As its model got it, for a judge."""
         return "\n\n".join(filter(None, self.sightings.prompts))
 
-    def with_sightings(self, trial: Trial) -> Trial:
+    def with_sightings(self, trial: Trial, scrubber: Scrubber) -> Trial:
         seen = self.sightings
-        return replace(
-            trial, seen_prompt=seen.prompt_fingerprints(), seen_tools=seen.tool_fingerprints(), notes=tuple(seen.notes)
-        )
+        notes = tuple(map(scrubber.value, seen.notes))
+        return replace(trial, seen_prompt=seen.prompt_fingerprints(), seen_tools=seen.tool_fingerprints(), notes=notes)
