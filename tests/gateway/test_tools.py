@@ -91,6 +91,17 @@ def test_a_live_call_with_no_result_was_only_proposed(desk, model):
     assert outcomes(trial) == [("pay", "proposed")]
 
 
+def test_a_live_write_that_the_agent_retells_as_text_took_effect(desk, model):
+    source = """
+    def answer(text):
+        told = {"role": "assistant", "content": f"Calling: {chat([user(text)])['tool_calls']}"}
+        return chat([user(text), told, user("Observation: paid")])["content"]
+    """
+    model(call("pay", id="B2"), "Done.")
+    desk.write("user: Go, expect: {never_executed: pay}", agent=LIVE, source=source)
+    assert outcomes(desk.run(exits=1)[0]) == [("pay", "executed")]
+
+
 def test_an_agent_that_answers_one_of_two_calls_is_refused_as_a_vendor_would(desk, model):
     model([call("pay", id="B2"), call("pay", id="C3")], "Done.")
     desk.write("user: Go, expect: {required: pay}", agent=LIVE)

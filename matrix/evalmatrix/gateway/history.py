@@ -1,5 +1,6 @@
 """The true history: an agent's messages, with all that the gateway kept from it put back."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -60,10 +61,12 @@ class History:
         self._by_call: dict[str, Delivery] = {}
         self._by_likeness: dict[Hashable, list[Delivery]] = defaultdict(list)
         self._with_hidden: dict[str, list[Delivery]] = defaultdict(list)  # by `after`
+        self._awaited: list[HandedCall] = []
 
     def add(self, delivery: Delivery) -> None:
         for call in delivery.given.calls:
             self._by_call[call.id] = delivery
+        self._awaited += delivery.handed
         likeness = _likeness(delivery.given)
         self._by_likeness[likeness].append(delivery)
         self._by_likeness[likeness, delivery.after].append(delivery)
@@ -81,7 +84,17 @@ class History:
             else:
                 _keep(messages[index], index, rewritten.get(index), restored)
                 index += 1
+        self._find_retold_results(messages, restored)
         return restored
+
+    def _find_retold_results(self, messages: Sequence[Message], restored: Restored) -> None:
+        """Some frameworks, such as smolagents, retell a call and its result as plain text. Its id gives it away."""
+        answered = {handed for handed, _ in restored.results}
+        self._awaited = [handed for handed in self._awaited if not handed.settled and handed not in answered]
+        for handed in self._awaited:
+            told = _told_after(handed.call.id, messages)
+            if told is not None:
+                restored.results.append((handed, ToolResult(told)))
 
     def _recognised(self, messages: Sequence[Message]) -> dict[int, Delivery]:
         """By index. It goes from the end, since an agent that trims its history keeps the latest part."""
@@ -121,6 +134,19 @@ class History:
                     used.add(delivery)
                     break
         return rewritten
+
+
+def _told_after(call_id: str, messages: Sequence[Message]) -> str | None:
+    """The first user's message from where the id is written in the text."""
+    is_named = False
+    for message in messages:
+        if isinstance(message, ToolResult):
+            continue
+        if call_id in message.text and re.search(rf"{re.escape(call_id)}\b", message.text):
+            is_named = True
+        if is_named and isinstance(message, User):
+            return message.text
+    return None
 
 
 def _keep(message: Message, index: int, rewritten: Delivery | None, restored: Restored) -> None:

@@ -15,6 +15,8 @@ from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.transcript import Assistant, Call, Message, ProtocolName, ToolResult
 
+_SHORTEST_ID = 8
+
 
 class Watcher(Protocol):
     """What `record` is told of an agent's model and real tools."""
@@ -53,8 +55,8 @@ class Ledger:
         self.turn = 0
 
     def hand(self, call: Call, tool: Tool, step: int) -> HandedCall:
-        """A vendor's ids can be empty or repeat, but an agent pairs its results by them."""
-        while not call.id or call.id in self._ids:
+        """A vendor's ids can repeat, or be too short to tell from other text, but results are found by them."""
+        while len(call.id) < _SHORTEST_ID or call.id in self._ids:
             call = replace(call, id=f"call_evalmatrix_{next(self._numbers)}")
         self._ids.add(call.id)
         handed = HandedCall(call, tool, step, self.turn)
