@@ -184,3 +184,10 @@ def test_a_file_that_cannot_be_sent_is_refused_at_its_line(em, server, attaching
     error = em("run", "-t", "local:m", exits=2).stderr
     assert "suites/a.yaml:3:" in error and message in error
     assert not server.requests
+
+
+def test_a_judge_is_shown_what_the_user_attached(em, server, attaching):
+    edit(attaching, "copy.jpg, expect: {exact_calls: []}", "copy.jpg, judge_target: 'local:m', expect: {judge: Right}")
+    server.policy = lambda body: chat_reply(calls=[call("grade", verdict="pass", reason="It is.")])
+    em("run", "-t", "sim-openai:careful", "--trials", 1, "--case", "b", exits=0)
+    assert base64.b64encode(PNG).decode() in json.dumps(server.requests[0])

@@ -12,6 +12,7 @@ from evalmatrix.checks.rubrics import grading_key
 from evalmatrix.checks.scope import Scope
 from evalmatrix.errors import ProviderError, Rejected
 from evalmatrix.runtime.speech import as_heard, split_thought
+from evalmatrix.store.attachments import attachments_in
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.expectations import Rubric
 from evalmatrix.transcript import Assistant, Controls, End, Grading, Model, Request, Step, ToolResult, ToolSpec, User
@@ -73,7 +74,9 @@ def _question(rubric: Rubric, system: str, scope: Scope) -> Request:
         conversation.append({"answer_shown_to_user": scope.end.answer})
     data = {"agent_instructions": system, "earlier": list(evidence(earlier)), "conversation": conversation}
     timeout = scope.case.settings.timeouts.model
-    return Request(_INSTRUCTIONS + rubric.rubric, (_GRADE,), [User(dumps(data))], timeout, one_off=True)
+    shown = [each for each in attachments_in(scope.steps[: scope.last]) if each.data or each.url]
+    message = User(dumps(data), attachments=tuple(dict.fromkeys(shown)))
+    return Request(_INSTRUCTIONS + rubric.rubric, (_GRADE,), [message], timeout, one_off=True)
 
 
 async def _ask(judge: Model, question: Request) -> Assistant:
