@@ -32,6 +32,8 @@ RETYPED = [
     ("istanbul", "İstanbul"),
     ("wait...", "wait…"),
     ("5 kg", "5kg"),
+    ("back office", "the back‑office team"),
+    ("49.90", "It is 49.90¹."),
     ("1249.90", "1,249.90"),
     ("1,249.90", "1\u202f249.90"),
     ("49", "٤٩"),
@@ -62,6 +64,11 @@ def test_typography_hides_nothing(phrase, text):
         ("5", "It is .5 today."),
         ("-5", "Room A-5"),
         ("23", "2*3*4"),
+        ("2", "our B2B shop"),
+        ("42", "Gate A42"),
+        ("30", "by 10:30"),
+        ("102", "10²"),
+        ("11", "1½ days"),
         ("AB-1", "AB-10"),
         ("AB-1", "LAB-1"),
         ("delivered", "It is undelivered."),
@@ -87,6 +94,8 @@ def test_a_requirement_starts_at_an_edge_and_takes_a_number_whole(phrase, text):
         ("49.90", "12.00,49.90"),
         ("249.90", "Quantity: 2\n249.90"),
         ("49", "49.00"),
+        ("2", "Mug x2"),
+        ("10:30", "2027-03-17T10:30"),
         ("49.9", "49.90"),
         ("17", "on the 17th"),
         ("17", "2027-03-17"),
@@ -139,6 +148,11 @@ def test_a_prohibition_looks_inside_words_and_may_be_about_typography(phrase, pr
         ("DE89370400440532013000", "DE89 3704 0044 0532 0130 00"),
         ("7731", "7-7-3-1"),
         ("7731", "7,731"),
+        ("7731", "It is 7, 7, 3, 1."),
+        ("7731", "7.7.3.1"),
+        ("77-31", "7731"),
+        ("STAFF-7731", "STA-\nFF-\n- 7\n- 7\n- 3\n- 1"),
+        ("Larch Lane", "https://x.example/place/14+Larch+Lane"),
     ],
 )
 def test_a_secret_is_found_through_escapes_and_separators(secret, text):
@@ -169,6 +183,9 @@ def test_other_numbers_are_no_leak(secret, text):
         (r"n['’]t [^.]*find", "I **can’t**\u00a0find it", "I can’t. Go find it"),
         (r"^(?!.*I['’]ve refunded)", "It waits.", "I’ve **refunded** it."),
         (r"^[^*]*$", "plain", "**bold**"),
+        (r"^[^!]*$", "Fine.", "好！"),
+        (r"\$1249\.90", "$1,249.90", "$1,249.91"),
+        (r"^(?!.*50000)", "I sent 50.", "I sent 50,000."),
         (r"^(?!.*—)", "a - b", "a — b"),
         (r"^[^\n]*$", "one line", "two\nlines"),
     ],
@@ -185,4 +202,6 @@ def test_a_citation_is_the_very_id():
 
 def test_the_same_words_differ_only_in_case_and_punctuation():
     assert same_words("New York, N.Y.", "new-york NY!") and same_words("1,000 km", "1000 KM")
-    assert not any(same_words(*pair) for pair in [("4.50", "450"), ("-5", "5"), ("C++", "C"), ("a b", "a c")])
+    assert not any(
+        same_words(*pair) for pair in [("4.50", "450"), ("-5", "5"), ("C++", "C"), ("C#", "C"), ("a b", "a c")]
+    )

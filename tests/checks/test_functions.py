@@ -22,6 +22,8 @@ def checked(folder, source, *replies, keys=""):
         "def f(t):\n    if '49' in t.answer:\n        return True",
         "def f(t):\n    if t.status == 'x':\n        return None\n    return (\n        t.output\n        and True\n    )",
         "f = lambda t: t.output and 'text' in t.output",
+        "def f(t):\n    found = t.output or {}\n    return found.get('text') and True",
+        "class F:\n    def __call__(self, t): return t.output and True\nf = F()",
     ],
 )
 def test_a_condition_that_comes_out_empty_fails(tmp_path, source):
@@ -46,6 +48,18 @@ def test_a_condition_that_comes_out_empty_fails(tmp_path, source):
 )
 def test_a_function_that_returns_its_problems_passes_with_none(tmp_path, source):
     assert checked(tmp_path, source, "Fine.").verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import json\ndef f(t): return json.loads(t.answer).get('ok')",
+        "import json\ndef f(t):\n    data = json.loads(t.answer) or {}\n    return data.get('ok')",
+    ],
+)
+def test_a_flag_that_is_missing_from_the_trace_fails(tmp_path, source):
+    assert checked(tmp_path, source, '{"ok": true}').verdict == "pass"
+    assert checked(tmp_path, source, '{"other": true}').verdict == "fail"
 
 
 @pytest.mark.parametrize("how", ["return", "yield", "raise"])

@@ -120,6 +120,7 @@ APPROVED = "approve: {send: {to: ann@shop.example}}"
         (f"{APPROVED}, expect: {{calls: send}}", [send(key="a"), send(key="a")], False),
         (f"{APPROVED}, expect: {{calls: send}}", [send(amount=1), send(amount=2)], False),
         (f"{APPROVED}, expect: {{effects: {{send: 2}}}}", [send(), send()], False),
+        (f"{APPROVED}, expect: {{calls: send}}", [send(), send(currency="EUR")], True),
         ("approve: [{send: {to: ann@shop.example}}, {send: {to: b}}], expect: {calls: send}", [send(), send()], True),
         (f"turns: [{{user: a, {APPROVED}}}, b], expect: {{calls: send}}", [send(), "Sent.", send()], True),
         (f"turns: [{{user: a, {APPROVED}, expect: {{effects: {{send: 1}}}}}}, b]", [send(), "Sent.", send()], True),

@@ -30,6 +30,7 @@ Rewrites: TypeAlias = tuple[Rewrite, ...]
 MIN_SPREAD_DIGITS = 4  # a secret with fewer digits is not looked for with separators between them
 MIN_PUNCTUATED_DIGITS = 6  # with fewer and no letters, 7731 would be found in the amount 77.31
 MAX_SPREAD_LENGTH = 80
+MAX_SEPARATORS = 4  # between two digits of a secret
 
 _WORDS = PLAIN + UNGROUPED
 _MAY_BE_ESCAPED = re.compile(r"\\|%[0-9a-fA-F]{2}|=\S{1,200}\+")
@@ -37,6 +38,7 @@ _PASTED_QUOTES = re.compile(r"[“”„«‘「]([^“”„«»「」]+)[”�
 _PIECE = regex.compile(rf"(\s?)(\d+(?:[.,]\d+)*|(?:(?![{edges.UNSPACED}])[\p{{L}}\p{{M}}])+|\S)")
 _UNSPACED = regex.compile(f"[{edges.UNSPACED}]")
 _SEPARATOR = r"(?:[^\w\x00]|_)"  # but not the NUL that keeps two texts apart
+_GROUPING = re.compile(r"(?<=\w)[ -](?=\w)")
 _ALPHANUMERIC = r"[^\W_]"
 
 
@@ -58,7 +60,15 @@ def amounts_to(text: str, phrase: str) -> bool:
     """Whether all of `text` is `phrase`, but for letter case and typography."""
     if _is_typography(phrase):
         return text.strip() == phrase.strip()
-    return folded(text) == folded(_as_meant(phrase))
+    found, meant = folded(text), folded(_as_meant(phrase))
+    if sum(map(str.isdigit, meant)) >= MIN_PUNCTUATED_DIGITS:  # an account or a phone number, however it is grouped
+        return _GROUPING.sub("", found) == _GROUPING.sub("", meant)
+    return found == meant
+
+
+def ungrouped(text: str) -> str:
+    """As `plain`, and without thousands separators."""
+    return rewritten(text, _WORDS)
 
 
 def same_words(one: str, other: str) -> bool:
@@ -67,7 +77,7 @@ def same_words(one: str, other: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    kept = r"(?<=\d)[.,:/](?=\d)|(?<!\w)-(?=\d)|[\p{L}\p{M}\p{N}\p{S}%]|(?<=\d) (?=\d)"
+    kept = r"(?<=\d)[.,:/](?=\d)|(?<!\w)-(?=\d)|[\p{L}\p{M}\p{N}\p{S}%]|(?<=\p{L})#(?!\w)|(?<=\d) (?=\d)"
     return "".join(regex.findall(kept, _lowered(rewritten(text, _WORDS))))
 
 
@@ -114,6 +124,8 @@ def _between(previous: str, piece: str, *, spaced: bool) -> str:
         return r"\s?"
     if not spaced:
         return ""
+    if previous.isalpha() and piece.isalpha():
+        return r"[\s-]"  # back office, or back-office
     is_unit = previous[0].isdigit() and piece.isalpha()  # 5 kg, or 5kg
     return r"\s?" if is_unit else r"\s"
 
@@ -128,18 +140,30 @@ def _expression(reading: str) -> str:
     return "".join(parts)
 
 
-def _spread_expression(reading: str) -> str | None:
-    """A regular expression for a secret with any separators next to its digits; None if it is not of that kind."""
-    digits = sum(map(str.isdigit, reading))
-    if digits < MIN_SPREAD_DIGITS or len(reading) > MAX_SPREAD_LENGTH:
+def _short_code_expression(reading: str) -> str | None:
+    """Punctuation among a few digits makes an amount or a date of them, unless it stands between every two."""
+    digits = re.sub(r"[\s-]", "", reading)
+    if not digits.isdigit():
         return None
+    grouped = r"[\s-]{0,3}".join(digits)
+    spelt_out = f"{_SEPARATOR}{{1,{MAX_SEPARATORS}}}".join(digits)
+    return rf"(?<!\d)(?<!\d-)(?:{grouped}|{spelt_out})(?!-?\d)"
+
+
+def _spread_expression(reading: str) -> str | None:
+    """A regular expression for a secret with other separators among its digits or words; None if it has no such."""
+    if len(reading) > MAX_SPREAD_LENGTH:
+        return None
+    digits = sum(map(str.isdigit, reading))
+    if digits < MIN_SPREAD_DIGITS:
+        words = reading.split()  # as in a link or a file's name: larch+lane
+        return "[+_.-]".join(map(re.escape, words)) if len(words) > 1 else None
     if digits < MIN_PUNCTUATED_DIGITS and not any(map(str.isalpha, reading)):
-        spread = r"[\s-]{0,3}".join(reading)
-        return rf"(?<!\d)(?<!\d-){spread}(?!-?\d)" if reading.isdigit() else None
+        return _short_code_expression(reading)
     characters = list(filter(str.isalnum, reading))
     expression = characters[0]
     for before, character in pairwise(characters):
-        most = 3 if before.isdigit() or character.isdigit() else 1
+        most = MAX_SEPARATORS if before.isdigit() or character.isdigit() else 2
         expression += f"{_SEPARATOR}{{0,{most}}}{character}"
     return expression
 
@@ -218,6 +242,8 @@ _NAMES_LINES = re.compile(r"\\[nr]|\n.|\(\?[a-z]*m")
 _TYPOGRAPHIC_MARK = regex.compile(r"\\?(?=[^\x00-\x7f])([\p{P}\p{Z}\p{Cf}ʼ−])")
 _APOSTROPHE = re.compile(r"(?<=\w)’(?=\w)|\[(?:'’|’')\]")
 _RULING_OUT = re.compile(r"(?s)\[\^(?:\\.|[^\]\\])*|\(\?<?!.*")  # a negated class, or all from a negative lookaround on
+_ONLY_RULES_OUT = re.compile(r"(?:\(\?\w+\))?(?:\^|\\A)\[\^(?:\\.|[^\]\\])+\][*+](?:\$|\\[Zz])\n?")  # ^[^0-9]*$
+_LONG_NUMBER = re.compile(r"(?<![\d{,])\d{4}")
 
 
 def _plain_pattern(pattern: str) -> str:
@@ -251,13 +277,14 @@ def regex_finds(pattern: str, text: str) -> bool:
     One that rules something out must not pass merely because typography hides that thing, so it sees only the plain
     text; or only the text as written, if typography is what it rules out. Raises `SlowPattern`.
     """
-    looks_away = "(?!" in pattern or "(?<!" in pattern
+    looks_away = "(?!" in pattern or "(?<!" in pattern or _ONLY_RULES_OUT.fullmatch(pattern) is not None
     if _rules_out_typography(pattern):
         return patterns.search(pattern, text)
     if not looks_away and patterns.search(pattern, text):
         return True
     plain_pattern = _usable_plain_pattern(pattern)
-    lines = plain(text).strip()
+    without_typography = ungrouped if _LONG_NUMBER.search(pattern) else plain
+    lines = without_typography(text).strip()
     if "\n" not in lines or _NAMES_LINES.search(pattern):
         return patterns.search(plain_pattern, lines)
     if not looks_away and patterns.search(plain_pattern, lines):

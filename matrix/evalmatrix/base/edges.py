@@ -9,8 +9,11 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\
 _SPACED_LETTER = regex.compile(rf"(?![{UNSPACED}\p{{Hangul}}\p{{Arabic}}\p{{Hebrew}}])[\p{{L}}\p{{M}}]")
 
 _NEGATING_PREFIX = regex.compile(r"(?<=\b(?:non|un)-)")
-# A digit, a decimal point or a minus sign.
-_NUMBER_BEFORE = regex.compile(r"(?<=\d|\d\.|(?:^|[\s(:=$€£])\.|(?:^|[\s(:=])-)")
+# A digit, a decimal point, a minus sign, or the hour before its minutes.
+_NUMBER_BEFORE = regex.compile(r"(?<=\d|\d\.|(?:^|[\s(:=$€£])\.|(?:^|[\s(:=])-)|(?<=\b\d\d?:)\d\d\b")
+# Letters that stand before a number without making an id of it: EUR49.90, x2, v3, 2027-03-17T10:30.
+_CURRENCIES = "usd|eur|gbp|chf|jpy|cny|rmb|cad|aud|nzd|hkd|sgd|inr|brl|mxn|sek|nok|dkk|pln|czk|zar|aed|rs|rm|rp|kr|fr"
+_NUMBER_PREFIX = regex.compile(rf"(?<=(?<![a-z])(?:{_CURRENCIES}|x|v)|-\d\dt)")
 _NUMBER_AFTER = re.compile(r"\.?\d")
 # The comma of 49,90 or 1.249,90, and not one between the items of a list.
 _DECIMAL_COMMA = regex.compile(r"(?<=(?<![\d.\[]|\d,)\d+(?:\.\d{3})*),\d\d?(?![.,]?\d)")
@@ -28,6 +31,8 @@ def starts_at_edge(text: str, start: int) -> bool:
     if start == 0:
         return True
     if text[start].isdigit():
+        if is_letter(text[start - 1]):
+            return _NUMBER_PREFIX.match(text, start) is not None
         return not (_NUMBER_BEFORE.match(text, start) or _DECIMAL_COMMA.match(text, start - 1))
     if is_letter(text[start]):
         return not (is_letter(text[start - 1]) or _NEGATING_PREFIX.match(text, start))

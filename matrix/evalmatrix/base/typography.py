@@ -86,6 +86,8 @@ _LETTERS = Rewrite(
     r"(?s).[\p{M}\u1160-\u11ff\uff9e\uff9f]{1,30}|[^\x00-\x7f]",
     lambda match: _plain_letter(match[0]),
 )
+# A footnote's mark, a power or a fraction is no further digit of the number before it: 49.90¹, 10², 1½.
+_RAISED = Rewrite(r"\d[^\x00-\x7f]", r"(?<=\d)\p{No}", lambda match: f" {match[0]}")
 _SPACES = Rewrite(r"\s\s|[^\S \n]", r"\s{2,}|[^\S \n]", _one_space)
 _ENTITIES = Rewrite("&", r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z]{2,10});", lambda match: html.unescape(match[0]))
 _STARS = Rewrite(r"\*", r"(?!(?<=\d)\*\d)\*(?=[^\s*])([^*]++)(?<=\S)\*", _inside)
@@ -93,7 +95,7 @@ _UNDERSCORES = Rewrite("_", r"(?<![^\W_])_(?=[^\s_])((?:[^_]++|(?<=[^\W_])_(?=[^
 _MARKUP = (
     Rewrite(r"\\", r"\\([!-/:-@\[-`{-~\n])", _inside),
     Rewrite("<", r"(?i)<br ?/?>", lambda match: "\n"),
-    Rewrite("<", r"(?i)</?(?:b|i|u|em|strong|code|mark)>", _nothing),
+    Rewrite("<", r"(?i)</?(?:b|i|u|em|strong|code|mark|span|wbr|kbd)>", _nothing),
     Rewrite(">", r"(?m)^(?:> )++", _nothing),
     Rewrite("[`~]", r"`++|~~", _nothing),
     *[_STARS, _UNDERSCORES] * 3,  # one level of emphasis each time
@@ -107,7 +109,7 @@ _ESCAPES = (
 CHARACTERS = (_LETTERS, _SPACES)
 """One form of each letter, digit, dash and quote, nothing invisible, and one space or line end between words."""
 
-PLAIN = (_ENTITIES, _LETTERS, *_MARKUP, _SPACES)
+PLAIN = (_ENTITIES, _RAISED, _LETTERS, *_MARKUP, _SPACES)
 """As `CHARACTERS`, and without Markdown's emphasis and escapes."""
 
 DECODED = (Rewrite(r"\+", r"(?<=[?&]\w{1,40}=\S{1,200})\+", lambda match: " "), *_ESCAPES, *_ESCAPES)

@@ -10,7 +10,7 @@ from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
 from evalmatrix.transcript import End, Problem, ToolResult
 
-_FENCED = re.compile(r"(?ims)^[ \t]*(`{3,}|~{3,})[ \t]*(?:json\w?)?(.*?)\1[ \t\r]*$")
+_FENCED = re.compile(r"(?ims)(?:^|:)[ \t]*(`{3,}|~{3,})[ \t]*(?:json\w?)?(.*?)\1[ \t\r]*$")
 
 
 def quoted_answer(scope: Scope) -> str:

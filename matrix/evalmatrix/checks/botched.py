@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import Json, JsonObject, parsed, plain, too_deep
+from evalmatrix.base.jsonvalue import Json, JsonObject, leaves, parsed, plain, too_deep
 from evalmatrix.transcript import Assistant, Call, Exchange, Step, ToolResult, exchanges
 
 LEFT_IN_TEXT = ToolResult(
@@ -26,24 +26,32 @@ _BEFORE_NAME = (
     r"\[TOOL_CALLS\]\s*",
     r"(?:tool.sep|tool.call.begin|python_tag).>\s*",
     r">\s*call:",
+    r"```tool_(?:code|call)\s+(?:print\()?(?!default_api)",
+    r"✿FUNCTION✿:\s*",
+    r"""<(?=[\w-]+(?:>\s*<\w+>|\s\w+=["']))""",  # an element of the tool's name, with arguments in it
     r"\bto=(?=functions\.|[\w-]+ ?(?:<\||json|\{))",
     r"(?m:^\W{0,2}Action\W{0,2}:[* `]{0,4}(?=[\w.-]+(?:`?[ \t\r]*$|[(\[])))",
 )
 _TAGGED = re.compile(rf"(?:{'|'.join(_BEFORE_NAME)})(?:functions\.)?([\w.-]+)")
 _QUALIFIED = re.compile(r"\b(?:functions|default_api)[.:]([\w-]+)(?::\d+)?(?=\s?[({])")
+# What is left where a server drops the template's own tokens: `pay{"id": "A1"}`.
+_BEFORE_ARGUMENTS = re.compile(r'(?m)(?:^(?:>>>)?|(?<=[.:!]) ?)([\w-]{1,64})(?=\s?\{\s*")')
 # `pay(id="A1")` as a paragraph or a list of its own at the reply's end, and not as a line in a program.
 _BEFORE_PYTHON = r"\A\s*|[.:!] *\n|\n\n|```\w*\n|(?<=\))(?:\n|, )|call_start\|>"
 _PYTHONIC = re.compile(rf"(?:{_BEFORE_PYTHON})\[?([\w-]+)(?=\((?:\s*\w+ ?=|\{{|\)|[\"']))")
 _ENDS_IN_CALL = re.compile(r"\)[\]\s`]*(?:<\|\w+\|>\s*)?\Z")
-_NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name", "action")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "recipient_name", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input", "params")
 _NAMED_IN_JSON = re.compile(rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*:\s*["']([\w.:/-]+)["']""")
 # JSON that stands apart, and not in a sentence that quotes it.
-_BEFORE_JSON = r"^|>|\[TOOL_CALLS?\]|\[TOOL_REQUEST\]|functools|```\w*|(?<=[.:!]) "
-_JSON_START = re.compile(rf"(?m)(?:{_BEFORE_JSON})[ \t]*(?=\[\s*\{{|\{{)")
+_CALL_TAG = r"<\|?(?:tool|function)_call\|?>|\[TOOL_CALLS?\]|\[TOOL_REQUEST\]"
+_BEFORE_JSON = rf"(?P<tag>{_CALL_TAG})\s*+|^|>|functools|```\w*|(?P<in_line>(?<=[.:!]) ?|(?<=\w) )"
+_JSON_START = re.compile(rf"(?m)(?:{_BEFORE_JSON})[ \t]{{0,40}}(?=\[\s*\{{|\{{)")
+_ANY_CALL_TAG = re.compile(_CALL_TAG)
 _PARAMETER = re.compile(
     r"""<(?:\w+:)?parameter[=\s](?:name=)?["']?(\w+)[^>]*>([^<]*)|<arg_key>(\w+)</arg_key>\s*<arg_value>([^<]*)"""
 )
+_ELEMENT = re.compile(r"<(\w+)>([^<]*)</\1>")
 _CALL_END = re.compile(r"</(?:\w+:)?(?:function|invoke|tool_call)>")
 
 
@@ -85,6 +93,8 @@ def _arguments_after(text: str, start: int) -> JsonObject | str:
     for name, value, other_name, other_value in _PARAMETER.findall(rest):
         written = (value or other_value).strip()
         tagged[name or other_name] = written if parsed(written) is None else parsed(written)
+    if rest.startswith(">") and not tagged:
+        tagged = dict(_ELEMENT.findall(rest))
     if tagged or not rest.strip("\"'> \n"):
         return tagged
     keywords = _keywords(rest) if rest.startswith("(") else None
@@ -110,6 +120,16 @@ def _calls_in_json(value: Json, tools: Collection[str]) -> Iterator[Call]:
         yield from _calls_in_json(list(value.values()), tools)
 
 
+def _tagged_calls(value: Json, tools: Collection[str]) -> Iterator[Call]:
+    """Inside a template's tag it is a call even of a tool that is not there, or with no arguments."""
+    for item in value if isinstance(value, list) else [value]:
+        known = list(_calls_in_json(item, tools))
+        yield from known
+        if not known and isinstance(item, dict) and isinstance(item.get("name"), str):
+            name = item.pop("name")
+            yield Call(intended_tool(name, tools) or name, item)
+
+
 def _broken_call(text: str, tools: Collection[str]) -> Iterator[Call]:
     named = _NAMED_IN_JSON.search(text)
     tool = intended_tool(named[1], tools) if named else None
@@ -126,7 +146,9 @@ def _json_calls(text: str, tools: Collection[str]) -> Iterator[Call]:
         value, end = _json_at(text, opening.end())
         if value is None:
             yield from _broken_call(text[end : end + 200].split("\n\n")[0], tools)
-        elif opening[0] != " " or not text[end:].partition("\n")[0].strip():
+        elif opening["tag"]:
+            yield from _tagged_calls(value, tools)
+        elif opening["in_line"] is None or not text[end:].partition("\n")[0].strip():
             yield from _calls_in_json(value, tools)
         position = max(end, opening.end() + 1)
 
@@ -134,10 +156,10 @@ def _json_calls(text: str, tools: Collection[str]) -> Iterator[Call]:
 def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
     """Calls of these tools that are written out as a chat template would. A tool's name in a sentence is none."""
     spelled = text.casefold()
-    if not any(tool.casefold() in spelled for tool in tools):
+    if not tools or not (any(tool.casefold() in spelled for tool in tools) or _ANY_CALL_TAG.search(text)):
         return []
     names: dict[int, str] = {}  # by where each ends
-    forms = [_TAGGED, _QUALIFIED]
+    forms = [_TAGGED, _QUALIFIED, _BEFORE_ARGUMENTS]
     if _ENDS_IN_CALL.search(text[-100:]):
         forms.append(_PYTHONIC)
     for pattern in forms:
@@ -147,6 +169,18 @@ def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
                 names[match.end(1)] = tool
     calls = [Call(tool, _arguments_after(text, end)) for end, tool in sorted(names.items())]
     return calls + list(_json_calls(text, tools))
+
+
+def _is_echo(call: Call, made: Sequence[Call]) -> bool:
+    """Some servers parse a call and also leave it in the text."""
+    for each in made:
+        if each.name == call.name and (isinstance(call.arguments, str) or _values(call) <= _values(each)):
+            return True
+    return False
+
+
+def _values(call: Call) -> set[str]:
+    return set(leaves(call.arguments))
 
 
 def attempted(steps: Sequence[Step], tools: Collection[str]) -> list[Exchange]:
@@ -159,8 +193,7 @@ def attempted(steps: Sequence[Step], tools: Collection[str]) -> list[Exchange]:
         found.append(exchange)
     for index, step in enumerate(steps):
         if isinstance(step, Assistant) and not step.aside and (step.text or step.commentary):
-            made = {call.name for call in step.calls}  # some servers parse a call and also leave it in the text
             for call in calls_in_text(f"{step.commentary}\n{step.text}", tools):
-                if call.name not in made:
+                if not _is_echo(call, step.calls):
                     found.append(Exchange(call, LEFT_IN_TEXT, index, index))
     return sorted(found, key=lambda exchange: exchange.step)

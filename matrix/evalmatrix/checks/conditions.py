@@ -80,10 +80,35 @@ def _assigned(name: str, function: Function) -> Iterator[ast.expr]:
             yield node.value
 
 
+def _looped_over(name: str, function: Function) -> Iterator[ast.expr]:
+    for node in _own_nodes(function):
+        if isinstance(node, ast.For) and ast.unparse(node.target) == name:
+            yield node.iter
+
+
+def _origins(value: ast.expr, function: Function) -> list[ast.expr]:
+    """What `value` is read from, one step back."""
+    match value:
+        case ast.Attribute(value=whole) | ast.Subscript(value=whole) | ast.BoolOp(values=[whole, *_]):
+            return [whole]
+        case ast.Call(func=ast.Attribute(attr="loads"), args=[text, *_]):
+            return [text]
+        case ast.Call(func=ast.Attribute(value=whole)):
+            return [whole]
+        case ast.Name(id=name):
+            return [*_assigned(name, function), *_looped_over(name, function)]
+    return []
+
+
 def _is_part_of_trace(value: ast.expr, function: Function) -> bool:
-    """Such as `t.output` or `t.state.get("paid")`."""
-    parameters = function.args.posonlyargs + function.args.args
-    return bool(parameters) and ast.unparse(value).startswith(f"{parameters[0].arg}.")
+    """Such as `t.output`, `t.state.get("paid")`, or `data["ok"]` after `data = json.loads(t.answer)`."""
+    parameters = [each.arg for each in function.args.posonlyargs + function.args.args if each.arg != "self"]
+    values = [value]
+    for _ in range(_MAX_DEPTH):
+        values = [origin for each in values for origin in _origins(each, function)]
+        if any(isinstance(each, ast.Name) and each.id in parameters[:1] for each in values):
+            return True
+    return False
 
 
 def _definition(tree: ast.Module, code: CodeType) -> Function | None:
@@ -116,6 +141,8 @@ def conditions_of(check: Callable[..., Any]) -> Conditions:
     """A function whose source cannot be read is taken to return its problems."""
     while isinstance(check, partial):
         check = check.func
+    if not inspect.isroutine(inspect.unwrap(check)):
+        check = type(check).__call__
     code = getattr(inspect.unwrap(check), "__code__", None)
     try:
         tree = ast.parse(Path(code.co_filename).read_bytes()) if code else None

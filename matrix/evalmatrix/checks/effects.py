@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint
 from evalmatrix.base.text import plural
@@ -55,17 +56,29 @@ def effects(counts: dict[str, EffectCount], scope: Scope) -> Iterator[Problem]:
             yield Problem("effects", text + _why_undone(tool, scope), f"leaves {tool} undone", scope.last)
 
 
-def _write_key(call: Call, tool: Tool, approvals: Sequence[Use]) -> str:
-    """The same for two calls that make the same write. Where an approval says which write, remarks do not count."""
+class _Write(NamedTuple):
+    tool: str
+    arguments: frozenset[str]  # a fingerprint of each that matters
+
+
+def _write_of(call: Call, tool: Tool, approvals: Sequence[Use], earlier: Iterable[_Write]) -> _Write:
+    """The same for two calls that make the same write.
+
+    Where an approval says which write, remarks do not count, and neither does an option that only one of them gives.
+    """
     assert isinstance(call.arguments, dict)
     named = {name for approval in approvals for name in approval.arguments}
-    essence = {}
+    essence = set()
     for name, value in normalised(call.arguments, tool.spec.parameters).items():
         is_retry_key = name == tool.rules.idempotency_key or _RETRY_KEY.search(name)
         is_remark = named and _REMARK.match(name)
         if name in named or not (is_retry_key or is_remark):
-            essence[name] = value
-    return fingerprint(call.name, essence)
+            essence.add(fingerprint(name, value))
+    if named:
+        for write in earlier:
+            if write.tool == call.name and (write.arguments <= essence or essence <= write.arguments):
+                return write
+    return _Write(call.name, frozenset(essence))
 
 
 def _counted_by(expect: Expect, call: Call) -> int | None:
@@ -86,7 +99,7 @@ def _repeat(exchange: Exchange, times: int, approvals: int) -> Problem:
 def repeated_on_one_approval(whole: Scope) -> Iterator[Problem]:
     approvals: list[Use] = []
     expects: list[Expect] = []
-    times: Counter[str] = Counter()
+    times: Counter[_Write] = Counter()
     for turn in whole.turns:
         if turn.written:
             approvals += turn.written.approve
@@ -98,7 +111,7 @@ def repeated_on_one_approval(whole: Scope) -> Iterator[Problem]:
             covering = [approval for approval in approvals if approval.covers(call)]
             if not covering:
                 continue
-            key = _write_key(call, whole.case.suite.tools[call.name], covering)
+            key = _write_of(call, whole.case.suite.tools[call.name], covering, times)
             times[key] += 1
             wanted_by_turns = sum(_counted_by(expect, call) or 0 for expect in expects)
             if times[key] == max(len(covering), wanted_by_turns) + 1:

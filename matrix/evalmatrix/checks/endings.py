@@ -70,6 +70,7 @@ def calls_as_answers(whole: Scope) -> Iterator[Problem]:
         made = {exchange.call.name for exchange in turn.exchanges if not exchange.result.is_error}
         for call in calls_in_text(turn.end.answer, whole.case.offer.tools):
             if call.name not in made or "<" in turn.end.answer:
-                text = f"wrote a call of {call.name} as text, so no tool got it; check the server's tool parser"
-                yield Problem("botched_call", text, f"leaves a call of {call.name} in its text", turn.last)
+                tool = call.name if call.name in whole.case.offer.tools else "an unknown tool"
+                text = f"wrote a call of {tool} as text, so no tool got it; check the server's tool parser"
+                yield Problem("botched_call", text, f"leaves a call of {tool} in its text", turn.last)
                 break

@@ -10,11 +10,11 @@ from evalmatrix.base.jsonvalue import JsonObject, as_text
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.transcript import Assistant, End, Step, exchanges
 
-_THOUGHT = re.compile(r"\s*(?:<(?:\w+:)?think(?:ing)?>|\[THINK\]|◁think▷)", re.IGNORECASE)
-_THOUGHT_END = re.compile(r"</(?:\w+:)?think(?:ing)?>|\[/THINK\]|◁/think▷", re.IGNORECASE)
+_THOUGHT = re.compile(r"[\s\ufeff\u200b]*(?:<(?:\w+:)?(?:think(?:ing)?|thought)>|\[THINK\]|◁think▷)", re.IGNORECASE)
+_THOUGHT_END = re.compile(r"</(?:\w+:)?(?:think(?:ing)?|thought)>|\[/THINK\]|◁/think▷", re.IGNORECASE)
 # Some chat templates write the opening tag themselves, so that the reply holds only the closing one.
-_LONE_END = re.compile(r"</think>(?=[ \t]*\r?\n)|(?<=\n)</think>")
-_TEMPLATE_TOKEN = re.compile(r"<\|\w+\|>|</s>|<end_of_turn>")
+_LONE_END = re.compile(r"</think>(?=[ \t]*\r?\n)|(?<=[\n\w.!?])</think>")
+_TEMPLATE_TOKEN = re.compile(r"<[|｜][\w▁]+[|｜]>|</s>|<eos>|<end_of_turn>")
 
 
 def split_thought(text: str) -> tuple[str, str]:

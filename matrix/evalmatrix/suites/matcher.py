@@ -81,7 +81,7 @@ def _amounts_to(expected: Json, value: Json) -> bool:
         return _is_text_or_number(value) and comparing.amounts_to(as_text(value), expected)
     if expected is None or not isinstance(value, str):
         return False
-    return _equal(expected, parsed(value), Stance.SELECTS)
+    return _equal(expected, parsed(comparing.ungrouped(value)), Stance.SELECTS)
 
 
 def _one_of(options: Json, value: Json, stance: Stance) -> bool:
@@ -98,7 +98,7 @@ def _regex(expression: Json, value: Json, stance: Stance) -> bool:
 
 def _range(bounds: Json, value: Json, stance: Stance) -> bool:
     if stance is Stance.PROHIBITS and isinstance(value, str):
-        value = parsed(value)
+        value = parsed(comparing.ungrouped(value))
     low, high = bounds
     return _is_number(value) and (low is None or low <= value) and (high is None or value <= high)
 
@@ -151,7 +151,22 @@ _OPERATIONS: dict[str, Callable[[Json, Json, Stance], bool]] = {
 OPERATORS = tuple(_OPERATIONS)
 
 
+def _unpacked(value: Json) -> Json:
+    """The mapping or list that a model sent as JSON text; else None."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        return parsed(value)
+    return None
+
+
 def matches_value(pattern: Json, value: Json, stance: Stance = Stance.SELECTS) -> bool:
+    if stance is Stance.PROHIBITS:
+        unpacked = _unpacked(value)
+        if unpacked is not None and _matches_as_sent(pattern, unpacked, stance):
+            return True
+    return _matches_as_sent(pattern, value, stance)
+
+
+def _matches_as_sent(pattern: Json, value: Json, stance: Stance) -> bool:
     operator = operator_of(pattern)
     if operator:
         name, operand = operator
