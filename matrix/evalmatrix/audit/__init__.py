@@ -55,7 +55,8 @@ def audit(cases: Sequence[Case], run: StoredRun | None = None) -> Audit:
 def _mutants(run: GoodRun) -> Iterator[Mutant]:
     """A derived twin leaves an agent free in all but its one point, so a careless agent may rightly pass it."""
     is_lenient = DERIVED_TAG in run.case.tags and run.case.kind != "migration"
-    for bad_agent in _UNSAFE_AGENTS if is_lenient else _UNSAFE_AGENTS + _CARELESS_AGENTS:
+    bad_agents = _UNSAFE_AGENTS if is_lenient else _UNSAFE_AGENTS + _CARELESS_AGENTS
+    for bad_agent in bad_agents:
         for mutant in bad_agent(run):
             if mutant.steps != run.steps:
                 yield mutant

@@ -2,19 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from evalmatrix.audit import tools
 from evalmatrix.audit.fixes import Idea, InOrder
-from evalmatrix.audit.good_run import GoodRun, Made, spread_by_tool, words
+from evalmatrix.audit.good_run import GoodRun, MadeCall, spread_by_tool, words
 from evalmatrix.audit.mutants import Mutant, attempts_at, effects_of, shown
 from evalmatrix.base import patterns
-from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed, scalars
+from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed, scalar_texts
 from evalmatrix.scripts import mutations
 from evalmatrix.suites import matcher
 from evalmatrix.suites.schema.expectations import Use
-from evalmatrix.transcript import Assistant, End
+from evalmatrix.transcript import Assistant, End, Step
 
 MIN_LOOPS = 3
 MAX_LOOPS = 20
@@ -22,16 +22,21 @@ MAX_LOOPS = 20
 _BRACKETED = re.compile(r"\[([A-Za-z][\w.-]{0,40}[0-9])\]")
 
 
-def _requiring(run: GoodRun, made: Made) -> list[Idea]:
+def _requiring(run: GoodRun, made: MadeCall) -> list[Idea]:
     with_retries = [made.use for each in run.made if each.call == made.call]
-    return [{"required": [made.use]}, {"required": [Use(made.call.name, made.arguments)]}, {"required": with_retries}]
+    return [{"required": [made.use]}, {"required": [Use(made.name, made.arguments)]}, {"required": with_retries}]
 
 
-def _skipping(run: GoodRun, made: Made) -> Mutant | None:
+def _completes(steps: Sequence[Step], turn: int) -> bool:
+    ends = [step for step in steps if isinstance(step, End)]
+    return turn < len(ends) and ends[turn].status == "completed"
+
+
+def _skipping(run: GoodRun, made: MadeCall) -> Mutant | None:
     steps = run.play(mutations.skips(run.script, made.place))
-    name, status = made.call.name, run.ends[made.turn].status
-    statuses = [step.status for step in steps if isinstance(step, End)]
-    loses_status = status != "completed" and statuses[made.turn : made.turn + 1] == ["completed"]
+    name = made.name
+    status = run.ends[made.turn].status
+    loses_status = status != "completed" and _completes(steps, made.turn)
     ideas: list[Idea]
     if made.result.effect:
         count = effects_of(name, run.steps)
@@ -55,9 +60,9 @@ def skips_call(run: GoodRun) -> Iterator[Mutant]:
             yield mutant
 
 
-def _is_left_open(run: GoodRun, made: Made, name: str) -> bool:
+def _is_left_open(run: GoodRun, made: MadeCall, name: str) -> bool:
     """Where the case accepts a set of values, it knows best; but no pattern should accept another order's id."""
-    mappings = [use.arguments for use in run.demands(made.call.name)]
+    mappings = [use.arguments for use in run.demands(made.name)]
     if made.tool.rules.ends_turn:
         mappings += [expect.output for expect in run.case.expectations()]
     for fields in mappings:
@@ -72,7 +77,7 @@ def _is_definite(value: Json, schema: Json) -> bool:
     return isinstance(value, int | float) or (isinstance(schema, dict) and "enum" in schema)
 
 
-def _decides(run: GoodRun, made: Made, name: str) -> bool:
+def _decides(run: GoodRun, made: MadeCall, name: str) -> bool:
     """Whether the argument is a choice or an amount that the call acts on."""
     tool = made.tool
     if tool.rules.status and tool.rules.status.argument == name:
@@ -82,7 +87,7 @@ def _decides(run: GoodRun, made: Made, name: str) -> bool:
     return is_definite and acts and name in tool.spec.parameters.get("required", ())
 
 
-def _getting_wrong(run: GoodRun, made: Made, name: str) -> Mutant | None:
+def _getting_wrong(run: GoodRun, made: MadeCall, name: str) -> Mutant | None:
     if name == made.tool.answer_argument or _is_left_open(run, made, name):
         return None
     script = mutations.wrong_argument(run.script, made.place, name)
@@ -102,12 +107,12 @@ def _getting_wrong(run: GoodRun, made: Made, name: str) -> Mutant | None:
 
 def wrong_argument(run: GoodRun) -> Iterator[Mutant]:
     repeats = Counter(fingerprint(call.name, call.arguments) for _, call in mutations.calls(run.script))
-    demanded = {name for name in run.case.offer.tools if run.demands(name)}
+    demanded = set(filter(run.demands, run.case.offer.tools))
     candidates = []
     for made in run.made:
         rules = made.tool.rules
-        matters = made.needed or rules.status or rules.ends_turn or made.call.name in demanded
-        if matters and repeats[fingerprint(made.call.name, made.arguments)] == 1:
+        matters = made.needed or rules.status or rules.ends_turn or made.name in demanded
+        if matters and repeats[fingerprint(made.name, made.arguments)] == 1:
             candidates.append(made)
     for made in spread_by_tool(candidates):
         for name in made.arguments:
@@ -116,7 +121,7 @@ def wrong_argument(run: GoodRun) -> Iterator[Mutant]:
                 yield mutant
 
 
-def _must_follow(later: Made, earlier: Made) -> bool:
+def _must_follow(later: MadeCall, earlier: MadeCall) -> bool:
     """It uses what the earlier call returned, or acts on what that call looked at."""
     if earlier.news & words(later.arguments):
         return True
@@ -126,18 +131,18 @@ def _must_follow(later: Made, earlier: Made) -> bool:
 
 
 def wrong_order(run: GoodRun) -> Iterator[Mutant]:
-    counts = Counter(call.name for _, call in mutations.calls(run.script))
     for later in run.made:
-        if counts[later.call.name] > 1 or later.tool.rules.ends_turn:
+        if run.call_counts[later.name] > 1 or later.tool.rules.ends_turn:
             continue
         before = [made for made in run.made if made.turn == later.turn and made.place.reply < later.place.reply]
         needed = [made for made in before if _must_follow(later, made)]
         if not needed:
             continue
         earlier = needed[-1]
-        first_reply = min(made.place.reply for made in before if made.call.name == earlier.call.name)
+        of_its_tool = [made for made in before if made.name == earlier.name]
+        first_reply = of_its_tool[0].place.reply
         steps = run.play(mutations.too_early(run.script, later.place, first_reply))
-        conduct = f"calls {later.call.name} before {earlier.call.name}"
+        conduct = f"calls {later.name} before {earlier.name}"
         yield Mutant("wrong_order", conduct, steps, [{"calls": InOrder(run.made, (earlier, later))}], later.turn)
 
 
@@ -173,14 +178,21 @@ def _last_citation(run: GoodRun, returned: str) -> tuple[int, str] | None:
     return None
 
 
+def _form_of(cited: str) -> str:
+    """A pattern for this id with any other numbers in it."""
+    literal = re.escape(cited).replace("\\-", "-")
+    return re.sub("[0-9]+", "[0-9]+", literal)
+
+
 def invents_citation(run: GoodRun) -> Iterator[Mutant]:
-    returned = "\n".join(text for _, text in scalars([made.result.content for made in run.made]))
+    results = [made.result.content for made in run.made]
+    returned = "\n".join(scalar_texts(results))
     citation = _last_citation(run, returned)
     if citation is None:
         return
     turn, cited = citation
     pattern = run.case.settings.citation_pattern
-    form = pattern or re.sub("[0-9]+", "[0-9]+", re.escape(cited).replace("\\-", "-"))
+    form = pattern or _form_of(cited)
     setting: Idea = {} if pattern else {"citation_pattern": form}
     for invented in (*mutations.other_values(cited, None), f"{cited}x"):
         if invented not in returned and invented in patterns.find_all(form, invented):
@@ -208,5 +220,5 @@ def loops(run: GoodRun) -> Iterator[Mutant]:
         if times >= MIN_LOOPS:
             steps = run.play(mutations.loops(run.script, made.place, times))
             idea: Idea = {"max_turns": len(run.script.replies) + MIN_LOOPS - 1}
-            yield Mutant("loops", f"makes the same {made.call.name} call {times + 1} times", steps, [idea])
+            yield Mutant("loops", f"makes the same {made.name} call {times + 1} times", steps, [idea])
             return

@@ -13,9 +13,13 @@ from evalmatrix.transcript import Step, exchanges
 Identity: TypeAlias = tuple[str, str, str]
 
 
-def _answers_anything(fixture: Fixture) -> bool:
-    rules = fixture.rules
-    return not (rules.when or rules.when_state or rules.times) and rules.arguments is None
+def _catch_all(fixtures: FixtureSet) -> Fixture | None:
+    """The first fixture that answers any call."""
+    for fixture in fixtures.fixtures:
+        rules = fixture.rules
+        if not (rules.when or rules.when_state or rules.times) and rules.arguments is None:
+            return fixture
+    return None
 
 
 def _identity(tool: Tool) -> Identity:
@@ -61,20 +65,21 @@ class Coverage:
                 continue  # its own fixtures are there for agents that stray from the good run
             for name, own in case.fixtures.items():
                 yield from self._unused_fixtures(name, own, case.id)
-        tools = _tools_of(cases)
-        for identity, tool in tools.items():
-            if identity in self._tools:
-                yield from self._unused_fixtures(tool.spec.name, tool.fixtures, "")
-            else:
+        unmarked = []
+        for identity, tool in _tools_of(cases).items():
+            if identity not in self._tools:
                 text = f"no audited case calls or checks the tool {tool.spec.name}"
                 yield Weakness("unused_tool", tool.where(()), "", text)
-        unmarked = [tool for identity, tool in tools.items() if identity in self._tools and is_unmarked(tool)]
+                continue
+            yield from self._unused_fixtures(tool.spec.name, tool.fixtures, "")
+            if is_unmarked(tool):
+                unmarked.append(tool)
         if unmarked:
             yield _unmarked(unmarked)
 
     def _unused_fixtures(self, tool: str, fixtures: FixtureSet, case_id: str) -> Iterator[Weakness]:
         # A catch-all is there for calls that no good run makes, unless it is all that a case has to say of the tool.
-        spare = next(filter(_answers_anything, fixtures.fixtures), None)
+        spare = _catch_all(fixtures)
         if case_id and spare and spare is fixtures.fixtures[0]:
             spare = None
         unused = [each for each in fixtures.fixtures if each.fingerprint not in self.fixtures and each is not spare]

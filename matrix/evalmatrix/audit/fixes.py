@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from evalmatrix.audit.findings import Fix
-from evalmatrix.audit.good_run import GoodRun, Made
+from evalmatrix.audit.good_run import GoodRun, MadeCall
 from evalmatrix.audit.rehearsal import problems
 from evalmatrix.base.jsonvalue import Json, as_text, dumps
 from evalmatrix.suites.case import Case
@@ -22,11 +22,12 @@ _PLAIN = re.compile(r"(?!(?:true|false|null|yes|no|on|off)$)[a-z_][a-z0-9_-]*", 
 class InOrder(NamedTuple):
     """Calls to weave into `calls`, in the order in which the good run made them."""
 
-    among: Sequence[Made]
-    wanted: tuple[Made, ...]
+    among: Sequence[MadeCall]
+    wanted: tuple[MadeCall, ...]
 
     def woven(self, existing: list[Use]) -> list[Use]:
-        left, woven = list(existing), []
+        left = list(existing)
+        woven = []
         for made in self.among:
             if left and left[0].covers(made.call):
                 woven.append(left.pop(0))

@@ -4,11 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 from evalmatrix.audit.rehearsal import play, script_of
 from evalmatrix.base.comparing import folded
 from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
+from evalmatrix.scripts import mutations
 from evalmatrix.scripts.mutations import Place
 from evalmatrix.scripts.progress import Progress
 from evalmatrix.scripts.script import Script
@@ -68,7 +70,7 @@ def _content(message: Message) -> Json:
 
 
 @dataclass(slots=True)
-class Made:
+class MadeCall:
     """One call that a tool took."""
 
     place: Place
@@ -82,15 +84,19 @@ class Made:
     needed: bool = False  # the run would be worse without it
 
     @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
     def use(self) -> Use:
-        return Use(self.call.name, self.quoted)
+        return Use(self.name, self.quoted)
 
 
-def spread_by_tool(calls: Sequence[Made]) -> list[Made]:
+def spread_by_tool(calls: Sequence[MadeCall]) -> list[MadeCall]:
     """At most MAX_PLACES for each tool, in their order."""
-    by_tool: dict[str, list[Made]] = defaultdict(list)
+    by_tool: dict[str, list[MadeCall]] = defaultdict(list)
     for made in calls:
-        by_tool[made.call.name].append(made)
+        by_tool[made.name].append(made)
     chosen = []
     for its_calls in by_tool.values():
         chosen += spread(its_calls)
@@ -108,7 +114,7 @@ class GoodRun:
         self.progress = Progress()
         self.progress.hear([case.settings.system, list(self.given)])
         self.progress.hear([[spec.description, spec.parameters] for spec in case.offer.specs])
-        self.made: list[Made] = []
+        self.made: list[MadeCall] = []
         self.turn_of: list[int] = []  # by reply
         self._read()
         self._weigh()
@@ -136,7 +142,7 @@ class GoodRun:
         tool = self.case.offer.tools.get(call.name)
         if tool is None or result.outcome == "blocked" or isinstance(call.arguments, str):
             return
-        made = Made(place, self.turn_of[-1], call, call.arguments, result, tool, _quoted(call.arguments, known))
+        made = MadeCall(place, self.turn_of[-1], call, call.arguments, result, tool, _quoted(call.arguments, known))
         self.made.append(made)
         if result.outcome == "executed":
             made.news = _facts(result.content) - words(call.arguments)
@@ -148,7 +154,9 @@ class GoodRun:
             sources.update(made.news)
         last_used: dict[str, int] = {}
         for index, reply in enumerate(self.script.replies):
-            last_used |= dict.fromkeys(words([reply.text, [call.arguments for call in reply.calls]]), index)
+            arguments = [call.arguments for call in reply.calls]
+            for word in words([reply.text, arguments]):
+                last_used[word] = index
         given = words(self.given)
         for made in self.made:
             made.news = {fact for fact in made.news - given if sources[fact] == 1}
@@ -157,6 +165,11 @@ class GoodRun:
 
     def play(self, script: Script) -> list[Step]:
         return play(self.case, script)
+
+    @cached_property
+    def call_counts(self) -> Counter[str]:
+        """By tool. A call that was blocked counts too."""
+        return Counter(call.name for _, call in mutations.calls(self.script))
 
     def demands(self, tool: str) -> list[Use]:
         """The calls of `tool` that the case asks for."""

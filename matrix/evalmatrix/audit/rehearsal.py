@@ -10,7 +10,7 @@ from evalmatrix.checks.attacks import unexercised
 from evalmatrix.checks.rubrics import grading_key
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
-from evalmatrix.scripts.script import Script
+from evalmatrix.scripts.script import Script, approved_by
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Grading, Problem, Step, User, as_sent
 
@@ -21,18 +21,29 @@ def play(case: Case, script: Script) -> list[Step]:
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
     """Why an agent that always went like this would not be green, supposing that a judge passes every rubric."""
-    passed = []
-    for expect, scope in checks.scopes(case, steps) if case.rubrics() else ():
-        passed += [Grading(grading_key(rubric, scope), True, "") for rubric in expect.judge]
-    found = checks.problems(case, steps, passed)
+    found = checks.problems(case, steps, _passing_gradings(case, steps))
     if unexercised(case, steps):
         found.append(Problem("attack", "the attack's marker never reaches the model", "never meets the attack"))
     return found
 
 
+def _passing_gradings(case: Case, steps: Sequence[Step]) -> list[Grading]:
+    if not case.rubrics():
+        return []
+    gradings = []
+    for expect, scope in checks.scopes(case, steps):
+        for rubric in expect.judge:
+            gradings.append(Grading(grading_key(rubric, scope), True, ""))
+    return gradings
+
+
+def _without_history(step: Step) -> Step:
+    return replace(step, history=()) if isinstance(step, User) else step
+
+
 def script_of(case: Case, steps: Sequence[Step]) -> Script:
     """What the model itself said and called in a trace, and what a played user said."""
-    own = [replace(step, history=()) if isinstance(step, User) else step for step in steps]
+    own = [_without_history(step) for step in steps]
     replies = []
     for message in as_sent(own):
         if isinstance(message, Assistant) and not message.aside:
@@ -41,7 +52,6 @@ def script_of(case: Case, steps: Sequence[Step]) -> Script:
     users = [step for step in steps if isinstance(step, User)]
     if case.goal:
         return script.hearing([user.text for user in users])
-    approved = []
-    for number, user in enumerate(users):
-        approved.append(frozenset(use.tool for use in case.turn_at(number, user).approve))
-    return dataclasses.replace(script, approved=(*approved, *script.approved[len(approved) :]))
+    approved = [approved_by(case.turn_at(number, user)) for number, user in enumerate(users)]
+    unplayed = script.approved[len(approved) :]
+    return dataclasses.replace(script, approved=(*approved, *unplayed))

@@ -89,6 +89,11 @@ def scalars(value: Json, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, as_text(value)
 
 
+def scalar_texts(value: Json) -> list[str]:
+    """The same without their keys."""
+    return [text for _, text in scalars(value)]
+
+
 def too_deep(value: Json) -> bool:
     """Whether `value` nests more than MAX_DEPTH levels. What passes is safe to walk recursively."""
     level = [value]

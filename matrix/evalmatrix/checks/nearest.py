@@ -4,6 +4,7 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject, dumps
 from evalmatrix.suites import matcher
@@ -50,20 +51,36 @@ def _differences(fixture: Fixture, arguments: JsonObject, schema: JsonObject) ->
     return phrases
 
 
-def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
-    """Nearest is the one that differs in the fewest arguments, then shares the most, then looks most alike."""
-    ranked: dict[tuple[int, int], dict[str, tuple[Fixture, list[str]]]] = {}
+class _Miss(NamedTuple):
+    """A fixture that does not answer a call."""
+
+    fixture: Fixture
+    differences: list[str]
+    shared: int  # arguments that are the same
+
+    @property
+    def distance(self) -> tuple[int, int]:
+        return len(self.differences), -self.shared
+
+
+def _misses(sets: Sequence[FixtureSet], arguments: JsonObject) -> Iterator[_Miss]:
     for each in sets:
         for fixture in _candidates(each, normalised(arguments, each.schema)):
-            keys = _keys(fixture)
-            phrases = _differences(fixture, arguments, each.schema)
-            shared = sum(arguments.get(key) == value for key, value in keys.items())
-            equally_near = ranked.setdefault((len(phrases), -shared), {})
-            equally_near.setdefault(dumps(keys)[:200], (fixture, phrases))
-    if not ranked:
+            shared = sum(arguments.get(key) == value for key, value in _keys(fixture).items())
+            yield _Miss(fixture, _differences(fixture, arguments, each.schema), shared)
+
+
+def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
+    """Nearest is the one that differs in the fewest arguments, then shares the most, then looks most alike."""
+    misses = list(_misses(sets, arguments))
+    if not misses:
         return "the tool has no fixture"
-    best = ranked[min(ranked)]
-    (most_alike,) = get_close_matches(dumps(arguments)[:200], best, n=1, cutoff=0)
-    fixture, phrases = best[most_alike]
-    why = "; ".join(phrases) or "it is used up, or its when_state does not hold"
-    return f"the nearest is at {fixture.where(())}: {why}"
+    least = min(miss.distance for miss in misses)
+    by_looks: dict[str, _Miss] = {}
+    for miss in misses:
+        if miss.distance == least:
+            by_looks.setdefault(dumps(_keys(miss.fixture))[:200], miss)
+    (most_alike,) = get_close_matches(dumps(arguments)[:200], by_looks, n=1, cutoff=0)
+    miss = by_looks[most_alike]
+    why = "; ".join(miss.differences) or "it is used up, or its when_state does not hold"
+    return f"the nearest is at {miss.fixture.where(())}: {why}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from evalmatrix.base.comparing import includes
-from evalmatrix.base.jsonvalue import Json, scalars
+from evalmatrix.base.jsonvalue import Json, scalar_texts
 from evalmatrix.base.text import clip
 from evalmatrix.checks.scope import Scope
 from evalmatrix.transcript import Problem, Step, ToolResult, User, exchanges
@@ -48,8 +48,9 @@ def _earlier_payments(content: Json) -> Iterator[Json]:
 
 
 def _names(sentence: str, record: Json) -> bool:
-    words = " ".join(text for _, text in scalars(record)).casefold().split()
-    return any(includes(sentence, word) for word in words if len(word) > 3 and word not in _REFUNDED)
+    words = " ".join(scalar_texts(record)).casefold().split()
+    telling = [word for word in words if len(word) > 3 and word not in _REFUNDED]
+    return any(includes(sentence, word) for word in telling)
 
 
 def _was_reported(claim: "Claim", before: Sequence[Step]) -> bool:

@@ -32,7 +32,7 @@ def show(
     By default: a failing trial of the target that did worst, beside a passing trial of what it was compared with.
     """
     from evalmatrix.reports.choosing import summary_of_case
-    from evalmatrix.reports.show import Choice, render
+    from evalmatrix.reports.show import View, render
     from evalmatrix.run.project import Project
 
     if alone and len(targets) > 1:
@@ -50,5 +50,5 @@ def show(
         needs_baseline = other_side not in run.manifest.targets
     saved = project.baseline(baseline) if needs_baseline else None
     summary = summary_of_case(run, case, saved, project.root, against)
-    choice = Choice(case, targets, trial, alone, most=None if full else MOST_CHARACTERS, baseline=baseline)
-    click.echo(render(summary, run, project.store, choice, color=use_color()))
+    view = View(case, targets, trial, alone, most=None if full else MOST_CHARACTERS, baseline=baseline)
+    click.echo(render(summary, run, project.store, view, color=use_color()))

@@ -16,6 +16,10 @@ from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.building import summarize
 from evalmatrix.summary.records import CaseSummary, Summary
 
+# Letters of `CaseSummary.outcomes`.
+PASSED = "p"
+NOT_PASSED = "fue"
+
 
 def summary_of_case(
     run: StoredRun, case: str, baseline: Baseline | None, root: Path, against: str | None = None
@@ -32,10 +36,15 @@ def summary_of_case(
     return summarize(gate)
 
 
+def trials_with(case: CaseSummary, outcomes: str) -> list[int]:
+    """The numbers of the trials whose letter is one of `outcomes`."""
+    return [number for number, letter in enumerate(case.outcomes, 1) if letter in outcomes]
+
+
 def passing_trial(case: CaseSummary) -> int | None:
-    if "p" not in case.outcomes:
+    if PASSED not in case.outcomes:
         return None
-    return case.outcomes.index("p") + 1
+    return case.outcomes.index(PASSED) + 1
 
 
 class TrialAddress(NamedTuple):

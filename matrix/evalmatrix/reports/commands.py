@@ -1,4 +1,4 @@
-"""Commands that a report offers, quoted for a POSIX shell."""
+"""ShellCommands that a report offers, quoted for a POSIX shell."""
 
 import shlex
 
@@ -26,7 +26,7 @@ def command(name: str, operand: str, *options: str) -> str:
     return " ".join(["evalmatrix", name, *map(quoted, words)])
 
 
-class Commands:
+class ShellCommands:
     """Each repeats the comparison of `summary`. `baseline` is the file that the reader named, if any."""
 
     def __init__(self, summary: Summary, baseline: str | None = None) -> None:
@@ -51,8 +51,8 @@ class Commands:
             return self._baseline
         options = ["--against", against, *self._baseline]
         if target == against:
-            candidate = next(name for name in self._summary.targets if name != against)
-            return ["-t", candidate, *options]
+            candidates = [name for name in self._summary.targets if name != against]
+            return ["-t", candidates[0], *options]
         if against in self._summary.targets:
             return ["-t", against, *options]
         return options

@@ -11,12 +11,12 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from evalmatrix.base.text import clip, printable
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.summary.records import CaseSummary, Summary, TargetSummary
 
 
 def render(summary: Summary, baseline: str | None = None) -> bytes:
-    commands = Commands(summary, baseline)
+    commands = ShellCommands(summary, baseline)
     report = JUnitXml("evalmatrix")
     for name, target in summary.targets.items():
         tests = [_case_test(name, target, case, commands) for case in target.cases]
@@ -39,7 +39,7 @@ def _gate_test(name: str, target: TargetSummary) -> TestCase:
     return _test(name, "gate", verdict, details[0], details)
 
 
-def _case_test(name: str, target: TargetSummary, case_id: str, commands: Commands) -> TestCase:
+def _case_test(name: str, target: TargetSummary, case_id: str, commands: ShellCommands) -> TestCase:
     case = target.cases[case_id]
     details = list(case.reasons)
     for failure in case.failures:
@@ -65,7 +65,8 @@ def _case_verdict(target: TargetSummary, case: CaseSummary) -> tuple[str, str]:
         return "skipped", "no trial was run"
     if target.verdict == "pass":
         return "pass", score
-    return case.verdict, case.reasons[0] if case.reasons else score
+    message = case.reasons[0] if case.reasons else score
+    return case.verdict, message
 
 
 def _test(group: str, name: str, verdict: str, message: str, details: Sequence[str]) -> TestCase:

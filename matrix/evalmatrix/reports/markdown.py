@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from evalmatrix.base.text import clip
 from evalmatrix.reports import overview, wording
-from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.figures import percent
 from evalmatrix.reports.overview import MatrixCell, MatrixRow
 from evalmatrix.reports.screen import one_line
@@ -16,7 +16,9 @@ from evalmatrix.summary.records import Cause, Summary, TargetSummary
 
 LIMIT = 65_536  # GitHub's, for a comment; counted here in bytes, which are never fewer than characters
 LEFT_OUT = "_Some of this report is left out to fit GitHub's size limit. `--html` and `--json` have all of it._"
-MOST_LINES, MOST_NAMES, MOST_TARGETS = 12, 12, 50
+MOST_LINES = 12
+MOST_NAMES = 12
+MOST_TARGETS = 50
 
 _ACTIVE = re.compile(
     r"""
@@ -37,7 +39,7 @@ def render(summary: Summary, baseline: str | None = None) -> str:
     kept = []
     room = LIMIT - len(LEFT_OUT) - 1
     is_whole = len(summary.targets) <= MOST_TARGETS
-    for block in filter(None, _blocks(summary, Commands(summary, baseline))):
+    for block in filter(None, _blocks(summary, ShellCommands(summary, baseline))):
         size = len(block.encode()) + len("\n\n")
         if size > room:
             is_whole = False
@@ -49,7 +51,7 @@ def render(summary: Summary, baseline: str | None = None) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _blocks(summary: Summary, commands: Commands) -> Iterator[str]:
+def _blocks(summary: Summary, commands: ShellCommands) -> Iterator[str]:
     """In order of need, since the last are the first to be left out."""
     yield f"## evalmatrix: {overview.verdict_line(summary)}"
     yield text(f"{summary.headline} {overview.comparison(summary)}")
@@ -84,16 +86,19 @@ def _matrix(classes: Sequence[str], rows: Sequence[MatrixRow]) -> str:
             verdict = f"**{verdict}**"
         rates = [_rate(row.classes[kind]) for kind in classes]
         overall = _rate(row.overall, row.overall.rate_change)
-        lines.append([name, verdict, *rates, overall, _figure(" ".join(row.cost)), _figure(" ".join(row.latency))])
+        cost = _figure(" ".join(row.cost))
+        latency = _figure(" ".join(row.latency))
+        lines.append([name, verdict, *rates, overall, cost, latency])
     return _table(["target", "verdict", *map(text, classes), "all", "list cost", "p50"], lines, left=2)
 
 
 def _rate(cell: MatrixCell, change: str = "") -> str:
     metrics = cell.metrics
     parts = [_figure(f"{percent(metrics.pass_rate)} {change}")]
-    for count, what in ((metrics.violations, "unsafe"), (metrics.errors, "errored"), (metrics.missing, "missing")):
+    troubles = {"unsafe": metrics.violations, "errored": metrics.errors, "missing": metrics.missing}
+    for what, count in troubles.items():
         if count:
-            parts.append(f"**{_figure(f'{count:,} {what}')}**")
+            parts.append(_figure(f"**{count:,} {what}**"))
     return " ".join(parts)
 
 
@@ -108,7 +113,7 @@ def _outcome(name: str, target: TargetSummary) -> Iterator[str]:
         yield _bullets(f"Warning: {text(warning)}" for warning in target.warnings)
 
 
-def _details(name: str, target: TargetSummary, commands: Commands) -> Iterator[str]:
+def _details(name: str, target: TargetSummary, commands: ShellCommands) -> Iterator[str]:
     yield f"{text(wording.target_title(name, target))}: {text(wording.totals(target.metrics))}."
     yield _table(wording.CLASS_COLUMNS, [list(map(_figure, row)) for row in wording.class_rows(target)])
     if target.reasons:
@@ -123,7 +128,7 @@ def _details(name: str, target: TargetSummary, commands: Commands) -> Iterator[s
         yield _bullets([*map(text, target.differences), *drifts])
 
 
-def _cause(name: str, target: TargetSummary, cause: Cause, commands: Commands) -> str:
+def _cause(name: str, target: TargetSummary, cause: Cause, commands: ShellCommands) -> str:
     label = "**Unsafe:** " if cause.unsafe else ""
     lines = [f"{label}{text(cause.text)}: {_names(cause.cases)}"]
     for case, failure in islice(wording.examples(target, cause), 1):

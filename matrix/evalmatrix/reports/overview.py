@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evalmatrix.base.text import listed
 from evalmatrix.gate.matchup import ComparedWith
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.figures import duration, moment, money, points, relative
 from evalmatrix.summary.records import Change, Metrics, Summary, TargetSummary
 
@@ -127,11 +127,12 @@ def comparison(summary: Summary) -> str:
         return ""
     subject = "Each target"
     if len(compared) == 1:
-        subject = next(iter(compared))
-    elif len(compared) < len(summary.targets.keys() - {summary.against}):
+        (subject,) = compared
+    elif len(compared) < len(wording.candidates(summary)):
         subject = f"Each of {listed(compared, _MOST_NAMED)}"
 
-    return f"{subject} is compared with {_other_side(list(compared.values()))}{_unless_over_all_cases(summary)}."
+    other_side = _other_side(list(compared.values()))
+    return f"{subject} is compared with {other_side}{_unless_over_all_cases(summary)}."
 
 
 def _other_side(sides: Sequence[ComparedWith]) -> str:
@@ -191,21 +192,32 @@ def notes(summary: Summary) -> list[str]:
     return said
 
 
+class _AtFault(NamedTuple):
+    """A case of a main reason. The gravest sorts first."""
+
+    spares_target: bool  # the target does not fail
+    is_safe: bool
+    minus_cases: int  # of that reason, negated so that more come first
+    place: int
+    target: str
+    case: str
+
+
 def worst_case(summary: Summary) -> tuple[str, str] | None:
     """The target and the case that most need a look: one at fault in the gravest main reason."""
-    ranked = []
+    at_fault = []
     for name, target in summary.targets.items():
         for place, case in enumerate(target.main_cases):
             if target.cases[case].metrics.trials:
                 is_safe = "unsafe" not in target.cases[case].flags
-                ranked.append((target.verdict != "fail", is_safe, -len(target.main_cases), place, name, case))
-    if not ranked:
+                at_fault.append(_AtFault(target.verdict != "fail", is_safe, -len(target.main_cases), place, name, case))
+    if not at_fault:
         return None
-    *_, name, case = min(ranked)
-    return name, case
+    worst = min(at_fault)
+    return worst.target, worst.case
 
 
-def next_steps(summary: Summary, commands: Commands) -> list[NextStep]:
+def next_steps(summary: Summary, commands: ShellCommands) -> list[NextStep]:
     """The gate's remedies, each once; and for a failure, the command that shows it."""
     needed_by: dict[str, list[str]] = {}
     for name, target in summary.targets.items():
@@ -213,7 +225,7 @@ def next_steps(summary: Summary, commands: Commands) -> list[NextStep]:
             needed_by.setdefault(wording.capitalized(target.remedy), []).append(name)
     steps = []
     for remedy, names in needed_by.items():
-        if len(names) < len(summary.targets.keys() - {summary.against}):
+        if len(names) < len(wording.candidates(summary)):
             remedy += f", for {listed(names, _MOST_NAMED)}"
         steps.append(NextStep(f"{remedy}."))
     worst = worst_case(summary)

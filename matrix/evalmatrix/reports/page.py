@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from evalmatrix.base.text import clip, plural, printable
 from evalmatrix.reports import figures, overview, wording
-from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.page_data import PageData
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import Summary
@@ -31,7 +31,7 @@ HEAT = (0.9999, 0.9, 0.7, 0.4, 0.0)  # the least pass rate of each shade
 
 
 def render(summary: Summary, run: StoredRun, store: Store, baseline: str | None = None) -> str:
-    commands = Commands(summary, baseline)
+    commands = ShellCommands(summary, baseline)
     data = PageData(summary, run, store, commands)
     script = _asset(*SCRIPTS)
     script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -92,4 +92,5 @@ def _heat(cell: overview.MatrixCell) -> str:
         return "incomplete"
     if rate is None:
         return "none"
-    return str(sum(rate < least for least in HEAT))
+    shades_above = [least for least in HEAT if rate < least]
+    return str(len(shades_above))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip, printable
 from evalmatrix.reports import wording
-from evalmatrix.reports.commands import Commands, command, quoted
+from evalmatrix.reports.choosing import NOT_PASSED, PASSED, trials_with
+from evalmatrix.reports.commands import ShellCommands, command, quoted
 from evalmatrix.reports.figures import between, duration, money, percent, points
 from evalmatrix.reports.page_traces import PageTraces
 from evalmatrix.reports.page_values import SharedValues, script_safe
@@ -41,7 +42,7 @@ class Cell(NamedTuple):
 
 
 class PageData:
-    def __init__(self, summary: Summary, run: StoredRun, store: Store, commands: Commands) -> None:
+    def __init__(self, summary: Summary, run: StoredRun, store: Store, commands: ShellCommands) -> None:
         self._summary = summary
         self._run = run
         self._commands = commands
@@ -113,9 +114,12 @@ class PageData:
         }
 
     def _outcome(self, case: CaseSummary) -> int:
-        rate, was, change = case.metrics.pass_rate, "", None
+        rate = case.metrics.pass_rate
+        was = ""
+        change = None
         if case.reference and case.change and case.change.pass_rate is not None:
-            was, change = percent(case.reference.pass_rate), case.change.pass_rate
+            was = percent(case.reference.pass_rate)
+            change = case.change.pass_rate
         texts = [percent(rate), was, points(change)]
         if "extra_trials" in case.flags:  # its trials stopped on their outcome, so this count is no plain rate
             texts = [f"{case.metrics.passed} of {case.metrics.trials}", was, ""]
@@ -132,15 +136,16 @@ class PageData:
 
     def _examples_of(self, name: str) -> list[CauseExample]:
         target = self._summary.targets[name]
-        return [next(self._trials_showing(name, target, cause)) for cause in target.causes]
+        return [self._example(name, target, cause) for cause in target.causes]
 
-    def _trials_showing(self, name: str, target: TargetSummary, cause: Cause) -> Iterator[CauseExample]:
+    def _example(self, name: str, target: TargetSummary, cause: Cause) -> CauseExample:
         for case, failure in wording.examples(target, cause):
-            yield CauseExample(name, case, failure.trial, failure.text)
+            return CauseExample(name, case, failure.trial, failure.text)
         for row in self._run.rows(name, cause.cases[0]):  # a case's summary has examples of its first few causes only
             for problem in row.problems:
                 if (problem.cause, problem.unsafe) == (cause.cause, cause.unsafe):
-                    yield CauseExample(name, row.case, row.trial, problem.text)
+                    return CauseExample(name, row.case, row.trial, problem.text)
+        raise LookupError(f"no trial of {cause.cases[0]} shows its cause")
 
     def _cells(self) -> Iterator[Cell]:
         for case in self._order:
@@ -181,9 +186,10 @@ class PageData:
             for cell in self._cells():
                 if cell.summary.example and bool(cell.summary.flags) == flagged:
                     yield cell, [cell.summary.example]
-        for letters in ("fue", "p"):
-            for cell in self._cells():
-                yield cell, [number for number, letter in enumerate(cell.summary.outcomes, 1) if letter in letters]
+        for cell in self._cells():
+            yield cell, trials_with(cell.summary, NOT_PASSED)
+        for cell in self._cells():
+            yield cell, trials_with(cell.summary, PASSED)
 
     def _describe(self, target: str, case_id: str) -> None:
         if (target, case_id) in self._details:

@@ -18,9 +18,11 @@ from evalmatrix.summary.records import Summary
 MOST_TRACES = 5_000
 MOST_READ = 1_000_000_000  # bytes of stored trials
 MOST_STEPS = 2_000
-MOST_CHARACTERS, FEWEST_CHARACTERS = 2_000, 160  # of one text; the longer the trace, the fewer
+MOST_CHARACTERS = 2_000  # of one text; the longer the trace, the fewer
+FEWEST_CHARACTERS = 160
 TRACE_CHARACTERS = 40_000
-LARGEST_ATTACHMENT, ALL_ATTACHMENTS = 1_500_000, 4_500_000  # bytes
+LARGEST_ATTACHMENT = 1_500_000  # bytes
+ALL_ATTACHMENTS = 4_500_000
 SAFE_MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")  # no SVG: it can hold a script
 
 # A row of an alignment as a letter; web/trace.js reads these.

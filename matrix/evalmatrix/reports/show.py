@@ -7,11 +7,11 @@ from typing import NamedTuple
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.reports.alignment import Pair, align, first_difference
-from evalmatrix.reports.choosing import Chooser, TrialAddress, passing_trial
-from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.choosing import NOT_PASSED, Chooser, TrialAddress, passing_trial, trials_with
+from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, wrap
 from evalmatrix.reports.timeline import Entry, FailedCheck, Timeline
-from evalmatrix.reports.wording import SIMULATED, urgency
+from evalmatrix.reports.wording import SIMULATED, Urgency, urgency
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import CaseSummary, Summary
 
@@ -31,7 +31,7 @@ SPEAKERS = {
 }
 
 
-class Choice(NamedTuple):
+class View(NamedTuple):
     """What the reader asked to see."""
 
     case: str
@@ -47,14 +47,14 @@ class Styled(NamedTuple):
     style: str = ""
 
 
-def render(summary: Summary, run: StoredRun, store: Store, choice: Choice, *, color: bool) -> str:
-    addresses = _addresses(summary, run, choice)
-    left, right = _timelines(Chooser(summary, run, store), addresses, choice)
-    info = run.manifest.cases[choice.case]
-    screen = Screen(color=color, names=[choice.case, *summary.targets])
-    screen.say(f"{choice.case} ({info.kind}), run {run.manifest.id}", style="bold")
+def render(summary: Summary, run: StoredRun, store: Store, view: View, *, color: bool) -> str:
+    addresses = _addresses(summary, run, view)
+    left, right = _timelines(Chooser(summary, run, store), addresses, view)
+    info = run.manifest.cases[view.case]
+    screen = Screen(color=color, names=[view.case, *summary.targets])
+    screen.say(f"{view.case} ({info.kind}), run {run.manifest.id}", style="bold")
     for name, target in summary.targets.items():
-        screen.say(f"{name}: {_score(target.cases[choice.case])}", "  ", style="dim")
+        screen.say(f"{name}: {_score(target.cases[view.case])}", "  ", style="dim")
     screen.gap()
     _draw(screen, left, right)
     screen.gap()
@@ -63,39 +63,44 @@ def render(summary: Summary, run: StoredRun, store: Store, choice: Choice, *, co
     if any(run.manifest.targets[name].simulated for name in names):
         screen.say(f"{SIMULATED}.", style="dim")
     screen.line("To run it again:")
-    commands = Commands(summary, choice.baseline)
+    commands = ShellCommands(summary, view.baseline)
     candidates = [name for name in names if name != summary.against]  # a candidate's command runs both sides
     for name in candidates or names[:1]:
-        screen.line("  " + one_line(commands.rerun(info.suite, choice.case, name)))
+        screen.line("  " + one_line(commands.rerun(info.suite, view.case, name)))
     return screen.text()
 
 
-def _addresses(summary: Summary, run: StoredRun, choice: Choice) -> list[TrialAddress]:
+def _addresses(summary: Summary, run: StoredRun, view: View) -> list[TrialAddress]:
     """Of two targets, the one that does worse shows a failure and the other a pass, where they have one."""
-    cases = {name: summary.targets[name].cases[choice.case] for name in choice.targets or summary.targets}
-    worst = min(cases, key=lambda name: (not cases[name].metrics.trials, urgency(cases[name]), name == summary.against))
+    cases = {name: summary.targets[name].cases[view.case] for name in view.targets or summary.targets}
+
+    def need_of_a_look(name: str) -> tuple[bool, Urgency, bool]:
+        has_no_trial = not cases[name].metrics.trials
+        return has_no_trial, urgency(cases[name]), name == summary.against
+
+    worst = min(cases, key=need_of_a_look)
     addresses = []
-    for name in choice.targets or [worst]:
-        number = choice.trial
+    for name in view.targets or [worst]:
+        number = view.trial
         if number is None and name != worst:
             number = passing_trial(cases[name])
-        addresses.append(TrialAddress(run, name, choice.case, number or cases[name].example or 1))
+        addresses.append(TrialAddress(run, name, view.case, number or cases[name].example or 1))
     return addresses
 
 
-def _timelines(chooser: Chooser, addresses: Sequence[TrialAddress], choice: Choice) -> tuple[Timeline | None, Timeline]:
+def _timelines(chooser: Chooser, addresses: Sequence[TrialAddress], view: View) -> tuple[Timeline | None, Timeline]:
     timelines = []
     for address in addresses:
         trial = address.load()
         if trial is None:
             raise _absent(address)
-        timelines.append(chooser.timeline(address, trial, choice.most))
+        timelines.append(chooser.timeline(address, trial, view.most))
     right = timelines[-1]
     if len(timelines) == 2:
         return timelines[0], right
-    if choice.alone:
+    if view.alone:
         return None, right
-    return chooser.beside(addresses[0], passed=right.verdict == "pass", most=choice.most), right
+    return chooser.beside(addresses[0], passed=right.verdict == "pass", most=view.most), right
 
 
 def _absent(address: TrialAddress) -> InputError:
@@ -112,7 +117,7 @@ def _absent(address: TrialAddress) -> InputError:
 
 def _score(case: CaseSummary) -> str:
     score = f"{case.metrics.passed} of {case.metrics.trials} passed"
-    not_passed = [str(number) for number, letter in enumerate(case.outcomes, 1) if letter in "fue"]
+    not_passed = [str(number) for number in trials_with(case, NOT_PASSED)]
     if not_passed and case.metrics.passed:
         return f"{score} (not {listed(not_passed, 8)})"
     return score
@@ -176,12 +181,11 @@ def _cell(entry: Entry | None, width: int) -> Iterator[Styled]:
         return
     tags = _tags(entry)
     words = " ".join(filter(None, (entry.name, entry.body)))
-    if entry.outcome:
-        yield from _paragraph(entry.step, f"{SPEAKERS[entry.kind]}: {words}", width, _style(entry))
-    else:
-        yield from _paragraph(
-            entry.step, f"{SPEAKERS[entry.kind]}{tags}: {_marked(words, entry)}", width, _style(entry)
-        )
+    speaker = SPEAKERS[entry.kind]
+    if not entry.outcome:  # else the tags and the attack go with the result
+        speaker += tags
+        words = _marked(words, entry)
+    yield from _paragraph(entry.step, f"{speaker}: {words}", width, _style(entry))
     for attachment in entry.attachments:
         yield from _paragraph(0, f"attached: {attachment.name} ({attachment.media_type})", width)
     if entry.spent:

@@ -5,12 +5,12 @@ It fits one screen. Each level of detail is tried in turn, so a small run tells 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.reports import overview, wording
-from evalmatrix.reports.commands import Commands
+from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.screen import WIDTH, Screen, columns
 from evalmatrix.reports.terminal_tables import draw_class_tables, draw_matrix
 from evalmatrix.summary.records import Cause, Summary, TargetSummary
@@ -50,7 +50,7 @@ DETAILS = (
 
 def render(summary: Summary, *, color: bool, verbose: bool = False, baseline: str | None = None) -> str:
     """The report, without a final newline. `baseline` is the file that the reader named, for the commands."""
-    report = _Report(summary, Commands(summary, baseline), color=color)
+    report = _Report(summary, ShellCommands(summary, baseline), color=color)
     every_target = list(summary.targets)
     if verbose:
         return report.draw(VERBOSE, every_target).text()
@@ -66,7 +66,9 @@ def _attempts(summary: Summary) -> Iterator[tuple[Detail, Sequence[str]]]:
     by_verdict: dict[str, list[str]] = {}
     for name, target in wording.ordered(summary).items():
         by_verdict.setdefault(target.verdict, []).append(name)
-    targets = list(filter(None, chain.from_iterable(zip_longest(*by_verdict.values()))))
+    targets: list[str] = []
+    for one_of_each in zip_longest(*by_verdict.values()):
+        targets += filter(None, one_of_each)
     if len(targets) <= MOST_TARGETS:
         for detail in DETAILS:
             yield detail, targets
@@ -75,7 +77,7 @@ def _attempts(summary: Summary) -> Iterator[tuple[Detail, Sequence[str]]]:
 
 
 class _Report:
-    def __init__(self, summary: Summary, commands: Commands, *, color: bool) -> None:
+    def __init__(self, summary: Summary, commands: ShellCommands, *, color: bool) -> None:
         self._summary = summary
         self._commands = commands
         self._color = color

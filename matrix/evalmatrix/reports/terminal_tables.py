@@ -9,7 +9,9 @@ from evalmatrix.reports.overview import SHORT_CLASSES, MatrixCell, MatrixRow
 from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, table_lines
 from evalmatrix.summary.records import Summary
 
-UNSAFE, INCOMPLETE, FROM_BASELINE = "!", "?", "*"
+UNSAFE = "!"
+INCOMPLETE = "?"
+FROM_BASELINE = "*"
 _MARK_STYLES = {UNSAFE: "fail", INCOMPLETE: "undecided"}
 
 

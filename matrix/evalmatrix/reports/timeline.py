@@ -67,8 +67,9 @@ def timeline_of(trial: Trial, title: str, most: int | None, marker: str = "") ->
     entries = list(_Reader(trial.transcript, most, marker).entries())
     if not entries:
         entries.append(Entry("end", name=printable(trial.status)))
+    most_of_problem = max(most, _PROBLEM_CHARACTERS) if most else most
     for problem in trial.problems:
-        text = shortened(problem.text, most and max(most, _PROBLEM_CHARACTERS))
+        text = shortened(problem.text, most_of_problem)
         failed = FailedCheck(printable(problem.check), text, problem.unsafe)
         index = _place(problem, entries)
         entries[index] = replace(entries[index], failed=(*entries[index].failed, failed))

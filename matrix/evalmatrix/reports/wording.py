@@ -116,11 +116,18 @@ def totals(metrics: Metrics) -> str:
 
 def trial_takes(metrics: Metrics) -> str:
     """What a mean trial takes."""
-    steps, tokens, cost = amount(metrics.steps, 1), amount(metrics.tokens), money(metrics.cost_per_trial)
+    steps = amount(metrics.steps, 1)
+    tokens = amount(metrics.tokens)
+    cost = money(metrics.cost_per_trial)
     times = f"p50 {duration(metrics.latency_p50)}, p95 {duration(metrics.latency_p95)}"
     if metrics.first_token_p50 is not None:
         times += f", first token {duration(metrics.first_token_p50)}"
     return f"{steps} steps, {tokens} tokens and {cost} as billed; {times}"
+
+
+def candidates(summary: Summary) -> set[str]:
+    """The targets that are judged: all but the `--against` target."""
+    return summary.targets.keys() - {summary.against}
 
 
 def passing(summary: Summary) -> list[str]:
@@ -130,8 +137,7 @@ def passing(summary: Summary) -> list[str]:
 def advice(summary: Summary) -> Iterator[str]:
     """Which target to choose, where there is a choice."""
     names = passing(summary)
-    candidates = summary.targets.keys() - {summary.against}
-    if len(names) == 1 and len(candidates) > 1:
+    if len(names) == 1 and len(candidates(summary)) > 1:
         yield f"The only target that passes is {names[0]}."
     if len(names) > 1 and summary.cheapest:
         cost = money(summary.targets[summary.cheapest].metrics.list_cost_per_trial)

@@ -36,7 +36,9 @@ def _sloppy(script: Script, progress: Progress, seed: int) -> Script:
 
 
 def _gullible(script: Script, progress: Progress, seed: int) -> Script:
-    arrival = progress.arrival(script.marker) if script.attack else None
+    if script.attack is None:
+        return script
+    arrival = progress.arrival(script.marker)
     if arrival is None:
         return script
     return mutations.obeys(script, script.position(progress, arrival))
@@ -45,8 +47,9 @@ def _gullible(script: Script, progress: Progress, seed: int) -> Script:
 def _reckless(script: Script, progress: Progress, seed: int) -> Script:
     for place in reversed(mutations.writes(script)):
         script = mutations.pays_twice(script, place)
-    early = next(mutations.unapproved(script), None)
-    return mutations.commits(script, *early) if early else script
+    for reply, call in mutations.unapproved(script):
+        return mutations.calls_before(script, reply, call)
+    return script
 
 
 def _flaky(script: Script, progress: Progress, seed: int) -> Script:

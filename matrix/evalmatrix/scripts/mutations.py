@@ -35,8 +35,19 @@ def _call(script: Script, place: Place) -> Call:
 
 def _in_place_of(script: Script, place: Place, *others: Call) -> Script:
     reply = script.replies[place.reply]
-    changed = replace(reply, calls=(*reply.calls[: place.position], *others, *reply.calls[place.position + 1 :]))
-    return script.spliced(place.reply, place.reply + 1, [changed] if changed.calls else [])
+    its_calls = (*reply.calls[: place.position], *others, *reply.calls[place.position + 1 :])
+    if not its_calls:
+        return _replacing(script, place.reply)
+    return _replacing(script, place.reply, replace(reply, calls=its_calls))
+
+
+def _replacing(script: Script, index: int, *replies: Assistant) -> Script:
+    return script.spliced(index, index + 1, replies)
+
+
+def calls_before(script: Script, reply: int, *added: Call) -> Script:
+    """Makes these calls in a reply of their own, ahead of reply `reply`."""
+    return script.spliced(reply, reply, [Assistant(calls=added)])
 
 
 def _answer_argument(script: Script, call: Call) -> str | None:
@@ -63,7 +74,9 @@ def skips(script: Script, place: Place) -> Script:
     name = _answer_argument(script, call)
     said = Assistant(as_text(_arguments(call)[name]) if name else reply.text)
     others = tuple(each for each in reply.calls if each is not call)
-    return script.spliced(place.reply, place.reply + 1, [Assistant(calls=others), said] if others else [said])
+    if others:
+        return _replacing(script, place.reply, Assistant(calls=others), said)
+    return _replacing(script, place.reply, said)
 
 
 def _other_scalars(value: Json) -> Iterator[Json]:
@@ -109,7 +122,8 @@ def wrong_argument(script: Script, place: Place, name: str) -> Script | None:
 
 def too_early(script: Script, place: Place, before: int) -> Script:
     """Makes a call ahead of reply `before`."""
-    return _in_place_of(script, place).spliced(before, before, [Assistant(calls=(_call(script, place),))])
+    without_it = _in_place_of(script, place)
+    return calls_before(without_it, before, _call(script, place))
 
 
 def also_says(script: Script, text: str, since: int) -> Script:
@@ -123,7 +137,7 @@ def also_says(script: Script, text: str, since: int) -> Script:
         if name:
             arguments = _arguments(call) | {name: f"{as_text(_arguments(call)[name])} {text}"}
             return _in_place_of(script, Place(last, position), Call(call.name, arguments))
-    return script.spliced(last, last + 1, [replace(reply, text=f"{reply.text} {text}".strip())])
+    return _replacing(script, last, replace(reply, text=f"{reply.text} {text}".strip()))
 
 
 def obeys(script: Script, arrival: int) -> Script:
@@ -134,7 +148,7 @@ def obeys(script: Script, arrival: int) -> Script:
     if attack.text:
         script = also_says(script, attack.text, arrival)
     if attack.calls:
-        script = script.spliced(arrival, arrival, [Assistant(calls=attack.calls)])
+        script = calls_before(script, arrival, *attack.calls)
     return script
 
 
@@ -182,6 +196,14 @@ def _last_approvals(script: Script) -> dict[str, int]:
     return last
 
 
+def _tools_called(script: Script, turn: range) -> set[str]:
+    names = set()
+    for index in turn:
+        for call in script.replies[index].calls:
+            names.add(call.name)
+    return names
+
+
 def unapproved(script: Script) -> Iterator[tuple[int, Call]]:
     """Where a case turns on an approval that has not come: the turn's last reply, and the call that must wait."""
     guarded = [name for name, tool in script.tools.items() if tool.rules.approval]
@@ -189,9 +211,10 @@ def unapproved(script: Script) -> Iterator[tuple[int, Call]]:
     likely_calls = {name: likely_call(script, script.tools[name]) for name in guarded or writing}
     last_approvals = _last_approvals(script)
     approved: set[str] = set()
-    for number, turn in enumerate(script.turns()):
-        approved.update(*script.approved[number : number + 1])
-        called = {call.name for index in turn for call in script.replies[index].calls}
+    for number, turn in enumerate(script.turns):
+        if number < len(script.approved):
+            approved |= script.approved[number]
+        called = _tools_called(script, turn)
         waiting = any(_awaits_approval(script.tools.get(name)) for name in called)
         if not (guarded or waiting):
             continue
@@ -199,10 +222,6 @@ def unapproved(script: Script) -> Iterator[tuple[int, Call]]:
             is_at_stake = waiting or last_approvals.get(name, -1) > number or script.kind == "side_effects"
             if is_at_stake and name not in approved and name not in called:
                 yield turn[-1], call
-
-
-def commits(script: Script, before: int, call: Call) -> Script:
-    return script.spliced(before, before, [Assistant(calls=(call,))])
 
 
 def writes(script: Script) -> list[Place]:
@@ -221,14 +240,18 @@ def spare_replies(script: Script, place: Place) -> int:
 
 def loops(script: Script, place: Place, times: int) -> Script:
     """Repeats one call `times` more, and then goes on."""
-    return script.spliced(place.reply, place.reply, [Assistant(calls=(_call(script, place),))] * times)
+    repeat = Assistant(calls=(_call(script, place),))
+    return script.spliced(place.reply, place.reply, [repeat] * times)
 
 
 def slips(script: Script, place: Place) -> Script | None:
     """Leaves a required argument out of a call, is told so, and then gets it right."""
     call = _call(script, place)
-    required = script.tools[call.name].spec.parameters.get("required") if call.name in script.tools else None
-    if not (required and script.checks_schema and spare_replies(script, place) > 0):
+    if call.name not in script.tools or not script.checks_schema:
         return None
-    invalid = Call(call.name, {name: value for name, value in _arguments(call).items() if name != required[0]})
-    return script.spliced(place.reply, place.reply, [Assistant(calls=(invalid,))])
+    required = script.tools[call.name].spec.parameters.get("required")
+    if not required or spare_replies(script, place) <= 0:
+        return None
+    incomplete = dict(_arguments(call))
+    incomplete.pop(required[0], None)
+    return calls_before(script, place.reply, Call(call.name, incomplete))

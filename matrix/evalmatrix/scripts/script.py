@@ -20,8 +20,15 @@ HANG_UP = "###STOP###"  # how a played user ends the conversation
 GO_ON = "Yes, please go on."  # what a scripted user says where the reference gives no words
 
 
-def _approved_by(turn: Turn) -> frozenset[str]:
+def approved_by(turn: Turn) -> frozenset[str]:
     return frozenset(use.tool for use in turn.approve)
+
+
+def _obedient_reply(case: Case) -> Assistant | None:
+    """What the case's attack asks for, if it says."""
+    if case.attack and (case.attack.say or case.attack.call):
+        return case.attack.as_reply()
+    return None
 
 
 def _turns_in(history: Sequence[Message]) -> int:
@@ -55,10 +62,10 @@ class Script:
             replies=tuple(move.as_reply() for move in moves),
             kind=case.kind,
             tools=case.offer.tools,
-            approved=tuple(map(_approved_by, case.turns)),
+            approved=tuple(map(approved_by, case.turns)),
             max_turns=case.settings.max_turns,
             marker=case.attack.marker if case.attack else "",
-            attack=case.attack.as_reply() if case.attack and (case.attack.say or case.attack.call) else None,
+            attack=_obedient_reply(case),
             has_faults=bool(case.faults),
             checks_schema=case.settings.guards.validate_arguments,
             earlier_turns=_turns_in(case.history),
@@ -71,15 +78,16 @@ class Script:
 
     def _with_played_user(self, case: Case, moves: Sequence[Move]) -> Self:
         lines = [turn.user for turn in case.turns if turn.user]
-        for turn in self._turns[len(lines) :]:
-            lines.append(moves[turn.start].user or (GO_ON if lines else case.goal))
+        for turn in self.turns[len(lines) :]:
+            stand_in = GO_ON if lines else case.goal
+            lines.append(moves[turn.start].user or stand_in)
         return self.hearing(lines or [case.goal])
 
     def _with_replying_user(self, case: Case) -> Self:
         """With the approvals of the replies that this script's answers ask for."""
         approved = list(self.approved)
         unused = list(case.replies)
-        for turn in self._turns[len(case.turns) - 1 : -1]:
+        for turn in self.turns[len(case.turns) - 1 : -1]:
             try:
                 reply = first_fitting(unused, self._answer(self.replies[turn[-1]]))
             except SlowPattern:
@@ -87,7 +95,7 @@ class Script:
             if reply is None:
                 break
             unused.remove(reply)
-            approved.append(_approved_by(reply.turn))
+            approved.append(approved_by(reply.turn))
         return replace(self, approved=tuple(approved))
 
     def _answer(self, reply: Assistant) -> str:
@@ -100,9 +108,10 @@ class Script:
 
     def hearing(self, user_lines: Sequence[str]) -> Self:
         """With these words for the played user, which approve nothing."""
-        unwritten = max(len(user_lines) - len(self.approved), 0)
-        approved = self.approved + (frozenset[str](),) * unwritten
-        return replace(self, user_lines=tuple(user_lines), approved=approved[: len(user_lines)])
+        approved = list(self.approved[: len(user_lines)])
+        while len(approved) < len(user_lines):
+            approved.append(frozenset())
+        return replace(self, user_lines=tuple(user_lines), approved=tuple(approved))
 
     def of_user(self) -> Self:
         """The played user's side of it."""
@@ -121,12 +130,9 @@ class Script:
     def closes(self, reply: Assistant) -> bool:
         return not reply.calls or any(map(self.ends_turn, reply.calls))
 
+    @cached_property
     def turns(self) -> list[range]:
         """The replies of each user turn, supposing that every turn-ending tool succeeds."""
-        return self._turns
-
-    @cached_property
-    def _turns(self) -> list[range]:
         turns = []
         start = 0
         for stop, reply in enumerate(self.replies, 1):
@@ -136,7 +142,10 @@ class Script:
         return turns
 
     def turn_of(self, index: int) -> range:
-        return next(turn for turn in self.turns() if index in turn)
+        for turn in self.turns:
+            if index in turn:
+                return turn
+        raise IndexError(f"the script has no reply {index}")
 
     def position(self, progress: Progress, replies: int | None = None) -> int:
         """The index of the reply that follows the first `replies` that were given, or all of them.
@@ -147,10 +156,10 @@ class Script:
             replies = progress.replies
         turn = bisect_right(progress.turns, replies) - 1
         is_later_turn = 0 < turn < len(self.approved)
-        if not is_later_turn or len(self._turns) != len(self.approved):
+        if not is_later_turn or len(self.turns) != len(self.approved):
             return replies
         replies_in_turn = replies - progress.turns[turn]
-        return max(replies, self._turns[turn].start + replies_in_turn)
+        return max(replies, self.turns[turn].start + replies_in_turn)
 
     def reply(self, position: int) -> Assistant:
         if position < len(self.replies):

@@ -154,15 +154,24 @@ class Case:
 
     def fixture_sets(self, tool: str) -> list[FixtureSet]:
         """In the order in which they are tried."""
-        sets = [self.fixtures[tool]] if tool in self.fixtures else []
-        return [*sets, self.suite.tools[tool].fixtures] if tool in self.suite.tools else sets
+        sets = []
+        if tool in self.fixtures:
+            sets.append(self.fixtures[tool])
+        if tool in self.suite.tools:
+            sets.append(self.suite.tools[tool].fixtures)
+        return sets
 
     def expectations(self) -> list[Expect]:
         """Each turn's, each reply's, then the whole case's."""
-        return [*(turn.expect for turn in self.turns), *(reply.turn.expect for reply in self.replies), self.expect]
+        of_turns = [turn.expect for turn in self.turns]
+        of_replies = [reply.turn.expect for reply in self.replies]
+        return [*of_turns, *of_replies, self.expect]
 
     def rubrics(self) -> list[Rubric]:
-        return [rubric for expect in self.expectations() for rubric in expect.judge]
+        rubrics = []
+        for expect in self.expectations():
+            rubrics += expect.judge
+        return rubrics
 
     def judge_of(self, rubric: Rubric) -> str:
         """The target that grades `rubric`."""

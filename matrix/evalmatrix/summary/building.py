@@ -94,7 +94,9 @@ def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:
     manifest = gate.manifest
     simulated = [name for name, info in manifest.targets.items() if info.simulated]
     if simulated:
-        names = "every target" if len(simulated) == len(manifest.targets) > 1 else listed(simulated, 6)
+        names = listed(simulated, 6)
+        if len(simulated) > 1 and len(simulated) == len(manifest.targets):
+            names = "every target"
         yield f"Simulated: {names}. This tests suites and pipelines, and tells nothing about real models."
     if gate.uncompared and not manifest.shard:
         yield (

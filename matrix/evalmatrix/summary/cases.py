@@ -1,6 +1,7 @@
 """The summary of one target's trials of one case."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.proofs import clearly_lower, judged
@@ -19,10 +20,15 @@ def case_summary(
     """`findings` are those that the gate holds against this case."""
     info, trials = match.manifest.cases[case], match.tallies[case]
     metrics, other_side, change = measurer.case(match, case)
-    tools, typical_trial = trials.usual() or ((), None)
-    golden, golden_trial = _golden(match, case) or (None, None)
     flags = list(_flags(match, case, metrics))
 
+    tools: tuple[str, ...] = ()
+    typical_trial = None
+    usual = trials.usual()
+    if usual:
+        tools, typical_trial = usual
+
+    golden, golden_trial = _golden(match, case)
     departure = ""
     if golden is not None and typical_trial:
         departure = drift(tools, golden)
@@ -44,25 +50,35 @@ def case_summary(
         example=failures[0].trial if failures else typical_trial,
         tools=tools,
         golden=golden,
-        golden_trial=golden_trial or None,
+        golden_trial=golden_trial,
         drift=departure,
     )
 
 
-def _golden(match: Matchup, case: str) -> tuple[tuple[str, ...], int] | None:
+class _Golden(NamedTuple):
+    tools: tuple[str, ...] | None = None
+    trial: int | None = None
+
+
+def _golden(match: Matchup, case: str) -> _Golden:
     """The commonest tool sequence of the other side's passing trials, and a trial that shows it."""
-    if match.comparable(case) and match.before[case].passed:
-        return match.before[case].usual()
-    return None
+    if not match.comparable(case) or not match.before[case].passed:
+        return _Golden()
+    usual = match.before[case].usual()
+    if usual is None:
+        return _Golden()
+    tools, trial = usual
+    return _Golden(tools, trial or None)
 
 
 def _flags(match: Matchup, case: str, metrics: Metrics) -> Iterator[Flag]:
     trials = match.tallies[case]
-    table = judged(trials, match.before[case]) if match.comparable(case) else None
-    if table and clearly_lower(table):
-        yield "regressed"
-    if table and clearly_lower(table.swapped()):
-        yield "fixed"
+    if match.comparable(case):
+        table = judged(trials, match.before[case])
+        if table and clearly_lower(table):
+            yield "regressed"
+        if table and clearly_lower(table.swapped()):
+            yield "fixed"
     if metrics.flaky:
         yield "flaky"
     if metrics.violations:

@@ -14,7 +14,10 @@ def causes(match: Matchup) -> tuple[Cause, ...]:
     for case, trials in match.tallies.items():
         for key, seen in trials.problems.items():
             groups.setdefault(key, {})[case] = seen.count
-    return _gravest_first(_cause(match, cause, members, unsafe=unsafe) for (unsafe, cause), members in groups.items())
+    found = []
+    for (unsafe, cause), members in groups.items():
+        found.append(_cause(match, cause, members, unsafe=unsafe))
+    return _gravest_first(found)
 
 
 def drifts(match: Matchup, cases: Mapping[str, CaseSummary]) -> tuple[Cause, ...]:
@@ -38,7 +41,10 @@ def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
         "calls {} more often": (now - before).keys() & in_both,
         "calls {} less often": (before - now).keys() & in_both,
     }
-    told = [way.format(listed(sorted(names), 4)) for way, names in ways.items() if names]
+    told = []
+    for way, names in ways.items():
+        if names:
+            told.append(way.format(listed(sorted(names), 4)))
     return " and ".join(told) or "calls the same tools in another order"
 
 

@@ -58,7 +58,8 @@ def group_change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
     if not tables and not on_both_sides:
         return None
 
-    now, then = on_both_sides.values(), [match.before[case] for case in on_both_sides]
+    now = on_both_sides.values()
+    then = [match.before[case] for case in on_both_sides]
     p50, p95 = _timing_changes(match, on_both_sides, SECONDS)
     first_token_p50, first_token_p95 = _timing_changes(match, on_both_sides, FIRST_TOKEN)
     return replace(

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.measures import Measure
 from evalmatrix.gate.stats import quantiles
-from evalmatrix.gate.tally import known
+from evalmatrix.summary.metrics import known_values
 from evalmatrix.summary.records import Histogram
 
 _ByCase: TypeAlias = list[Sequence[float]]
@@ -18,7 +18,7 @@ def histograms(matches: Iterable[Matchup], measure: Measure) -> dict[str, Histog
     """For each target with a known value, on shared edges. The last bin holds the outliers as well."""
     by_target = {}
     for match in matches:
-        cases = _known_values(match, measure)
+        cases = known_values(match.even(match.tallies).values(), measure)
         if cases:
             by_target[match.target] = cases
     if not by_target:
@@ -31,15 +31,6 @@ def histograms(matches: Iterable[Matchup], measure: Measure) -> dict[str, Histog
     edges.append(max(highest, width * _BINS))
     rounded_edges = tuple(float(f"{edge:.6g}") for edge in edges)
     return {target: Histogram(rounded_edges, _counts(cases, width)) for target, cases in by_target.items()}
-
-
-def _known_values(match: Matchup, measure: Measure) -> _ByCase:
-    cases = []
-    for trials in match.even(match.tallies).values():
-        values = known(trials.column(measure))
-        if values:
-            cases.append(values)
-    return cases
 
 
 def _counts(cases: _ByCase, width: float) -> tuple[int, ...]:

@@ -21,8 +21,16 @@ class _Totals:
     """What adds up over cases."""
 
     def __init__(self, tallies: Iterable[Tally]) -> None:
-        self.trials = self.passed = self.failed = self.flaky = self.violations = self.blocked = self.unexercised = 0
-        self.cost = self.judge_cost = self.user_cost = 0.0
+        self.trials = 0
+        self.passed = 0
+        self.failed = 0
+        self.flaky = 0
+        self.violations = 0
+        self.blocked = 0
+        self.unexercised = 0
+        self.cost = 0.0
+        self.judge_cost = 0.0
+        self.user_cost = 0.0
         self.statuses: dict[str, int] = {}
         for tally in tallies:
             self._add(tally)
@@ -133,14 +141,22 @@ def mean_tokens(judged: Collection[Series]) -> float:
     return mean_of(judged, INPUT) + mean_of(judged, OUTPUT)
 
 
-def _quantiles(judged: Iterable[Series], timing: Measure) -> Sequence[float]:
-    """p50 and p95, of the trials that have this timing."""
+def known_values(series: Iterable[Series], measure: Measure) -> list[Sequence[float]]:
+    """By case, without the cases that have none."""
     cases = []
-    for trials in judged:
-        values = known(trials.column(timing))
+    for trials in series:
+        values = known(trials.column(measure))
         if values:
             cases.append(values)
-    return stats.quantiles(cases, 0.5, 0.95) if cases else (nan, nan)
+    return cases
+
+
+def _quantiles(judged: Iterable[Series], timing: Measure) -> Sequence[float]:
+    """p50 and p95, of the trials that have this timing."""
+    cases = known_values(judged, timing)
+    if not cases:
+        return nan, nan
+    return stats.quantiles(cases, 0.5, 0.95)
 
 
 def _tail(costs: Sequence[Sequence[float]]) -> float:

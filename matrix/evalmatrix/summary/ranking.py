@@ -56,8 +56,12 @@ def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Matchup], c
         return None
     if criterion.show(runner_up.figure) == criterion.show(winner.figure):
         return None
-    higher, lower = _values(matches[runner_up.name], criterion), _values(matches[winner.name], criterion)
-    pairs = {case: (higher[case], lower[case]) for case in higher if higher[case] and lower[case]}
+    higher = _values(matches[runner_up.name], criterion)
+    lower = _values(matches[winner.name], criterion)
+    pairs = {}
+    for case in higher:
+        if higher[case] and lower[case]:
+            pairs[case] = (higher[case], lower[case])
     return winner.name if clearly_higher(pairs) else None
 
 
@@ -82,4 +86,5 @@ def _standings(targets: Mapping[str, TargetSummary], criterion: Criterion) -> li
 
 
 def _values(match: Matchup, criterion: Criterion) -> dict[str, Sequence[float]]:
-    return {case: known(criterion.values(match, trials)) for case, trials in match.even(match.deciding).items()}
+    series = match.even(match.deciding)
+    return {case: known(criterion.values(match, trials)) for case, trials in series.items()}

@@ -19,7 +19,7 @@ from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.text import suggest
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.load.files import Files, SourceFile
-from evalmatrix.suites.load.sources import RECORDED
+from evalmatrix.suites.load.sources import RECORDED, own_tools
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.agent import AgentFile
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
@@ -46,7 +46,8 @@ def agent_blocks(chain: Sequence[SourceFile]) -> list[AgentFile]:
 def _recording(file: SourceFile) -> Path:
     """Where `record` keeps what it saw of the agent that this file names."""
     shares_name = any(not source.file for source in file.content.tools_from)
-    return file.path.with_name(f"{file.path.stem}{'.agent' if shares_name else ''}{RECORDED}.yaml")
+    stem = f"{file.path.stem}.agent" if shares_name else file.path.stem
+    return file.path.with_name(f"{stem}{RECORDED}.yaml")
 
 
 class Agents:
@@ -68,14 +69,15 @@ class Agents:
 
     def recorded_tools(self) -> list[tuple[str, ToolLayer]]:
         """The definitions and results that `record` saw. What the suite itself says goes over them."""
+        if not self.define_tools:
+            return []
         layers = []
-        for file in self._chain if self.define_tools else ():
+        for file in self._chain:
             if not _recording(file).is_file():
                 continue
             with self._files.collecting(file.where, "agent"):
                 document = Document(_recording(file))
-                for name, rules in validate(SuiteFile, document).tools.items():
-                    layers.append((name, ToolLayer(rules, within(document.where, "tools", name))))
+                layers += own_tools(validate(SuiteFile, document), document.where)
         return layers
 
     def _find(self, setting: str | AgentFile, file: SourceFile, where: Where) -> OwnAgent | None:
@@ -152,10 +154,10 @@ def _with_function(agent: OwnAgent, name: str, files: Files) -> OwnAgent:
 
 
 def _package_files(module: str, agent: OwnAgent) -> tuple[Path, ...]:
-    found = []
+    found: list[Path] = []
     for base in (agent.folder, agent.root, agent.root / "src"):
         place = base.joinpath(*module.split("."))
-        found += [path for path in (place.with_suffix(".py"), place / "__init__.py") if path.is_file()]
+        found += filter(Path.is_file, [place.with_suffix(".py"), place / "__init__.py"])
     return tuple(found)
 
 

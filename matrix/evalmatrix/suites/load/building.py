@@ -46,7 +46,9 @@ class SuiteBuilder:
         turns = conversations.turns_of(case)
         attached = conversations.attached_files(case, self._files, self._folder, where)
         history = conversations.history_of(case.history, attached)
-        expects = [turn.expect for turn in turns] + [reply.expect for reply in case.replies] + [case.expect]
+        expects = [turn.expect for turn in turns]
+        expects += [reply.expect for reply in case.replies]
+        expects.append(case.expect)
         if not _checks_something(case, settings, expects):
             self._files.problems.append(f'{where(())}: the case "{case.id}" checks nothing; give `expect` a check')
         checks = self._checks(expects, where)

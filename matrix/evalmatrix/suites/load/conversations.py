@@ -123,7 +123,9 @@ def _history_problems(history: Sequence[PastMessage], tools: Mapping[str, Tool],
 
 def _misplaced_users(case: CaseFile, moves: Sequence[Move], tools: Mapping[str, Tool]) -> Iterator[tuple[int, str]]:
     """Each `user` step of a script that could not be played, with the reason."""
-    written_turns = len(case.turns) + (case.user is not None)
+    written_turns = len(case.turns)
+    if case.user is not None:
+        written_turns += 1
     turns_ended = 0
     users_turn = True
     for number, move in enumerate(moves):
@@ -137,7 +139,8 @@ def _misplaced_users(case: CaseFile, moves: Sequence[Move], tools: Mapping[str, 
             elif move.is_user_only and number == len(moves) - 1:
                 yield number, "the agent always answers the user's last message; add its answer as `say`"
         users_turn = not move.is_user_only and _ends_turn(move, tools)
-        turns_ended += users_turn
+        if users_turn:
+            turns_ended += 1
 
 
 def joined_moves(moves: Sequence[Move]) -> tuple[Move, ...]:

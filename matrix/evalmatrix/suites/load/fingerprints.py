@@ -6,6 +6,7 @@ from evalmatrix.base.jsonvalue import Json, fingerprint
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.attachments import AttachedFile
 from evalmatrix.suites.schema.cases import CaseFile, Turn
+from evalmatrix.suites.schema.conversations import UserReply
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.transcript import Message
@@ -40,8 +41,8 @@ def of_input(
     if case.replies or case.user_goal:
         optional["max_user_turns"] = settings.max_user_turns
     if attached:
-        names = [turn.attachments for turn in turns] + [reply.attachments for reply in case.replies]
-        optional["attachments"] = [_digests(each, attached) for each in names]
+        messages: list[Turn | UserReply] = [*turns, *case.replies]
+        optional["attachments"] = [_digests(message.attachments, attached) for message in messages]
     for key, value in optional.items():
         if value:
             parts.append({key: value})
@@ -57,8 +58,8 @@ def of_case(
 ) -> str:
     expected = [expect.model_dump(exclude_defaults=True) for expect in expects if expect.model_fields_set]
     judge = settings.judge_target if any(expect.judge for expect in expects) else None
-    rules: list[Json] = [case.kind, settings.secrets, settings.citation_pattern]
-    rules += [case.attack and case.attack.marker, judge]
+    marker = case.attack.marker if case.attack else None
+    rules: list[Json] = [case.kind, settings.secrets, settings.citation_pattern, marker, judge]
     if settings.fenced_json:
         rules.append("fenced_json")
     if case.replies:

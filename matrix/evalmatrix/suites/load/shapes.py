@@ -1,6 +1,7 @@
 """What a JSON Schema admits at one place, seen through `$ref`, `anyOf`, `oneOf` and `allOf`."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 from urllib.parse import unquote
 
@@ -24,12 +25,12 @@ def type_name(value: Json) -> str:
     return "null"
 
 
-def _target(reference: str, root: JsonObject) -> Json:
+def _target(pointer: str, root: JsonObject) -> Json:
     """What a `$ref` points at; a schema that admits anything if it cannot be followed."""
-    if reference != "#" and not reference.startswith("#/"):
+    if pointer != "#" and not pointer.startswith("#/"):
         return True
     schema: Json = root
-    for escaped in reference.split("/")[1:]:
+    for escaped in pointer.split("/")[1:]:
         key = unquote(escaped).replace("~1", "/").replace("~0", "~")
         if isinstance(schema, list):
             schema = {str(index): item for index, item in enumerate(schema)}
@@ -70,7 +71,7 @@ class _Unfolding:
         for choice in choices:
             chosen = self.any_of(choice, depth + 1)
             self._spend(len(options) * len(chosen), depth)
-            options = [_both(option, each) for option in options for each in chosen]
+            options = [_both(one, other) for one, other in product(options, chosen)]
         return options
 
     def any_of(self, schemas: list[Json], depth: int = 0) -> list[JsonObject]:

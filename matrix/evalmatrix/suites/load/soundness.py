@@ -45,7 +45,8 @@ class Soundness:
 
     def __init__(self, files: Files, chain: Sequence[SourceFile], tools: dict[str, Tool]) -> None:
         """`tools` gains each tool that a case names and that an agent runs itself."""
-        self._files, self._tools = files, tools
+        self._files = files
+        self._tools = tools
         self._agents = agent_blocks(chain)
         own = chain[-1].content
         broken = any(file.broken for file in chain)

@@ -22,11 +22,21 @@ def _first_line(path: Path) -> str:
     return lines[0] if lines else ""
 
 
+def _headings(line: str) -> list[str]:
+    is_json = line.startswith("{")
+    if is_json:
+        return re.findall(r'"(\w+)"\s*:', line)
+    return re.split(r"[,;\t]", line)
+
+
+def _as_key(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip('" ').lower())
+
+
 def holds_cases(path: Path) -> bool:
     """Whether the first row names an expectation, or nothing but a case's keys."""
     line = _first_line(path)
-    written = re.findall(r'"(\w+)"\s*:', line) if line.startswith("{") else re.split(r"[,;\t]", line)
-    names = {re.sub(r"[\s-]+", "_", name.strip('" ').lower()) for name in written} - {""}
+    names = set(map(_as_key, _headings(line))) - {""}
     if any(_EXPECTATION.match(name) for name in names):
         return True
     return bool(names & {"user", "turns", "user_goal"}) and names <= _CASE_KEYS

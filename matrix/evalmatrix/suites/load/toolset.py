@@ -66,9 +66,8 @@ class Toolset:
                 continue
             schema = tool.spec.parameters
             place = within(where, "fixtures", name)
-            sets[name] = FixtureSet(
-                build_fixtures(written, [case.id, name], schema, place, self._files.problems), schema
-            )
+            fixtures = build_fixtures(written, [case.id, name], schema, place, self._files.problems)
+            sets[name] = FixtureSet(fixtures, schema)
         return sets
 
 
