@@ -91,3 +91,11 @@ def test_a_write_that_leaves_no_mark_is_refused_but_a_reference_may_change_nothi
     assert "commit leaves no mark" in em("validate", exits=2).stderr
     edit(suite, "{call: commit}, ", "")
     em("validate", exits=0)
+
+
+def test_twins_are_derived_from_a_case_that_is_judged_by_its_state(em):
+    reference = "[{call: {read: {id: A1}}}, {call: {pay: {id: A1}}}, {say: Paid.}]"
+    case = f"{{id: a, user: Pay A1, expect: {{state_of_reference: true}}, reference: {reference}}}"
+    em.write("suites/a.yaml", f"{SHOP}cases: [{case}]")
+    assert "Left out" not in em("derive", exits=0).output
+    em("run", "suites/a.derived.yaml", "-t", "sim-openai:careful", "--trials", 1, exits=0)

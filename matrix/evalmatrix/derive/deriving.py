@@ -16,6 +16,7 @@ from evalmatrix.derive.proof import Prover
 from evalmatrix.derive.scenes import Original
 from evalmatrix.errors import InputError
 from evalmatrix.run.project import Project
+from evalmatrix.run.references import with_states
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.load.building import SuiteBuilder
@@ -66,7 +67,8 @@ def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> 
     builder = SuiteBuilder(files, chain, from_root(source, root))
     written = list(written_cases(files, chain))
     by_id = {each.case.id: each.case for each in written}
-    cases = [(builder.case(each, by_id), each.keys) for each in written]
+    built = with_states([builder.case(each, by_id) for each in written])
+    cases = [(case, each.keys) for case, each in zip(built, written, strict=True)]
     originals, left_out = find_originals(cases, run)
     notes = [f"  Left out {listed(ids, 3)}: {why}" for why, ids in left_out.items()]
     if not originals:

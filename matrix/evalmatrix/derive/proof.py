@@ -6,6 +6,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.derive.twin import Twin
 from evalmatrix.errors import InputError
+from evalmatrix.run.references import with_states
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script
@@ -51,6 +52,8 @@ class Prover:
         where = at(keys["id"])
         try:
             case = self._builder.case(Written(validate_value(CaseFile, keys, where), where, keys), {})
+            if not self._files.problems:
+                [case] = with_states([case])
         except InputError as error:
             self._files.problems += error.problems
         if self._files.problems:
