@@ -213,3 +213,12 @@ def test_real_conversations_import_whole(em):
     answered = [message["content"] for log in logs for message in log["messages"] if message["role"] == "tool"]
     for text, each in zip(answered, (each for steps in traces for each in exchanges(steps)), strict=True):
         assert each.result.content == text or each.result.content == json.loads(text)
+
+
+@pytest.mark.parametrize(("tool", "is_named"), [("search", True), ("read", False)])
+def test_logs_with_a_tool_that_the_included_agent_may_lack_are_named(em, tool, is_named):
+    em.write("suites/app.py", "def answer(text): ...")
+    suite = em.write("suites/app.yaml", f"agent: {{python: app.py:answer}}\ntools: {{{tool}: {{effect: read}}}}")
+    log = em.write("log.json", json.dumps(FORMATS["chat"]))
+    printed = em("import", log, "--include", suite, exits=0).stdout
+    assert ("Not among the tools of the included suite: read" in printed) is is_named

@@ -282,6 +282,17 @@ def test_the_bundled_suites(em):
     assert_sound(twins)
 
 
+def test_a_read_that_the_agent_runs_itself_needs_a_stored_run(em):
+    em.write("suites/app.py", "def answer(text): ...")
+    suite = """
+        agent: {python: app.py:answer, live: [read]}
+        tools: {read: {effect: read}}
+        cases: [{id: a, user: Look at B2, expect: {calls: read}, reference: [{call: {read: {id: B2}}}, {say: Broken.}]}]
+        """
+    em.write("suites/shop.yaml", suite)
+    assert "reads with a live tool" in em("derive", exits=2).stdout
+
+
 def test_an_own_agent_whose_tools_have_no_schemas(em):
     shutil.copytree(ROOT / "tests/gateway/agents", em.root / "suites", ignore=shutil.ignore_patterns("__pycache__"))
     em.write("suites/app.py", "from kit import *")

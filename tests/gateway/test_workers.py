@@ -104,6 +104,7 @@ def test_a_crash_an_exit_a_hang_or_no_answer_is_one_trials_error_with_the_end_of
     ("source", "agent", "words"),
     [
         ("import nowhere", "python: app.py:answer", "No module named 'nowhere'"),
+        ("import elsewhere", "python: app.py:answer", "the agent's `interpreter`"),
         ("import time; time.sleep(600)", "python: app.py:answer, start_timeout: 0.5", "start_timeout"),
         ("raise SystemExit('no database')", f"command: [{PYTHON}, app.py], http: {{path: /}}", "no database"),
         ("raise SystemExit('no database')", f"command: [{PYTHON}, app.py]", "no database"),

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from evalmatrix.audit.rehearsal import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.derive.scenes import Original, read_original
+from evalmatrix.derive.scenes import Original, hands_off, read_original
+from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
@@ -24,6 +25,17 @@ def _stored_run(case: Case, run: StoredRun) -> Sequence[Step] | None:
     return None
 
 
+def _needs_live_results(case: Case, steps: Sequence[Step]) -> bool:
+    """Whether the reference reads with a tool that the agent runs. Played offline, such a call brings no data."""
+    for exchange in exchanges(steps):
+        tool = case.offer.tools.get(exchange.call.name)
+        if tool is None or exchange.result.fixtures or hands_off(tool):
+            continue
+        if tool.rules.effect == "read" and runs_in_agent(case, tool):
+            return True
+    return False
+
+
 def _good_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
     stored = _stored_run(case, run) if run else None
     if stored:
@@ -33,6 +45,8 @@ def _good_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
             raise Unfit("there is no reference, and no trial in that run passes")
         raise Unfit("there is no reference; add one, or take a real run with `--run latest`")
     steps = play(case, Script.of(case))
+    if _needs_live_results(case, steps):
+        raise Unfit("the reference reads with a live tool; run the suite, and take its results with `--run latest`")
     if not problems(case, steps):
         return steps
     if any(each.result.reason == "no_fixture" for each in exchanges(steps)):

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -163,6 +163,17 @@ def _failing(cases: Sequence[Case]) -> Iterator[str]:
             yield case.id
 
 
+def _unknown_to_the_agent(cases: Sequence[Case], included: Container[str]) -> Iterator[str]:
+    """A draft can add tools to the built-in loop, but an agent offers only its own."""
+    unknown: set[str] = set()
+    for case in cases:
+        if case.agent:
+            unknown.update(name for name in case.offer.tools if name not in included)
+    if unknown:
+        yield f"Not among the tools of the included suite: {listed(sorted(unknown))}"
+        yield "Cases that call them fail unless its agent has them. For another agent's logs, leave out --include."
+
+
 def _advice(draft: Draft, selection: Selection, options: Options) -> Iterator[str]:
     if draft.redefined:
         yield f"Defined in more than one way, of which the first is kept: {listed(sorted(draft.redefined))}"
@@ -203,6 +214,7 @@ def _import_logs(project: Project, sources: Sequence[Path], path: Path, options:
         yield f"Left out {plural(count, 'time')}: {what}"
     if failing := list(_failing(cases)):
         yield f"The logged run does not pass in {listed(failing)}; `evalmatrix audit {shown(path)}` says why."
+    yield from _unknown_to_the_agent(cases, included or {})
     yield from _advice(draft, selection, options)
 
 

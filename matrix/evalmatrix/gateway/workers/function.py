@@ -18,6 +18,13 @@ def _described(failure: JsonObject) -> str:
     return f"{text} ({shown(Path(failure['file']))}:{failure['line']})"
 
 
+def _import_failure(failure: JsonObject) -> str:
+    text = f"the agent cannot be imported: {_described(failure)}"
+    if failure["error"].startswith("ModuleNotFoundError"):
+        text += "; install it, or name the Python that has it in the agent's `interpreter` (--interpreter on init)"
+    return text
+
+
 class FunctionWorker(Worker):
     _host: Process
 
@@ -31,7 +38,7 @@ class FunctionWorker(Worker):
         message = await self._receive()
         if "error" in message:
             await self._host.exit_code()
-            raise AgentFailed(f"the agent cannot be imported: {_described(message)}")
+            raise AgentFailed(_import_failure(message))
 
     async def answer(self, question: Question) -> Json:
         self._send({"user": question.text, "session": question.session, **question.turn})
