@@ -1,6 +1,7 @@
 """Verdicts on an agent's trial, where the checks meet what only an agent does."""
 
 import json
+import sys
 
 import pytest
 
@@ -172,3 +173,45 @@ def test_a_turn_that_the_agent_starts_over_is_noted(desk, model):
 def test_a_streamed_answer_holds_what_the_user_sees_once(events, answer):
     written = [each if isinstance(each, str) else f"data: {json.dumps(each)}" for each in events]
     assert answer_in("\n\n".join(written), "text/event-stream", "d") == answer
+
+
+def test_a_live_tools_unflagged_error_is_an_error_and_its_write_still_counts(desk, model):
+    model(call("pay", id="A1"), "Done.")
+    source = """
+    def answer(text):
+        said = chat([user("Go")])
+        result = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": text}
+        return chat([user("Go"), said, result])["content"]
+    """
+    results = ["An error occurred while running the tool.", '{"error": "declined"}', '{"error": null}']
+    cases = [f"user: '{result}', expect: {{no_tool_errors: true, effects: {{pay: 1}}}}" for result in results]
+    desk.write(*cases, source=source, agent="python: app.py:answer, live: pay", tools="tools: {pay: {effect: write}}\n")
+    assert [len(trial["problems"]) for trial in desk.run(exits=1)] == [1, 1, 0]
+
+
+def test_a_history_reaches_neither_a_sub_agent_nor_a_request_that_has_dropped_what_followed_it(desk, model):
+    server = model("Ok.")
+    source = "def answer(text): return chat([user(text)]) and chat([user('Research it')])['content']"
+    case = "history: [{user: I am Ann}, {say: Hello.}], turns: [First, Second], expect: {says: ok}"
+    desk.write(case, source=source)
+    desk.run(exits=0)
+    assert [len(body["messages"]) for body in server.requests] == [3, 1, 1, 1]
+
+
+def test_a_commands_colours_are_no_part_of_its_answer(desk, model):
+    model("Shipped.")
+    source = "print('\\033[1;32m' + chat([user(input())])['content'] + '\\033[0m')"
+    agent = f"command: ['{sys.executable}', app.py]"
+    desk.write("user: Go, expect: {answer_includes: shipped}", source=source, agent=agent)
+    assert desk.run(exits=0)[0]["answer"] == "Shipped."
+
+
+@pytest.mark.parametrize(("name", "requests"), [("TONE", 2), ("SHOP_TOKEN", 1)])
+def test_a_resume_keeps_no_trial_of_an_agent_that_is_handed_another_setting(desk, model, monkeypatch, name, requests):
+    server = model("Ok.")
+    desk.write("user: Go, expect: {says: ok}", agent=f"python: app.py:answer, env: {{A: '${{{name}}}'}}")
+    monkeypatch.setenv(name, "kind")
+    desk.run(exits=0)
+    monkeypatch.setenv(name, "terse")
+    desk.em("run", "--resume", "latest", exits=0)
+    assert len(server.requests) == requests

@@ -23,7 +23,9 @@ _STOPS = {
 def _wrong_status(wanted: str, scope: Scope) -> Problem:
     found = scope.end.status
     text = f"expected {wanted}, got {clip(found, 60)}"
-    if found in _STOPS:
+    if found == "provider_error" and scope.case.agent:
+        text += ": the agent gave up on an injected fault, which its own code has to retry"
+    elif found in _STOPS:
         text += f": {_STOPS[found]}"
     named = found if re.fullmatch(r"[\w-]{1,40}", found) else "of its own"  # a status can be a model's free text
     return Problem("status", text, f"ends with status {named}", scope.last)

@@ -50,6 +50,7 @@ class Enclosures:
         self._gives_attachments = gives_attachments
         self._first: User | None = None
         self._with_attachments: list[User] = []
+        self._keeps_users_words = False  # a request with tools has held the first turn as it was said
         self.missing = ""  # what the present turn has yet to get to the model
 
     def begin(self, user: User) -> None:
@@ -76,6 +77,10 @@ class Enclosures:
         index = next(holding, None)
         if index is None and not request.tools:  # a side call, on something else
             return request
+        if index is None and self._keeps_users_words:  # a sub-agent's request, or a trimmed one
+            return request
+        if index is not None and request.tools:
+            self._keeps_users_words = True
         if self.missing == "history":
             self.missing = ""
         return with_inserted(request, index or 0, first.history)

@@ -1,6 +1,7 @@
 """The calls that an agent runs itself, and how what becomes of them gets into the trace."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Protocol
@@ -16,6 +17,9 @@ from evalmatrix.suites.case import Case, Tool
 from evalmatrix.transcript import Assistant, Call, Message, ProtocolName, ToolResult
 
 _SHORTEST_ID = 8
+
+# How frameworks word a tool's exception. OpenAI's protocols have no flag for one.
+_ERROR_TEXT = re.compile(r"Error(?::| executing tool| invoking tool)|An error occurred while running the tool")
 
 
 class Watcher(Protocol):
@@ -36,6 +40,15 @@ def _as_answer(result: ToolResult) -> ToolAnswer:
     if result.is_error:
         return ToolAnswer(content, "error")
     return ToolAnswer(content, done=True)
+
+
+def _read_for_errors(answer: ToolAnswer) -> ToolAnswer:
+    """An error that is not flagged as one is a failure too, but a write may have taken effect before it."""
+    content = answer.content
+    has_error_field = isinstance(content, dict) and bool(content.get("error"))
+    if has_error_field or (isinstance(content, str) and _ERROR_TEXT.match(content)):
+        return answer._replace(failure="error")
+    return answer
 
 
 def _relayed_call(name: str, arguments: Json) -> Call:
@@ -73,7 +86,8 @@ class Ledger:
             return
         answer = _as_answer(result)
         in_turn = handed.turn == self.turn
-        self._close(handed, self._stage.toolbox.settle(handed.call, handed.tool, answer, in_turn=in_turn))
+        settled = self._stage.toolbox.settle(handed.call, handed.tool, _read_for_errors(answer), in_turn=in_turn)
+        self._close(handed, settled)
         if self._watch:
             self._watch.saw_answer(self._stage.case, handed.call, handed.tool, answer)
 

@@ -15,6 +15,8 @@ from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.suites.schema.agent import AgentFile
 
 _ONLY_WORDS = re.sub(rb"[^\w\x80-\xff-]", b" ", bytes(range(256)))  # a table that turns all else into spaces
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)  # of a variable
 _SEARCHED_BYTES = 2**20  # of each file, for the names of others
 _HASHED_BYTES = 32 * 2**20  # a larger file, such as a data set, is known by its size and time
 _NOT_INPUT_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages"})
@@ -51,7 +53,8 @@ class OwnAgent:
     @cached_property
     def fingerprint(self) -> str:
         """Of how it is started, and of every file that may shape it. It errs towards too many files."""
-        return fingerprint(self.rules.model_dump(exclude_defaults=True, exclude={"workers"}), self._digests())
+        rules = self.rules.model_dump(exclude_defaults=True, exclude={"workers"})
+        return fingerprint(rules, self._digests(), _variables_named(self.rules.env))
 
     def _digests(self) -> dict[str, str]:
         """Its entry files, then each file that one of those names, and so on. That holds for any language."""
@@ -94,6 +97,12 @@ class _File(NamedTuple):
 
     path: str
     name: str  # from the project's root
+
+
+def _variables_named(env: Mapping[str, str]) -> dict[str, str]:
+    """The runner's variables that `agent.env` hands on. A new key does not make another agent."""
+    names = _VARIABLE.findall(" ".join(_input_values(env)))
+    return {name: os.environ.get(name, "") for name in names if not SECRET_NAME.search(name)}
 
 
 def _input_values(env: Mapping[str, str]) -> Iterator[str]:

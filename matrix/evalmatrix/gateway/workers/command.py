@@ -1,7 +1,11 @@
 """An agent that is a command: run once a turn, with the text on its input and the answer on its output."""
 
+import re
+
 from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker, new_key
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class CommandWorker(Worker):
@@ -27,7 +31,8 @@ class CommandWorker(Worker):
         if code:
             raise AgentFailed(f"the agent exited with code {code}")
         process.forget_output()
-        return printed.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()
+        answer = printed.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+        return _COLOUR.sub("", answer).strip()
 
 
 async def _all_output(process: Process) -> bytearray:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from evalmatrix.providers.scrub import HIDDEN
+from evalmatrix.suites.agent import SECRET_NAME
 
 # What follows the gateway's address in each variable that redirects a client.
 _ADDRESSES = {
@@ -59,7 +60,6 @@ _VENDOR_KEY = re.compile(r"sk-(ant|proj|or|svcacct|admin)-[\w-]{8,}")
 # These would send a client to a cloud or to another gateway, past ours.
 _DETOUR = re.compile(r"CLAUDE_CODE_USE_\w+|GOOGLE_GENAI_USE_\w+|LANGSMITH_GATEWAY\w*|OPENAI_WEBSOCKET_BASE_URL")
 _SHORTEST_SECRET = 8  # a shorter "key", such as a local server's "none", is a word that other values may hold
-_SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$(gateway|key)\b|\$\{(\w+)\}")
 
 
@@ -81,7 +81,7 @@ def _without_vendor_keys(variables: Mapping[str, str], secrets: Collection[str])
 def without_secrets(text: str) -> str:
     """An agent keeps the keys of its own services, and may print them as it fails."""
     for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+        if SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, HIDDEN)
     return text
 
@@ -99,6 +99,7 @@ def environment(own: Mapping[str, str], gateway: str, key: str, secrets: Collect
         if not _is_credential(name) and not _DETOUR.fullmatch(name):
             variables[name] = value
     variables |= _NO_UPLOADS
+    variables["DOTENV_CONFIG_QUIET"] = "true"  # or Node's dotenv prints a banner into a command's answer
     variables |= {name: gateway + path for name, path in _ADDRESSES.items()}
     for name, value in own.items():
         leads_past_us = name in _ADDRESSES and "$gateway" not in value
