@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-STORED = sorted(Path(__file__).parent.glob("format-*"))
+from evalmatrix.store.records import RUN_FORMAT
+
+STORED = [Path(__file__).with_name(f"format-{number}") for number in range(1, RUN_FORMAT + 1)]
 PROTOCOLS = {"sim-anthropic:careful": "anthropic", "sim-google:reckless": "gemini"}
 
 
