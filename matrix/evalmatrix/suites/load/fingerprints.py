@@ -7,7 +7,7 @@ from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.attachments import AttachedFile
 from evalmatrix.suites.schema.cases import CaseFile, Turn
 from evalmatrix.suites.schema.conversations import UserReply
-from evalmatrix.suites.schema.expectations import Expect
+from evalmatrix.suites.schema.expectations import Expect, Use
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.transcript import Message
 
@@ -64,4 +64,16 @@ def of_case(
         rules.append("fenced_json")
     if case.replies:
         rules.append([bool(reply.expect.model_fields_set) for reply in case.replies])
+    if case.allow_gaps:
+        rules.append("allow_gaps")
+    if case.expect.state_of_reference:
+        rules.append({"reference_calls": _reference_calls(case)})
     return fingerprint(of_its_input, expected, rules, [check.fingerprint for check in checks])
+
+
+def _reference_calls(case: CaseFile) -> list[Use]:
+    """They give the state that `state_of_reference` expects."""
+    calls = []
+    for move in case.reference:
+        calls += move.call + move.calls
+    return calls
