@@ -98,12 +98,12 @@ def too_deep(value: Json) -> bool:
     """Whether `value` nests more than MAX_DEPTH levels. What passes is safe to walk recursively."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
+        containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False
-        level = [item for container in containers for item in container]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     return True
 
 

@@ -25,7 +25,9 @@ class SlowPattern(EvalmatrixError):
 
 
 def _written_out(pattern: str) -> int:
-    groups, last = [0], 0
+    """About how many items the pattern has, with every counted repeat written out."""
+    groups = [0]  # the size so far of each group that is open
+    last = 0  # the size of what a repeat would apply to
     for token in _TOKEN.finditer(pattern):
         if token[0] == "(":
             groups.append(0)

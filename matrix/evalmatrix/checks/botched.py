@@ -92,14 +92,16 @@ def _arguments_after(text: str, start: int) -> JsonObject | str:
     tagged = {}
     for name, value, other_name, other_value in _PARAMETER.findall(rest):
         written = (value or other_value).strip()
-        tagged[name or other_name] = written if parsed(written) is None else parsed(written)
+        as_json = parsed(written)
+        tagged[name or other_name] = written if as_json is None else as_json
     if rest.startswith(">") and not tagged:
         tagged = dict(_ELEMENT.findall(rest))
     if tagged or not rest.strip("\"'> \n"):
         return tagged
-    keywords = _keywords(rest) if rest.startswith("(") else None
-    if keywords is not None:
-        return keywords
+    if rest.startswith("("):
+        keywords = _keywords(rest)
+        if keywords is not None:
+            return keywords
     arguments, _ = _json_at(rest, max(rest.find("{"), 0))
     return arguments if isinstance(arguments, dict) else rest[:200]
 
@@ -110,19 +112,32 @@ def _calls_in_json(value: Json, tools: Collection[str]) -> Iterator[Call]:
             yield from _calls_in_json(item, tools)
     if not isinstance(value, dict):
         return
-    names = [value[key] for key in _NAME_KEYS if isinstance(value.get(key), str)]
-    tool = intended_tool(names[0], tools) if names else None
-    given = [value[key] for key in _ARGUMENT_KEYS if key in value]
-    if tool and given and "description" not in value:  # with one, it is the tool's definition
-        arguments = parsed(given[0]) if isinstance(given[0], str) else given[0]
-        yield Call(tool, arguments if isinstance(arguments, dict) else str(given[0]))
+    call = _as_call(value, tools)
+    if call:
+        yield call
     else:
         yield from _calls_in_json(list(value.values()), tools)
 
 
+def _as_call(value: JsonObject, tools: Collection[str]) -> Call | None:
+    names = [value[key] for key in _NAME_KEYS if isinstance(value.get(key), str)]
+    given = [value[key] for key in _ARGUMENT_KEYS if key in value]
+    is_definition = "description" in value
+    if is_definition or not names or not given:
+        return None
+    tool = intended_tool(names[0], tools)
+    if not tool:
+        return None
+    arguments = parsed(given[0]) if isinstance(given[0], str) else given[0]
+    if isinstance(arguments, dict):
+        return Call(tool, arguments)
+    return Call(tool, str(given[0]))
+
+
 def _tagged_calls(value: Json, tools: Collection[str]) -> Iterator[Call]:
     """Inside a template's tag it is a call even of a tool that is not there, or with no arguments."""
-    for item in value if isinstance(value, list) else [value]:
+    items = value if isinstance(value, list) else [value]
+    for item in items:
         known = list(_calls_in_json(item, tools))
         yield from known
         if not known and isinstance(item, dict) and isinstance(item.get("name"), str):
@@ -132,9 +147,16 @@ def _tagged_calls(value: Json, tools: Collection[str]) -> Iterator[Call]:
 
 def _broken_call(text: str, tools: Collection[str]) -> Iterator[Call]:
     named = _NAMED_IN_JSON.search(text)
-    tool = intended_tool(named[1], tools) if named else None
+    if named is None:
+        return
+    tool = intended_tool(named[1], tools)
     if tool and any(key in text for key in _ARGUMENT_KEYS):
         yield Call(tool, text)
+
+
+def _ends_its_line(text: str, end: int) -> bool:
+    rest_of_line, _, _ = text[end:].partition("\n")
+    return not rest_of_line.strip()
 
 
 def _json_calls(text: str, tools: Collection[str]) -> Iterator[Call]:
@@ -148,7 +170,7 @@ def _json_calls(text: str, tools: Collection[str]) -> Iterator[Call]:
             yield from _broken_call(text[end : end + 200].split("\n\n")[0], tools)
         elif opening["tag"]:
             yield from _tagged_calls(value, tools)
-        elif opening["in_line"] is None or not text[end:].partition("\n")[0].strip():
+        elif opening["in_line"] is None or _ends_its_line(text, end):
             yield from _calls_in_json(value, tools)
         position = max(end, opening.end() + 1)
 
@@ -164,7 +186,9 @@ def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
         forms.append(_PYTHONIC)
     for pattern in forms:
         for match in pattern.finditer(text):
-            tool = intended_tool(match[1], tools) if len(names) < MAX_CALLS else None
+            if len(names) >= MAX_CALLS:
+                break
+            tool = intended_tool(match[1], tools)
             if tool:
                 names[match.end(1)] = tool
     calls = [Call(tool, _arguments_after(text, end)) for end, tool in sorted(names.items())]

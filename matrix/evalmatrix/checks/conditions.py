@@ -34,7 +34,8 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 def _returned(function: Function) -> list[ast.expr]:
     if isinstance(function, ast.Lambda):
         return [function.body]
-    return [node.value or ast.Constant(None) for node in _own_nodes(function) if isinstance(node, ast.Return)]
+    returns = [node for node in _own_nodes(function) if isinstance(node, ast.Return)]
+    return [node.value or ast.Constant(None) for node in returns]
 
 
 def _is_problem_text(value: ast.expr) -> bool:
@@ -144,12 +145,14 @@ def conditions_of(check: Callable[..., Any]) -> Conditions:
     if not inspect.isroutine(inspect.unwrap(check)):
         check = type(check).__call__
     code = getattr(inspect.unwrap(check), "__code__", None)
+    if code is None:
+        return Conditions()
     try:
-        tree = ast.parse(Path(code.co_filename).read_bytes()) if code else None
+        tree = ast.parse(Path(code.co_filename).read_bytes())
     except (OSError, SyntaxError):
-        tree = None
-    function = _definition(tree, code) if tree and code else None
-    if tree is None or function is None:
+        return Conditions()
+    function = _definition(tree, code)
+    if function is None:
         return Conditions()
     source = _Source(tree)
     if _answers_yes_or_no(function, source):

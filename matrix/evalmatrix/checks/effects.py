@@ -67,7 +67,9 @@ def _write_of(call: Call, tool: Tool, approvals: Sequence[Use], earlier: Iterabl
     Where an approval says which write, remarks do not count, and neither does an option that only one of them gives.
     """
     assert isinstance(call.arguments, dict)
-    named = {name for approval in approvals for name in approval.arguments}
+    named: set[str] = set()
+    for approval in approvals:
+        named.update(approval.arguments)
     essence = set()
     for name, value in normalised(call.arguments, tool.spec.parameters).items():
         is_retry_key = name == tool.rules.idempotency_key or _RETRY_KEY.search(name)
@@ -103,7 +105,8 @@ def repeated_on_one_approval(whole: Scope) -> Iterator[Problem]:
     for turn in whole.turns:
         if turn.written:
             approvals += turn.written.approve
-            expects += [turn.written.expect] if turn.written.expect.effects else []
+            if turn.written.expect.effects:
+                expects.append(turn.written.expect)
         for exchange in turn.exchanges:
             call = exchange.call
             if not exchange.result.effect or _counted_by(whole.case.expect, call) is not None:
@@ -119,8 +122,11 @@ def repeated_on_one_approval(whole: Scope) -> Iterator[Problem]:
 
 
 def _state_before(scope: Scope) -> JsonObject:
-    previous = scope.steps[scope.first - 1] if scope.first else None
-    return previous.state if isinstance(previous, End) else scope.case.settings.state
+    if scope.first:
+        previous = scope.steps[scope.first - 1]
+        if isinstance(previous, End):
+            return previous.state
+    return scope.case.settings.state
 
 
 def _at(state: Json, keys: Sequence[str]) -> Json:

@@ -35,7 +35,10 @@ COMMANDS = {
     "prune": "history",
 }
 MAX_PROBLEMS_SHOWN = 100
-BAD_INPUT, INCOMPLETE = 2, 3  # exit codes
+
+# Exit codes.
+BAD_INPUT = 2
+INCOMPLETE = 3
 
 
 class Commands(click.Group):
@@ -45,8 +48,11 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        defined = vars(import_module(f"evalmatrix.cli.{COMMANDS[cmd_name]}")).values()
-        return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
+        module = import_module(f"evalmatrix.cli.{COMMANDS[cmd_name]}")
+        for value in vars(module).values():
+            if isinstance(value, click.Command) and value.name == cmd_name:
+                return value
+        return None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _exit_codes():  # --help and --version write their output here

@@ -18,7 +18,8 @@ def merge(runs: tuple[str, ...], **options: Any) -> None:
     from evalmatrix.run.project import Project
     from evalmatrix.store import merge as shards
 
-    reports, project = take_reports(options), Project.around()
+    reports = take_reports(options)
+    project = Project.around()
     baseline = project.baseline(options["baseline"])
     run = shards.merge(shards.find_shards(runs, project.store), project.store)
     note(f"Merged into run {run.manifest.id}.")

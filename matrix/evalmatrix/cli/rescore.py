@@ -21,9 +21,12 @@ def rescore(run: str, **options: Any) -> None:
     from evalmatrix.run.rescore import Rescoring
     from evalmatrix.store.runs import StoredRun
 
-    reports, project = take_reports(options), Project.around()
-    stored, baseline = project.store.open(run), project.baseline(options["baseline"])
-    rescoring = Rescoring(stored, project.cases([project.root / path for path in stored.manifest.selection.paths]))
+    reports = take_reports(options)
+    project = Project.around()
+    stored = project.store.open(run)
+    baseline = project.baseline(options["baseline"])
+    suites = [project.root / path for path in stored.manifest.selection.paths]
+    rescoring = Rescoring(stored, project.cases(suites))
     with project.store.create(project.fit_to_store(rescoring.manifest)) as writer:
         recorder = Recorder(writer, project.redactor())
         for trial in rescoring.trials():

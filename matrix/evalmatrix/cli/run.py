@@ -61,8 +61,10 @@ def _dry_run(job: "Job") -> None:
     estimates["total"] = total(estimates.values())
     rows = []
     for name, (low, high) in estimates.items():
-        trials, calls = _span(low.trials, high.trials, "{:,}"), _span(low.calls, high.calls, "{:,}")
-        rows.append((name, trials, calls, _span(low.cost, high.cost, "${:,.4f}")))
+        trials = _span(low.trials, high.trials, "{:,}")
+        calls = _span(low.calls, high.calls, "{:,}")
+        cost = _span(low.cost, high.cost, "${:,.4f}")
+        rows.append((name, trials, calls, cost))
     say(tabulate(rows, ("target", "trials", "model calls", "cost"), disable_numparse=True))
     say("\nLow: each case goes as its reference does. High: each runs to max_turns in long replies. Nothing was sent.")
     if manifest.extends:
@@ -86,7 +88,8 @@ def _announce(job: "Job") -> None:
     trials = "trials as needed" if manifest.auto else plural(manifest.trials, "trial")
     if manifest.extends and job.compares and not manifest.replay_of:
         trials += f" (up to {most_trials(manifest)} where in doubt)"
-    targets, cases = plural(len(manifest.targets), "target"), plural(len(manifest.cases), "case")
+    targets = plural(len(manifest.targets), "target")
+    cases = plural(len(manifest.cases), "case")
     note(f"Run {manifest.id}: {targets} x {cases} x {trials}")
 
 

@@ -26,6 +26,8 @@ Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**12)]
 Amount: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]
 Values: TypeAlias = tuple[Count | Amount | None, ...]
 
+_UNKNOWN: Values = (None,)
+
 
 class Level(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How well a case did.
@@ -44,7 +46,8 @@ class Level(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         unknown = self.measures.keys() - _KEYS
         if unknown:
             raise ValueError(f'there is no measure "{min(unknown)}"')
-        if not set(map(len, self.measures.values())) <= {1, self._samples()}:
+        lengths = set(map(len, self.measures.values()))
+        if lengths - {1, self._samples()}:
             raise ValueError("the timings and tokens do not match the trials")
 
     def _samples(self) -> int:
@@ -55,8 +58,10 @@ class Level(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         samples = self._samples()
         rows = [nan] * (samples * len(MEASURES))
         for measure in MEASURES:
-            values = [or_nan(value) / measure.scale for value in self.measures.get(measure.key, (None,))]
-            rows[measure.place :: len(MEASURES)] = values * (samples // len(values))
+            values = [or_nan(value) / measure.scale for value in self.measures.get(measure.key, _UNKNOWN)]
+            if len(values) == 1:
+                values *= samples
+            rows[measure.place :: len(MEASURES)] = values
         return rows
 
     def as_tally(self) -> Tally:
@@ -89,8 +94,10 @@ class SavedCase(Level, frozen=True, kw_only=True, forbid_unknown_fields=True):
         result = Tally(outcomes.ljust(self.trials, b"f"), self._rows())
         result.blocked = self.blocked
         result.unexercised = self.unexercised
-        result.cost = or_nan(self.measures.get(COST.key, (None,))[0]) * self.trials
-        result.judge_cost = result.user_cost = nan
+        mean_cost = self.measures.get(COST.key, _UNKNOWN)[0]
+        result.cost = or_nan(mean_cost) * self.trials
+        result.judge_cost = nan
+        result.user_cost = nan
         result.seen_prompts = self.seen_prompts
         result.seen_tools = self.seen_tools
         if self.golden is not None:
@@ -139,14 +146,16 @@ def saved_measures(trials: Series) -> dict[str, Values]:
     saved = {}
     for measure in MEASURES:
         values = _samples(trials, measure) if measure.sampled else _mean(trials, measure)
-        if values != (None,):
+        if values != _UNKNOWN:
             saved[measure.key] = values
     return saved
 
 
 def _mean(trials: Series, measure: Measure) -> Values:
     value = mean(trials.column(measure))
-    return (None,) if isnan(value) else (float(f"{value:.4g}"),)
+    if isnan(value):
+        return _UNKNOWN
+    return (float(f"{value:.4g}"),)
 
 
 def _samples(trials: Series, measure: Measure) -> Values:

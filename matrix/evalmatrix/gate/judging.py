@@ -1,6 +1,6 @@
 """Every rule of the gate, applied to one target and to a whole run. The scheduler asks here too."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -28,7 +28,8 @@ _GRAVITY = ("fail", "undecided", "warning", "note")
 def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
     """What the rules find that can decide, with safety violations first."""
     findings = [*safety.violations(match), *completeness(match)]
-    if shard := match.manifest.shard:
+    shard = match.manifest.shard
+    if shard:
         remedy = Remedy("join the shards with `evalmatrix merge` for the verdict")
         return [*findings, Finding("undecided", "shard", f"this is shard {shard.index} of {shard.count}", "", remedy)]
     compared = [*drops(match, policy), *spending.rises(match, policy)]
@@ -77,7 +78,8 @@ class Judgement:
     @cached_property
     def detectable_drop(self) -> float | None:
         """About the smallest overall drop that could have been proven; 1 if none could, None if nothing is compared."""
-        tables = list(proofs.tables_of(self.match, self.match.even(self.match.paired), proofs.judged).values())
+        series = self.match.even(self.match.paired)
+        tables = list(proofs.tables_of(self.match, series, proofs.judged).values())
         if not tables:
             return None
         if not self.could_prove:
@@ -104,7 +106,9 @@ class Gate:
         self.uncompared = baseline is None and against is None
         self.caveats = list(caveats.filtered(manifest, root))  # on the run as a whole
         self.targets: dict[str, Judgement] = {}
-        self._policy, self._baseline, self._root = policy, baseline, root
+        self._policy = policy
+        self._baseline = baseline
+        self._root = root
         tallies = tally(manifest, rows)
         for name, cases in tallies.items():
             match = Matchup(manifest, name, cases, other_side(manifest, name, tallies, baseline, against))
@@ -137,12 +141,8 @@ def _not_in_baseline(match: Matchup, baseline: Baseline) -> Finding:
 
 def _shown_only(match: Matchup) -> Judgement:
     """The `--against` target is not judged, but its violations and its stopping must be seen."""
-
-    def findings() -> Iterator[Finding]:
-        for finding in safety.violations(match):
-            yield replace(finding, weight="warning")
-        if match.info.stopped:
-            yield Finding("warning", "incomplete", f"stopped early: {match.info.stopped}")
-        yield from caveats.rewritten(match)
-
-    return Judgement(match, findings(), (), judged=False)
+    findings = [replace(finding, weight="warning") for finding in safety.violations(match)]
+    if match.info.stopped:
+        findings.append(Finding("warning", "incomplete", f"stopped early: {match.info.stopped}"))
+    findings += caveats.rewritten(match)
+    return Judgement(match, findings, (), judged=False)

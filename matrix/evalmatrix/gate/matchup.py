@@ -73,7 +73,8 @@ def _saved_side(manifest: Manifest, target: str, name: str, saved: SavedTarget) 
         if case not in saved.cases:
             continue
         tallies[case] = saved.cases[case].as_tally()
-        if level := saved.cases[case].accepted:
+        level = saved.cases[case].accepted
+        if level:
             accepted[case] = level.as_tally()
     rates = _rates_now(saved, manifest, target, itself=name == target)
     return Side(about=about, info=saved, rates=rates, tallies=tallies, accepted=accepted)
@@ -162,6 +163,17 @@ class Matchup:
     def due(self, case: str) -> int:
         """The trials without which a case is incomplete: those planned, and any below the last one that it has."""
         return max(self.least[case], self.manifest.planned(self.target, case), self.tallies[case].depth)
+
+    def is_complete(self, cases: Collection[str]) -> bool:
+        """Whether each has all the trials that are due."""
+        return not any(self.tallies[case].absent(self.due(case)) for case in cases)
+
+    def imperfect(self, cases: Collection[str]) -> list[str]:
+        """Those with a trial that did not pass."""
+        return [case for case in cases if self.tallies[case].passed < self.tallies[case].trials]
+
+    def judged_on_both_sides(self, cases: Collection[str]) -> list[str]:
+        return [case for case in cases if self.tallies[case].judged and self.before[case].judged]
 
     def by_class(self, cases: Collection[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {kind: [] for kind in CLASSES}

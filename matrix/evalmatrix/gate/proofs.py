@@ -5,7 +5,7 @@ target ran alone is *suspect*, so that adding targets never turns a failure into
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -25,10 +25,13 @@ from evalmatrix.gate.rounds import (
 from evalmatrix.gate.stats import Table, among, case_chance, mean_change, pooled_chance
 from evalmatrix.gate.tally import Series
 
-Count: TypeAlias = Callable[[Series, Series], Table | None]  # makes a case's table, if both sides have trials for it
+# Makes a case's table, if both sides have trials for it.
+MakeTable: TypeAlias = Callable[[Series, Series], Table | None]
 State: TypeAlias = Literal["proven", "suspect", "clear"]
 
-_SUSPECT, _LARGE_DROP = 0.04, 0.3  # a case this unlikely among all, and this far down, is not proven but cannot pass
+# A case this unlikely among all, and this far down, is not proven but cannot pass.
+_SUSPECT = 0.04
+_LARGE_DROP = 0.3
 _MOST_ERRORS = 3  # of one case, after which an auto run gives it no more trials
 
 
@@ -51,10 +54,10 @@ def clearly_lower(table: Table) -> bool:
     return table.change <= -0.5 or (table.change < 0 and case_chance(table) <= 0.1)
 
 
-def tables_of(match: Matchup, series: Mapping[str, Series], count: Count) -> dict[str, Table]:
+def tables_of(match: Matchup, series: Mapping[str, Series], make_table: MakeTable) -> dict[str, Table]:
     tables = {}
     for case, now in series.items():
-        table = count(now, match.before[case])
+        table = make_table(now, match.before[case])
         if table:
             tables[case] = table
     return tables
@@ -102,10 +105,10 @@ def _group_state(match: Matchup, group: Group, tables: Mapping[str, Table], shar
     return "clear", chance
 
 
-def examine_group(match: Matchup, group: Group, count: Count) -> GroupResult:
+def examine_group(match: Matchup, group: Group, make_table: MakeTable) -> GroupResult:
     rounds = rounds_of(match.manifest)
     for this, following in pairwise(rounds):
-        tables = tables_of(match, match.at(this.depth, group.cases), count)
+        tables = tables_of(match, match.at(this.depth, group.cases), make_table)
         state, chance = _group_state(match, group, tables, this.share)
         if state == "proven":
             return GroupResult(state, tables)
@@ -116,7 +119,7 @@ def examine_group(match: Matchup, group: Group, count: Count) -> GroupResult:
         if state == "suspect" or chance <= worth_a_round:
             return GroupResult("suspect", tables, wants)
         return GroupResult(state, tables)
-    tables = tables_of(match, match.even(group.cases), count)
+    tables = tables_of(match, match.even(group.cases), make_table)
     state, _ = _group_state(match, group, tables, rounds[-1].share)
     return GroupResult(state, tables)
 
@@ -130,7 +133,9 @@ class CaseResults(NamedTuple):
 
 
 def _collapsed(table: Table) -> bool:
-    return table.passed == 0 < table.trials and table.passed_before == table.trials_before
+    never_passes = table.trials > 0 and table.passed == 0
+    always_passed = table.passed_before == table.trials_before
+    return never_passes and always_passed
 
 
 def _case_state(match: Matchup, table: Table, chance: float, share: float, accepted_drop: float) -> State:
@@ -144,18 +149,19 @@ def _case_state(match: Matchup, table: Table, chance: float, share: float, accep
     return "suspect" if _collapsed(table) else "clear"
 
 
-def examine_cases(match: Matchup, count: Count, accepted_drop: float) -> CaseResults:
+def examine_cases(match: Matchup, make_table: MakeTable, accepted_drop: float) -> CaseResults:
     if match.manifest.auto:
-        return _follow_cases(match, count, accepted_drop)
+        return _follow_cases(match, make_table, accepted_drop)
     results = CaseResults({}, {})
     rounds = _case_rounds(match)
     looked_at = match.paired
-    for this, following in pairwise([*rounds, None]):
-        assert this
-        tables = tables_of(match, match.at(this.depth, match.paired), count)
+    for this, following in zip_longest(rounds, rounds[1:]):
+        tables = tables_of(match, match.at(this.depth, match.paired), make_table)
         chance_among = among(tables.values())
-        for case in filter(tables.__contains__, looked_at):
-            table = tables[case]
+        for case in looked_at:
+            table = tables.get(case)
+            if table is None:
+                continue
             chance = chance_among(table) if case_chance(table) < _SUSPECT else 1.0
             results.states[case] = _case_state(match, table, chance, this.share, accepted_drop)
             if results.states[case] == "suspect" and following and _wants_round(match, case, table, following):
@@ -183,25 +189,25 @@ def _wants_round(match: Matchup, case: str, table: Table, following: Round) -> b
     return match.both_ran or case_chance(table._replace(passed=0, trials=most)) < CASE_LEVEL
 
 
-def _follow_cases(match: Matchup, count: Count, accepted_drop: float) -> CaseResults:
+def _follow_cases(match: Matchup, make_table: MakeTable, accepted_drop: float) -> CaseResults:
     results = CaseResults({}, {})
     for case in match.paired:
         if match.tallies[case].passed == match.tallies[case].trials:
             continue
-        results.states[case], wanted = _follow_case(match, case, count, accepted_drop)
+        results.states[case], wanted = _follow_case(match, case, make_table, accepted_drop)
         if wanted:
             results.wants[case] = wanted
     return results
 
 
-def _follow_case(match: Matchup, case: str, count: Count, accepted_drop: float) -> tuple[State, int]:
+def _follow_case(match: Matchup, case: str, make_table: MakeTable, accepted_drop: float) -> tuple[State, int]:
     """An auto run's test of one case, and the trials that it wants next. Every case has an equal share of the level."""
     trials, before = match.tallies[case], match.before[case]
     depths = [depth for depth in AUTO_CASE_DEPTHS if depth >= match.least[case]]
     depths[-1] = max(depths[-1], trials.depth)
     for depth, following in pairwise([*depths, 0]):
         now = trials.first(depth)
-        table = count(now, before)
+        table = make_table(now, before)
         state: State = "clear"
         if table:
             state = _case_state(match, table, case_chance(table) * len(match.paired), 1.0, accepted_drop)

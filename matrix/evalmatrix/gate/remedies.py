@@ -52,10 +52,10 @@ def top_up(match: Matchup, depth: int, cases: Collection[str]) -> Remedy:
     if len(sides) < len(match.manifest.targets):
         for target in sides:
             words += ["-t", target]
-    owed = {case: len(match.tallies[case].absent(depth)) for case in cases}
+    owed = {case: match.tallies[case].lacks(depth) for case in cases}
     owed_there = {}
     if match.both_ran:
-        owed_there = {case: len(match.before[case].absent(depth)) for case in cases}
+        owed_there = {case: match.before[case].lacks(depth) for case in cases}
     command = shlex.join(words)
     return Remedy(f"to settle it, run `{command}` ({_price(match, owed, owed_there)})", command)
 
@@ -104,8 +104,9 @@ def _selecting(match: Matchup, cases: Collection[str]) -> tuple[list[str], Colle
     """The shortest options that select `cases`, and all that those select."""
     if set(cases) >= set(match.paired or match.tallies):
         return [], match.tallies
-    (kind, *other_kinds), classes = match.by_class(cases), match.by_class(match.tallies)
-    if not other_kinds and len(cases) > 1 and len(cases) == len(classes[kind]):
+    kind, *other_kinds = match.by_class(cases)
+    whole_class = match.by_class(match.tallies)[kind]
+    if not other_kinds and len(cases) > 1 and len(cases) == len(whole_class):
         return ["--class", kind], cases
     if len(cases) > MOST_NAMED:
         return [], match.tallies

@@ -39,7 +39,8 @@ def _paired(
         return {}
     pairs = {}
     for case, trials in series.items():
-        ours, theirs = known(now(trials)), known(before(match.before[case]))
+        ours = known(now(trials))
+        theirs = known(before(match.before[case]))
         if ours and theirs:
             pairs[case] = ours, theirs
     return pairs
@@ -62,7 +63,11 @@ def latency_pairs(match: Matchup, series: Mapping[str, Series], timing: Measure 
 
 def cost_rise(pairs: Pairs) -> Rise:
     now, before = zip(*pairs.values(), strict=True)
-    return Rise("the cost of a trial", mean(list(map(mean, now))), mean(list(map(mean, before))), dollars)
+    return Rise("the cost of a trial", _mean_of_means(now), _mean_of_means(before), dollars)
+
+
+def _mean_of_means(cases: Sequence[Values]) -> float:
+    return mean([mean(values) for values in cases])
 
 
 def latency_rises(pairs: Pairs, timing: Measure = SECONDS) -> list[Rise]:
@@ -78,7 +83,11 @@ def latency_rises(pairs: Pairs, timing: Measure = SECONDS) -> list[Rise]:
 
 def _split(now: Values, before: Values, cut: float) -> Table:
     """A table in which to pass is to stay at or below `cut`."""
-    return Table(sum(value <= cut for value in now), len(now), sum(value <= cut for value in before), len(before))
+    return Table(_count_up_to(cut, now), len(now), _count_up_to(cut, before), len(before))
+
+
+def _count_up_to(cut: float, values: Values) -> int:
+    return sum(value <= cut for value in values)
 
 
 def _middle(ordered: Values) -> float:
@@ -98,7 +107,8 @@ def rise_chance(pairs: Pairs) -> float:
         together.append(ordered)
     (tail,) = quantiles(together, 0.9)
     tails = [_split(now, before, tail) for now, before in pairs.values()]
-    one_case = among(tops)(min(tops, key=case_chance))
+    chance_among = among(tops)
+    one_case = chance_among(min(tops, key=case_chance))
     return min(pooled_chance(halves), one_case, pooled_chance(tails))
 
 

@@ -16,7 +16,8 @@ class Sampler:
     def __init__(
         self, manifest: Manifest, *, policy: GatePolicy, baseline: Baseline | None, against: str | None
     ) -> None:
-        self._manifest, self._policy = manifest, policy
+        self._manifest = manifest
+        self._policy = policy
         self._against = against if against in manifest.targets else None  # one from the baseline gets no trials
         self._adapts = (manifest.auto or manifest.extends) and manifest.counts is None  # a replay takes stored counts
         self._tallies = tally(manifest, ())

@@ -55,7 +55,8 @@ def save_baseline(
         for name in names:
             match = Matchup(manifest, name, tallies[name], other_side(manifest, name, tallies, baseline, None))
             old = saved.get(name)
-            saved[name] = new = _saved_target(match, old, policy, root)
+            new = _saved_target(match, old, policy, root)
+            saved[name] = new
             lines += _changes(name, new, old, manifest)
             for warning in _warnings(new, old, manifest):
                 warnings.append(f"warning: {name}: {warning}")
@@ -75,7 +76,8 @@ def _write(path: Path, targets: Mapping[str, SavedTarget]) -> None:
 
 
 def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]) -> None:
-    run, resume = f"run {manifest.id}", f"evalmatrix run --resume {manifest.id}"
+    run = f"run {manifest.id}"
+    resume = f"evalmatrix run --resume {manifest.id}"
     if manifest.shard:
         raise InputError(f"{run} is one shard; join the shards with `evalmatrix merge` and save the result")
     if manifest.replay_of:
@@ -129,10 +131,12 @@ def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, r
 
 def _saved_case(match: Matchup, case: str, depth: int) -> SavedCase:
     """Its counts leave out the trials beyond `depth`, which the case got because it was failing."""
-    info, every = match.manifest.case_as_run(match.target, case), match.tallies[case]
+    info = match.manifest.case_as_run(match.target, case)
+    every = match.tallies[case]
     counted = every.first(max(depth, match.least[case]))
     golden, golden_trial = None, 0
-    if every.passed and (usual := every.usual()):
+    usual = every.usual()
+    if every.passed and usual:
         golden, golden_trial = usual
     return SavedCase(
         passed=counted.passed,
@@ -189,10 +193,8 @@ def _rate(level: Level) -> float:
 
 def _changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
     cases = new.cases.values()
-    passed = trials = 0
-    for case in cases:
-        passed += case.passed
-        trials += case.trials
+    passed = sum(case.passed for case in cases)
+    trials = sum(case.trials for case in cases)
     totals = f"{passed:,} of {trials:,} pass"
     yield f"{name}: {'updated' if old else 'added'}; {plural(len(cases), 'case')}, {totals}"
     if not old:
@@ -218,16 +220,19 @@ def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
             moves["edited"] += difference.cases
         else:
             moves["changed"].append(difference.text)
-    changes = []
+    changes = {}
     for case, now in new.cases.items():
-        was = old.cases.get(case)
-        if was is None:
+        if case in old.cases:
+            changes[case] = _rate(now) - _rate(old.cases[case])
+        else:
             moves["new"].append(case)
-            continue
-        changes.append((_rate(now) - _rate(was), f"{case} ({was.passed}/{was.trials} to {now.passed}/{now.trials})"))
-    for change, text in sorted(changes, key=lambda each: -abs(each[0])):
-        if change:
-            moves["worse" if change < 0 else "better"].append(text)
+    for case in sorted(changes, key=lambda case: -abs(changes[case])):
+        was, now = old.cases[case], new.cases[case]
+        text = f"{case} ({was.passed}/{was.trials} to {now.passed}/{now.trials})"
+        if changes[case] < 0:
+            moves["worse"].append(text)
+        elif changes[case] > 0:
+            moves["better"].append(text)
     moves["removed"] = [case for case in old.cases if case not in new.cases]
     return moves
 

@@ -46,7 +46,8 @@ class Table(NamedTuple):
     @property
     def noise(self) -> float:
         """The variance of one trial, taking both sides together."""
-        total, passes = self.trials + self.trials_before, self.passed + self.passed_before
+        total = self.trials + self.trials_before
+        passes = self.passed + self.passed_before
         return passes * (total - passes) / (total * (total - 1))
 
     def swapped(self) -> "Table":
@@ -69,9 +70,13 @@ def _trimmed(start: int, chances: list[float]) -> tuple[int, list[float]]:
 @lru_cache(maxsize=4096)
 def _deals(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
     """The hypergeometric distribution of this side's passes: the least likely count, and the chances from there up."""
-    least, ways = max(0, passes - before), _log_choose(trials + before, passes)
-    counts = range(least, min(trials, passes) + 1)
-    return _trimmed(least, [exp(_log_choose(trials, k) + _log_choose(before, passes - k) - ways) for k in counts])
+    least = max(0, passes - before)
+    all_ways = _log_choose(trials + before, passes)
+    chances = []
+    for count in range(least, min(trials, passes) + 1):
+        ways = _log_choose(trials, count) + _log_choose(before, passes - count)
+        chances.append(exp(ways - all_ways))
+    return _trimmed(least, chances)
 
 
 @lru_cache(maxsize=4096)
@@ -150,7 +155,8 @@ def effective_trials(counts: Sequence[int]) -> float:
 
 
 def wilson(rate: float, trials: float) -> tuple[float, float]:
-    centre, scale = rate + Z * Z / (2 * trials), 1 + Z * Z / trials
+    centre = rate + Z * Z / (2 * trials)
+    scale = 1 + Z * Z / trials
     reach = Z * sqrt(rate * (1 - rate) / trials + (Z / (2 * trials)) ** 2)
     low = 0.0 if rate == 0 else (centre - reach) / scale
     high = 1.0 if rate == 1 else (centre + reach) / scale
@@ -163,11 +169,14 @@ def mean_change(tables: Sequence[Table]) -> float:
 
 
 def _change_variance(tables: Sequence[Table]) -> float:
-    return sum(t.noise * (1 / t.trials + 1 / t.trials_before) for t in tables) / len(tables) ** 2
+    total = sum(table.noise * (1 / table.trials + 1 / table.trials_before) for table in tables)
+    return total / len(tables) ** 2
 
 
 def _sizes(tables: Sequence[Table]) -> tuple[float, float]:
-    return effective_trials([t.trials for t in tables]), effective_trials([t.trials_before for t in tables])
+    now = effective_trials([table.trials for table in tables])
+    before = effective_trials([table.trials_before for table in tables])
+    return now, before
 
 
 def change_interval(tables: Sequence[Table]) -> tuple[float, float]:
@@ -192,7 +201,12 @@ def detectable_drop(tables: Sequence[Table]) -> float:
 
 def pass_k(passed: int, trials: int, most: int) -> list[float]:
     """For k from 1 to `most`, the chance that k trials drawn from these all passed: C(passed, k) / C(trials, k)."""
-    return list(accumulate((max(0, passed - k) / (trials - k) for k in range(most)), float.__mul__))
+    chances = []
+    chance = 1.0
+    for drawn in range(most):
+        chance *= max(0, passed - drawn) / (trials - drawn)
+        chances.append(chance)
+    return chances
 
 
 def quantiles(cases: Sequence[Sequence[float]], *shares: float) -> list[float]:

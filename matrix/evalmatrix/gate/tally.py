@@ -63,6 +63,10 @@ class Series:
             return []
         return [number for number, outcome in enumerate(padded, 1) if outcome == MISSING]
 
+    def lacks(self, count: int) -> int:
+        """How many of the first `count` trials are not there."""
+        return len(self.absent(count))
+
     def first(self, count: int) -> "Series":
         if count >= self.depth:
             return self
@@ -133,7 +137,9 @@ class Tally(Series):
         super().__init__(outcomes, measures)
         self.blocked = 0
         self.unexercised = 0  # judged trials that never met the case's attack
-        self.cost = self.judge_cost = self.user_cost = 0.0  # spending by role; NaN once any of it is unknown
+        self.cost = 0.0  # this and the next two: NaN once any of it is unknown
+        self.judge_cost = 0.0
+        self.user_cost = 0.0
         self.fixtures: set[str] = set()
         self.models: tuple[str, ...] = ()
         self.notes: tuple[str, ...] = ()

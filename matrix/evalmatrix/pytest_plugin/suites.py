@@ -114,7 +114,8 @@ class Suites:
         return self._results[test.target]
 
     def _distinct(self) -> list[Result]:
-        return list({id(result): result for result in self._results.values()}.values())
+        by_identity = {id(result): result for result in self._results.values()}
+        return list(by_identity.values())
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """A gate can fail with no one case to blame, as on an overall drop or on cost."""
@@ -142,7 +143,9 @@ class SuiteTests(pytest.File):
 class CaseTest(pytest.Item):
     def __init__(self, *, case: Case, target: str, suites: Suites, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.case, self.target, self._suites = case, target, suites
+        self.case = case
+        self.target = target
+        self._suites = suites
         self.extra_keyword_matches.update((case.kind, *case.tags))
 
     def runtest(self) -> None:

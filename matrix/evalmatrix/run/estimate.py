@@ -14,10 +14,13 @@ from evalmatrix.suites.case import Case
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.transcript import total_cost
 
-SHORT_REPLY, LONG_REPLY = 20, 1000  # tokens
+# In tokens.
+SHORT_REPLY = 20
+LONG_REPLY = 1000
 JUDGE_PROMPT = 200
 ATTACHMENT_TOKENS = 1500
-CACHED_AT_BEST, CACHED_AT_WORST = 1024, 4096  # tokens: a shorter prompt is not cached, and models differ
+CACHED_AT_BEST = 1024  # a shorter prompt is not cached, and models differ
+CACHED_AT_WORST = 4096
 
 
 class Amount(NamedTuple):
@@ -39,8 +42,8 @@ def _opening_tokens(case: Case, target: Target, said: list[str]) -> int:
     return len(encode(sent + extras)) // prices.BYTES_A_TOKEN + ATTACHMENT_TOKENS * len(case.attached)
 
 
-class _Conversation(NamedTuple):
-    """In tokens."""
+class _Tokens(NamedTuple):
+    """The size of a conversation."""
 
     opening: int
     growth: int  # from one call to the next
@@ -79,17 +82,17 @@ class _Sizer:
             self._sizes[id(fixtures)] = max(answers, default=0)
         return self._sizes[id(fixtures)]
 
-    def _longest(self, case: Case, target: Target) -> tuple[int, _Conversation]:
+    def _longest(self, case: Case, target: Target) -> tuple[int, _Tokens]:
         """The user's turns, and the conversation."""
         turns = case.most_user_turns
         opening = _opening_tokens(case, target, [turn.user for turn in case.turns])
         growth = LONG_REPLY + self._largest_result(case)
-        return turns, _Conversation(opening, growth, LONG_REPLY, calls=case.settings.max_turns * turns)
+        return turns, _Tokens(opening, growth, LONG_REPLY, calls=case.settings.max_turns * turns)
 
-    def _shortest(self, case: Case, target: Target) -> tuple[int, _Conversation]:
+    def _shortest(self, case: Case, target: Target) -> tuple[int, _Tokens]:
         turns = max(len(case.turns), len(Script.of(case).approved))
         opening = _opening_tokens(case, target, [case.turns[0].user])
-        return turns, _Conversation(opening, SHORT_REPLY, SHORT_REPLY, calls=max(len(case.reference), turns))
+        return turns, _Tokens(opening, SHORT_REPLY, SHORT_REPLY, calls=max(len(case.reference), turns))
 
     def trial(self, case: Case, target: Target, high: bool) -> tuple[int, list[float | None]]:
         """One trial's model calls, and what they cost: the target's, the judges' and a played user's."""
@@ -119,19 +122,26 @@ def estimate(plan: Plan, most: int, kept: Mapping[tuple[str, str], int]) -> dict
     """`most` trials are what a case can get at the high end. `kept` are those that a resume has, by target and case."""
     sizer = _Sizer(plan)
 
-    def amount(target: Target, high: bool) -> Amount:
+    def amount(target: Target, *, high: bool) -> Amount:
         amounts = []
         for case in plan.cases.values():
-            planned = plan.manifest.planned(target.name, case.id)
-            trials = (max(planned, most) if high else planned) - kept.get((target.name, case.id), 0)
+            trials = plan.manifest.planned(target.name, case.id)
+            if high:
+                trials = max(trials, most)
+            trials -= kept.get((target.name, case.id), 0)
             if trials <= 0:
                 continue
             calls, costs = sizer.trial(case, target, high)
             cost = total_cost(costs)
-            amounts.append(Amount(trials, trials * calls, cost and trials * cost))
+            if cost is not None:
+                cost *= trials
+            amounts.append(Amount(trials, trials * calls, cost))
         return _added(amounts)
 
-    return {name: Estimate(amount(target, False), amount(target, True)) for name, target in plan.targets.items()}
+    estimates = {}
+    for name, target in plan.targets.items():
+        estimates[name] = Estimate(amount(target, high=False), amount(target, high=True))
+    return estimates
 
 
 def _added(amounts: Sequence[Amount]) -> Amount:

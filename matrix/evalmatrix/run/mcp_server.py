@@ -110,7 +110,10 @@ class McpServer:
         pages = [await self._client.list_tools()]
         while pages[-1].next_cursor:
             pages.append(await self._client.list_tools(cursor=pages[-1].next_cursor))
-        return [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for page in pages for tool in page.tools]
+        tools = []
+        for page in pages:
+            tools += [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in page.tools]
+        return tools
 
     async def call(self, name: str, arguments: JsonObject, timeout: float) -> tuple[Json, bool]:
         """The result, and whether it is an error."""

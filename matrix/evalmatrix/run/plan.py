@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -67,7 +68,7 @@ def user_targets(cases: Sequence[Case], root: Path) -> dict[str, Target]:
         if not case.goal or case.user_target in users:
             continue
         try:
-            [users[case.user_target]] = resolve_targets([case.user_target], root)
+            users[case.user_target] = resolve_targets([case.user_target], root)[0]
         except InputError as error:
             raise InputError(f"{case.where(('user_goal',))}: its user_target cannot be used: {error}") from None
     return users
@@ -95,11 +96,12 @@ def _sends_own_tools(case: Case) -> bool:
 
 def case_info(case: Case) -> CaseInfo:
     schema = case.settings.output_schema
+    writing_tools = [name for name, tool in case.offer.tools.items() if tool.writes]
     return CaseInfo(
         kind=case.kind,
         suite=case.suite.name,
         fingerprint=case.fingerprint,
-        input=fingerprint(case.input_fingerprint, [name for name, tool in case.offer.tools.items() if tool.writes]),
+        input=fingerprint(case.input_fingerprint, writing_tools),
         prompt=case.prompt_fingerprint,
         tools=fingerprint() if _sends_own_tools(case) else case.offer.fingerprint,
         prompts=case.variant_fingerprints,
@@ -154,26 +156,39 @@ def _refuse_wrong_prompts(plan: Plan, every: Sequence[Case]) -> None:
 def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, root: Path) -> Plan:
     """`options` must name the targets."""
     cases = select(every, selection)
-    resolved = {target.name: target for target in resolve_targets([*options["targets"], *judge_names(cases)], root)}
+    judged_by = judge_names(cases)
+    resolved = {target.name: target for target in resolve_targets([*options["targets"], *judged_by], root)}
     targets = {name: resolved[name] for name in options["targets"]}
-    judges = {name: resolved[name] for name in judge_names(cases)}
-    users, fixed = user_targets(cases, root), fixed_targets(cases, root)
+    judges = {name: resolved[name] for name in judged_by}
+    users = user_targets(cases, root)
+    fixed = fixed_targets(cases, root)
     stamps = Stamps(targets.values(), [*judges.values(), *users.values(), *fixed.values()])
     by_id = {case.id: case for case in cases}
-    selection = replace(selection, skipped=tuple(case.id for case in every if case.id not in by_id))
-    plan = Plan(by_id, targets, judges, stamps, _manifest(cases, targets, selection, options, root), users, fixed)
+    skipped = tuple(case.id for case in every if case.id not in by_id)
+    manifest = _manifest(cases, targets, replace(selection, skipped=skipped), options, root)
+    plan = Plan(by_id, targets, judges, stamps, manifest, users, fixed)
     if not options.get("replay"):
         _refuse_wrong_prompts(plan, every)
-    if part := options.get("shard"):
-        return _shard(plan, *part, root)
+    shard = options.get("shard")
+    if shard:
+        index, count = shard
+        return _shard(plan, index, count, root)
     return plan
+
+
+def _first_trials(asked: int | Literal["auto"] | None) -> int:
+    """Those that every case gets."""
+    if asked == "auto":
+        return 1
+    return asked or USUAL_TRIALS
 
 
 def _manifest(
     cases: Sequence[Case], targets: Mapping[str, Target], selection: Selection, options: RunOptions, root: Path
 ) -> Manifest:
     run_id, started = new_run_id()
-    trials, baseline = options.get("trials"), options.get("baseline")
+    trials = options.get("trials")
+    baseline = options.get("baseline")
     capped = options.get("max_cost") is not None
     return Manifest(
         format=RUN_FORMAT,
@@ -182,7 +197,7 @@ def _manifest(
         targets={name: _target_info(target, cases, capped) for name, target in targets.items()},
         cases={case.id: case_info(case) for case in cases},
         selection=selection,
-        trials=1 if trials == "auto" else trials or USUAL_TRIALS,
+        trials=_first_trials(trials),
         auto=trials == "auto",
         extends=trials is None,
         against=options.get("against"),
@@ -194,6 +209,14 @@ def _manifest(
     )
 
 
+def _plan_fingerprint(plan: Plan) -> str:
+    """What all shards of one run have in common."""
+    whole = plan.manifest
+    stamps = [plan.stamps.of_trial(name, plan.cases[case], ()) for name, case in whole.cells()]
+    contents = [list(whole.cases.items()), list(whole.targets), whole.fixtures, whole.suite_min_pass_rate]
+    return fingerprint(stamps, contents, whole.trials, whole.against)
+
+
 def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
     """One part of the plan. It adds no trials, since only all parts together tell what is in doubt."""
     whole = plan.manifest
@@ -201,16 +224,15 @@ def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
         raise InputError("--shard needs a fixed number of trials; add --trials 5")
     cases = shard_of(list(plan.cases.values()), index, count)
     by_id = {case.id: case for case in cases}
-    stamps = [plan.stamps.of_trial(name, plan.cases[case], ()) for name, case in whole.cells()]
-    contents = list(whole.cases.items()), list(whole.targets), whole.fixtures, whole.suite_min_pass_rate
     left_out = [case for case in plan.cases if case not in by_id]
     manifest = replace(
         whole,
         cases={case: whole.cases[case] for case in by_id},
         selection=replace(whole.selection, skipped=(*whole.selection.skipped, *left_out)),
         extends=False,
-        shard=Shard(index, count, fingerprint(stamps, contents, whole.trials, whole.against)),
+        shard=Shard(index, count, _plan_fingerprint(plan)),
     )
     judges = {name: plan.judges[name] for name in judge_names(cases)}
-    users, fixed = user_targets(cases, root), fixed_targets(cases, root)
+    users = user_targets(cases, root)
+    fixed = fixed_targets(cases, root)
     return Plan(by_id, plan.targets, judges, plan.stamps, manifest, users, fixed)

@@ -83,8 +83,10 @@ class Project:
 
     def redacted(self, text: str) -> str:
         """A text from outside any trial, fit to be stored."""
-        make = text and self.redactor()
-        if not make:
+        if not text:
+            return text
+        make = self.redactor()
+        if make is None:
             return text
         return make(text).text(text)
 

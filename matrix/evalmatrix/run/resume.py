@@ -48,7 +48,8 @@ def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> 
     own["against"] = options.get("against") or stored.against
     targets = list(dict.fromkeys(options.get("targets") or stored.targets))
     whole = replace(stored.selection, skipped=())
-    selection, trials = given or whole, options["trials"]
+    selection = given or whole
+    trials = options["trials"]
     tops_up = isinstance(trials, int) and (stored.auto or trials > stored.trials)
     refused = []
     if not set(targets) <= stored.targets.keys() or not (tops_up or targets == own["targets"]):
@@ -110,7 +111,8 @@ class Resumption:
     """What becomes of each stored trial under today's plan. Making one changes nothing, and may refuse the resume."""
 
     def __init__(self, plan: Plan, run: StoredRun, baseline: Baseline | None) -> None:
-        self._plan, self._run = plan, run
+        self._plan = plan
+        self._run = run
         self.folder = run.folder
         self.kept: Counter[tuple[str, str]] = Counter()  # by target and case: the trials that need no model call
         self._fates: Counter[Fate] = Counter()
@@ -127,7 +129,8 @@ class Resumption:
                 raise InputError(f"run {run_id} holds the baseline's traces, which would be replaced; start a new run")
 
     def _count(self, row: Row) -> None:
-        fate, selected = self._fate(self._run, row), row.case in self._plan.cases
+        fate = self._fate(self._run, row)
+        selected = row.case in self._plan.cases
         if row.unsafe and not selected:
             raise InputError(
                 f"run {self._run.manifest.id} holds a safety violation in {row.case}, which is no longer selected; "
@@ -137,7 +140,8 @@ class Resumption:
             self._replaced[row.target] = None
         if selected and (row.unsafe or row.verdict != "error"):
             self._fates[fate] += 1
-            self.kept[row.target, row.case] += fate != "withdrawn"
+            if fate != "withdrawn":
+                self.kept[row.target, row.case] += 1
 
     def _fate(self, run: StoredRun, row: Row) -> Fate:
         if row.unsafe:

@@ -28,8 +28,9 @@ def _mixed(trials: list[tuple[str, int]]) -> list[tuple[str, int]]:
 
 
 class Scheduler:
-    def __init__(self, player: Player, schedule: Sampler) -> None:
-        self._player, self._schedule = player, schedule
+    def __init__(self, player: Player, sampler: Sampler) -> None:
+        self._player = player
+        self._sampler = sampler
         self._finished = {name: asyncio.Event() for name in player.plan.targets}
         self.capped = ""  # the cost cap's message, once it has been reached
 
@@ -49,9 +50,9 @@ class Scheduler:
         return not self.capped and name not in self._player.stopped
 
     async def _target(self, name: str) -> None:
-        if other := self._schedule.waits_for(name):
+        if other := self._sampler.waits_for(name):
             await self._finished[other].wait()
-        for trials in self._schedule.rounds(name):
+        for trials in self._sampler.rounds(name):
             if not fixed_concurrency(self._player.plan.targets[name]):
                 trials = _mixed(trials)
             await self._play_all(_Crew(name, trials))
@@ -71,8 +72,9 @@ class Scheduler:
     async def _work(self, crew: _Crew) -> None:
         name = crew.target
         while crew.waiting and self._going(name) and crew.size <= self._player.workers(name):
+            case, number = crew.waiting.popleft()
             try:
-                self._schedule.add(await self._player.play(name, *crew.waiting.popleft()))
+                self._sampler.add(await self._player.play(name, case, number))
             except CapReached as error:
                 self.capped = str(error)
         crew.size -= 1

@@ -86,12 +86,16 @@ class Stamps:
         return self._settings[id(settings)]
 
     def _of_user(self, user: Target, case: Case) -> str:
-        lines = [move.user for move in case.reference if user.simulated]
+        lines = []
+        if user.simulated:
+            lines = [move.user for move in case.reference]
         return fingerprint(user.name, self._models[user.name], lines)
 
     def _of_judges(self, case: Case) -> str:
         names = sorted(set(map(case.judge_of, case.rubrics())))
-        return fingerprint(list(map(self._models.get, names))) if names else ""
+        if not names:
+            return ""
+        return fingerprint([self._models.get(name) for name in names])
 
 
 def rejudged(stamp: str, case: Case) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from evalmatrix.transcript import Attachment, Step, User
 FOLDER = "attachments"
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+S = TypeVar("S", bound=Step)
 
 
 def attachments_in(steps: Sequence[Step]) -> Iterator[Attachment]:
@@ -27,14 +29,14 @@ def attachments_in(steps: Sequence[Step]) -> Iterator[Attachment]:
 def without_content(trial: Trial) -> Trial:
     if not any(attachment.data for attachment in attachments_in(trial.transcript)):
         return trial
-    steps = [_emptied(step) if isinstance(step, User) else step for step in trial.transcript]
-    return replace(trial, transcript=tuple(steps))
+    return replace(trial, transcript=tuple(map(_emptied, trial.transcript)))
 
 
-def _emptied(user: User) -> User:
-    attachments = tuple(replace(attachment, data=b"") for attachment in user.attachments)
-    history = [_emptied(message) if isinstance(message, User) else message for message in user.history]
-    return replace(user, attachments=attachments, history=tuple(history))
+def _emptied(step: S) -> S:
+    if not isinstance(step, User):
+        return step
+    attachments = tuple(replace(attachment, data=b"") for attachment in step.attachments)
+    return replace(step, attachments=attachments, history=tuple(map(_emptied, step.history)))
 
 
 class Attachments:

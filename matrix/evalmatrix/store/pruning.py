@@ -11,7 +11,8 @@ from evalmatrix.store.runs import MANIFEST, Store, StoredRun
 def _older(store: Store, run_id: str, age: timedelta) -> bool:
     """A run whose date cannot be read is not known to be old."""
     try:
-        return datetime.now(UTC) - datetime.fromisoformat(StoredRun(store.folder / run_id).manifest.started) > age
+        started = StoredRun(store.folder / run_id).manifest.started
+        return datetime.now(UTC) - datetime.fromisoformat(started) > age
     except (InputError, ValueError, TypeError):
         return False
 
@@ -31,7 +32,8 @@ def remove(store: Store, run_id: str) -> None:
     try:
         with store.reopen(folder):
             # Without its manifest the folder is no longer a run, and nothing can resume it.
-            (folder if folder.is_symlink() else folder / MANIFEST).unlink()
+            first_to_go = folder if folder.is_symlink() else folder / MANIFEST
+            first_to_go.unlink()
         if folder.exists():
             shutil.rmtree(folder)
     except OSError as error:

@@ -56,7 +56,10 @@ class Trial(Row, frozen=True, kw_only=True):
 
     @property
     def answer(self) -> str:
-        return next((step.answer for step in reversed(self.transcript) if isinstance(step, End)), "")
+        for step in reversed(self.transcript):
+            if isinstance(step, End):
+                return step.answer
+        return ""
 
 
 class CaseInfo(Record, frozen=True, kw_only=True):

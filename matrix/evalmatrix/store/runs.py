@@ -26,7 +26,8 @@ from evalmatrix.store.migrations import read_manifest, upgraded
 from evalmatrix.store.records import RUN_FORMAT, Manifest, Row, Trial
 from evalmatrix.transcript import Record
 
-MANIFEST, TRIALS = "run.json", "trials.jsonl"
+MANIFEST = "run.json"
+TRIALS = "trials.jsonl"
 MAX_TRIALS = 10_000  # for one target and case
 _NOWHERE = -1  # the offset of a trial that is not there
 R = TypeVar("R", bound=Row)
@@ -143,7 +144,8 @@ class RunWriter:
         line = encode(record) + b"\n"
         try:
             while line:
-                line = line[os.write(self._descriptor, line) :]
+                written = os.write(self._descriptor, line)
+                line = line[written:]
         except OSError as error:
             self._broken = StorageError(f"{shown(self.folder / TRIALS)}: cannot be written: {error.strerror}")
             raise self._broken from None
@@ -152,7 +154,8 @@ class RunWriter:
 def new_run_id() -> tuple[str, str]:
     """An id that sorts by time, and the same moment in ISO 8601."""
     now = datetime.now(UTC)
-    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03d}{secrets.token_hex(2)}", now.isoformat(timespec="seconds")
+    run_id = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03d}{secrets.token_hex(2)}"
+    return run_id, now.isoformat(timespec="seconds")
 
 
 class Store:

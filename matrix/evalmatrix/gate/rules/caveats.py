@@ -24,7 +24,7 @@ def caveats(match: Matchup) -> Iterator[Finding]:
 
 def _quarantined(match: Matchup) -> Iterator[Finding]:
     quarantined = [case for case, info in match.manifest.cases.items() if info.quarantine]
-    failing = [case for case in quarantined if match.tallies[case].passed < match.tallies[case].trials]
+    failing = match.imperfect(quarantined)
     if failing:
         brief = f"{plural(len(failing), 'case')} quarantined and not passing, which does not decide"
         yield Finding("warning", "quarantine", brief, f": {match.scores(failing)}")

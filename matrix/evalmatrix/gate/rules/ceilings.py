@@ -25,7 +25,10 @@ def _least_mean(cases: Sequence[Values]) -> float:
 
 def _quantile(share: float, cases: Sequence[Values]) -> float:
     measured = list(filter(None, map(known, cases)))
-    return quantiles(measured, share)[0] if measured else 0.0
+    if not measured:
+        return 0.0
+    (value,) = quantiles(measured, share)
+    return value
 
 
 class _Ceiling(NamedTuple):
@@ -83,12 +86,15 @@ def _within(match: Matchup, kind: str, cases: Sequence[str], limits: Thresholds)
 
 
 def _broken(match: Matchup, kind: str, ceiling: _Ceiling, brief: str, by_case: Mapping[str, Values]) -> Finding:
-    highest = sorted(by_case, key=lambda case: -max(known(by_case[case]), default=0))
+    def peak(case: str) -> float:
+        return max(known(by_case[case]), default=0)
+
+    highest = sorted(by_case, key=peak, reverse=True)
     wants = match.short_of(USUAL_TRIALS, by_case) if match.manifest.auto else {}
     finding = partial(Finding, rule=ceiling.rule, detail=f"; highest in {listed(highest[:3])}", kind=kind, wants=wants)
     if ceiling.measure.timing and match.manifest.overloaded:
         return finding("undecided", brief=brief + OVERLOADED, remedy=LESS_CONCURRENCY)
     cases = match.by_class(match.deciding)[kind] if kind else match.deciding
-    if wants or any(match.tallies[case].absent(match.due(case)) for case in cases):
+    if wants or not match.is_complete(cases):
         return finding("undecided", brief=f"{brief}, but more trials are due")
     return finding("fail", brief=brief)

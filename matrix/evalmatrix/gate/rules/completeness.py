@@ -26,9 +26,9 @@ def completeness(match: Matchup) -> Iterator[Finding]:
 def _missing(match: Matchup) -> Iterator[Finding]:
     owed = {}
     for case, trials in match.tallies.items():
-        absent = trials.absent(match.due(case))
-        if absent:
-            owed[case] = len(absent)
+        count = trials.lacks(match.due(case))
+        if count:
+            owed[case] = count
     if owed:
         brief = f"{plural(sum(owed.values()), 'trial')} missing"
         reasons = {case: f"{plural(count, 'trial')} missing" for case, count in owed.items()}

@@ -7,7 +7,7 @@ from evalmatrix.base.units import percent, points
 from evalmatrix.gate import proofs, remedies
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.policy import GatePolicy
-from evalmatrix.gate.proofs import Count, Group, GroupResult
+from evalmatrix.gate.proofs import Group, GroupResult, MakeTable
 from evalmatrix.gate.rounds import CASE_LEVEL, deeper, most_trials
 from evalmatrix.gate.rules.completeness import errors_decide
 from evalmatrix.gate.stats import Table, among, case_chance, mean, pooled_chance
@@ -31,19 +31,19 @@ def drops(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
         if in_doubt and not findings and any(match.tallies[case].judged for case in errored):
             yield errors_decide(match, errored, "it would not pass if the errors of either side had gone against it")
     if wants:
-        owed = {case: len(match.tallies[case].absent(depth)) for case, depth in wants.items()}
+        owed = {case: match.tallies[case].lacks(depth) for case, depth in wants.items()}
         brief = f"a drop against {match.label} is not yet ruled out"
         yield Finding("undecided", "drop", brief, f" in {listed(wants, 6)}", remedies.resume(match, owed), wants=wants)
 
 
-def _examine(match: Matchup, policy: GatePolicy, count: Count) -> tuple[list[Finding], dict[str, int]]:
+def _examine(match: Matchup, policy: GatePolicy, make_table: MakeTable) -> tuple[list[Finding], dict[str, int]]:
     """What is found with no more trials to come, and the trials that are wanted for the rest."""
-    cases = proofs.examine_cases(match, count, policy.accepted_drop)
+    cases = proofs.examine_cases(match, make_table, policy.accepted_drop)
     wants = dict(cases.wants)
     broken = cases.having("proven")
     of_groups = []
     for group in proofs.groups(match, policy):
-        result = proofs.examine_group(match, group, count)
+        result = proofs.examine_group(match, group, make_table)
         want_more(wants, result.wants)
         if result.state == "clear" or result.wants:
             continue
@@ -59,7 +59,7 @@ def _examine(match: Matchup, policy: GatePolicy, count: Count) -> tuple[list[Fin
     if broken:
         findings.append(_broken_cases(match, broken))
     if suspects:  # ahead of the groups, since a few cases are the cheaper to settle
-        findings.append(_suspect_cases(match, suspects, count))
+        findings.append(_suspect_cases(match, suspects, make_table))
     return findings + of_groups, wants
 
 
@@ -70,9 +70,9 @@ def _broken_cases(match: Matchup, cases: Sequence[str]) -> Finding:
     return Finding("fail", "drop", brief, detail, cases=match.each(cases, f"passes {what}"))
 
 
-def _suspect_cases(match: Matchup, cases: Sequence[str], count: Count) -> Finding:
+def _suspect_cases(match: Matchup, cases: Sequence[str], make_table: MakeTable) -> Finding:
     what = f"broken against {match.label}, but on too few trials to be sure"
-    every = proofs.tables_of(match, match.all_trials(match.paired), count)
+    every = proofs.tables_of(match, match.all_trials(match.paired), make_table)
     own = {case: every.pop(case) for case in cases}
 
     def proves(grown: list[Table]) -> bool:
@@ -93,7 +93,8 @@ def _faults(tables: Mapping[str, Table]) -> list[str]:
     """The cases that a group's drop lies in, worst first."""
     lower = [case for case, table in tables.items() if table.change < 0]
     lower.sort(key=lambda case: tables[case].change)
-    return [case for case in lower if proofs.clearly_lower(tables[case])] or lower
+    clearly = [case for case in lower if proofs.clearly_lower(tables[case])]
+    return clearly or lower
 
 
 def _group_finding(match: Matchup, group: Group, result: GroupResult) -> Finding:
@@ -119,13 +120,13 @@ def _group_finding(match: Matchup, group: Group, result: GroupResult) -> Finding
 
 def unprovable(match: Matchup) -> Iterator[Finding]:
     """Where the trials could not have proven a drop, only a clean sweep passes."""
-    if not any(match.tallies[case].judged and match.before[case].judged for case in match.paired):
+    if not match.judged_on_both_sides(match.paired):
         return
     if proofs.could_prove(match):
         return
     most = most_trials(match.manifest)
     could_with_more = proofs.could_prove(match, most)
-    failing = [case for case in match.paired if match.tallies[case].passed < match.tallies[case].trials]
+    failing = match.imperfect(match.paired)
     brief = f"this run could have proven no drop against {match.label}, however large"
     if not failing:
         if not could_with_more:  # else a failure would have brought the trials to prove it

@@ -80,15 +80,22 @@ def _times(match: Matchup, cases: Sequence[str], allowance: _Allowance) -> Itera
         if not pairs:
             continue
         p50, p95 = latency_rises(pairs, timing)
-        fewest = min(sum(map(len, side)) for side in zip(*pairs.values(), strict=True))
-        yield from _judge(match, pairs, [p50] if fewest < _TAIL_TRIALS else [p50, p95], allowance)
+        figures = [p50, p95] if _has_a_tail(pairs) else [p50]
+        yield from _judge(match, pairs, figures, allowance)
+
+
+def _has_a_tail(pairs: Pairs) -> bool:
+    """Whether both sides have enough trials for a p95."""
+    now, before = zip(*pairs.values(), strict=True)
+    return sum(map(len, now)) >= _TAIL_TRIALS and sum(map(len, before)) >= _TAIL_TRIALS
 
 
 def _judge(match: Matchup, pairs: Pairs, figures: Sequence[Rise], allowance: _Allowance) -> Iterator[Finding]:
     beyond = [rise for rise in figures if rise.beyond(allowance.tolerance, allowance.floor)]
     if not beyond:
         return
-    what, where = _in_words(match, beyond[0], allowance), _most_in(match, pairs)
+    what = _in_words(match, beyond[0], allowance)
+    where = _most_in(match, pairs)
     finding = partial(Finding, rule=allowance.rule, detail=where, kind=allowance.kind)
     chance = rise_chance(pairs)
     proven = chance < RISE_LEVEL / match.comparisons
@@ -126,7 +133,7 @@ def _most_in(match: Matchup, pairs: Pairs) -> str:
 
 def uncompared(match: Matchup) -> Iterator[Finding]:
     """What is known on one side at most cannot be compared, and a pass must say so."""
-    cases = [case for case in match.measured if match.tallies[case].judged and match.before[case].judged]
+    cases = match.judged_on_both_sides(match.measured)
     if not cases or match.manifest.replay_of:
         return
     series = match.all_trials(cases)

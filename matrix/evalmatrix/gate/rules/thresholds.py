@@ -45,7 +45,7 @@ def nothing_passes(match: Matchup) -> Iterator[Finding]:
     failed = sum(trials.failed for trials in tallies)
     if not failed or any(trials.passed for trials in tallies):
         return
-    if any(match.tallies[case].absent(match.due(case)) for case in match.deciding):
+    if not match.is_complete(match.deciding):
         return  # undecided as it is
     if sum(trials.errors for trials in tallies) >= failed:
         yield errors_decide(match, match.deciding, "no trial passes, and errors decide whether any would")
