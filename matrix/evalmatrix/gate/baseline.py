@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from evalmatrix.base.jsonvalue import JsonObject, dumps
-from evalmatrix.gate.differences import CaseSetup, Sent, Setup
+from evalmatrix.gate.differences import CaseSetup, SentByAgent, Setup
 from evalmatrix.gate.measures import COST, MEASURES, Measure, or_nan
 from evalmatrix.gate.stats import mean
 from evalmatrix.gate.tally import Seen, Series, Tally
@@ -126,7 +126,7 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     def setup(self) -> Setup:
         cases = {}
         for name, case in self.cases.items():
-            sent = Sent(case.seen_prompts, case.seen_tools)
+            sent = SentByAgent(case.seen_prompts, case.seen_tools)
             cases[name] = CaseSetup(case.fingerprint, case.prompt, case.tools, case.user_target, sent)
         answered = tuple(sorted(self.answered))
         return Setup(self.protocol, self.model, self.params, self.prompt, self.simulated, answered, cases)

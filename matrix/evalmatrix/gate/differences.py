@@ -16,7 +16,7 @@ Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters
 _LONGEST_PARAMETER = 16  # characters
 
 
-class Sent(NamedTuple):
+class SentByAgent(NamedTuple):
     """Fingerprints of what an agent sent to the gateway, in any trial of a case. A trial's are parted by spaces."""
 
     prompts: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Observed(NamedTuple):
     """What only a target's trials tell of how it was run."""
 
     answered: tuple[str, ...]  # the models that answered, sorted
-    sent: dict[str, Sent]  # by case
+    sent: dict[str, SentByAgent]  # by case
 
 
 NOTHING_OBSERVED = Observed((), {})
@@ -40,7 +40,7 @@ class CaseSetup(NamedTuple):
     prompt: str
     tools: str
     user_target: str = ""
-    sent: Sent = Sent()
+    sent: SentByAgent = SentByAgent()
     goal: str | None = None  # this and the next: None in a baseline, which has them only within `fingerprint`
     output_schema: str | None = None
 
@@ -57,7 +57,7 @@ class Setup(NamedTuple):
     cases: Mapping[str, CaseSetup]
 
 
-class Difference(NamedTuple):
+class SetupDifference(NamedTuple):
     subject: Subject
     text: str  # "model: gpt-6 to gpt-6-luna"
     cases: tuple[str, ...] = ()  # those that differ, if it is not the whole target that does
@@ -76,7 +76,7 @@ def observed_in(tallies: Mapping[str, Tally]) -> Observed:
     sent = {}
     for case, trials in tallies.items():
         if trials.seen_prompts or trials.seen_tools:
-            sent[case] = Sent(trials.seen_prompts, trials.seen_tools)
+            sent[case] = SentByAgent(trials.seen_prompts, trials.seen_tools)
     return Observed(answering_models(tallies), sent)
 
 
@@ -84,7 +84,7 @@ def setup_of(manifest: Manifest, target: str, observed: Observed = NOTHING_OBSER
     cases = {}
     for name in manifest.cases:
         case = manifest.case_as_run(target, name)
-        sent = observed.sent.get(name, Sent())
+        sent = observed.sent.get(name, SentByAgent())
         cases[name] = CaseSetup(
             case.fingerprint, case.prompt, case.tools, case.user_target, sent, case.goal, case.output_schema
         )
@@ -93,28 +93,28 @@ def setup_of(manifest: Manifest, target: str, observed: Observed = NOTHING_OBSER
     return Setup(info.protocol, info.model, params, info.prompt, info.simulated, observed.answered, cases)
 
 
-def differences(now: Setup, before: Setup) -> list[Difference]:
+def differences(now: Setup, before: Setup) -> list[SetupDifference]:
     """Only the cases that both have are looked at, so that a filter does not pose as a change."""
     return [*_of_model(now, before), *_of_parameters(now, before), *_of_cases(now, before)]
 
 
-def _of_model(now: Setup, before: Setup) -> Iterator[Difference]:
+def _of_model(now: Setup, before: Setup) -> Iterator[SetupDifference]:
     if now.model != before.model:
-        yield Difference("model", f"model: {before.model} to {now.model}")
+        yield SetupDifference("model", f"model: {before.model} to {now.model}")
     elif now.answered and before.answered and now.answered != before.answered:
-        yield Difference("model", f"the model that answered: {listed(before.answered)} to {listed(now.answered)}")
+        yield SetupDifference("model", f"the model that answered: {listed(before.answered)} to {listed(now.answered)}")
     if now.protocol != before.protocol:
-        yield Difference("protocol", f"protocol: {before.protocol} to {now.protocol}")
+        yield SetupDifference("protocol", f"protocol: {before.protocol} to {now.protocol}")
     if now.simulated != before.simulated:
-        yield Difference("model", "one side is simulated and the other is not")
+        yield SetupDifference("model", "one side is simulated and the other is not")
     if now.prompt != before.prompt:
-        yield Difference("prompt", "the model's own system prompt (`system_file`)")
+        yield SetupDifference("prompt", "the model's own system prompt (`system_file`)")
 
 
-def _of_parameters(now: Setup, before: Setup) -> Iterator[Difference]:
+def _of_parameters(now: Setup, before: Setup) -> Iterator[SetupDifference]:
     for key in sorted(now.params.keys() | before.params.keys()):
         if now.params.get(key) != before.params.get(key):
-            yield Difference("parameters", f"parameter {key}: {_parameter(before, key)} to {_parameter(now, key)}")
+            yield SetupDifference("parameters", f"parameter {key}: {_parameter(before, key)} to {_parameter(now, key)}")
 
 
 def _parameter(setup: Setup, key: str) -> str:
@@ -123,7 +123,7 @@ def _parameter(setup: Setup, key: str) -> str:
     return clip(as_text(setup.params[key]), 60)
 
 
-def _of_cases(now: Setup, before: Setup) -> Iterator[Difference]:
+def _of_cases(now: Setup, before: Setup) -> Iterator[SetupDifference]:
     prompts_are_replaced = bool(now.prompt or before.prompt)
     found: dict[tuple[Subject, str], list[str]] = {}
     for name, case in now.cases.items():
@@ -131,7 +131,7 @@ def _of_cases(now: Setup, before: Setup) -> Iterator[Difference]:
             for difference in _of_case(case, before.cases[name], prompts_are_replaced):
                 found.setdefault(difference, []).append(name)
     for (subject, what), names in found.items():
-        yield Difference(subject, f"{what}, in {plural(len(names), 'case')}", tuple(names))
+        yield SetupDifference(subject, f"{what}, in {plural(len(names), 'case')}", tuple(names))
 
 
 def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Iterator[tuple[Subject, str]]:

@@ -63,7 +63,7 @@ def tables_of(match: Matchup, series: Mapping[str, Series], make_table: MakeTabl
     return tables
 
 
-class Group(NamedTuple):
+class CaseGroup(NamedTuple):
     """Cases that are tested together."""
 
     kind: str  # empty for all cases
@@ -79,8 +79,8 @@ class GroupResult(NamedTuple):
     wants: Mapping[str, int] = {}
 
 
-def groups(match: Matchup, policy: GatePolicy) -> Iterator[Group]:
-    yield Group("", match.paired, OVERALL_LEVEL, policy.tolerance, policy.accepted_drop)
+def groups(match: Matchup, policy: GatePolicy) -> Iterator[CaseGroup]:
+    yield CaseGroup("", match.paired, OVERALL_LEVEL, policy.tolerance, policy.accepted_drop)
     classes = match.by_class(match.paired)
     for kind, cases in classes.items():
         if len(classes) == 1 and kind not in policy.classes:
@@ -88,10 +88,10 @@ def groups(match: Matchup, policy: GatePolicy) -> Iterator[Group]:
         own = policy.classes.get(kind) or ClassPolicy.model_construct()
         tolerance = 1.0 if own.tolerance is None else own.tolerance
         accepted_drop = policy.accepted_drop if own.accepted_drop is None else own.accepted_drop
-        yield Group(kind, cases, CLASS_LEVEL / len(classes), tolerance, accepted_drop)
+        yield CaseGroup(kind, cases, CLASS_LEVEL / len(classes), tolerance, accepted_drop)
 
 
-def _group_state(match: Matchup, group: Group, tables: Mapping[str, Table], share: float) -> tuple[State, float]:
+def _group_state(match: Matchup, group: CaseGroup, tables: Mapping[str, Table], share: float) -> tuple[State, float]:
     """What `tables` show, and their chance."""
     drop = -mean_change(list(tables.values())) if tables else 0.0
     if group.accepted_drop and drop <= group.accepted_drop:
@@ -105,7 +105,7 @@ def _group_state(match: Matchup, group: Group, tables: Mapping[str, Table], shar
     return "clear", chance
 
 
-def examine_group(match: Matchup, group: Group, make_table: MakeTable) -> GroupResult:
+def examine_group(match: Matchup, group: CaseGroup, make_table: MakeTable) -> GroupResult:
     rounds = rounds_of(match.manifest)
     for this, following in pairwise(rounds):
         tables = tables_of(match, match.at(this.depth, group.cases), make_table)

@@ -10,7 +10,7 @@ _TELLING_LENGTH = 12  # a shorter text could be inside another by chance
 
 
 @dataclass(slots=True)
-class Said:
+class TrialTexts:
     """In one trial, each text without its outer spaces."""
 
     by_user: set[str] = field(default_factory=set)
@@ -18,9 +18,9 @@ class Said:
 
 
 class Leftovers:
-    def __init__(self, last_trial: Said | None, case: Case) -> None:
+    def __init__(self, last_trial: TrialTexts | None, case: Case) -> None:
         self.are_possible = last_trial is not None
-        last_trial = last_trial or Said()
+        last_trial = last_trial or TrialTexts()
         own = {"", *(turn.user.strip() for turn in case.turns), *(reply.turn.user.strip() for reply in case.replies)}
         own.update(message.text.strip() for message in case.history if isinstance(message, User | Assistant))
         self._questions = last_trial.by_user - own

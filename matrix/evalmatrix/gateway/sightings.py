@@ -1,7 +1,7 @@
 """What the gateway saw of an agent in one trial, apart from the trace."""
 
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
-from evalmatrix.gateway.leftovers import Said
+from evalmatrix.gateway.leftovers import TrialTexts
 from evalmatrix.gateway.requests import vendor_tools
 from evalmatrix.providers.params import differences
 from evalmatrix.providers.target import Target
@@ -17,7 +17,7 @@ class Sightings:
         self._forms: set[str] = set()
         self.schemas: dict[str, JsonObject] = {}  # of the tools that it offered, by name
         self.notes: dict[str, None] = {}
-        self.said = Said()
+        self.said = TrialTexts()
         self.refusal = ""  # why the last request that could not be read was refused
         self.ends_on_refusal = False  # in this turn, the target has answered no request since that one
 

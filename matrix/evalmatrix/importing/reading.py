@@ -8,7 +8,7 @@ from pathlib import Path
 from evalmatrix.base.jsonvalue import Json
 from evalmatrix.importing import dialects
 from evalmatrix.importing.logs import Log, read_log
-from evalmatrix.importing.records import Record, read_records
+from evalmatrix.importing.records import LogRecord, read_records
 from evalmatrix.importing.spans import spans_in
 from evalmatrix.importing.spool import Spool
 from evalmatrix.importing.stitching import Session, Trace
@@ -35,7 +35,7 @@ class Reasons:
             yield reason, count, self._places[reason]
 
 
-def _is_lone_message(record: Record) -> bool:
+def _is_lone_message(record: LogRecord) -> bool:
     return dialects.is_message(record.value) and not record.value.keys() & {"messages", "input"}
 
 
@@ -49,7 +49,7 @@ def _unpacked(value: Json) -> list[Json]:
     return [value]
 
 
-def _whole_records(path: Path) -> Iterator[Record]:
+def _whole_records(path: Path) -> Iterator[LogRecord]:
     """Messages that follow one another are one conversation."""
     messages: list[Json] = []
     place = ""
@@ -60,12 +60,12 @@ def _whole_records(path: Path) -> Iterator[Record]:
             messages.append(record.value)
             continue
         if messages:
-            yield Record(messages, place)
+            yield LogRecord(messages, place)
             messages = []
         for value in _unpacked(record.value):
             yield record._replace(value=value)
     if messages:
-        yield Record(messages, place)
+        yield LogRecord(messages, place)
 
 
 def _stitched(spool: Spool, skipped: Reasons) -> Iterator[Log]:

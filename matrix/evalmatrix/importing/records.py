@@ -23,28 +23,28 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(parse_constant=str, strict=False)
 
 
-class Record(NamedTuple):
+class LogRecord(NamedTuple):
     value: Json
     place: str  # file:line
     problem: str = ""  # why there is no value
 
 
-def _record(value: Json, text: str, place: str) -> Record:
+def _record(value: Json, text: str, place: str) -> LogRecord:
     if too_deep(value):
-        return Record(None, place, f"it nests deeper than the limit of {MAX_DEPTH} levels")
+        return LogRecord(None, place, f"it nests deeper than the limit of {MAX_DEPTH} levels")
     if "\\ud" in text or "\\uD" in text:  # a logger that cuts a text can leave half of a character
         value = _DECODER.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace").decode())
-    return Record(value, place)
+    return LogRecord(value, place)
 
 
-def _line(text: str, place: str) -> Record:
+def _line(text: str, place: str) -> LogRecord:
     try:
         return _record(_DECODER.decode(text), text, place)
     except (ValueError, RecursionError):
-        return Record(None, place, "the line is not valid JSON")
+        return LogRecord(None, place, "the line is not valid JSON")
 
 
-def _lines(file: TextIO, name: str) -> Iterator[Record]:
+def _lines(file: TextIO, name: str) -> Iterator[LogRecord]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD), ""), 1):
         if line.strip():
             yield _line(line, f"{name}:{number}")
@@ -69,7 +69,7 @@ class _Documents:
         self._position = 0
         self._line = 1
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[LogRecord]:
         while self._peek():
             if len(self._text) - self._position < 100:
                 self._read_more()
@@ -82,7 +82,7 @@ class _Documents:
             if start[1]:
                 yield from self._other_keys()
 
-    def _items(self, key: str | None) -> Iterator[Record]:
+    def _items(self, key: str | None) -> Iterator[LogRecord]:
         while self._peek() != "]":
             item = self._value()
             yield item._replace(value={key: [item.value]}) if key else item
@@ -90,7 +90,7 @@ class _Documents:
                 self._advance(self._position + 1)
         self._advance(self._position + 1)
 
-    def _other_keys(self) -> Iterator[Record]:
+    def _other_keys(self) -> Iterator[LogRecord]:
         """What follows the list is a page's counts, or OTLP's log records."""
         if self._peek() == ",":
             self._position += 1
@@ -126,7 +126,7 @@ class _Documents:
             if self._position < len(self._text) or not self._read_more():
                 return self._text[self._position : self._position + 1]
 
-    def _value(self) -> Record:
+    def _value(self) -> LogRecord:
         place = f"{self._name}:{self._line}"
         while True:
             try:
@@ -145,16 +145,16 @@ class _Documents:
             return record
 
 
-def _rows(file: TextIO, name: str) -> Iterator[Record]:
+def _rows(file: TextIO, name: str) -> Iterator[LogRecord]:
     csv.field_size_limit(MAX_RECORD)
     reader = csv.DictReader(file)
     if not {"input", "inputs", "messages"} & set(reader.fieldnames or ()):
         raise InputError(f"{name}: not an export of traces; for a spreadsheet of cases, name it in `cases_from`")
     for row in reader:
-        yield Record({key: cell for key, cell in row.items() if key and cell}, f"{name}:{reader.line_num}")
+        yield LogRecord({key: cell for key, cell in row.items() if key and cell}, f"{name}:{reader.line_num}")
 
 
-def _read(path: Path) -> Iterator[Record]:
+def _read(path: Path) -> Iterator[LogRecord]:
     name = shown(path)
     suffixes = [suffix.lower() for suffix in path.suffixes]
     binary = gzip.open(path) if suffixes[-1:] == [".gz"] else path.open("rb")  # noqa: SIM115
@@ -169,7 +169,7 @@ def _read(path: Path) -> Iterator[Record]:
             yield from _Documents(file, name)
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path) -> Iterator[LogRecord]:
     """Raises `InputError` if the file as a whole cannot be read."""
     try:
         yield from _read(path)

@@ -55,20 +55,20 @@ def case_summary(
     )
 
 
-class _Golden(NamedTuple):
+class _GoldenSequence(NamedTuple):
     tools: tuple[str, ...] | None = None
     trial: int | None = None
 
 
-def _golden(match: Matchup, case: str) -> _Golden:
+def _golden(match: Matchup, case: str) -> _GoldenSequence:
     """The commonest tool sequence of the other side's passing trials, and a trial that shows it."""
     if not match.comparable(case) or not match.before[case].passed:
-        return _Golden()
+        return _GoldenSequence()
     usual = match.before[case].usual()
     if usual is None:
-        return _Golden()
+        return _GoldenSequence()
     tools, trial = usual
-    return _Golden(tools, trial or None)
+    return _GoldenSequence(tools, trial or None)
 
 
 def _flags(match: Matchup, case: str, metrics: Metrics) -> Iterator[Flag]:

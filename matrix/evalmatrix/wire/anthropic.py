@@ -12,7 +12,7 @@ from evalmatrix.wire.common import Unreadable, count, get, number, objects, opti
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.quirks import Quirks, SchemaRules
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
-from evalmatrix.wire.writing import RequestWriter, Round, round_of
+from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "anthropic"
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength")
@@ -141,7 +141,7 @@ def _write_user(user: User) -> Json:
     return [*said, *map(_write_attachment, user.attachments)]
 
 
-def _write_blocks(played: Round) -> list[JsonObject]:
+def _write_blocks(played: AnsweredReply) -> list[JsonObject]:
     blocks = played.echo(played.native, _is_call, "id")
     if blocks is None:
         blocks = [{"type": "text", "text": "\n\n".join(played.said())}] if played.said() else []
@@ -168,7 +168,7 @@ def _write_result(result: ToolResult) -> JsonObject:
     return {"type": "tool_result", "content": text}
 
 
-def _write_round(played: Round, writer: RequestWriter) -> Iterator[JsonObject]:
+def _write_round(played: AnsweredReply, writer: RequestWriter) -> Iterator[JsonObject]:
     blocks = _sendable(_write_blocks(played))
     if blocks:
         yield {"role": "assistant", "content": blocks}
@@ -185,7 +185,7 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
     for entry in writer.conversation():
         if isinstance(entry, User):
             messages.append({"role": "user", "content": writer.native(entry) or _write_user(entry)})
-        elif isinstance(entry, Round):
+        elif isinstance(entry, AnsweredReply):
             messages += _write_round(entry, writer)
         else:
             messages.append(entry)

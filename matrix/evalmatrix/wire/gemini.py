@@ -18,7 +18,7 @@ from evalmatrix.wire.common import Unreadable, count, get, number, objects, opti
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.quirks import Quirks, SchemaRules
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
-from evalmatrix.wire.writing import RequestWriter, Round, round_of
+from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "gemini"
 _ENFORCED = (
@@ -144,11 +144,11 @@ def _write_user(user: User) -> list[JsonObject]:
     return [*said, *map(_write_attachment, user.attachments)]
 
 
-def _write_text(played: Round) -> list[JsonObject]:
+def _write_text(played: AnsweredReply) -> list[JsonObject]:
     return [{"text": "\n\n".join(played.said())}] if played.said() else []
 
 
-def _write_history(played: Round) -> list[JsonObject]:
+def _write_history(played: AnsweredReply) -> list[JsonObject]:
     parts = played.echo(played.native, _is_call)
     if parts is not None:
         return [part for part in parts if any(part.values())]
@@ -160,7 +160,7 @@ def _write_history(played: Round) -> list[JsonObject]:
     return _write_text(played) + calls
 
 
-def _write_round(played: Round, writer: RequestWriter) -> Iterator[JsonObject]:
+def _write_round(played: AnsweredReply, writer: RequestWriter) -> Iterator[JsonObject]:
     parts = _write_history(played)
     if parts:
         yield {"role": "model", "parts": parts}
@@ -179,7 +179,7 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
     for entry in writer.conversation():
         if isinstance(entry, User):
             contents.append({"role": "user", "parts": writer.native(entry) or _write_user(entry)})
-        elif isinstance(entry, Round):
+        elif isinstance(entry, AnsweredReply):
             contents += _write_round(entry, writer)
         else:
             contents.append(entry)

@@ -13,7 +13,7 @@ from evalmatrix.wire import common, media, openai_shared
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
-from evalmatrix.wire.writing import RequestWriter, Round, round_of
+from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "openai-chat"
 QUIRKS = openai_shared.QUIRKS._replace(
@@ -105,7 +105,7 @@ def _echoed_call(call: JsonObject) -> JsonObject:
     return {**call, "type": "function", "function": {**function, "arguments": arguments}}
 
 
-def _write_message(played: Round) -> JsonObject:
+def _write_message(played: AnsweredReply) -> JsonObject:
     fields, calls = played.native, None
     if isinstance(fields, dict):
         calls = played.echo(fields.get("tool_calls", []), lambda _: True, "id")
@@ -134,7 +134,7 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
     for entry in writer.conversation():
         if isinstance(entry, User):
             messages.append(writer.native(entry) or _write_user(entry))
-        elif isinstance(entry, Round):
+        elif isinstance(entry, AnsweredReply):
             messages.append(_write_message(entry))
             for call_id, result in entry.answers():
                 content = writer.native(result) or as_text(result.content)

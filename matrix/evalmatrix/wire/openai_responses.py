@@ -13,7 +13,7 @@ from evalmatrix.wire.common import Unreadable, count, get, number, objects, opti
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.failures import models_fault
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
-from evalmatrix.wire.writing import RequestWriter, Round, round_of
+from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "openai-responses"
 QUIRKS = openai_shared.QUIRKS._replace(limit_keys=("max_output_tokens",), strict_unless_told=True, names_events=True)
@@ -104,14 +104,14 @@ def _write_user(user: User) -> JsonObject:
     return {"role": "user", "content": [*said, *map(_write_attachment, user.attachments)]}
 
 
-def _write_calls(played: Round) -> list[JsonObject]:
+def _write_calls(played: AnsweredReply) -> list[JsonObject]:
     return [
         {"type": "function_call", "call_id": call_id, "name": call.name, "arguments": as_text(call.arguments)}
         for call_id, call in played.calls()
     ]
 
 
-def _write_items(played: Round, *, stored: bool) -> list[JsonObject]:
+def _write_items(played: AnsweredReply, *, stored: bool) -> list[JsonObject]:
     items = played.echo(played.native, _is_call, "call_id")
     if items is None:
         said = [{"type": "message", "role": "assistant", "content": text} for text in played.said()]
@@ -133,7 +133,7 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
     for entry in writer.conversation():
         if isinstance(entry, User):
             items.append(writer.native(entry) or _write_user(entry))
-        elif isinstance(entry, Round):
+        elif isinstance(entry, AnsweredReply):
             items += _write_items(entry, stored=body.get("store") is not False)
             for call_id, result in entry.answers():
                 output = writer.native(result) or as_text(result.content)
@@ -266,7 +266,7 @@ def read_request(body: Json) -> Reading:
 # Replies
 
 
-def _write_output(played: Round, reply_id: str) -> list[JsonObject]:
+def _write_output(played: AnsweredReply, reply_id: str) -> list[JsonObject]:
     reply = played.reply
     output: list[JsonObject] = []
 

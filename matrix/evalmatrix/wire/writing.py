@@ -13,7 +13,7 @@ _GROUPS = ("generationConfig", "output_config", "reasoning", "text")  # fields t
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "toolConfig")
 
 
-class Round(NamedTuple):
+class AnsweredReply(NamedTuple):
     """A reply with the results of its calls."""
 
     reply: Assistant
@@ -43,7 +43,7 @@ class Round(NamedTuple):
         return echoed
 
 
-def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]) -> Round:
+def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]) -> AnsweredReply:
     """A call keeps its id if this protocol takes it and it is not among the `used`. Others are made from `stem`."""
     native = reply.native if reply.protocol == protocol else None
     ids = []
@@ -56,7 +56,7 @@ def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]
             call_id += "x"
         used.add(call_id)
         ids.append(call_id)
-    return Round(reply, native, ids, [])
+    return AnsweredReply(reply, native, ids, [])
 
 
 def place_of(user_count: int, *, after_reply: bool) -> int:
@@ -89,13 +89,13 @@ class RequestWriter:
     def native(self, message: User | ToolResult) -> Json:
         return message.native if self.original else None
 
-    def conversation(self) -> list[User | Round | JsonObject]:
+    def conversation(self) -> list[User | AnsweredReply | JsonObject]:
         """User messages, replies with their results, and an agent's own system messages."""
         instructions: defaultdict[int, list[JsonObject]] = defaultdict(list)
         if self.original and self.keeps_prompt:
             for place, instruction in self.original.instructions:
                 instructions[place].append(instruction)
-        entries: list[User | Round | JsonObject] = [*instructions.pop(0, ())]
+        entries: list[User | AnsweredReply | JsonObject] = [*instructions.pop(0, ())]
         used: set[str] = set()
         user_count = 0
         for index, message in enumerate(self._request.messages):
@@ -106,7 +106,7 @@ class RequestWriter:
                 entries += instructions.pop(place_of(user_count, after_reply=False), ())
             elif isinstance(message, Assistant):
                 entries.append(round_of(message, self._protocol, str(index), used))
-            elif entries and isinstance(entries[-1], Round):
+            elif entries and isinstance(entries[-1], AnsweredReply):
                 entries[-1].results.append(message)
         for remaining in instructions.values():
             entries += remaining

@@ -7,7 +7,7 @@ from evalmatrix.base.units import percent, points
 from evalmatrix.gate import proofs, remedies
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.policy import GatePolicy
-from evalmatrix.gate.proofs import Group, GroupResult, MakeTable
+from evalmatrix.gate.proofs import CaseGroup, GroupResult, MakeTable
 from evalmatrix.gate.rounds import CASE_LEVEL, deeper, most_trials
 from evalmatrix.gate.rules.completeness import errors_decide
 from evalmatrix.gate.stats import Table, among, case_chance, mean, pooled_chance
@@ -97,7 +97,7 @@ def _faults(tables: Mapping[str, Table]) -> list[str]:
     return clearly or lower
 
 
-def _group_finding(match: Matchup, group: Group, result: GroupResult) -> Finding:
+def _group_finding(match: Matchup, group: CaseGroup, result: GroupResult) -> Finding:
     was = mean([table.rate_before for table in result.tables.values()])
     now = mean([table.rate for table in result.tables.values()])
     what = f"the pass rate{scope(group.kind)} fell from {percent(was)} in {match.label} to {percent(now)}"

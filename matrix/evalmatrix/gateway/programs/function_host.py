@@ -145,7 +145,7 @@ async def _joined(pieces: Any) -> str:
     return "".join([piece async for piece in pieces])
 
 
-class Host:
+class FunctionHost:
     """Keeps one event loop for all turns, as the clients that frameworks share between calls are bound to it."""
 
     def __init__(self, channel: Channel, order: dict[str, Any]) -> None:
@@ -188,7 +188,7 @@ def main() -> None:
         del sys.path[0]
     channel = Channel()
     try:
-        host = Host(channel, channel.orders.get())
+        host = FunctionHost(channel, channel.orders.get())
     except BaseException as error:
         channel.send(**_failure(error))
         return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
-from evalmatrix.gateway.leftovers import Said
+from evalmatrix.gateway.leftovers import TrialTexts
 from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
@@ -44,7 +44,7 @@ class Worker(ABC):
         self.gateway = gateway
         self.key = agent.rules.gateway_key or new_key()
         self.reusable = True  # false while something of a trial may still be running in it
-        self.last_trial: Said | None = None  # by which that trial's leftovers are known
+        self.last_trial: TrialTexts | None = None  # by which that trial's leftovers are known
         self._vendor_keys = vendor_keys
         self._process: Process | None = None
 

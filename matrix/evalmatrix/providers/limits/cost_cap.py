@@ -31,7 +31,7 @@ class Quote(NamedTuple):
         return min(self.limit, int((money - self.input_cost) / self.per_output_token))
 
 
-class _Waiter(NamedTuple):
+class _WaitingCall(NamedTuple):
     rank: tuple[int, int]
     target: str
     quote: Quote
@@ -44,7 +44,7 @@ class CostCap:
         self.spent = spent
         self._held = 0.0
         self._holders = 0
-        self._waiting: list[_Waiter] = []
+        self._waiting: list[_WaitingCall] = []
         self._serials = itertools.count()
 
     def reached(self) -> CapReached:
@@ -56,7 +56,7 @@ class CostCap:
         Conversations with more `progress` go first.
         """
         future: asyncio.Future[Quote | None] = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, _Waiter((-progress, next(self._serials)), target, quote, future))
+        heapq.heappush(self._waiting, _WaitingCall((-progress, next(self._serials)), target, quote, future))
         self._serve()
         try:
             granted = await future

@@ -139,7 +139,7 @@ def _checked_blocks(holder: JsonObject, key: str, path: str, kinds: tuple[str, .
     return blocks
 
 
-class _Conversation:
+class _MessageChecker:
     """Checks one message after another."""
 
     def __init__(self) -> None:
@@ -210,7 +210,7 @@ def check(body: JsonObject) -> list[State]:
     markable = [body, *_checked_tools(body)]
     if body.get("system"):
         markable += [block for _, block in _checked_blocks(body, "system", "", ("text",))]
-    conversation = _Conversation()
+    conversation = _MessageChecker()
     for path, message in objects(body, "messages"):
         conversation.add(message, path)
     conversation.require_answered()

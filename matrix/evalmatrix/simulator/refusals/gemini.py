@@ -113,7 +113,7 @@ def _standard_alphabet(encoded: str) -> str:
     return encoded.replace("-", "+").replace("_", "/")
 
 
-class _Conversation:
+class _ContentChecker:
     """Checks one content after another."""
 
     def __init__(self) -> None:
@@ -172,7 +172,7 @@ def check(body: JsonObject) -> list[State]:
     _check_settings(body)
     _check_tools(body)
     optional(body, "systemInstruction", dict)
-    conversation = _Conversation()
+    conversation = _ContentChecker()
     for path, content in objects(body, "contents"):
         conversation.add(content, path)
     require(conversation.last_role == "user", "Requests ending with a model turn are not supported.")
