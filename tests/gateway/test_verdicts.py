@@ -215,3 +215,15 @@ def test_a_resume_keeps_no_trial_of_an_agent_that_is_handed_another_setting(desk
     monkeypatch.setenv(name, "terse")
     desk.em("run", "--resume", "latest", exits=0)
     assert len(server.requests) == requests
+
+
+def test_of_an_sdks_message_only_the_text_is_the_answer(desk, model):
+    model("No.")
+    source = """
+    def answer(text):
+        said = chat([user(text)])["content"]
+        blocks = [{"type": "reasoning", "summary": "shipped?"}, {"type": "text", "text": said}]
+        return {"blocks": blocks, "ai": {"type": "ai", "content": said, "id": "shipped"}}[text]
+    """
+    desk.write(*(f"user: {form}, expect: {{answer_includes: shipped}}" for form in ("blocks", "ai")), source=source)
+    assert [trial["answer"] for trial in desk.run(exits=1)] == ["No.", "No."]

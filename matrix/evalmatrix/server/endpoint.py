@@ -1,5 +1,6 @@
 """What answers the requests that come with one key."""
 
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.server.errors import Hangup, HttpError, unreadable
-from evalmatrix.server.memory import ResponseMemory
+from evalmatrix.server.memory import ResponseMemory, ThreadMemory
 from evalmatrix.transcript import Model, ProtocolName, Request
 from evalmatrix.wire import FORMATS
 from evalmatrix.wire.common import Unreadable
 
 __all__ = ["Arrival", "Endpoint", "Handler", "Hangup", "HttpError", "read_request"]
+
+_THREADS_BETA = re.compile(r"message-threads-[\d-]+,? ?")  # threads end here, and not every host knows of them
 
 
 class Arrival(NamedTuple):
@@ -44,12 +47,20 @@ class Endpoint(Handler):
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.memory = ResponseMemory()
+        self._responses = ResponseMemory()
+        self._threads = ThreadMemory()
+
+    def _memory_for(self, arrival: Arrival) -> ResponseMemory | ThreadMemory | None:
+        if arrival.protocol == "openai-responses":
+            return self._responses
+        if arrival.protocol == "anthropic" and "thread" in arrival.body:
+            return self._threads
+        return None
 
     async def answer(self, arrival: Arrival) -> JsonObject:
-        remembers = arrival.protocol == "openai-responses"
+        memory = self._memory_for(arrival)
         try:
-            body = self.memory.whole(arrival.body) if remembers else arrival.body
+            body = memory.whole(arrival.body) if memory else arrival.body
             request = read_request(arrival.protocol, body)
         except HttpError as error:
             self.refused(error)
@@ -58,14 +69,18 @@ class Endpoint(Handler):
         written = FORMATS[arrival.protocol].write_reply(
             reply, reply.model or body.get("model") or "", secrets.token_hex(8)
         )
-        if remembers:
-            self.memory.keep(body, written)
+        if memory:
+            memory.keep(body, written)
         return written
 
 
 def _with_headers(request: Request, arrival: Arrival) -> Request:
     passed = FORMATS[arrival.protocol].QUIRKS.passed_headers
-    headers = {name: arrival.headers[name] for name in passed if name in arrival.headers}
+    headers = {}
+    for name in passed:
+        value = _THREADS_BETA.sub("", arrival.headers.get(name, "")).strip(", ")
+        if value:
+            headers[name] = value
     if not headers or request.original is None:
         return request
     return replace(request, original=replace(request.original, headers=headers))

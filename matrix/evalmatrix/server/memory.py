@@ -1,13 +1,17 @@
-"""What a Responses server remembers for its caller, who may then refer to it by id."""
+"""What a server remembers for its caller, who may then refer to it by id."""
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.server.errors import HttpError, unreadable
-from evalmatrix.wire.common import Unreadable, get, without
+from evalmatrix.wire.common import Unreadable, get, objects, without
 from evalmatrix.wire.openai_responses import input_items
+
+_FIXED_FOR_A_THREAD = ("system", "tools")
 
 
 class ResponseMemory:
+    """OpenAI's `previous_response_id` and item references."""
+
     def __init__(self) -> None:
         self._conversations: dict[str, list[JsonObject]] = {}  # by the id of the response that each ends with
         self._items: dict[str, JsonObject] = {}
@@ -45,3 +49,38 @@ class ResponseMemory:
         for item in response["output"]:
             if isinstance(item.get("id"), str):
                 self._items[item["id"]] = item
+
+
+class ThreadMemory:
+    """Anthropic's `thread`, which its SDK's tool runner uses unless it is told not to."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, JsonObject] = {}  # by the id of the reply that each ends with
+
+    def whole(self, body: JsonObject) -> JsonObject:
+        """`body` as it would be without a thread. Raises `HttpError`."""
+        try:
+            previous = get(get(body, "thread", dict), "previous_message_id", str)
+            messages = objects(body, "messages")
+        except Unreadable as error:
+            raise unreadable(error) from None
+        if not previous:
+            return without(body, "thread")
+        if previous not in self._threads:
+            raise HttpError(404, f"No thread ends with the message '{clip(previous, 80)}'.")
+        held = self._threads[previous]
+        return {**without(body, "thread"), **held, "messages": [*held["messages"], *messages]}
+
+    def keep(self, whole: JsonObject, response: JsonObject) -> None:
+        held = {name: whole[name] for name in _FIXED_FOR_A_THREAD if name in whole}
+        reply = {"role": "assistant", "content": response["content"]}
+        held["messages"] = [*map(_without_cache_marks, whole["messages"]), reply]
+        self._threads[response["id"]] = held
+
+
+def _without_cache_marks(message: JsonObject) -> JsonObject:
+    """Each was set for the request that first sent it, and one request may hold only four."""
+    blocks = message.get("content")
+    if not isinstance(blocks, list) or not any("cache_control" in block for block in blocks):
+        return message
+    return {**message, "content": [without(block, "cache_control") for block in blocks]}

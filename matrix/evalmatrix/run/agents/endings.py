@@ -13,6 +13,7 @@ from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.stage import Stage
+from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Step, exchanges, offered_tools
 
 _NO_MODEL_CALL = (
@@ -34,6 +35,8 @@ class Outcome(NamedTuple):
 
 def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome) -> End:
     """The answer is the agent's own, whatever its model said. Raises what stopped the run, such as `CapReached`."""
+    if not _judges_fields(stage.case):
+        outcome = outcome._replace(value=_unwrapped(outcome.value))
     answer = _answer(stage, worker, outcome.value)
     stop = _stop(stage, session, worker, outcome, answer)
     toolbox = stage.toolbox
@@ -49,6 +52,30 @@ def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome)
 
 def _replies(steps: list[Step]) -> list[Assistant]:
     return [step for step in steps if isinstance(step, Assistant) and not step.by_agent]
+
+
+def _judges_fields(case: Case) -> bool:
+    return bool(case.settings.output_schema) or any(expect.output for expect in case.expectations())
+
+
+def _unwrapped(value: Json) -> Json:
+    """The text of an SDK's message or content blocks. Their reasoning and metadata are not said to the user."""
+    content = value
+    if isinstance(value, dict) and (value.get("role") == "assistant" or value.get("type") == "ai"):
+        content = value.get("content")
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list) or not content or not all(map(_is_block, content)):
+        return value
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def _is_block(value: Json) -> bool:
+    if not isinstance(value, dict):
+        return False
+    if value.get("type") == "text":
+        return isinstance(value.get("text"), str)
+    return value.get("type") in ("reasoning", "thinking", "redacted_thinking")
 
 
 def _answer(stage: Stage, worker: Worker, value: Json) -> str:
