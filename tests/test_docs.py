@@ -11,6 +11,7 @@ import pytest
 
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.cli.editor_schemas import schema_files
+from evalmatrix.gate.rules import spending
 from evalmatrix.yamlfiles.reading import Document
 from pages import BLOCK, Output, follow, renew
 from support import call, chat_reply
@@ -29,7 +30,8 @@ def assert_editors_accept(root):
 
 
 @pytest.mark.parametrize("name", WITH_COMMANDS)
-def test_a_pages_commands_print_what_it_shows(em, server, name):
+def test_a_pages_commands_print_what_it_shows(em, server, name, monkeypatch):
+    monkeypatch.setattr(spending, "_times", lambda *_: ())  # a busy machine must not change a page's verdicts
     server.policy = lambda body: chat_reply(calls=[call("grade", verdict="pass", reason="It does.")])
     page = PAGES[name].read_text(encoding="utf-8")
     stale = [output for output in follow(em, page) if not output.is_current()]
