@@ -45,3 +45,13 @@ def test_an_agent_that_does_not_work_leaves_no_suite(shop):
     assert "No module named 'nowhere'" in shop("init", "--agent", "app.py:answer", exits=2).stderr
     assert not list(shop.root.glob("suites/*"))
     assert "add the function" in shop("init", "--agent", "app.py", exits=2).stderr
+
+
+def test_the_agents_own_model_takes_part_where_its_vendors_key_is_set(shop, server, monkeypatch):
+    message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Orders."}]}
+    server.policy = lambda body: (200, {"status": "completed", "output": [message]})
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    shop("init", "--agent", "kit.py:answer", exits=0)
+    assert [body["model"] for body in server.requests] == ["mine"]
+    assert suite(shop)["cases"][0]["reference"] == [{"say": "Orders."}]
