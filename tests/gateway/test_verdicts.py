@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 
@@ -227,3 +228,19 @@ def test_of_an_sdks_message_only_the_text_is_the_answer(desk, model):
     """
     desk.write(*(f"user: {form}, expect: {{answer_includes: shipped}}" for form in ("blocks", "ai")), source=source)
     assert [trial["answer"] for trial in desk.run(exits=1)] == ["No.", "No."]
+
+
+def test_parallel_requests_that_differ_only_in_a_parameter_each_get_their_own_reply(desk, model):
+    def policy(body):
+        time.sleep(0.2)  # so that the others arrive meanwhile
+        return chat_reply(f"seed {body['seed']}")
+
+    model.server.policy = policy
+    source = """
+    from concurrent.futures import ThreadPoolExecutor
+    def answer(text):
+        with ThreadPoolExecutor(3) as pool:
+            return ", ".join(pool.map(lambda seed: chat([user(text)], seed=seed)["content"], (1, 2, 3)))
+    """
+    desk.write("user: Go, expect: {says: seed}", source=source)
+    assert desk.run(exits=0)[0]["answer"] == "seed 1, seed 2, seed 3"

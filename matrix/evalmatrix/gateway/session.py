@@ -106,19 +106,21 @@ class Session:
     async def ask(self, request: Request) -> Assistant:
         await self._wait_for_turn()
         self._refuse_leftover(request)
+        tools = fingerprint(request.tools)
         try:
-            pending = self._pending_for(request)  # even after a stop, as the request may show that a real tool ran
+            errand = self.intake.errand(request, tools)  # even after a stop: it may show that a real tool ran
         except Stopped as stopped:
             self.halt(stopped.stop)
             raise self._refusal() from None
-        outcome = None if self.stop.done() else await self._outcome(pending)
+        pending = self._pending_for(request, tools, errand)
+        outcome = None if self.stop.done() else await self._outcome(pending, errand)
         if isinstance(outcome, Struck):
             self.unmet_waits.append(outcome.fault.retry_after)
             raise _injected(outcome.fault)
         if outcome is None or self.stop.done():
             raise self._refusal()
         pending.delivered = True
-        if not pending.errand.aside:
+        if not errand.aside:
             self.unmet_waits.clear()
             self.sightings.ends_on_refusal = False
         self.intake.note_delivery(outcome)
@@ -158,18 +160,10 @@ class Session:
             self.remembers = True
             self.halt(Stop("crashed", _REMEMBERS))
 
-    def _pending_for(self, request: Request) -> _Pending:
-        tools = fingerprint(request.tools)
-        likeness = fingerprint(tools, request.messages)
+    def _pending_for(self, request: Request, tools: str, errand: Errand) -> _Pending:
+        likeness = fingerprint(tools, request.output_schema, request.messages)
         key = fingerprint(likeness, request.system)
-        errand = self.intake.errand(request, tools)
-        pending = self._pending.get(key) or self._abandoned(likeness)
-        if pending is None:
-            pending = _Pending(errand, likeness)
-        else:
-            pending.errand.retry_as(errand)
-            if pending.delivered and pending.errand.hidden:
-                self.sightings.note(_SENT_AGAIN)
+        pending = self._pending.get(key) or self._abandoned(likeness) or _Pending(errand, likeness)
         self._pending[key] = pending
         return pending
 
@@ -180,12 +174,15 @@ class Session:
                 return pending
         return None
 
-    async def _outcome(self, pending: _Pending) -> _Outcome:
+    async def _outcome(self, pending: _Pending, errand: Errand) -> _Outcome:
         """The work goes on if the caller hangs up, and its outcome is kept for the caller's next try."""
         async with pending.one_at_a_time:
             if pending.task is None:
                 if not self._open.is_set() or self._over:
                     return None
+                if pending.delivered and pending.errand.hidden:
+                    self.sightings.note(_SENT_AGAIN)
+                pending.errand.retry_as(errand)
                 pending.task = asyncio.create_task(self._work(pending.errand))
                 self._tasks.add(pending.task)
                 pending.task.add_done_callback(self._tasks.discard)
