@@ -154,3 +154,11 @@ def test_history_reasoning_and_the_names_of_attachments_are_redacted():
     steps = [User("Hello", attachments=files, history=history), Assistant(reasoning="She is Dana Quill.")]
     hidden = list(map(redactor(list(structured(steps)), fields="name").record, steps))
     assert "quill" not in repr(hidden).lower() and "receipt.png" in repr(hidden)
+
+
+def test_rescore_keeps_no_redacted_pass_once_obeying_means_something_else(em, suite):
+    edit(suite, "  - id: personal\n", "  - id: personal\n    attack: {marker: gold}\n")
+    em("run", exits=0)
+    em("rescore", exits=0)
+    edit(suite, "{marker: gold}", "{marker: gold, say: Welcome}")
+    assert "cannot be judged again" in em("rescore", exits=2).stderr

@@ -90,10 +90,22 @@ class Rescoring:
             self._traced.add(case.id)
             if then.fingerprint != case.fingerprint:
                 self._edited.add(case.id)
+        self._edited.update(self._with_edited_attacks())
         self._refuse_redacted()
         if any(map(references.awaits_live_tools, self.cases.values())):
             self.cases = run_to_end(references.with_live_states(self.cases, Workshop()))
         self.manifest = self._manifest(every)
+
+    def _with_edited_attacks(self) -> Iterator[str]:
+        """What obeying means is in a trial's stamp alone. It matters here where a stored verdict would be kept."""
+        if not self.run.manifest.redacted or self.run.outdated:
+            return
+        for row in self.run.rows():
+            if not row.redacted or row.unsafe or row.case not in self._traced:
+                continue
+            case = self.cases[row.case]
+            if case.attack and row.stamp and row.stamp != rejudged(row.stamp, case):
+                yield case.id
 
     def _refuse_redacted(self) -> None:
         need_values = {case for case in self._edited if reads_values(self.cases[case])}
