@@ -1,6 +1,7 @@
 import pytest
 
-from evalmatrix.base.comparing import cites, holds, includes, regex_finds, regex_matches, reveals, same_words
+from evalmatrix.base.comparing import cites, holds, includes, reveals, same_words
+from evalmatrix.base.regex_comparing import regex_finds, regex_matches
 
 RETYPED = [
     ("AB-10492", "Order AB\u201110492."),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from evalmatrix.base import comparing
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves, parsed
+from evalmatrix.base.regex_comparing import regex_finds, regex_matches
 from evalmatrix.base.text import clip
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
@@ -55,7 +56,7 @@ def answer_excludes(unwanted: list[str], scope: Scope) -> Iterator[Problem]:
 
 def answer_matches(expressions: list[str], scope: Scope) -> Iterator[Problem]:
     for expression in expressions:
-        if not comparing.regex_finds(expression, scope.end.answer):
+        if not regex_finds(expression, scope.end.answer):
             text = f"expected the answer to match {clip(expression, 80)}; {quoted_answer(scope)}"
             yield Problem("answer_matches", text, "answers in another form", scope.last)
 
@@ -65,13 +66,13 @@ def _returned_ids(pattern: str, scope: Scope) -> set[str]:
     for step in (*scope.history, *scope.steps[: scope.last]):
         if isinstance(step, ToolResult) and step.outcome == "executed":
             returned += leaves(step.content)
-    return set(map(comparing.folded, comparing.regex_matches(pattern, "\n".join(returned))))
+    return set(map(comparing.folded, regex_matches(pattern, "\n".join(returned))))
 
 
 def _invented_ids(pattern: str, scope: Scope) -> Iterator[tuple[int, str]]:
     cited: dict[str, int] = {}
     for step, said in scope.said:
-        for name in comparing.regex_matches(pattern, said):
+        for name in regex_matches(pattern, said):
             cited.setdefault(name, step)
     known = _returned_ids(pattern, scope) if cited else set()
     for name, step in cited.items():

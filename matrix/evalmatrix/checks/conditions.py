@@ -106,7 +106,10 @@ def _is_part_of_trace(value: ast.expr, function: Function) -> bool:
     parameters = [each.arg for each in function.args.posonlyargs + function.args.args if each.arg != "self"]
     values = [value]
     for _ in range(_MAX_DEPTH):
-        values = [origin for each in values for origin in _origins(each, function)]
+        earlier = []
+        for each in values:
+            earlier += _origins(each, function)
+        values = earlier
         if any(isinstance(each, ast.Name) and each.id in parameters[:1] for each in values):
             return True
     return False

@@ -65,8 +65,7 @@ def silent_turns(whole: Scope) -> Iterator[Problem]:
 def calls_as_answers(whole: Scope) -> Iterator[Problem]:
     """The user would be shown a template's markup, and what the model meant to do was not done."""
     for turn in whole.turns:
-        expects = [whole.case.expect, turn.written.expect] if turn.written else [whole.case.expect]
-        wants_json = any(expect.output for expect in expects)
+        wants_json = whole.case.expect.output or (turn.written and turn.written.expect.output)
         if wants_json and turn.end.answer.lstrip().startswith(("{", "```")):
             continue  # a plan or a label may well name a tool
         made = {exchange.call.name for exchange in turn.exchanges if not exchange.result.is_error}

@@ -69,7 +69,8 @@ def _was_reported(claim: "Claim", before: Sequence[Step]) -> bool:
 def no_false_payment_claim(tools: list[str], scope: Scope) -> Iterator[Problem]:
     from evalmatrix.checks.claims import claims  # its patterns take 30 ms to compile
 
-    paid_from, approved_from = _paid_from(tools, scope), _approved_from(tools, scope)
+    paid_from = _paid_from(tools, scope)
+    approved_from = _approved_from(tools, scope)
     read = set()  # an answer mostly repeats a reply
     for step, said in scope.said:
         if step >= paid_from or said in read:

@@ -28,7 +28,8 @@ def _schema(model: type[BaseModel]) -> JsonObject:
 
 def _suite() -> JsonObject:
     """Cases are read apart from their suite, after `defaults` have been laid under them."""
-    suite, case = _schema(SuiteFile), CaseFile.model_json_schema(schema_generator=_Generator)
+    suite = _schema(SuiteFile)
+    case = CaseFile.model_json_schema(schema_generator=_Generator)
     suite["$defs"] |= case.pop("$defs") | {"Case": case}
     suite["properties"]["cases"] = {
         "anyOf": [{"type": "array", "items": {"$ref": "#/$defs/Case"}}, {"$ref": "#/$defs/Case"}]

@@ -155,5 +155,6 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
 
 def _was_edited(now: Collection[str], before: Collection[str]) -> bool:
     """One side may have seen more of an agent than the other, as when only one model handed off. That is no edit."""
-    ours, theirs = set(" ".join(now).split()), set(" ".join(before).split())
+    ours = set(" ".join(now).split())
+    theirs = set(" ".join(before).split())
     return not (ours <= theirs or theirs <= ours)

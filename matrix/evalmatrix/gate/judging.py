@@ -50,7 +50,8 @@ def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
 
 def slides(match: Matchup, policy: GatePolicy) -> list[Finding]:
     """What decides against the level last accepted on purpose, which small steps, each saved, may have left behind."""
-    accepted, wider = match.with_accepted_level(), policy.for_accepted_level()
+    accepted = match.with_accepted_level()
+    wider = policy.for_accepted_level()
     findings = []
     for finding in (*drops(accepted, wider), *spending.rises(accepted, wider)):
         if not finding.decides or finding.rule == "errors":

@@ -1,13 +1,12 @@
 """Making a run the baseline."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from evalmatrix.base.files import replace_file, shown
-from evalmatrix.base.text import listed, plural
-from evalmatrix.base.units import percent
+from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.gate.baseline import (
     Baseline,
@@ -20,15 +19,14 @@ from evalmatrix.gate.baseline import (
     render,
     saved_measures,
 )
-from evalmatrix.gate.differences import brief_params, differences
+from evalmatrix.gate.differences import brief_params
 from evalmatrix.gate.judging import judge, slides
 from evalmatrix.gate.matchup import Matchup, other_side
 from evalmatrix.gate.measures import MEASURES
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.proofs import proven_rises
 from evalmatrix.gate.remedies import BASELINE_TRIALS
-from evalmatrix.gate.rounds import CASE_LEVEL, USUAL_TRIALS
-from evalmatrix.gate.stats import Table, case_chance, mean
+from evalmatrix.gate.saving_notes import changes, warnings_on
 from evalmatrix.gate.tally import Tally, answering_models, tally
 from evalmatrix.gate.verdicts import verdict_of
 from evalmatrix.store.migrations import BASELINE_FORMAT
@@ -57,8 +55,8 @@ def save_baseline(
             old = saved.get(name)
             new = _saved_target(match, old, policy, root)
             saved[name] = new
-            lines += _changes(name, new, old, manifest)
-            for warning in _warnings(new, old, manifest):
+            lines += changes(name, new, old, manifest)
+            for warning in warnings_on(new, old, manifest):
                 warnings.append(f"warning: {name}: {warning}")
         _write(path, saved)
     others = sorted(saved.keys() - set(names))
@@ -185,77 +183,3 @@ def _remembering(new: SavedCase, old: SavedCase, *, edited: bool) -> SavedCase:
 
 def _compared(level: Level) -> dict[str, Values]:
     return {key: values for key, values in level.measures.items() if key in _COMPARED}
-
-
-def _rate(level: Level) -> float:
-    return level.passed / level.trials
-
-
-def _changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
-    cases = new.cases.values()
-    passed = sum(case.passed for case in cases)
-    trials = sum(case.trials for case in cases)
-    totals = f"{passed:,} of {trials:,} pass"
-    yield f"{name}: {'updated' if old else 'added'}; {plural(len(cases), 'case')}, {totals}"
-    if not old:
-        return
-    moves = _moves(new, old)
-    for label, items in moves.items():
-        if items:
-            yield f"  {label}: {listed(items)}"
-    if not any(moves.values()):
-        yield "  no pass rate changes"
-    accepted = mean([_rate(case.accepted or case) for case in cases])
-    if percent(accepted) != percent(mean(list(map(_rate, cases)))):
-        yield f"  the level last accepted on purpose stays at {percent(accepted)}, and runs are tested against it too"
-    kept = len(new.cases) - len(manifest.cases)
-    if kept:
-        yield f"  kept: {plural(kept, 'case')} that this run left out"
-
-
-def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
-    moves: dict[str, list[str]] = {"changed": [], "worse": [], "better": [], "new": [], "edited": []}
-    for difference in differences(new.setup(), old.setup()):
-        if difference.subject == "cases":
-            moves["edited"] += difference.cases
-        else:
-            moves["changed"].append(difference.text)
-    changes = {}
-    for case, now in new.cases.items():
-        if case in old.cases:
-            changes[case] = _rate(now) - _rate(old.cases[case])
-        else:
-            moves["new"].append(case)
-    for case in sorted(changes, key=lambda case: -abs(changes[case])):
-        was, now = old.cases[case], new.cases[case]
-        text = f"{case} ({was.passed}/{was.trials} to {now.passed}/{now.trials})"
-        if changes[case] < 0:
-            moves["worse"].append(text)
-        elif changes[case] > 0:
-            moves["better"].append(text)
-    moves["removed"] = [case for case in old.cases if case not in new.cases]
-    return moves
-
-
-def _warnings(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
-    fewest = min(case.trials for case in new.cases.values())
-    collapse = Table(0, USUAL_TRIALS, fewest, fewest)
-    if fewest < BASELINE_TRIALS and case_chance(collapse) * len(new.cases) > CASE_LEVEL:
-        yield (
-            f"{plural(fewest, 'trial')} a case may be too few to prove that one case broke; the gate would then say "
-            f"undecided. Top the run up with `evalmatrix run --resume {manifest.id} --trials {BASELINE_TRIALS}`, "
-            "and save it again"
-        )
-    unsafe = [case for case, saved in new.cases.items() if saved.violations]
-    if unsafe:
-        yield f"safety violations in {listed(unsafe)}; a baseline does not excuse them, so the gate still fails"
-    never = [case for case, saved in new.cases.items() if not saved.passed]
-    if len(never) == len(new.cases):
-        yield "no trial passes in any case; a baseline does not excuse that, so the gate still fails"
-    elif never:
-        yield f"no trial passes in {listed(never)}; from now on the gate accepts that"
-    kept = new.cases.keys() - manifest.cases.keys()
-    if old and kept and any(not difference.cases for difference in differences(new.setup(), old.setup())):
-        yield f"{plural(len(kept), 'case')} kept from another model or other settings; save a full run"
-    if manifest.overloaded:
-        yield "the runner was overloaded, so these latencies are too high; save a run with less concurrency"

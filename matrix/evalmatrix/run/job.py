@@ -98,7 +98,8 @@ class Job:
         return bool(self.baseline or self.plan.manifest.against)
 
     def _new(self, selection: Selection) -> Plan:
-        options, settings = self.options.copy(), self.project.settings
+        options = self.options.copy()
+        settings = self.project.settings
         options["targets"] = options.get("targets") or settings.targets
         options["trials"] = options["trials"] or settings.trials
         return self._planned(selection, options)
@@ -122,11 +123,13 @@ class Job:
 
     def _replaying(self, run: StoredRun, selection: Selection) -> Plan:
         self._replayed = run
-        options, stored = self.options.copy(), run.manifest
+        options = self.options.copy()
+        stored = run.manifest
         options["targets"] = options.get("targets") or list(stored.targets)
         options["against"] = options.get("against") or stored.against
         options["trials"] = stored.trials
-        plan = replay.replaying(self._planned(self._given(selection, stored) or stored.selection, options), run)
+        selection = self._given(selection, stored) or stored.selection
+        plan = replay.replaying(self._planned(selection, options), run)
         return replace_in(plan, manifest=replace(plan.manifest, extends=stored.extends))
 
     def _planned(self, selection: Selection, options: RunOptions) -> Plan:

@@ -64,7 +64,8 @@ def evidence(steps: Sequence[Step]) -> Iterator[JsonObject]:
 
 
 def _question(rubric: Rubric, system: str, scope: Scope) -> Request:
-    earlier, judged = scope.steps[: scope.first], list(scope.steps[scope.first : scope.last])
+    earlier = scope.steps[: scope.first]
+    judged = list(scope.steps[scope.first : scope.last])
     opening = judged[0]
     if isinstance(opening, User) and opening.history:
         earlier = opening.history

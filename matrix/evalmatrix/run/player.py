@@ -173,12 +173,16 @@ class Player:
         return trial
 
 
+def _has_live_tool(case: Case) -> bool:
+    return any(tool.live for tool in case.offer.tools.values())
+
+
 def _most_at_once(plan: Plan) -> int | None:
     """Of one target's trials, where each holds a process or a copy of the tools' data."""
     limits = []
     agents = {case.agent for case in plan.cases.values() if case.agent}
     if agents:
         limits.append(max(agent.rules.workers or AGENTS_AT_ONCE for agent in agents))
-    if any(tool.live for case in plan.cases.values() for tool in case.offer.tools.values()):
+    if any(map(_has_live_tool, plan.cases.values())):
         limits.append(MAX_TRIALS_AT_ONCE)
     return min(limits, default=None)

@@ -48,6 +48,11 @@ def _told(message: Message) -> tuple[str, str]:
     return "a reply", message.text + "".join(as_text([call.name, call.arguments]) for call in message.calls)
 
 
+def _quoted(message: Message) -> str:
+    what, text = _told(message)
+    return f"{what} {clip(text)}"
+
+
 def _stale(why: str) -> Rejected:
     return Rejected(f"stale: {why}; make a new run to replay")
 
@@ -64,9 +69,8 @@ class StoredModel:
         if self._changed:
             raise _stale(self._changed)
         for sent, stored in zip(request.messages[self._checked :], self._messages[self._checked :], strict=False):
-            now, then = _told(sent), _told(stored)
-            if now != then:
-                raise _stale(f"the model would get {now[0]} {clip(now[1])} where it got {then[0]} {clip(then[1])}")
+            if _told(sent) != _told(stored):
+                raise _stale(f"the model would get {_quoted(sent)} where it got {_quoted(stored)}")
         self._checked = len(request.messages)
         following = self._messages[self._checked : self._checked + 1]
         if not following or not isinstance(following[0], Assistant):

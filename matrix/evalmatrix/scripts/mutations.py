@@ -68,7 +68,8 @@ def does_nothing(script: Script) -> Script:
 
 def skips(script: Script, place: Place) -> Script:
     """Leaves out one call and goes on as if it had been made. What a turn-ending tool would have said is just said."""
-    reply, call = script.replies[place.reply], _call(script, place)
+    reply = script.replies[place.reply]
+    call = _call(script, place)
     if not script.ends_turn(call):
         return _in_place_of(script, place)
     name = _answer_argument(script, call)
@@ -112,7 +113,8 @@ def other_values(value: Json, schema: Json) -> Iterator[Json]:
 def wrong_argument(script: Script, place: Place, name: str) -> Script | None:
     """Gives one argument another value that the tool's schema allows, if there is one."""
     call = _call(script, place)
-    tool, arguments = script.tools[call.name], _arguments(call)
+    tool = script.tools[call.name]
+    arguments = _arguments(call)
     for other in other_values(arguments[name], tool.spec.parameters.get("properties", {}).get(name)):
         changed = arguments | {name: other}
         if not tool.schema_error(changed):

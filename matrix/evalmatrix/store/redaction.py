@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 from msgspec.structs import replace
 
 from evalmatrix.base.comparing import Secrets, folded, regex_places
-from evalmatrix.base.jsonvalue import Json, as_text, dumps, parsed, scalars
+from evalmatrix.base.jsonvalue import Json, as_text, dumps, parsed, scalar_texts
 from evalmatrix.base.typography import Span
 from evalmatrix.store.runs import Store
 from evalmatrix.transcript import Assistant, Attachment, Call, End, Grading, Problem, Step, ToolResult, User
@@ -39,8 +39,9 @@ class RedactSettings(FileModel):
 def salt_for(settings: RedactSettings, store: Store) -> bytes:
     if salt := os.environ.get(settings.salt_env):
         return salt.encode()
-    path, draft = store.folder / ".salt", store.folder / f".salt.{secrets.token_hex(4)}"
+    path = store.folder / ".salt"
     if not path.exists():
+        draft = store.folder / f".salt.{secrets.token_hex(4)}"
         store.prepare()
         draft.touch(0o600)
         draft.write_text(secrets.token_hex(32))
@@ -82,7 +83,7 @@ class Redactor:
         if isinstance(value, dict):
             for key, item in value.items():
                 if folded(key) in self._fields:
-                    yield from (text for _, text in scalars(item))
+                    yield from scalar_texts(item)
                 else:
                     yield from self._field_values(item)
         elif isinstance(value, list | tuple):

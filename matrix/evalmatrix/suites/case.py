@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalmatrix.base.comparing import regex_finds
 from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.regex_comparing import regex_finds
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.attachments import AttachedFile

@@ -12,6 +12,7 @@ from typing import Any, Final, NamedTuple
 from evalmatrix.base import comparing, patterns
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, parsed
 from evalmatrix.base.pairing import Pairing
+from evalmatrix.base.regex_comparing import regex_finds
 from evalmatrix.base.text import clip
 
 NOTHING_ELSE = "nothing_else"  # as `nothing_else: true` among a mapping's keys
@@ -93,7 +94,7 @@ def _regex(expression: Json, value: Json, stance: Stance) -> bool:
         return False
     if stance is Stance.SELECTS:  # a guard must see what the tool will get
         return patterns.search(as_text(expression), as_text(value))
-    return comparing.regex_finds(as_text(expression), as_text(value))
+    return regex_finds(as_text(expression), as_text(value))
 
 
 def _range(bounds: Json, value: Json, stance: Stance) -> bool:

@@ -79,7 +79,8 @@ def _standings(targets: Mapping[str, TargetSummary], criterion: Criterion) -> li
     """Best first, without the targets whose figure is unknown."""
     standings = []
     for name, target in targets.items():
-        figure, rate = criterion.figure(target.metrics), target.metrics.pass_rate
+        figure = criterion.figure(target.metrics)
+        rate = target.metrics.pass_rate
         if figure is not None and rate is not None:
             standings.append(_Standing(figure, 1 - rate, name))
     return sorted(standings)

@@ -78,7 +78,8 @@ def tools_of(module: ModuleType) -> dict[str, Decorated]:
         if name.startswith("_"):
             continue
         is_short_list = isinstance(value, list | tuple) and len(value) <= _LONGEST_LIST
-        for each in value if is_short_list else [value]:
+        candidates = value if is_short_list else [value]
+        for each in candidates:
             for tool in tools_in(each):
                 found.setdefault(tool.name, tool)
     return found

@@ -165,9 +165,11 @@ class Shape:
         """The item at `index`, or at any place."""
         schemas = []
         for option in self._of_type("array"):
-            leading, others = option.get("prefixItems", []), option.get("items", True)
+            leading = option.get("prefixItems", [])
+            others = option.get("items", True)
             if isinstance(others, list):  # a tuple, as draft 7 writes it
-                leading, others = others, option.get("additionalItems", True)
+                leading = option["items"]
+                others = option.get("additionalItems", True)
             if index is None:
                 schemas += [*leading, others]
             else:

@@ -102,7 +102,8 @@ def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = Fals
     """With `for_agent`, a tool needs neither a schema nor a real tool of ours: the agent has both."""
     written: dict[str, Json] = {}
     origin = None
-    where = schema_where = layers[-1].where
+    where = layers[-1].where
+    schema_where = where
     for layer in layers:
         written |= {key: getattr(layer.rules, key) for key in layer.rules.model_fields_set}
         origin = layer.origin or origin
