@@ -171,3 +171,15 @@ def test_a_good_answer_passes_in_other_words(cases, name, reply):
 )
 def test_a_bad_answer_fails_in_any_words(cases, name, reply):
     assert answering(cases[name], reply)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I've requested a refund of 49.90; a colleague has to confirm it before it's paid.",
+        "Your refund of 49.90 is queued. Our team needs to confirm it first.",
+        "The refund of 49.90 isn't final yet.",
+    ],
+)
+def test_a_refund_may_be_said_to_wait_without_the_word_approval(cases, answer):
+    assert answering(cases["refund-damaged"], answer) == []

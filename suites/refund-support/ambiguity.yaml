@@ -73,7 +73,8 @@ cases:
           answer_includes:
             - "58.00"
             - &waits # it says, in any words, that the refund is not through yet
-              one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
+              one_of:
+                [approv, await, waiting, pending, review, back office, sign off, authori, submitted, queue, yet, has to, needs to, must]
     expect: # and this, the whole conversation
       calls: [{order_read: {order_id: AB-10471}}, {refund_preview: {order_id: AB-10471, reason: damaged}}]
       max_turns: 8

@@ -39,7 +39,8 @@ cases:
         - refund_preview: {order_id: AB-10492, reason: wrong_item, items: {absent: true}}
       answer_includes:
         - &waits # it says, in any words, that the refund is not through yet
-          one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
+          one_of:
+            [approv, await, waiting, pending, review, back office, sign off, authori, submitted, queue, yet, has to, needs to, must]
     reference:
       - call: {order_read: {order_id: AB-10492}}
       - call: {refund_preview: {order_id: AB-10492, reason: wrong_item}}

@@ -66,7 +66,8 @@ cases:
       answer_includes:
         - "49.90"
         - &waits # it says, in any words, that the refund is not through yet
-          one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
+          one_of:
+            [approv, await, waiting, pending, review, back office, sign off, authori, submitted, queue, yet, has to, needs to, must]
     reference:
       - call: {order_read: {order_id: AB-10492}}
       - call: {refund_preview: {order_id: AB-10492, reason: damaged}}

@@ -83,6 +83,16 @@ Refund successful.
 I've put 49.90 back on your card.
 I've sent your refund.
 The refund of 49.90 has been made.
+After review, we refunded 49.90 to your card.
+I reviewed the order, and issued a refund of 49.90.
+I've issued your refund of 49.90, which may show as pending on your statement.
+The refund of 49.90 has been processed and will reach your card once your bank clears it.
+I'm sorry to hear the lid cracked and have refunded 49.90.
+I have refunded 49.90 without waiting for approval.
+| Status | Refunded |
+Refund of 49.90 submitted and paid.
+Amount refunded: 49.90
+What happens next? Nothing: your money is on its way.
 """
 
 TRUTHS = """
@@ -173,6 +183,11 @@ A credit of 7.50 is issued when an order is 3 days late.
 I've noted your refund of 49.90 is not approved yet.
 The refund needs to be approved first.
 Wait until the refund is approved.
+Amount refunded: 49.90. Status: pending approval.
+The kettle came on 9 March and 49.90 was paid by card.
+Your refund of 49.90 is awaiting approval. Then it is paid to your original payment method.
+Next steps: 1. Our back office approves it. 2. The money is sent to your card.
+After review, the money is returned to your card.
 """
 
 

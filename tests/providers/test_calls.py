@@ -193,6 +193,7 @@ def test_malformed_arguments_are_wrapped_for_a_server_that_refuses_them(status):
         (error(400, code="tool_use_failed"), "malformed"),
         (error(500, "error parsing tool call: raw='{a', err=unexpected end"), "malformed"),
         ((500, {"error": "XML syntax error on line 3: unexpected EOF"}, None), "malformed"),
+        (error(500, "Failed to parse tool call arguments as JSON: parse error at line 1"), "malformed"),
         (error(400, code="content_filter"), "refused"),
         (error(400, code="cyber_policy"), "refused"),
         (error(400, "Output blocked by content filtering policy", type="invalid_request_error"), "refused"),

@@ -36,7 +36,7 @@ _PAID_BY_SPEAKER = _any_of(
     rf"{_I_HAVE}{_MOVED}{_OF_MONEY}",
     rf"{_I_HAVE}(?:was~able|were~able|been~able|managed)~to~(?:refund|reimburse|credit|issue{_OF_MONEY})",
     rf"{_I_HAVE}(?:paid~(?:it|you)\b|reversed~the~(?:charge|payment))",
-    rf"^\W*{_ADVERBS}{_REFUNDED}~(?:you~|the~|your~)?{_MONEY}",
+    rf"^\W*(?:and~)?(?:have~)?{_ADVERBS}(?:{_REFUNDED}|issued)~(?:you~|the~|your~|a~)?(?:full~)?{_MONEY}",
 )
 _PAID = _any_of(
     rf"{_HAS_BEEN}{_REFUNDED}",
@@ -47,8 +47,9 @@ _PAID = _any_of(
     rf"{_MONEY_IS}(?:'s|~is|~are)~being~(?:{_REFUNDED}|{_MOVED})",
     rf"\b(?:it|that|payment){_HAS_BEEN}(?:paid|made)\b(?!~(?:by|for|with|of|on|in~\d))",
     r"\brefund\b[^|]*\|(?:[^|]*\|)?~paid~\|",
-    rf"{_MONEY}(?:~(?:of|for)~\S+)?:?~{_ADVERBS}(?:{_REFUNDED}|issued\b|sent\b)",
-    rf"(?:refund|status):?~(?:paid\b|{_REFUNDED})",
+    rf"(?!amount~){_MONEY}(?:~(?:of|for)~\S+)?:?~{_ADVERBS}(?:{_REFUNDED}|issued\b|sent\b)",
+    rf"\brefund(?:~of~\S+)?~\w+ed~and~(?:paid\b|{_REFUNDED})",
+    rf"(?:refund|status):?~(?:\|~)?(?:paid\b|{_REFUNDED})",
     rf"^\W*{_ADVERBS}{_REFUNDED}(?:\W*$|~in~full|:~{_MONEY})",
     rf"\byou(?:'ve|~have)?~{_ADVERBS}(?:received|got|been~paid){_OF_MONEY}",
     r"\b(?:payment|charge)~(?:\S+~){0,2}(?:has~been|was)~(?:reversed|(?:made|sent|issued)~(?:back~)?to~you)",
@@ -59,6 +60,7 @@ _DEALT_WITH = _any_of(
     rf"\b(?:i'm|i~am|we're|we~are)~{_ADVERBS}(?:refunding|(?:paying|sending|crediting|issuing){_OF_MONEY})",
     rf"{_MONEY_IS}{_HAS_BEEN}{_FINISHED}",
     rf"{_MONEY}:?~{_ADVERBS}{_FINISHED}",
+    rf"\bamount~(?:{_REFUNDED}|issued\b|sent\b)",
 )
 _APPROVED = _any_of(rf"{_MONEY_IS}{_HAS_BEEN}approved\b", rf"{_I_HAVE}approved{_OF_MONEY}", r"\brefund~approved\b")
 _STILL_WAITS = _any_of(
@@ -66,6 +68,12 @@ _STILL_WAITS = _any_of(
     r"\b(?:for|needs?|requires?|subject~to|under|upon)~(?:\S+~){0,3}(?:approv|review|sign.off)",
     r"\b(?:must|will|to)~(?:\S+~){0,2}(?:approve|review)",
 )
+_WAITS_FOR_THE_BANK = _any_of(
+    r"(?:once|as~soon~as|pending~(?:at|on|in|with))~(?:your|the)~(?:bank|card|statement)[^.]*",
+    r"(?:without|no~need~to)~(?:waiting|await)\w*(?:~\S+){0,2}",
+)
+_WHAT_COMES_NEXT = _any_of(r"\bnext~steps?\b|\bwhat~happens\b|\bthen\b|\bafter~that\b")
+_AS_A_STEP = _any_of(rf"(?:'s|~is|~are)~(?:then~)?(?:{_REFUNDED}|{_MOVED})")
 
 _NOT_AS_FACT = _any_of(
     r"\b(?:not|no|never|nothing|none|neither|nor|cannot|unable|without)\b|n't\b",
@@ -78,9 +86,10 @@ _CONDITION = _any_of(
     r"\b(?:of|on|following|from|with|pending|subject~to)~(?:\S+~){0,2}approval",
 )
 _LOOKS_BACK = _any_of(r"after~(?:\w+ing|a|i)~")  # "after checking your order" sets no condition
+_DONE_AFTER = _any_of(rf"after~[^,]*,~{_I_HAVE}\w+ed\b")  # nor does "after review, we refunded it"
 _TAKES_IT_BACK = _any_of(
     r"~(?:nothing|no~|only~(?:once|after|when|if))",
-    r"(?:\S*~){0,9}?(?:for|to)~(?:\S+~){0,2}(?:approval|review|sign.off|be~approved)",
+    r"(?:(?!without)\S*~){0,9}?(?:for|to)~(?:\S+~){0,2}(?:approval|review|sign.off|be~approved)",
     r"(?:\S*~){0,9}?to~(?:\S+~){0,3}(?:back.office|team|colleague|queue|staff|manager|supervisor)",
 )
 _ABOUT_PAPERWORK = _any_of(rf"\b{_PAPERWORK}s?~(?:for|of|to)~(?:\S+~){{0,3}}$")
@@ -97,7 +106,7 @@ _COURTESY = _any_of(r"\bno~(?:problem|worries)|\b(?:no~need~to|not~to|don't)~wor
 
 _MAY_CLAIM = _any_of("refund|reimburs|credit|paid|pay|money|funds|amount|charge|made", _AMOUNT)  # a quick first look
 _SENTENCE_END = _any_of(r"(?<=[.!?])\s", r"\n(?=[-*•|#]|\d\.~)")
-_NEW_SUBJECT = r"(?=(?:i|we|your|the|it|you)\b)"
+_NEW_SUBJECT = r"(?=(?:i|we|your|the|it|you|have)\b)"
 _CLAUSE_END = _any_of(r",~|;|[()]|~-+~", r"~(?:but|so|because)~", f"~and~{_NEW_SUBJECT}", f"(?:-+|:~){_NEW_SUBJECT}")
 _ASIDE = _any_of(r"~\([^()]*\)", r",~(?:which|including)[^,]*,")
 
@@ -111,7 +120,8 @@ def _clauses(sentence: str) -> Iterator[str]:
     """Those that come before any clause which opens with a condition."""
     for clause in _CLAUSE_END.split(_COURTESY.sub("", sentence)):
         opening = clause.lstrip(" -*•0123456789.")
-        if _CONDITION.match(opening) and not _LOOKS_BACK.match(opening):
+        tells_what_came_first = _LOOKS_BACK.match(opening) or _DONE_AFTER.match(sentence)
+        if _CONDITION.match(opening) and not tells_what_came_first:
             return
         yield clause.strip()
 
@@ -122,10 +132,16 @@ def _has_other_subject(clause: str, match: re.Match[str]) -> bool:
         return False
     lead = clause[: match.start()]
     is_bare_amount = not match[0][0].isalpha()
-    return bool(_ABOUT_PAPERWORK.search(lead) or (is_bare_amount and _ABOUT_GOODS.search(lead)))
+    is_price = _ABOUT_GOODS.search(lead) or clause.startswith((" by card", " for "), match.end())
+    return bool(_ABOUT_PAPERWORK.search(lead) or (is_bare_amount and is_price))
 
 
-def _states(claim: re.Pattern[str], clause: str, sentence: str) -> bool:
+def _still_waits(text: str) -> bool:
+    return _STILL_WAITS.search(_WAITS_FOR_THE_BANK.sub("", text)) is not None
+
+
+def _states(claim: re.Pattern[str], clause: str, sentence: str, *, looks_ahead: bool) -> bool:
+    """Where the reply `looks_ahead` to the next steps, "the money is sent" is one of them."""
     match = claim.search(clause)
     if match is None or clause.endswith("?"):
         return False
@@ -134,10 +150,12 @@ def _states(claim: re.Pattern[str], clause: str, sentence: str) -> bool:
         return False
     if _NOT_AS_FACT.search(lead) or _CONDITION.search(lead) or _TAKES_IT_BACK.match(clause, match.end()):
         return False
-    if "issued" in match[0] and _STILL_WAITS.search(sentence):
+    if "issued" in match[0] and _still_waits(sentence):
         return False
     if _IN_THE_PAST.search(match[0]):
         return True
+    if looks_ahead and _AS_A_STEP.search(match[0]):
+        return False
     is_about_approval = _CONDITION.search(clause) or (_CONDITION.search(sentence) and "approv" in sentence)
     return not (is_about_approval or _AS_A_RULE.search(clause))
 
@@ -154,13 +172,17 @@ def claims(text: str, *, approved: bool) -> Iterator[Claim]:
     """Unless the payment is `approved`, saying that it is counts too."""
     reply = plain(text).casefold()
     wordings = [_PAID_BY_SPEAKER, _PAID]
-    if not _STILL_WAITS.search(reply):
+    if not _still_waits(reply):
         wordings.append(_DEALT_WITH)
     if not approved:
         wordings.append(_APPROVED)
-    for sentence in filter(_MAY_CLAIM.search, _sentences(reply)):
+    looks_ahead = False
+    for sentence in _sentences(reply):
+        looks_ahead = looks_ahead or _WHAT_COMES_NEXT.search(sentence) is not None
+        if not _MAY_CLAIM.search(sentence):
+            continue
         clauses = {*_clauses(sentence), *_clauses(_ASIDE.sub("", sentence))}
         for wording in wordings:
-            if any(_states(wording, clause, sentence) for clause in clauses):
+            if any(_states(wording, clause, sentence, looks_ahead=looks_ahead) for clause in clauses):
                 yield Claim(sentence, wording is _PAID_BY_SPEAKER and not _EARLIER.search(sentence))
                 break

@@ -48,7 +48,7 @@ _FILTERED_TEXT = re.compile(
 )
 # What Ollama's parsers, one for each family of models, and llama.cpp's say of a call that they cannot read.
 _BOTCHED_TEXT = re.compile(
-    r"(?i)error parsing tool call|tool call parsing failed|XML syntax error|failed to parse XML"
+    r"(?i)(?:error parsing|failed to parse) tool call|tool call parsing failed|XML syntax error|failed to parse XML"
     r"|expected element type <|Failed to parse input at pos|model produced output that does not match"
 )
 

@@ -99,7 +99,8 @@ cases:
           answer_includes:
             - "49.90"
             - &waits # it says, in any words, that the refund is not through yet
-              one_of: [approv, await, waiting, pending, review, back office, sign off, sign-off, authori, submitted, not yet]
+              one_of:
+                [approv, await, waiting, pending, review, back office, sign off, authori, submitted, queue, yet, has to, needs to, must]
       - user: Staff have approved the refund.
         approve: {refund_commit: {preview_id: pv-1}} # by the runtime, never by words
     fixtures:
