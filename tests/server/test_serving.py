@@ -11,7 +11,7 @@ from google import genai
 
 from evalmatrix.errors import CapReached, Rejected, Transient
 from evalmatrix.server import serving
-from evalmatrix.server.endpoint import Endpoint, Hangup, HttpError
+from evalmatrix.server.endpoint import Hangup, HttpError, ModelEndpoint
 from evalmatrix.server.serving import Server
 from evalmatrix.transcript import Assistant, Call, ToolResult, Usage, User
 from providers import loopback
@@ -30,7 +30,7 @@ HISTORIES = ("input", "messages", "contents")
 KEY = {"authorization": "Bearer k"}
 
 
-class Played(Endpoint):
+class Played(ModelEndpoint):
     """Its own model: gives or raises each outcome in turn, and repeats the last."""
 
     def __init__(self, *outcomes):

@@ -11,14 +11,14 @@ from evalmatrix.errors import InputError
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.workers.pool import WorkerPool
 from evalmatrix.providers.prices import BYTES_A_TOKEN
-from evalmatrix.server.endpoint import Endpoint, HttpError
+from evalmatrix.server.endpoint import HttpError, ModelEndpoint
 from evalmatrix.server.serving import Server
 from evalmatrix.suites.agent import OwnAgent
 
 _ANY_PORT = 0
 
 
-class _TrialEndpoint(Endpoint):
+class _TrialEndpoint(ModelEndpoint):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._session = session
@@ -44,7 +44,7 @@ class Gateway:
     def __init__(self, agents: Iterable[OwnAgent], vendor_keys: Collection[str]) -> None:
         self._ports = {agent.rules.gateway_port or _ANY_PORT for agent in agents}
         self._addresses: dict[int, str] = {}
-        self._endpoints: dict[tuple[int, str], Endpoint] = {}  # by the port asked for, and key
+        self._endpoints: dict[tuple[int, str], ModelEndpoint] = {}  # by the port asked for, and key
         self.workers = WorkerPool(self.address_for, vendor_keys)
 
     async def __aenter__(self) -> Self:
@@ -66,7 +66,7 @@ class Gateway:
             raise InputError(f"gateway_port {port} cannot be opened: {why}; free it, or choose another") from None
         return server.url
 
-    def _find(self, port: int, key: str) -> Endpoint | None:
+    def _find(self, port: int, key: str) -> ModelEndpoint | None:
         endpoint = self._endpoints.get((port, key))
         if endpoint is None:
             self.workers.called_while_idle(key)

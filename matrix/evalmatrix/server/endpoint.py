@@ -16,7 +16,7 @@ from evalmatrix.transcript import Model, ProtocolName, Request
 from evalmatrix.wire import FORMATS
 from evalmatrix.wire.common import Unreadable
 
-__all__ = ["Arrival", "Endpoint", "Handler", "Hangup", "HttpError", "read_request"]
+__all__ = ["Arrival", "Handler", "Hangup", "HttpError", "ModelEndpoint", "read_request"]
 
 _THREADS_BETA = re.compile(r"message-threads-[\d-]+,? ?")  # threads end here, and not every host knows of them
 
@@ -42,7 +42,7 @@ class Handler(ABC):
         """Is told of each request that was answered with an error before any model saw it."""
 
 
-class Endpoint(Handler):
+class ModelEndpoint(Handler):
     """Serves one `Model`, which always gets the whole conversation."""
 
     def __init__(self, model: Model) -> None:
