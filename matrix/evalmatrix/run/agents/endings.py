@@ -170,6 +170,8 @@ def require_model_call(stage: Stage, seen: Sightings, worker: Worker) -> None:
     end = stage.steps[-1]
     assert isinstance(end, End)
     replies = _replies(stage.steps)
+    if _got_only_side_calls(replies):
+        seen.note("the target got only requests without tools: `agent.models` sends the others to a fixed target")
     if end.error or end.status == "provider_error" or any(not reply.aside for reply in replies):
         return
     if not replies:
@@ -181,6 +183,12 @@ def require_model_call(stage: Stage, seen: Sightings, worker: Worker) -> None:
         seen.note("a fixed target's reply, such as a guardrail's, kept the agent from calling this target")
         return
     stage.steps[-1] = replace(end, status="crashed", error=problem)
+
+
+def _got_only_side_calls(replies: list[Assistant]) -> bool:
+    has_calls = any(reply.calls for reply in replies)
+    targets_own = [reply for reply in replies if not reply.aside]
+    return has_calls and bool(targets_own) and all(reply.toolless for reply in targets_own)
 
 
 def _did_the_work(replies: list[Assistant], stage: Stage) -> bool:
