@@ -89,21 +89,19 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
 
 
-def _sends_own_tools(case: Case) -> bool:
-    """Its definitions are then compared as seen at the gateway; those in the suite reach no model."""
-    return case.agent is not None and not case.agent.takes_turn
-
-
 def case_info(case: Case) -> CaseInfo:
     schema = case.settings.output_schema
     writing_tools = [name for name, tool in case.offer.tools.items() if tool.writes]
+    tools = case.offer.fingerprint
+    if case.agent_sends_setup:
+        tools = fingerprint()  # its own are compared as the gateway sees them
     return CaseInfo(
         kind=case.kind,
         suite=case.suite.name,
         fingerprint=case.fingerprint,
         input=fingerprint(case.input_fingerprint, writing_tools),
         prompt=case.prompt_fingerprint,
-        tools=fingerprint() if _sends_own_tools(case) else case.offer.fingerprint,
+        tools=tools,
         prompts=case.variant_fingerprints,
         output_schema=fingerprint(schema, case.settings.strict_output) if schema else "",
         goal=fingerprint(case.goal, case.most_user_turns) if case.goal else "",

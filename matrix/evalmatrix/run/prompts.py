@@ -44,7 +44,7 @@ def notes(target: Target, cases: Sequence[Case]) -> list[str]:
 def _mixed_prompts(target: Target, cases: Sequence[Case]) -> Iterator[str]:
     first_with_prompt: dict[str, Case] = {}
     for case in cases:
-        if case.agent is None or case.agent.takes_turn:
+        if not case.agent_sends_setup:
             first_with_prompt.setdefault(case.settings.system, case)
     if len(first_with_prompt) < 2:
         return

@@ -32,11 +32,7 @@ def read_only(tool: Tool) -> bool:
 
 def can_record(case: Case) -> bool:
     """Whether the case has real tools, or an agent that has."""
-    return _sends_definitions(case) or any(tool.origin for tool in case.offer.tools.values())
-
-
-def _sends_definitions(case: Case) -> bool:
-    return case.agent is not None and not case.agent.takes_turn
+    return case.agent_sends_setup or any(tool.origin for tool in case.offer.tools.values())
 
 
 @dataclass(slots=True)
@@ -89,7 +85,7 @@ class Recording(Workshop):
     def _note_if_withheld(self, case: Case, tool: Tool) -> None:
         if read_only(tool) or tool.rules.ends_turn or (runs_in_agent(case, tool) and not tool.writes):
             return
-        if tool.origin or _sends_definitions(case):
+        if tool.origin or case.agent_sends_setup:
             self.withheld[tool.spec.name] = None
 
     def saw_model(self, protocol: ProtocolName, model: str) -> None:
@@ -102,7 +98,7 @@ class Recording(Workshop):
 
     def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None:
         """The case's agent offers these."""
-        if case.agent is None or not _sends_definitions(case):
+        if case.agent is None or not case.agent_sends_setup:
             return
         for tool in tools:
             definition = {"description": tool.spec.description, "parameters": tool.spec.parameters}

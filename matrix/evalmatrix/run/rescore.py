@@ -41,7 +41,7 @@ def reads_values(case: Case) -> bool:
 
 def _misfit(case: Case, old: Trial) -> str:
     """Fits the case to the definitions that its agent sent, as a run does. Returns why it does not fit, if so."""
-    if case.agent is None or case.agent.takes_turn:
+    if not case.agent_sends_setup:
         return ""
     from evalmatrix.gateway.offered import fit_case
 

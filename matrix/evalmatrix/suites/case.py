@@ -136,6 +136,11 @@ class Case:
         return self.settings.user_target or ""
 
     @property
+    def agent_sends_setup(self) -> bool:
+        """Whether its agent sends a prompt and tool definitions of its own, so that the suite's reach no model."""
+        return self.agent is not None and not self.agent.takes_turn
+
+    @property
     def most_user_turns(self) -> int:
         """How many messages the user may send. Written turns are always played."""
         limit = self.settings.max_user_turns
