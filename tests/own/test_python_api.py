@@ -108,6 +108,19 @@ def test_pytest_runs_the_suites_that_it_is_pointed_at_in_any_way(em, server, fol
     assert (done.returncode, "1 failed, 1 passed" in done.stdout) == (1, True), done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("place", ["tests/shop.yaml", "tests/suites/shop.yaml"])
+def test_pytest_runs_a_projects_suites_that_stand_among_its_python_tests(em, server, place):
+    suite = shop_suite(em, expect="{answer_includes: delivered}")
+    em.write(place, suite.read_text(encoding="utf-8"))
+    suite.unlink()
+    suite.parent.rmdir()
+    em.write("tests/test_other.py", "def test(): assert 1 + 1 == 2")
+    em.write("tests/data.yaml", "cases: [{user: ann}]")
+    em.write("evalmatrix.yaml", "{targets: 'local:m', trials: 1}")
+    done = run_pytest("tests")
+    assert (done.returncode, "1 failed, 1 passed" in done.stdout) == (1, True), done.stdout + done.stderr
+
+
 def test_pytest_leaves_other_projects_suites_and_test_data_alone(em):
     em.write("suites/test_one.py", "def test(): assert 1 + 1 == 2")
     em.write("suites/inputs.yaml", "cases: [{given: 1, wanted: 2}]")

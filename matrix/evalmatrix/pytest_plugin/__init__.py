@@ -8,6 +8,7 @@ import pytest
 _SIGNS_OF_A_PROJECT = ("evalmatrix.yaml", "evalmatrix.yml", "results/baseline.json", "results/runs/.gitignore")
 _SUITE_SUFFIXES = (".yaml", ".yml", ".json")
 _SIGNS_OF_A_SUITE = (r"""\bcases["']?\s*:""", r"""\b(user|user_goal|turns|include|from)["']?\s*:""")
+_EXPECTS = re.compile(rb"""\bexpect["']?\s*:""")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,12 +32,15 @@ def _has_python_tests(folder: Path, config: pytest.Config) -> bool:
     return any(any(folder.rglob(pattern)) for pattern in config.getini("python_files"))
 
 
+def _is_project(folder: Path) -> bool:
+    return any((folder / sign).exists() for sign in _SIGNS_OF_A_PROJECT)
+
+
 def _holds_suites(path: Path, config: pytest.Config) -> bool:
-    """Among Python tests, a file that looks like a suite is taken for their data, unless it is in a `suites/`."""
+    """Whether all of `path` is for evalmatrix. A folder of Python tests is not, unless it is a `suites/`."""
     usual_folders = [folder for folder in (path, *path.parents) if folder.name == "suites"]
-    for folder in usual_folders:
-        if any((folder.parent / sign).exists() for sign in _SIGNS_OF_A_PROJECT):
-            return True
+    if any(_is_project(folder.parent) for folder in usual_folders):
+        return True
     if not path.is_dir():
         return _is_suite(path)
     if not usual_folders and _has_python_tests(path, config):
@@ -44,12 +48,29 @@ def _holds_suites(path: Path, config: pytest.Config) -> bool:
     return any(map(_is_suite, path.rglob("*")))
 
 
+def _suites_among_tests(folder: Path) -> list[Path]:
+    """Those right in a project's folder of Python tests, or in its `suites/`. What lies deeper is the tests' data."""
+    if _is_project(folder) or not any(map(_is_project, folder.parents)):
+        return []
+    found = []
+    for file in sorted([*folder.glob("*"), *folder.glob("suites/*")]):
+        if _is_suite(file) and _EXPECTS.search(file.read_bytes()):
+            found.append(file)
+    return found
+
+
 def _named_suites(config: pytest.Config) -> list[Path]:
     """The files and folders of suites that pytest was pointed at, by its arguments or by `testpaths`."""
     if config.args_source is pytest.Config.ArgsSource.INVOCATION_DIR:
         return []
-    paths = [Path(argument.partition("::")[0]).absolute() for argument in config.args]
-    return [path.resolve() for path in paths if _holds_suites(path, config)]
+    named = []
+    for argument in config.args:
+        path = Path(argument.partition("::")[0]).absolute()
+        if _holds_suites(path, config):
+            named.append(path.resolve())
+        elif path.is_dir():
+            named += _suites_among_tests(path.resolve())
+    return named
 
 
 def pytest_configure(config: pytest.Config) -> None:
