@@ -26,6 +26,10 @@ READ = call("read", id="A1")
         ("{type: contains-all, value: [red, blue]}", ["red and blue"], ["red"]),
         ("{type: icontains-any, value: 'red, blue'}", ["blue"], ["green"]),
         ("{type: not-icontains, value: sorry}", ["Fine"], ["Sorry!"]),
+        ("{type: not-contains, value: AI}", ["Say it again"], ["As an AI"]),
+        ("{type: not-icontains, value: 'os.*path'}", ["os and path"], ["OS.*path"]),
+        ("{type: 'trajectory:tool-used', value: {name: read, min: null, max: 0}}", ["Fine"], [READ]),
+        ("{type: latency, threshold: 0}, {type: contains, value: red}", ["red"], ["blue"]),
         ("{type: not-contains-any, value: [red, blue]}", ["green"], ["blue"]),
         ("{type: equals, value: 'Yes (1.5)'}", ["Yes (1.5)"], ["Yes (1.5), but"]),
         ("{type: not-equals, value: 'No'}", ["No problem"], ["No"]),
@@ -50,6 +54,39 @@ def test_an_assertion_keeps_its_meaning(em, assertion, good, bad):
     [case], _ = imported(em, f"prompts: ['{{{{q}}}}']\ntests: [{{vars: {{q: Hello}}, assert: [{assertion}]}}]")
     assert passes(case, *good)
     assert not passes(case, *bad)
+
+
+CHAT = '[{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Ask {{q}}"}]'
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.yaml", "- role: system\n  content: Be kind.\n- role: user\n  content: Ask {{q}}"),
+        ("p.yaml", "- role: system\n  content: {{tone}}\n- role: user\n  content: Ask {{q}}"),
+        ("p.jsonl", f"{CHAT}\n{CHAT.replace('Ask', 'Tell')}"),
+        ("p.json", CHAT.replace("}, {", '}, {% if more %}{"role": "user", "content": "x"},{% endif %} {')),
+        ("p.csv", 'prompt,label\n"' + CHAT.replace('"', '""') + '",first'),
+    ],
+)
+def test_a_prompt_file_of_any_kind_gives_its_messages(em, name, text):
+    em.write(name, text)
+    em.write("vars.yaml", "{q: 'for {{who}}', who: Ann, tone: Be kind.}")
+    [case], _ = imported(
+        em, f"prompts: file://{name}\ntests: [{{vars: vars.yaml, assert: [{{type: contains, value: x}}]}}]"
+    )
+    assert (case.settings.system, case.turns[0].user, case.history) == ("Be kind.", "Ask for Ann", ())
+
+
+def test_a_sheets_assertion_is_never_taken_for_the_answer_and_what_changes_a_verdict_is_named(em):
+    em.write("t.csv", "q,__prefix,__expected1,__expected2\nHi,Oh ,trajectory:tool-used:read,word-count:3\n")
+    providers = "[{id: 'openai:responses:gpt-4.1', transform: x, config: {instructions: Be kind.}}]"
+    [case], said = imported(
+        em, f"prompts: '{{{{q}}}}'\nproviders: {providers}\ndefaultTest: {{threshold: 0.5}}\ntests: t.csv"
+    )
+    assert (case.settings.system, case.turns[0].user, case.expect.checks()) == ("Be kind.", "Oh Hi", ["required"])
+    assert "word-count (1)" in said
+    assert "a provider's transform, a test's threshold" in said
 
 
 def test_a_config_with_its_files(em):
@@ -85,6 +122,10 @@ def test_a_config_with_its_files(em):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
+        ("prompts: 'langfuse://support:3'\ntests: []", "which is not fetched"),
+        ("prompts: 'exec:./make.sh'\ntests: []", "its prompt is code"),
+        ("prompts: Hi\ntests: file://tests.xlsx", "save the sheet as CSV"),
+        ("prompts: '{{q}}'\ntests: [{vars: {q: file://a.pdf}}]", "a file that is not text"),
         ("a: 1", "not a promptfoo config"),
         ("prompts: file://p.py:make\ntests: []", "its prompt is code"),
         ("prompts: '{{q}}'\ntests: file://gone.csv", "gone.csv: cannot be read"),

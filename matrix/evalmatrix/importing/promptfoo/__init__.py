@@ -7,13 +7,11 @@ from pathlib import Path
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.base.text import listed, plural
 from evalmatrix.errors import InputError
-from evalmatrix.importing.logs import Log, read_input
-from evalmatrix.importing.promptfoo import assertions
+from evalmatrix.importing.logs import Log
+from evalmatrix.importing.promptfoo import assertions, prompts
 from evalmatrix.importing.promptfoo.assertions import NoCounterpart
-from evalmatrix.importing.promptfoo.config import FILE, Config, is_code
-from evalmatrix.importing.values import decoded, first, items, label, mapping, mappings
-from evalmatrix.transcript import Assistant, User
-from evalmatrix.yamlfiles.reading import parse_yaml
+from evalmatrix.importing.promptfoo.config import Config
+from evalmatrix.importing.values import first, items, label, mapping, mappings
 
 DEFAULT_JUDGE = "openai:gpt-4.1"
 _VENDORS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
@@ -32,21 +30,6 @@ def _target(provider: Json) -> str | None:
     return f"{_VENDORS[vendor]}:{rest[-1]}" if vendor in _VENDORS and rest else None
 
 
-def _input_keys(prompt: Json) -> JsonObject:
-    """A filled-in prompt, which is a text or a list of messages, as keys of a case. Raises `ValueError`."""
-    log = read_input(prompt) if isinstance(decoded(prompt), list) else None
-    log = log or Log(messages=[User(as_text(prompt))])
-    if not log.messages or not isinstance(log.messages[-1], User) or not log.messages[-1].text.strip():
-        raise ValueError("its prompt does not end with a user's message")
-    if log.call_count:
-        raise ValueError("its prompt holds tool calls; import that conversation as a log")
-    keys: JsonObject = {"system": log.system} if log.system else {}
-    for message in log.messages[:-1]:
-        if isinstance(message, User | Assistant):
-            keys.setdefault("history", []).append({"user" if isinstance(message, User) else "say": message.text})
-    return keys | {"user": log.messages[-1].text}
-
-
 class _Converter:
     def __init__(self, config: Config, included: Collection[str]) -> None:
         self._config = config
@@ -55,35 +38,43 @@ class _Converter:
         self.notes: list[str] = []
         self.unmatched: Counter[str] = Counter()  # assertions, by type
         self.left_out: Counter[str] = Counter()  # tests, by reason
-        self._prompt = self._first_prompt()
+        self._prompt, count = prompts.first_template(config)
+        if count > 1:
+            self.notes.append(f"Only the first of {count} prompts is used.")
         self._providers = list(map(config.resolved, items(first(config.data, "providers", "targets"))))
         self.tools = self._defined_tools()
+        self._ignored = dict.fromkeys(self._ignored_in_config())
 
-    def _first_prompt(self) -> Json:
-        written = self._config.data.get("prompts")
-        prompts = list(written) if isinstance(written, dict) else items(written)
-        if len(prompts) > 1:
-            self.notes.append(f"Only the first of {len(prompts)} prompts is used.")
-        prompt = prompts[0] if prompts else "{{prompt}}"
-        if isinstance(prompt, dict):
-            prompt = first(prompt, "raw", "id")
-        if not isinstance(prompt, str):
-            return prompt
-        is_file = prompt.startswith(FILE) or (Path(prompt).suffix and not any(map(str.isspace, prompt)))
-        if not is_file or "{{" in prompt:
-            return prompt
-        if is_code(prompt):
-            raise InputError(f"{self._config.name}: its prompt is code, which is not run; write it as a template")
-        text = self._config.text_of(prompt)
-        if prompt.endswith((".yaml", ".yml")):
-            return parse_yaml(text, prompt)[0]
-        return text.split("\n---\n")[0]
+    def _ignored_in_config(self) -> Iterator[str]:
+        if "_conversation" in as_text(self._prompt):
+            yield "_conversation"
+        for provider in mappings(self._providers):
+            if provider.get("transform"):
+                yield "a provider's transform"
+
+    def _note_ignored(self, test: JsonObject) -> None:
+        """What changes a test's input or verdict in promptfoo."""
+        for key in ("threshold", "provider", "providerOutput", "assertScoringFunction"):
+            if test.get(key) or self._default.get(key):
+                self._ignored[f"a test's {key}"] = None
+        if test["options"].get("transformVars"):
+            self._ignored["transformVars"] = None
+
+    def _instructions(self) -> JsonObject:
+        """Some providers are given the system prompt in their config."""
+        for provider in mappings(self._providers)[:1]:
+            system = label(mapping(provider.get("config")), "instructions", "systemInstruction")
+            if system:
+                return {"system": as_text(self._config.resolved(system))}
+        return {}
 
     def _defined_tools(self) -> dict[str, JsonObject]:
         log = Log()
         for provider in mappings(self._providers):
             written = first(mapping(provider.get("config")), "tools", "functions")
             log.add_tools(list(self._config.listed(written)))
+        if log.dropped:
+            self.notes.append("A provider's tools that are built in, or that come from code, are left out.")
         return log.tools
 
     def judge(self) -> str:
@@ -98,19 +89,25 @@ class _Converter:
         written = list(self._config.listed(data.get("tests")))
         for scenario in self._entries(data.get("scenarios")):
             for shared in self._entries(scenario.get("config")) or [{}]:
-                written += [self._merged(shared, test) for test in self._entries(scenario.get("tests"))]
+                for test in self._entries(scenario.get("tests")):
+                    written.append(self._merged(shared, test))
         for test in written:
             if isinstance(test, dict) and "path" not in test:
                 yield self._merged(self._default, test)
             else:
                 self.left_out["it comes from code or from an address"] += 1
 
+    def _variables(self, test: JsonObject) -> JsonObject:
+        variables: JsonObject = {}
+        for part in self._entries(test.get("vars")):
+            variables |= part
+        return variables
+
     def _merged(self, shared: JsonObject, test: JsonObject) -> JsonObject:
-        resolved = self._config.resolved
         options = mapping(shared.get("options")) | mapping(test.get("options"))
         inherited = None if options.get("disableDefaultAsserts") else shared.get("assert")
         return test | {
-            "vars": mapping(resolved(shared.get("vars"))) | mapping(resolved(test.get("vars"))),
+            "vars": self._variables(shared) | self._variables(test),
             "assert": [*self._config.listed(inherited), *self._config.listed(test.get("assert"))],
             "options": options,
         }
@@ -137,11 +134,10 @@ class _Converter:
 
     def _case(self, test: JsonObject, variables: JsonObject) -> JsonObject:
         """Raises `ValueError`."""
-        template = decoded(self._prompt) if isinstance(decoded(self._prompt), list) else self._prompt
         case: JsonObject = {}
         if test.get("description"):
             case["description"] = as_text(test["description"])
-        case |= _input_keys(self._config.rendered(template, variables))
+        case |= self._instructions() | prompts.input_keys(self._config.rendered(self._prompt, variables))
         case["user"] = label(test["options"], "prefix") + case["user"] + label(test["options"], "suffix")
         case["expect"] = self._expect(test, variables)
         if not case["expect"]:
@@ -150,6 +146,7 @@ class _Converter:
 
     def cases(self) -> Iterator[JsonObject]:
         for test in self.tests():
+            self._note_ignored(test)
             expand = not test["options"].get("disableVarExpansion")
             try:
                 for variables in self._config.variables(test["vars"], expand=expand):
@@ -163,6 +160,8 @@ class _Converter:
             yield f"Assertions with no counterpart, which are left out: {listed(counted, 50)}"
         for reason, count in self.left_out.most_common():
             yield f"Left out {plural(count, 'test')}: {reason}"
+        if self._ignored:
+            yield f"These have no counterpart either, so the cases may differ from the tests: {listed(self._ignored)}"
         yield from self.notes
 
 
@@ -173,9 +172,11 @@ def _tools(defined: dict[str, JsonObject], cases: list[JsonObject], included: Co
         for key in _USES:
             for use in case["expect"].get(key, ()):
                 tools.setdefault(assertions.tool_of(use), {"description": "", "parameters": {"type": "object"}})
-    return {
-        name: tool | {"fixtures": [{"returns": {"ok": True}}]} for name, tool in tools.items() if name not in included
-    }
+    answering = {}
+    for name, tool in tools.items():
+        if name not in included:
+            answering[name] = tool | {"fixtures": [{"returns": {"ok": True}}]}
+    return answering
 
 
 def convert(path: Path, name: str, included: Collection[str]) -> tuple[JsonObject, list[str]]:

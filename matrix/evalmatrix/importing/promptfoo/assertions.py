@@ -1,11 +1,15 @@
 """promptfoo's assertions as expectations."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from evalmatrix.base import patterns
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, parsed
+from evalmatrix.errors import InputError
 from evalmatrix.importing.values import first, items, label, mapping
+from evalmatrix.suites.schema.expectations import Expect
+from evalmatrix.yamlfiles.validation import at, validate_value
 
 _RUBRICS = {
     "llm-rubric": "{}",
@@ -15,11 +19,16 @@ _RUBRICS = {
     "model-graded-factuality": "The answer is consistent with this statement: {}",
     "trajectory:goal-success": "The agent reaches this goal: {}",
 }
-_SHORT_FORM = re.compile(r"((?:not-)?[a-z][a-z0-9-]*)(?:\(([0-9.]+)\))?(?::(.*))?", re.DOTALL)
+_MOST_REQUIRED = 100  # calls of one tool
+_SHORT_FORM = re.compile(
+    r"((?:not-)?(?:trajectory:)?[a-z][a-z0-9-]*)(?:\(([0-9]+(?:\.[0-9]+)?)\))?(?::(.*))?", re.DOTALL
+)
 _SHORT_ALIASES = {"grade": "llm-rubric", "fn": "javascript", "eval": "javascript"}
 _SHORT_TYPES = re.compile(
     r"(?:not-)?(?:i?contains.*|equals|regex|starts-with|is-.+|cost|latency|similar|levenshtein|javascript|python|ruby"
-    r"|llm-rubric|g-eval|factuality|model-graded-.+|rouge-.|bleu|perplexity.*|answer-relevance|context-.+|moderation)"
+    r"|llm-rubric|g-eval|factuality|model-graded-.+|rouge-.|bleu|perplexity.*|answer-relevance|context-.+|moderation"
+    r"|trajectory:.+|trace-.+|tool-call-f1|word-count|finish-reason|select-best|classifier|guardrails|webhook"
+    r"|gleu|meteor)"
 )
 
 
@@ -35,7 +44,7 @@ def from_cell(text: str) -> JsonObject:
         return {"type": "python" if ".py" in text else "javascript", "value": text}
     if not match or not _SHORT_TYPES.fullmatch(kind):
         return {"type": "equals", "value": text}
-    return {"type": kind, "value": (match[3] or "").strip(), "threshold": float(match[2]) if match[2] else None}
+    return {"type": kind, "value": (match[3] or "").strip(), "threshold": parsed(match[2] or "")}
 
 
 def _text(value: Json) -> str:
@@ -44,10 +53,16 @@ def _text(value: Json) -> str:
     return as_text(value)
 
 
+def _each_text(value: Json) -> list[str]:
+    if not items(value):
+        raise NoCounterpart("whose value is not a text")
+    return list(map(_text, items(value)))
+
+
 def _texts(value: Json) -> list[str]:
     if isinstance(value, str):
-        value = [each.strip() for each in value.split(",") if each.strip()]
-    return [_text(each) for each in items(value) or [None]]
+        value = list(filter(None, map(str.strip, value.split(","))))
+    return _each_text(value)
 
 
 def _regex(pattern: str) -> JsonObject:
@@ -60,6 +75,24 @@ def _regex(pattern: str) -> JsonObject:
 
 def _never(pattern: str) -> JsonObject:
     return _regex(rf"\A(?![\s\S]*?(?:{pattern}))")
+
+
+def _is_valid(expect: JsonObject) -> bool:
+    try:
+        validate_value(Expect, expect, at(""))
+    except InputError:
+        return False
+    return True
+
+
+def _excludes(texts: list[str], *, any_case: bool) -> JsonObject:
+    """`answer_excludes` ignores case, and so would find "AI" in "again". It also refuses what looks like a pattern."""
+    expect = {"answer_excludes": texts}
+    has_capitals = any(text != text.lower() for text in texts)
+    if _is_valid(expect) and (any_case or not has_capitals):
+        return expect
+    pattern = "|".join(map(re.escape, texts))
+    return _never(f"(?i:{pattern})" if any_case else pattern)
 
 
 def _whole(value: Json) -> str:
@@ -84,10 +117,15 @@ def _tool_used(value: Json) -> JsonObject:
         return {"required": list(map(_tool, items(value)))}
     name = _tool(value)
     expect: JsonObject = {}
-    if least := min(int(value.get("min", 1)), 100):
+    least, most = value.get("min"), value.get("max")
+    if least is None:
+        least = 0 if most == 0 else 1
+    if not isinstance(least, int) or least > _MOST_REQUIRED:
+        raise NoCounterpart("with such a count")
+    if least:
         expect["required"] = [name] * least
-    if "max" in value:
-        expect["max_calls"] = {name: value["max"]}
+    if most is not None:
+        expect["max_calls"] = {name: most}
     return expect
 
 
@@ -116,8 +154,10 @@ _BY_VALUE: dict[str, Callable[[Json], JsonObject]] = {
     "contains": lambda value: {"answer_includes": [_text(value)]},
     "contains-all": lambda value: {"answer_includes": _texts(value)},
     "contains-any": lambda value: {"answer_includes": [{"one_of": _texts(value)}]},
-    "not-contains": lambda value: {"answer_excludes": [_text(value)]},
-    "not-contains-any": lambda value: {"answer_excludes": _texts(value)},
+    "not-contains": lambda value: _excludes([_text(value)], any_case=False),
+    "not-icontains": lambda value: _excludes([_text(value)], any_case=True),
+    "not-contains-any": lambda value: _excludes(_texts(value), any_case=False),
+    "not-icontains-any": lambda value: _excludes(_texts(value), any_case=True),
     "equals": _equals,
     "not-equals": lambda value: _never(_whole(value)),
     "starts-with": lambda value: _regex(rf"\A\s*{re.escape(_text(value))}"),
@@ -143,9 +183,8 @@ def _by_threshold(kind: str, assertion: JsonObject, tools: Sequence[str]) -> Jso
     raise NoCounterpart
 
 
-def expectations(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
-    """Raises `NoCounterpart`."""
-    kind = label(assertion, "type").replace("icontains", "contains")
+def _translated(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
+    kind = re.sub("^icontains", "contains", label(assertion, "type"))
     value = assertion.get("value")
     if assertion.get("transform"):
         raise NoCounterpart("with a transform")
@@ -156,8 +195,16 @@ def expectations(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
     if isinstance(value, str) and value.startswith("file://"):
         raise NoCounterpart("with a value from code")
     if kind in _RUBRICS:
-        return {"judge": [_RUBRICS[kind].format(_text(each)) for each in items(value) or [None]]}
+        return {"judge": list(map(_RUBRICS[kind].format, _each_text(value)))}
     return _BY_VALUE[kind](value)
+
+
+def expectations(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
+    """Raises `NoCounterpart`."""
+    expect = _translated(assertion, tools)
+    if not _is_valid(expect):
+        raise NoCounterpart("with such a value")
+    return expect
 
 
 def add(expect: JsonObject, more: JsonObject) -> None:
@@ -181,9 +228,12 @@ def tool_of(use: Json) -> str:
 
 def _both_required(earlier: list[Json], later: list[Json]) -> list[Json]:
     """One call can satisfy two of promptfoo's assertions, while each entry of `required` takes a call of its own."""
-    with_arguments = [use for use in earlier + later if not isinstance(use, str)]
-    names = []
-    for name in dict.fromkeys(use for use in earlier + later if isinstance(use, str)):
-        covered = sum(tool_of(use) == name for use in with_arguments)
-        names += [name] * (max(earlier.count(name), later.count(name)) - covered)
-    return names + with_arguments
+    with_arguments = []
+    calls_needed: Counter[str] = Counter()
+    for use in earlier + later:
+        if isinstance(use, str):
+            calls_needed[use] = max(earlier.count(use), later.count(use))
+        else:
+            with_arguments.append(use)
+    calls_needed.subtract(map(tool_of, with_arguments))
+    return [*calls_needed.elements(), *with_arguments]

@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
@@ -21,14 +22,21 @@ from evalmatrix.yamlfiles.reading import Document, parse_json
 FILE = "file://"
 MOST_COMBINATIONS = 1000
 _CODE = (".js", ".cjs", ".mjs", ".ts", ".py", ".rb")
+_NOT_TEXT = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".mp3", ".wav", ".mp4")
+
+
+class _Unset(jinja2.Undefined):
+    """A variable that a test does not set. A template may ask whether it is set, but not print it."""
+
+    __str__ = jinja2.StrictUndefined.__str__
 
 
 def is_code(reference: str) -> bool:
-    return Path(reference.removeprefix(FILE).partition(":")[0]).suffix in _CODE
+    return reference.startswith("exec:") or Path(reference.removeprefix(FILE).partition(":")[0]).suffix in _CODE
 
 
 def _csv_test(row: dict[str, str]) -> JsonObject:
-    test: JsonObject = {"vars": {}, "assert": []}
+    test: JsonObject = {"vars": {}, "assert": [], "options": {}}
     for column, cell in row.items():
         if column is None or cell is None:
             continue
@@ -36,9 +44,24 @@ def _csv_test(row: dict[str, str]) -> JsonObject:
             test["assert"].append(assertions.from_cell(cell.strip()))
         elif column == "__description":
             test["description"] = cell
+        elif column in ("__prefix", "__suffix"):
+            test["options"][column.removeprefix("__")] = cell
         elif not column.startswith("__"):
             test["vars"][column.strip()] = cell
     return test
+
+
+def csv_rows(text: str, name: str) -> list[dict[str, str]]:
+    try:
+        return list(csv.DictReader(io.StringIO(text)))
+    except csv.Error as error:
+        raise InputError(f"{name}: not valid CSV: {error}") from None
+
+
+def _json_lines(text: str, name: str) -> Iterator[Json]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            yield parse_json(line, name, number)
 
 
 class Config:
@@ -47,9 +70,9 @@ class Config:
         self._folder = path.parent
         data = Document(path).data
         if not isinstance(data, dict) or not data.keys() & {"tests", "scenarios"}:
-            raise InputError(f"{self.name}: not a promptfoo config, as it has no `tests`; a log is JSON or JSON Lines")
+            raise InputError(f"{self.name}: not a promptfoo config with `tests`; a log is JSON or JSON Lines")
         self.data: JsonObject = data
-        self._templates = SandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=self._printed)
+        self._templates = SandboxedEnvironment(undefined=_Unset, finalize=self._printed)
         self._templates.filters["dump"] = dumps
 
     @staticmethod
@@ -65,11 +88,13 @@ class Config:
         suffix = path.suffix.lower()
         if suffix in (".yaml", ".yml", ".json"):
             return Document(path).data
+        if suffix in (".xlsx", ".xls"):
+            raise InputError(f"{shown(path)}: cannot be read; save the sheet as CSV, and name that file in the config")
         text = read_text(path)
         if suffix == ".jsonl":
-            return [parse_json(line, shown(path), n) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+            return list(_json_lines(text, shown(path)))
         if suffix == ".csv":
-            return [_csv_test(row) for row in csv.DictReader(io.StringIO(text))]
+            return list(map(_csv_test, csv_rows(text, shown(path))))
         return text.strip()
 
     def text_of(self, reference: str) -> str:
@@ -96,18 +121,32 @@ class Config:
             else:
                 yield from items(self.resolved(item))
 
+    def _variable(self, value: Json) -> Json:
+        if isinstance(value, str) and value.startswith(FILE):
+            if is_code(value):
+                raise ValueError("a variable comes from code")
+            if value.lower().endswith(_NOT_TEXT):
+                raise ValueError("a variable is a file that is not text; write that case with `attachments`")
+        return self.resolved(value)
+
+    def _filled_in(self, variables: JsonObject) -> JsonObject:
+        """A variable may name others. Any other braces in it are its own text."""
+        filled = dict(variables)
+        for name, value in variables.items():
+            with suppress(ValueError):
+                filled[name] = self.rendered(value, variables)
+        return filled
+
     def variables(self, written: JsonObject, *, expand: bool) -> Iterator[JsonObject]:
         """A list of texts makes one test for each. Raises `ValueError`."""
         choices = {}
         for name, value in written.items():
             several = expand and isinstance(value, list) and value and isinstance(value[0], str)
-            choices[name] = [self.resolved(each) for each in (value if several else [value])]
-            if any(isinstance(each, str) and each.startswith(FILE) for each in choices[name]):
-                raise ValueError("a variable comes from code")
+            choices[name] = list(map(self._variable, value if several else [value]))
         if math.prod(map(len, choices.values())) > MOST_COMBINATIONS:
             raise ValueError(f"its variables make more than {MOST_COMBINATIONS:,} combinations")
         for values in itertools.product(*choices.values()):
-            yield dict(zip(choices, values, strict=True))
+            yield self._filled_in(dict(zip(choices, values, strict=True)))
 
     def rendered(self, value: Json, variables: JsonObject) -> Json:
         """Nunjucks templates, which Jinja reads alike. Raises `ValueError`."""
