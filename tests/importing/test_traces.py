@@ -193,6 +193,13 @@ SHAPES = {
         {"kind": "request", "instructions": SYSTEM, "parts": [{"part_kind": "tool-return", "content": RESULT}]},
         {"kind": "response", "parts": [{"part_kind": "text", "content": ANSWER}]},
     ],
+    "vercel 4 with parts": [*CHAT[:2], {"role": "assistant", "parts": [{"type": "text", "text": ANSWER}], "toolInvocations": [INVOCATION]}],
+    "vercel steps": {"messages": CHAT[:2], "output": {"text": ANSWER, "steps": [{}, {"response": {"messages": VERCEL[2:]}}]}},
+    "langchain chunk": [*LANGCHAIN[:2], {"type": "AIMessageChunk", "content": "", "tool_call_chunks": LANGCHAIN[2]["tool_calls"]}, *LANGCHAIN[3:]],
+    "otlp calls lost from a streamed reply": otlp(
+        genai(GENAI[:2], {"role": "assistant", "content": "", "finish_reason": "tool_call"}), genai(GENAI[:4], GENAI[4])
+    ),
+    "request and response in one": {"messages": CHAT[:4], "choices": [{"message": CHAT[4]}]},
     "input and output": {"input": CHAT[:2], "output": CHAT[2:]},
     "otlp genai": otlp(*two_calls(genai, GENAI)),
     "otlp only the newest result": otlp(genai(GENAI[:2], GENAI[2]), genai(GENAI[3:4], GENAI[4])),
@@ -330,6 +337,18 @@ LOSES_CALLS = {
     "results alone": [CHAT[1], *CHAT[3:]],
     "no arguments in the tool's span": otlp(TOOL_SPAN, genai(GENAI[:2], GENAI[4])),
     "no content": otlp({"gen_ai.operation.name": "chat"}, TOOL_SPAN),
+    "cut output": otlp(genai(GENAI[:2], GENAI[2]) | {"gen_ai.output.messages": J([GENAI[2]])[:90]}),
+    "cut input": otlp(genai(GENAI[:4], GENAI[4]) | {"gen_ai.input.messages": J(GENAI[:4])[:260]}),
+    "printed reply": {"messages": CHAT[:2], "output": f"content='' tool_calls={LANGCHAIN[2]['tool_calls']}"},
+    "printed calls": [LANGCHAIN[1], LANGCHAIN[4] | {"tool_calls": str(LANGCHAIN[2]["tool_calls"])}],
+    "only the reason to stop": otlp(genai(GENAI[:2], GENAI[4] | {"finish_reason": "tool_call"})),
+    "calls beside parts": [GENAI[1], GENAI[4] | {"tool_calls": [CALL]}],
+    "bare call": {"messages": CHAT[:2], "output": {"name": "loan_read", "arguments": ARGUMENTS}},
+    "unknown wrapping": {"messages": CHAT[:2], "output": {"result": CHAT[2]}},
+    "chunks of a stream": {"messages": CHAT[:2], "response": [{"choices": [{"delta": CHAT[2]}]}]},
+    "unknown key in a response": {"messages": CHAT[:2], "choices": [{"message": CHAT[4] | {"toolCalls": [CALL]}}]},
+    "custom tool": {"input": QUESTION, "response": {"object": "response", "output": [{"type": "custom_tool_call"}]}},
+    "agent executor": {"input": QUESTION, "output": ANSWER, "intermediate_steps": [[{"tool": "loan_read"}, RESULT]]},
 }
 
 
@@ -346,6 +365,37 @@ def test_a_log_whose_calls_cannot_be_read_is_skipped_with_one_reason(em, name):
 def test_a_trace_that_shows_only_question_and_answer_does_not_claim_that_no_tool_ran(em):
     [case], _ = imported(em, J({"id": "t", "bookmarked": False, "input": QUESTION, "output": ANSWER}))
     assert case.expect.checks() == ["answer_matches"]
+
+
+SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
+BUILT_IN_USES = {
+    "responses": {"object": "response", "output": [{"type": "web_search_call"}, SAID]},
+    "responses image": {"object": "response", "output": [{"type": "image_generation_call"}, SAID]},
+    "responses items": [{"type": "mcp_call", "name": "x", "arguments": "{}"}, SAID],
+    "anthropic": {"stop_reason": "end_turn", "content": [{"type": "server_tool_use", "name": "web_search"}, {"type": "text", "text": ANSWER}]},
+    "gemini code": {"candidates": [{"content": {"parts": [{"executableCode": {"code": "1"}}, {"text": ANSWER}]}}]},
+    "gemini search": {"candidates": [{"content": {"parts": [{"text": ANSWER}]}, "groundingMetadata": {"webSearchQueries": ["x"]}}]},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", BUILT_IN_USES)
+def test_a_built_in_tool_in_the_last_response_is_counted_and_no_call_is_ruled_out(em, name):
+    [case], said = imported(em, J({"messages": CHAT[:2], "response": BUILT_IN_USES[name]}))
+    assert "Left out 1 time: the use of a vendor's built-in tool" in said
+    assert (case.expect.exact_calls, case.reference[0].say) == (None, ANSWER)
+
+
+def test_a_log_that_only_speaks_of_calls_still_rules_them_out(em):
+    reply = {"role": "assistant", "content": J(CHAT[2]), "tool_calls": []}
+    request = {"messages": CHAT[:2], "tools": [TOOL], "function_call": {"name": "x"}, "parallel_tool_calls": True}
+    [case], _ = imported(em, J(request | {"choices": [{"message": reply, "finish_reason": "stop"}]}))
+    assert case.expect.exact_calls == []
+
+
+def test_an_agents_question_and_answer_rule_out_no_call_and_that_is_said(em):
+    [case], said = imported(em, J({"input": QUESTION, "output": ANSWER}))
+    assert case.expect.exact_calls is None
+    assert "No call is expected or ruled out in 1 case" in said
 
 
 def test_a_cut_line_or_character_costs_only_itself(em):

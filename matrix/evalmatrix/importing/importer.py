@@ -179,6 +179,8 @@ def _advice(draft: Draft, selection: Selection, options: Options) -> Iterator[st
         yield f"Defined in more than one way, of which the first is kept: {listed(sorted(draft.redefined))}"
     if draft.inferred:
         yield f"Schemas inferred from the calls, without descriptions: {listed(draft.inferred)}"
+    if unseen := sum(not (log.shows_calls or log.call_count) for log, _ in selection.logs):
+        yield f"No call is expected or ruled out in {plural(unseen, 'case')}, as the log may not show every call."
     if not options.include and not any(log.system for log, _ in selection.logs):
         yield "The logs hold no system prompt. Add one, or import with --include to use a suite's prompt and tools."
     if options.bad and not options.expect:

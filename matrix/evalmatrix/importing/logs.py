@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, plain
 from evalmatrix.base.text import clip
 from evalmatrix.errors import ProviderError
-from evalmatrix.importing import dialects
+from evalmatrix.importing import dialects, signs
 from evalmatrix.importing.dialects import langchain
 from evalmatrix.importing.dialects.chat import CALL_WORDS, is_built_in, may_be_call, result_text, unknown_call
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first, items, label, mapping, mappings
@@ -23,6 +23,7 @@ _SYSTEMS = ("system", "instructions", "systemInstruction", "system_instruction",
 _WRAPPERS = ("request", "body", "inputs", "values", "kwargs", "input")
 _ANSWERS = ("response", "outputs", "output")
 _ENVELOPE_KEYS = {"choices", "candidates", "stop_reason"}
+_BUILT_IN_USE = "the use of a vendor's built-in tool"
 
 
 class Log(msgspec.Struct):
@@ -33,7 +34,9 @@ class Log(msgspec.Struct):
     messages: list[Message] = []  # a call is followed by its result, if the log has one
     unpaired: list[tuple[str, ToolResult]] = []  # results whose call is not in this stretch, each with the call's id
     kind: str = ""  # the class, for an exported trial
-    shows_calls: bool = True  # false if only the question and the answer were logged
+    shows_calls: bool = True  # false if a call may have been made that `messages` does not hold
+    hides_calls: bool = False  # there were signs of calls that no reader found
+    is_garbled: bool = False  # what stands for a message is the text of cut or printed data
     dropped: list[str] = []  # what a case cannot hold
     place: str = ""  # file:line
 
@@ -60,6 +63,16 @@ class Log(msgspec.Struct):
             except ValueError:
                 self.dropped.append("a vendor's built-in tool")
 
+    def leave_out_call(self, what: str) -> None:
+        self.dropped.append(what)
+        self.shows_calls = False
+
+    def forget_messages(self) -> None:
+        """Before they are replaced by a fuller account of the same conversation."""
+        self.messages = []
+        self.hides_calls = False
+        self.is_garbled = False
+
     def waiting_calls(self) -> tuple[Call, ...]:
         """Those of the last reply that have no result yet."""
         for answered, message in enumerate(reversed(self.messages)):
@@ -85,6 +98,9 @@ class Log(msgspec.Struct):
         self.system = self.system or later.system
         self.tools = self.tools | later.tools | self.tools
         self.dropped += later.dropped
+        self.shows_calls &= later.shows_calls
+        self.hides_calls |= later.hides_calls
+        self.is_garbled |= later.is_garbled
 
 
 def _is_definition(entry: Json) -> bool:
@@ -100,6 +116,20 @@ def _has_blocks(entry: JsonObject, *types: str) -> bool:
     return isinstance(content, list) and any(block.get("type") in types for block in mappings(content))
 
 
+def _note_built_in(log: Log, written: Json) -> None:
+    if _BUILT_IN_USE not in log.dropped and signs.uses_built_in(written):
+        log.leave_out_call(_BUILT_IN_USE)
+
+
+def _check_translation(log: Log, written: Json, entries: list[JsonObject]) -> None:
+    """A dialect's reader looks only where it knows calls to be."""
+    is_reply = any(entry.get("role") in ("assistant", "model") for entry in entries)
+    if not is_reply or any(entry.get("tool_calls") for entry in entries):
+        return
+    if signs.has_calls(written) and not signs.has_calls(entries):
+        log.hides_calls = True
+
+
 def _in_wire_formats(history: list[Json], log: Log) -> list[JsonObject]:
     entries: list[JsonObject] = []
     called: set[str] = set()
@@ -108,8 +138,10 @@ def _in_wire_formats(history: list[Json], log: Log) -> list[JsonObject]:
             log.add_tools(written["content"])
             continue
         is_named_for_its_tool = isinstance(written, dict) and label(written, "role") in called
-        for entry in dialects.translated(written | {"role": "tool"} if is_named_for_its_tool else written):
-            entries.append(entry)
+        translation = dialects.translated(written | {"role": "tool"} if is_named_for_its_tool else written)
+        _check_translation(log, written, translation)
+        entries += translation
+        for entry in translation:
             for call in mappings(entry.get("tool_calls")):
                 called.add(label(mapping(call.get("function")), "name"))
         called -= {"", "user", "assistant", "system"}
@@ -147,7 +179,7 @@ def _note_lost(log: Log, lost: tuple[str, ...]) -> None:
     for what in lost:
         kind = what.partition('"')[2].partition('"')[0]
         if is_built_in(kind):
-            log.dropped.append("the use of a vendor's built-in tool")
+            log.leave_out_call(_BUILT_IN_USE)
         elif may_be_call(kind) and "in a tool result" not in what:
             raise unknown_call(kind)
         elif what != STRAY_RESULT:
@@ -215,6 +247,8 @@ def _read_history(history: list[Json], settings: JsonObject) -> Log:
     log.unpaired = list(reading.unpaired)
     if log.call_count < sum(map(_seeming_calls, entries)):
         raise UnreadableCalls("it has tool calls in an unknown form")
+    if not log.call_count:
+        _note_built_in(log, history)
     _mark_failures(log, entries)
     return log
 
@@ -244,9 +278,12 @@ def read_input(written: Json) -> Log | None:
         if log := read_input(mapping(value.get(key)) or None):
             return log
     text = first(value, "input", "contents", "prompt")
-    if isinstance(text, str):
-        return _read_history([text], settings)
-    return None
+    if not isinstance(text, str):
+        return None
+    log = _read_history([text], settings)
+    log.is_garbled = signs.is_garbled(text)
+    log.shows_calls = "model" in value  # else it may be the input of a whole agent, whose calls are not logged
+    return log
 
 
 def _flattened(entries: list[Json]) -> list[Json]:
@@ -268,8 +305,10 @@ def _unwrapped(value: Json) -> Json:
         case {"generations": list(generations)} if mappings(_flattened(generations)):
             generation = mappings(_flattened(generations))[0]
             return first(generation, "message", "text")
-        case {"messages": list(messages)}:
+        case {"messages": list(messages)} | {"steps": [*_, {"response": {"messages": list(messages)}}]}:
             return messages
+        case {"parts": list()}:
+            return _as_reply(value)
         case {"message": dict(message)} | {"content": {"parts": _} as message} | [{"message": dict(message)}, *_]:
             return _as_reply(message)
         case {"choices": [dict(choice), *_]} | {"candidates": [dict(choice), *_]}:
@@ -311,6 +350,14 @@ def _is_error(value: Json) -> bool:
     return isinstance(value, dict) and bool(value.get("error"))
 
 
+def _read_answer(value: Json) -> Log:
+    if value in (None, "", [], {}) or _is_error(value):
+        return Log()
+    log = _read_history(_answer_entries(value), {})
+    log.is_garbled = signs.is_garbled(value)
+    return log
+
+
 def read_output(written: Json) -> Log:
     """A response's body, one message, several, or just the answer's text."""
     value = decoded(written)
@@ -322,17 +369,18 @@ def read_output(written: Json) -> Log:
         log.system = label(fields, "instructions")
         log.add_tools(fields.get("tools"))
         log.messages.append(_plain(reply, log))
-        return log
-    value = _unwrapped(value)
-    if value not in (None, "", [], {}) and not _is_error(value):
-        log.add(_read_history(_answer_entries(value), {}))
+    else:
+        log.add(_read_answer(_unwrapped(value)))
+    _note_built_in(log, value)
+    if log.shows_calls and not log.call_count and signs.has_calls(value):
+        log.hides_calls = True
     return log
 
 
 def joined(asked: Log, answered: Log) -> Log:
     """An agent's output is often its whole state, which repeats the input."""
     if answered.users and answered.users[:1] == asked.users[:1]:
-        asked.messages = []
+        asked.forget_messages()
     asked.add(answered)
     return asked
 
@@ -347,6 +395,12 @@ def _exported_trial(record: JsonObject) -> Log:
     return log
 
 
+def _beside_the_request(record: JsonObject) -> JsonObject:
+    """In a request's body, `function_call` only chooses a tool."""
+    of_request = {*_HISTORIES, *_WRAPPERS, "function_call"}
+    return {key: value for key, value in record.items() if key not in of_request}
+
+
 def read_log(record: Json) -> Log:
     """A record that is a conversation in itself. Raises `UnreadableLog`."""
     fields = record if isinstance(record, dict) else {}
@@ -355,7 +409,11 @@ def read_log(record: Json) -> Log:
     asked = read_input(record)
     if asked is None:
         raise UnreadableLog("it is not a conversation or a span; log the whole request body")
-    answer = first(fields, *_ANSWERS)
+    rest = _beside_the_request(fields)
+    answer = first(rest, *_ANSWERS)
     if fields.keys() & {"choices", "candidates"} or isinstance(fields.get("output"), list):
-        answer = fields
-    return joined(asked, read_output(answer))
+        answer = rest
+    log = joined(asked, read_output(answer))
+    if not log.call_count and signs.lists_calls(rest):
+        log.hides_calls = True
+    return log

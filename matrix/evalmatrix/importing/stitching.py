@@ -6,10 +6,9 @@ several conversations, as when an agent has a guardrail or a sub-agent, and one 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
-from evalmatrix.importing import conventions
+from evalmatrix.importing import conventions, signs
 from evalmatrix.importing.logs import Log, joined, read_input, read_output
 from evalmatrix.importing.spans import Kind, Span
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first
@@ -29,11 +28,16 @@ class ModelCall(NamedTuple):
         return self.asked.call_count + self.answered.call_count
 
     @property
+    def hides_calls(self) -> bool:
+        return self.asked.hides_calls or self.answered.hides_calls
+
+    @property
     def detail(self) -> tuple[int, ...]:
         """To choose among the conventions that one span follows."""
         has_words = any(self.asked.users) or bool(self.asked.unpaired)
         size = len(self.asked.messages) + len(self.asked.unpaired)
-        return has_words, bool(self.answered.messages), self.call_count, size
+        is_legible = not (self.asked.is_garbled or self.answered.is_garbled)
+        return has_words, bool(self.answered.messages), self.call_count, is_legible, size
 
     @property
     def is_empty(self) -> bool:
@@ -55,11 +59,14 @@ def _read_question(written: object) -> Log | None:
     if isinstance(value, list) and len(value) == 1:  # a function's one positional argument
         value = value[0]
     if isinstance(value, str) and value.strip():
-        return Log(messages=[User(value)], shows_calls=False)
+        log = Log(messages=[User(value)], shows_calls=False, is_garbled=signs.is_garbled(value))
+        log.hides_calls = log.is_garbled and signs.has_calls(value)
+        return log
     return read_input(value)
 
 
-def _read_span(span: Span) -> ModelCall | None:
+def _readings(span: Span) -> tuple[list[ModelCall], list[UnreadableLog]]:
+    """By each convention that the span follows."""
     readings: list[ModelCall] = []
     failures: list[UnreadableLog] = []
     for content in conventions.contents(span):
@@ -71,6 +78,11 @@ def _read_span(span: Span) -> ModelCall | None:
             continue
         if not reading.is_empty:
             readings.append(reading)
+    return readings, failures
+
+
+def _read_span(span: Span) -> ModelCall | None:
+    readings, failures = _readings(span)
     best = max(readings, key=lambda reading: reading.detail, default=None)
     for failure in failures:
         if best is None or (isinstance(failure, UnreadableCalls) and not best.call_count):
@@ -78,6 +90,8 @@ def _read_span(span: Span) -> ModelCall | None:
     if best is None:
         return None
     for reading in readings:
+        if reading.hides_calls and not best.call_count:
+            best.answered.hides_calls = True
         for log in (reading.asked, reading.answered):
             best.asked.system = best.asked.system or log.system
             best.asked.tools = best.asked.tools or log.tools
@@ -146,12 +160,13 @@ class Trace:
             if reading and reading.answered.messages:
                 logs.append(joined(reading.asked, reading.answered))
         if logs:
-            log = max(logs, key=lambda each: len(each.messages))
+            log = max(logs, key=lambda each: (not each.is_garbled, len(each.messages)))
             log.shows_calls = bool(log.call_count)
+            log.hides_calls |= not log.call_count and any(each.hides_calls for each in logs)
             return log
         if "model" in self._kinds.values():
             raise UnreadableLog("its spans hold no messages; turn on the tracer's capture of content")
-        raise UnreadableLog("the trace has no model call")
+        raise UnreadableLog("the trace has no model call; export its observations or runs too")
 
     def tool_runs(self) -> list[ToolRun]:
         runs = []
@@ -174,6 +189,16 @@ def _same_reply(one: Assistant, other: Assistant) -> bool:
     return list(map(_without_id, one.calls)) == list(map(_without_id, other.calls))
 
 
+def _since_last_reply(log: Log) -> list[Message]:
+    since: list[Message] = []
+    for message in log.messages:
+        if isinstance(message, Assistant):
+            since = []
+        else:
+            since.append(message)
+    return since
+
+
 def _news(conversation: Log, asked: Log) -> Log | None:
     """What a request adds to a conversation; None if it does not continue that one."""
     users = set(conversation.users)
@@ -181,8 +206,7 @@ def _news(conversation: Log, asked: Log) -> Log | None:
         return None
     last_reply = conversation.replies[-1]
     if asked.replies and _same_reply(asked.replies[-1], last_reply):
-        since = list(takewhile(lambda message: not isinstance(message, Assistant), reversed(asked.messages)))
-        return Log(asked.system, asked.tools, since[::-1], dropped=asked.dropped)
+        return Log(asked.system, asked.tools, _since_last_reply(asked), dropped=asked.dropped)
     if not (asked.unpaired and conversation.waiting_calls()):
         return None
     results = asked.unpaired[-len(last_reply.calls) :]  # the request holds no calls, or the tracer lost them
@@ -248,6 +272,7 @@ def _graft(log: Log, runs: list[ToolRun]) -> None:
         position -= 1
     log.messages[position:position] = made
     log.unpaired = []
+    log.hides_calls = False
 
 
 def _uncalled(runs: list[ToolRun], logs: list[Log]) -> Iterator[str]:
@@ -275,7 +300,7 @@ class Session:
                 return conversation
         for conversation in reversed(self._open):
             if _has_grown_from(conversation, call.asked):
-                conversation.messages = []
+                conversation.forget_messages()
                 conversation.add(joined(call.asked, call.answered))
                 return conversation
         self._open.append(joined(call.asked, call.answered))
@@ -295,7 +320,7 @@ class Session:
         for log in logs:
             log.messages = _with_results(log.messages, runs)
         for name in _uncalled(runs, logs):
-            logs[-1].dropped.append(f"a run of {name} that no logged reply called")
+            logs[-1].leave_out_call(f"a run of {name} that no logged reply called")
         closed, self._open = self._open[:-_MOST_OPEN], self._open[-_MOST_OPEN:]
         return closed
 

@@ -13,7 +13,9 @@ _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 
 def _is_made_again(name: str, later: Sequence[Message]) -> bool:
     for message in later:
-        for call in message.calls if isinstance(message, Assistant) else ():
+        if not isinstance(message, Assistant):
+            continue
+        for call in message.calls:
             if call.name == name and isinstance(call.arguments, dict):
                 return True
     return False
@@ -63,13 +65,18 @@ def _add_reply(turn: LoggedTurn, reply: LoggedReply) -> None:
 
 def turns_of(log: Log) -> list[LoggedTurn]:
     """Adds what it leaves out to `log.dropped`. Raises `UnreadableLog`."""
+    if log.is_garbled:
+        raise UnreadableLog("its messages are not JSON, as when a logger cuts them off or prints Python objects")
+    if log.hides_calls:
+        raise UnreadableCalls("it has tool calls in an unknown form")
     turns: list[LoggedTurn] = []
     for position, message in enumerate(log.messages):
         if isinstance(message, User):
             _add_user(turns, message.text)
         elif isinstance(message, Assistant) and not turns:
             log.dropped.append("a reply before the first user turn")
-            log.dropped += ["a call before the first user turn"] * len(message.calls)
+            for _ in message.calls:
+                log.leave_out_call("a call before the first user turn")
         elif isinstance(message, Assistant):
             calls = list(_calls(log, position))
             if calls or not message.calls:

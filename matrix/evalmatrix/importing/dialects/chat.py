@@ -9,13 +9,15 @@ from evalmatrix.importing.values import UnreadableCalls, label
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "agent": "assistant", "function": "tool"}
 _UNSAID = ("reasoning", "reasoning_content", "thinking", "redacted_thinking", "step-start")
-_BUILT_IN = ("server_tool", "builtin", "web_", "code_", "file_search", "mcp_", "tool_search", "computer_", "shell")
+_BUILT_IN = re.compile(
+    r"server_tool|builtin|web_|code_|file_search|mcp_|tool_search|computer_|shell|image_generation|apply_patch"
+)
 CALL_WORDS = re.compile(r"(?i)tool|function")
 
 
 def is_built_in(kind: str) -> bool:
     """Whether a part of this type is about a tool that the vendor runs."""
-    return any(word in kind for word in _BUILT_IN)
+    return bool(_BUILT_IN.search(kind))
 
 
 def may_be_call(kind: str) -> bool:

@@ -26,8 +26,9 @@ def wrote(message: JsonObject) -> bool:
 
 
 def _calls(fields: JsonObject) -> list[JsonObject]:
-    """The same calls can stand in three places. The first that has any counts."""
+    """The same calls can stand in several places. The first that has any counts."""
     calls = mappings(fields.get("tool_calls")) + mappings(fields.get("invalid_tool_calls"))
+    calls = calls or mappings(fields.get("tool_call_chunks"))
     if calls:
         return calls
     vendors = mapping(fields.get("additional_kwargs"))
@@ -59,5 +60,6 @@ def read(message: JsonObject) -> list[JsonObject]:
         _add_block(parts, block)
     for call in _calls(fields):
         function = mapping(call.get("function")) or call
-        parts.call(function.get("name"), first(function, "args", "arguments", "input"), first(call, "call_id", "id"))
+        arguments = first(function, "args", "arguments", "input")
+        parts.call(first(function, "name", "toolName"), arguments, first(call, "call_id", "id", "toolCallId"))
     return parts.messages()

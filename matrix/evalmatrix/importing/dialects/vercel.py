@@ -12,7 +12,7 @@ def _parts_of(message: JsonObject) -> list[JsonObject]:
     if isinstance(content, str):
         content = [{"type": "text", "text": content}]
     parts = [part for part in items(content) if isinstance(part, dict)]
-    if "parts" in message:
+    if any(part.keys() & {"toolInvocation", "toolCallId"} for part in parts):  # version 4 lists them twice
         return parts
     return mappings(message.get("toolInvocations")) + parts
 
