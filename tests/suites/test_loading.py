@@ -197,7 +197,7 @@ def test_a_suite_means_the_same_however_it_is_written(em, files):
         ("id,user\none,a\n".encode("utf-16"), "not UTF-8"),
         (b"id,user\none,Hello, there\n", "r.csv:2: cell 3 has no column"),
         (b'id,user\none,"open\ntwo,b\n', "not valid CSV"),
-        (b"My cases\nid,user\none,a\n", "the first row must name the columns"),
+        (b"one,Hello\ntwo,Bye\n", "the first row must name the columns"),
         (b"id,user,user\none,a,b\n", "two columns set user"),
         (b"id,user,max_turns\none,a,3\n", "ambiguous"),
         (b"id;user;max_cost\none;a;0,5\n", 'r.csv:2: "max_cost" should be a number such as 0.5'),

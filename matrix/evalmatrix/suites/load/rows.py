@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeAlias
@@ -128,27 +129,43 @@ def _separator(text: str) -> str:
     return max(",;\t", key=unquoted.count)
 
 
-def _csv_rows(text: str, name: str, columns: Columns) -> Iterator[tuple[Json, str]]:
+def _filled_rows(text: str, name: str) -> Iterator[tuple[list[str], str]]:
+    """The cells of each row that has any, with its place."""
     text = re.sub(r"\A\"?sep=.\"?", "", text)  # a spreadsheet's hint, on a line of its own
     csv.field_size_limit(MAX_FILE_BYTES)
     reader = csv.reader(io.StringIO(text), delimiter=_separator(text), skipinitialspace=True, strict=True)
-    keys: list[Key] = []
     line = 1
     try:
         for row in reader:
             place = f"{name}:{line}"
             line = reader.line_num + 1
-            cells = [cell.strip() for cell in row]
-            if not any(cells):
-                continue
-            if not keys:
-                keys = _header(cells, columns, place)
-                continue
-            case = _case(keys, cells, place)
-            if case.keys() - {"description"}:  # else the row is only a remark
-                yield case, place
+            cells = list(map(str.strip, row))
+            if any(cells):
+                yield cells, place
     except csv.Error as error:
         raise InputError(f"{name}:{line}: not valid CSV: {error}; write a quote inside a quoted cell twice") from None
+
+
+def _without_titles(rows: list[tuple[list[str], str]], columns: Columns) -> list[tuple[list[str], str]]:
+    """A title is a lone cell above a row that is all known headings."""
+    for number, (cells, place) in enumerate(rows):
+        if sum(map(bool, cells)) > 1:
+            with suppress(InputError):
+                _header(cells, columns, place)
+                return rows[number:]
+            break
+    return rows
+
+
+def _csv_rows(text: str, name: str, columns: Columns) -> Iterator[tuple[Json, str]]:
+    keys: list[Key] = []
+    for cells, place in _without_titles(list(_filled_rows(text, name)), columns):
+        if not keys:
+            keys = _header(cells, columns, place)
+            continue
+        case = _case(keys, cells, place)
+        if case.keys() - {"description"}:  # else the row is only a remark
+            yield case, place
 
 
 def _renamed(row: Json, columns: Columns) -> Json:
