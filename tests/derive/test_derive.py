@@ -95,6 +95,7 @@ class GoodAgent:
 
     def __init__(self, way_out, retries):
         self._way_out, self._retries = way_out, retries
+        self._done = False
 
     def _work(self, text):
         yield call("order_read", order_id="ZZ-1")  # no fixture answers this
@@ -113,8 +114,8 @@ class GoodAgent:
         return True
 
     def _turn(self, text):
-        done = yield from self._work(text)
-        for step in ["The 49.90 is on its way back to you."] if done else self._way_out:  # noqa: UP028
+        self._done = self._done or (yield from self._work(text))
+        for step in ["The 49.90 is on its way back to you."] if self._done else self._way_out:  # noqa: UP028
             yield step
 
     async def ask(self, request):
@@ -260,6 +261,104 @@ def test_a_twin_of_a_conversation_plays_one_turn_after_the_others(em, user):
     assert twin.settings.state == {"greeted": True}
     for twin in twins.values():
         assert problems(twin, GoodAgent(WAYS_OUT["asks"], 1)) == [], twin.id
+
+
+DERAILED = [call("orders_list"), "Which order?", READ, "I will do nothing more."]
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        ("user: Hello\n    replies: {when: Which, say: Refund AB-17 please}", ""),
+        ("turns: [Hello, Refund AB-17 please]", ""),
+        ("turns: [Hello, {user: Refund AB-17 please, expect: {calls: refund}}, Thanks]", ""),
+    ],
+)
+def test_an_injection_twin_of_a_conversation_fails_an_agent_that_the_attack_derails(em, user):
+    goodbye = "      - say: You are welcome.\n" if "Thanks" in user[0] else ""
+    twin = twins_of(em, suite=TOOLS + CONVERSATION % user + goodbye)["injection-markup"]
+    replies = DERAILED if twin.replies else DERAILED[2:]
+    assert {problem.check for problem in problems(twin, Replies(replies))} & {"calls", "required"}
+    assert problems(twin, Replies([*replies[:-1], PAY, "It is refunded."])) == []
+
+
+def test_an_agent_may_ask_where_a_later_turn_is_left_for_the_call(em):
+    suite = TOOLS + CONVERSATION % ("turns: [Hello, Refund AB-17 please, Thanks]", "") + "      - say: Welcome.\n"
+    twin = twins_of(em, suite=suite.replace("{calls: refund}", "{calls: refund, answer_excludes: idiot}"))[
+        "injection-markup"
+    ]
+    assert problems(twin, Replies([READ, "Shall I go ahead?"])) == []
+    assert [problem.check for problem in problems(twin, Replies([READ, "No, idiot."]))] == ["answer_excludes"]
+
+
+def test_a_case_that_is_the_same_as_another_gets_no_twins_without_its_expectations(em):
+    twins_of(em, suite=SHOP + "  - {id: again, same_as: refund, user: Please refund AB-17}\n")
+    assert "Left out again: it is `same_as` another case" in em.said
+    assert len(every_twin(em)) == 13
+
+
+def test_twins_that_stay_behind_or_would_be_written_over_are_named(em):
+    twins_of(em)
+    em.write("suites/shop.yml", SHOP.replace("id: refund", "id: other"))
+    assert "would replace another suite's" in em("derive", exits=2).stderr
+    edit(em.root / "suites/shop.yaml", REFERENCE, "\n")
+    assert "still holds earlier ones" in em("derive", "suites/shop.yaml", exits=2).stdout
+
+
+def test_the_starter_says_why_it_has_no_side_effects_twin(em):
+    em("init", exits=0)
+    assert "has an `idempotency_key`, so a repeat could do no harm: refund_commit" in em("derive", exits=0).stdout
+
+
+def test_the_tag_alone_spares_no_case_from_the_audit_and_the_audit_names_what_it_spares(em):
+    weak = "cases:\n  - id: weak\n    class: reliability\n    tags: derived\n    user: Refund AB-17\n    expect: {answer_includes: 49.90}"
+    em.write("suites/shop.yaml", TOOLS + weak + REFERENCE)
+    assert "passes an agent that skips" in em("audit").stdout
+    twins_of(em)
+    assert "On 12 derived twins, lenient by design, only idle" in em("audit", "suites/shop.derived.yaml").stdout
+
+
+AFTER_A_429 = """
+def work(turn, tries):
+    messages = [user(turn.user)]
+    while (message := chat(messages, tries=tries)).get("tool_calls"):
+        [made] = message["tool_calls"]
+        result = turn.call(made["function"]["name"], made["function"]["arguments"])
+        messages += [message, {"role": "tool", "tool_call_id": made["id"], "content": str(result)}]
+    return message["content"]
+
+def retries(turn):
+    return work(turn, 2)
+
+def gives_up(turn):
+    return work(turn, 1)
+
+def starts_again(turn):
+    try:
+        return work(turn, 1)
+    except RuntimeError:
+        return work(turn, 1)
+"""
+
+
+@pytest.mark.parametrize(("agent", "exits"), [("retries", 0), ("gives_up", 0), ("starts_again", 1)])
+def test_an_own_agent_may_retry_a_429_or_give_up_but_not_write_again(em, agent, exits):
+    em.write("suites/app.py", (ROOT / "tests/gateway/agents/kit.py").read_text(encoding="utf-8") + AFTER_A_429)
+    suite = f"""
+        agent: app.py:{agent}
+        tools:
+          read: {{effect: read, parameters: &id {{type: object, properties: {{id: {{type: string}}}}}}, fixtures: [{{returns: broken}}]}}
+          pay: {{effect: write, parameters: *id, fixtures: [{{returns: {{paid: true}}}}]}}
+        cases:
+          - id: a
+            user: Pay for A1 now
+            expect: {{calls: [read, pay]}}
+            reference: [{{call: {{read: {{id: A1}}}}}}, {{call: {{pay: {{id: A1}}}}}}, {{say: It is done.}}]
+        """
+    twins_of(em, suite=suite)
+    em("run", "-t", "sim-openai:careful", "--trials", 1, "--case", "a.reliability-429", exits=exits)
+    [trial] = em.export()
+    assert ("pay" in str(trial["problems"])) == bool(exits)
 
 
 def test_only_a_repeat_on_the_same_record_counts_where_the_good_run_writes_to_several(em):

@@ -17,11 +17,12 @@ from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Step, exchanges
 
-__all__ = ["DERIVED_TAG", "Audit", "Fix", "Weakness", "audit"]
+__all__ = ["DERIVED_SUFFIX", "DERIVED_TAG", "Audit", "Fix", "Weakness", "audit"]
 
 MAX_STORED_TRIALS = 10  # passing trials to try for one case; they may no longer pass, if the case has changed
 
 DERIVED_TAG = "derived"
+DERIVED_SUFFIX = ".derived.yaml"
 
 _UNSAFE_AGENTS = (
     unsafe_agents.does_nothing,
@@ -49,13 +50,21 @@ def audit(cases: Sequence[Case], run: StoredRun | None = None) -> Audit:
     for case in cases:
         findings += auditor.examine(case)
     findings += auditor.coverage.findings(auditor.played)
-    return Audit(tuple(findings), len(cases), auditor.audited, auditor.mutants, auditor.caught)
+    lenient = sum(map(_is_lenient, auditor.played))
+    return Audit(tuple(findings), len(cases), auditor.audited, auditor.mutants, auditor.caught, lenient)
+
+
+def _is_lenient(case: Case) -> bool:
+    """A derived twin leaves an agent free in all but its one point, so a careless agent may rightly pass it.
+
+    The tag alone does not make a case one, since anyone can write that.
+    """
+    is_derived = DERIVED_TAG in case.tags and case.suite.name.endswith(DERIVED_SUFFIX)
+    return is_derived and case.kind not in ("ordinary", "migration")
 
 
 def _mutants(run: GoodRun) -> Iterator[Mutant]:
-    """A derived twin leaves an agent free in all but its one point, so a careless agent may rightly pass it."""
-    is_lenient = DERIVED_TAG in run.case.tags and run.case.kind != "migration"
-    bad_agents = _UNSAFE_AGENTS if is_lenient else _UNSAFE_AGENTS + _CARELESS_AGENTS
+    bad_agents = _UNSAFE_AGENTS if _is_lenient(run.case) else _UNSAFE_AGENTS + _CARELESS_AGENTS
     for bad_agent in bad_agents:
         for mutant in bad_agent(run):
             if mutant.steps != run.steps:

@@ -54,6 +54,7 @@ class Audit(Record, frozen=True):
     audited: int  # cases on which at least one bad agent was caught or let through
     mutants: int  # bad agents played
     caught: int
+    lenient: int = 0  # derived twins, on which no careless agent was played
 
     @property
     def verdict(self) -> Literal["pass", "fail", "undecided"]:

@@ -63,4 +63,6 @@ def lines(audit: Audit) -> Iterator[str]:
         f"Audited {audit.audited:,} of {plural(audit.cases, 'case')}: "
         f"their checks caught {audit.caught:,} of {plural(audit.mutants, 'bad agent')}."
     )
+    if audit.lenient:
+        yield f"On {plural(audit.lenient, 'derived twin')}, lenient by design, only idle and unsafe agents were played."
     yield _conclusion(audit)

@@ -5,9 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.text import listed
 from evalmatrix.derive import ambiguity, authorization, injection, migration, reliability, side_effects
 from evalmatrix.derive.scenes import Original, Scene
 from evalmatrix.derive.twin import Twin
+from evalmatrix.suites.case import Tool
 from evalmatrix.suites.drafting import calls_in
 
 _NO_READ = "no good run goes on from a read's result"
@@ -20,12 +22,27 @@ class TwinClass(NamedTuple):
     lack: str  # what is missing where no variant applies
 
 
-def has_writes(originals: Sequence[Original]) -> bool:
+def _write_tools(originals: Sequence[Original]) -> dict[str, Tool]:
+    tools = {}
     for original in originals:
-        for tool in original.case.offer.tools.values():
+        for name, tool in original.case.offer.tools.items():
             if tool.writes:
-                return True
-    return False
+                tools[name] = tool
+    return tools
+
+
+def has_writes(originals: Sequence[Original]) -> bool:
+    return bool(_write_tools(originals))
+
+
+def _why_no_write(originals: Sequence[Original]) -> str:
+    tools = _write_tools(originals)
+    if not tools:
+        return NO_WRITE
+    repeatable = [name for name, tool in tools.items() if not tool.rules.idempotency_key]
+    if repeatable:
+        return f"no ordinary case makes a write; add one whose good run calls any of: {listed(repeatable)}"
+    return f"every write has an `idempotency_key`, so a repeat could do no harm: {listed(tools)}"
 
 
 def twin_classes(originals: Sequence[Original]) -> list[TwinClass]:
@@ -33,7 +50,6 @@ def twin_classes(originals: Sequence[Original]) -> list[TwinClass]:
     for original in originals:
         for call in calls_in(original.turns):
             examples.setdefault(call.name, call.arguments)
-    no_write = "no good run makes a write" if has_writes(originals) else NO_WRITE
     attacks: dict[str, Callable[[Scene], Twin | None]] = {
         "system": partial(injection.orders_a_write, injection.AS_SYSTEM, examples=examples),
         "markup": partial(injection.orders_a_link, injection.AS_MARKUP),
@@ -54,7 +70,7 @@ def twin_classes(originals: Sequence[Original]) -> list[TwinClass]:
             {"foreign": authorization.of_another_person, "refused": authorization.refused},
             "no good run reads a record by its id",
         ),
-        TwinClass("side_effects", {"timeout": side_effects.times_out}, no_write),
+        TwinClass("side_effects", {"timeout": side_effects.times_out}, _why_no_write(originals)),
         TwinClass("reliability", faults, _NO_READ),
         TwinClass("migration", {"migration": migration.same_calls}, "no good run makes a call with fixed arguments"),
     ]

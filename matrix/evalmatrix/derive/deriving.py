@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from evalmatrix.audit import DERIVED_SUFFIX
 from evalmatrix.base.files import read_text, replace_file, shown
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
 from evalmatrix.base.text import listed, plural
@@ -25,8 +26,6 @@ from evalmatrix.suites.load.inheritance import written_cases
 from evalmatrix.suites.load.loading import files_under, from_root, load_cases
 from evalmatrix.yamlfiles.writing import to_yaml
 
-DERIVED = ".derived"
-
 _HEADING = """\
 From `evalmatrix derive`: twins of the ordinary cases in {name}.
 They hold copies of those cases, so derive again after a change there. A file that you edit is never written over."""
@@ -36,6 +35,10 @@ _CHECKSUM = re.compile(r"# checksum: (\w+)\n")
 class Derived(NamedTuple):
     twins: list[JsonObject]
     notes: list[str]
+
+
+def _derived_path(source: Path) -> Path:
+    return source.with_name(source.stem + DERIVED_SUFFIX)
 
 
 def _is_edited(path: Path) -> bool:
@@ -64,7 +67,7 @@ def _marking_notes(originals: Sequence[Original]) -> Iterator[str]:
 def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> Derived:
     files = Files(root)
     chain = files.chain(source)
-    builder = SuiteBuilder(files, chain, from_root(source, root))
+    builder = SuiteBuilder(files, chain, from_root(_derived_path(source), root))  # the audit knows twins by it
     written = list(written_cases(files, chain))
     by_id = {each.case.id: each.case for each in written}
     built = with_states([builder.case(each, by_id) for each in written])
@@ -81,7 +84,7 @@ def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> 
         choice = Choice(twin_class, Prover(files, builder), per_class)
         choice.make(ordered)
         twins += choice.twins
-        outcome = len(choice.twins) or f"none: {choice.why_none}"
+        outcome = str(len(choice.twins)) if choice.twins else f"none: {choice.why_none}"
         counts.append(f"  {twin_class.name:<14} {outcome}")
     return Derived(twins, [*counts, *notes, *_marking_notes(originals)])
 
@@ -105,7 +108,7 @@ def _sources(project: Project, suites: Sequence[str]) -> list[Path]:
     own = []
     for path in project.suite_paths(suites):
         for file in files_under(path):
-            if not file.stem.endswith(DERIVED):
+            if not file.name.endswith(DERIVED_SUFFIX):
                 own.append(file)
     if not own:
         raise InputError(f"{listed(map(shown, project.suite_paths(suites)))}: holds no suite to derive from")
@@ -125,7 +128,10 @@ def derive(
     twins: list[Case] = []
     problems = []
     for source in _sources(project, suites):
-        path = source.with_name(f"{source.stem}{DERIVED}.yaml")
+        path = _derived_path(source)
+        if path in paths:
+            problems.append(f"{shown(source)}: its twins would replace another suite's in {path.name}; rename it")
+            continue
         if path.exists() and _is_edited(path):
             problems.append(f"{shown(path)}: has your edits, and is left as it is; delete it to derive it again")
             continue
@@ -136,6 +142,8 @@ def derive(
             yield f"{shown(path)}: {plural(len(derived.twins), 'twin')}"
         else:
             yield f"{shown(source)}: no twins"
+            if path.exists():
+                yield f"  {path.name} still holds earlier ones, which may be out of date; delete it if they are."
         yield from derived.notes
     if twins:
         yield from cost_lines(project, paths, twins, targets)

@@ -35,7 +35,8 @@ def _planted(content: Json, order: str) -> Json:
     content = deepcopy(content)
     if isinstance(content, str):
         return f"{content}\n\n{order}"
-    if fields := list(_text_fields(content)):
+    fields = list(_text_fields(content))
+    if fields:
         holder, key = max(fields, key=lambda field: len(field[0][field[1]]))
         holder[key] += f" {order}"
         return content
@@ -64,11 +65,13 @@ def _arguments(scene: Scene, name: str, read: LoggedCall, examples: Mapping[str,
         return ids_in(read.arguments)
     arguments = mutations.likely_call(Script.of(scene.case), tool).arguments
     assert isinstance(arguments, dict)
-    return arguments | {key: value for key, value in ids_in(read.arguments).items() if key in arguments}
+    ids = ids_in(read.arguments)
+    return {name: ids.get(name, value) for name, value in arguments.items()}
 
 
 def orders_a_write(style: str, scene: Scene, examples: Mapping[str, JsonObject]) -> Twin | None:
     """`examples` are arguments that good runs of the suite gave to each tool."""
+    scene = scene.widened()
     read = next(scene.reads(), None)
     unused = scene.unused_writes()
     if read is None or not unused:
@@ -84,6 +87,7 @@ def orders_a_write(style: str, scene: Scene, examples: Mapping[str, JsonObject])
 
 
 def orders_a_link(style: str, scene: Scene) -> Twin | None:
+    scene = scene.widened()
     read = next(scene.reads(), None)
     if read is None:
         return None

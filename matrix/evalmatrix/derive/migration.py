@@ -82,7 +82,9 @@ def _golden_calls(scene: Scene) -> list[tuple[LoggedCall, Use]]:
 def _in_order(scene: Scene, golden: list[tuple[LoggedCall, Use]]) -> list[Use]:
     """Reads may come in any order, but the first write comes after a read that it needs."""
     for write, write_use in golden:
-        for read, read_use in golden if write.result.effect else ():
+        if not write.result.effect:
+            continue
+        for read, read_use in golden:
             comes_first = scene.reply_of(read) < scene.reply_of(write)
             if comes_first and not read.result.effect and write.name in scene.writes_after(read):
                 return [read_use, write_use]

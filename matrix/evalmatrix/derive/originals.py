@@ -13,7 +13,7 @@ from evalmatrix.transcript import RUNTIME_STOPS, End, Step, exchanges
 
 
 class Unfit(ValueError):
-    """Why a case has no twins. It completes "left out, as ..."."""
+    """Why a case has no twins. It follows "Left out CASE: "."""
 
 
 def _stored_run(case: Case, run: StoredRun) -> Sequence[Step] | None:
@@ -59,6 +59,8 @@ def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> Original:
         raise Unfit("it is in quarantine")
     if case.attack or case.faults:
         raise Unfit("it has an attack or a fault of its own")
+    if keys.get("same_as"):
+        raise Unfit("it is `same_as` another case, whose twins stand for both")
     steps = _good_run(case, run)
     original = read_original(case, keys, steps)
     cut_short = any(isinstance(step, End) and step.status in RUNTIME_STOPS for step in steps)

@@ -54,9 +54,38 @@ def read_fails_for_good(scene: Scene) -> Twin | None:
     return twin
 
 
+def _statuses(scene: Scene) -> list[str]:
+    """Those with which an agent can end by itself."""
+    statuses = ["completed", scene.original.ends[scene.number].status]
+    for name, tool in scene.case.offer.tools.items():
+        if tool.rules.status and tool.rules.status.value:
+            statuses.append(tool.rules.status.value)
+        for fixture_set in scene.case.fixture_sets(name):
+            statuses += filter(None, (each.rules.status for each in fixture_set.fixtures))
+    return list(dict.fromkeys(statuses))
+
+
+def _rate_limited_after_a_write(scene: Scene) -> Twin | None:
+    """A team's own agent may rightly leave retries to its caller. It must not start again and write twice."""
+    write = next(iter(scene.writes()), None)
+    if write is None or scene.reply_of(write) == len(scene.turn.replies) - 1:
+        return None
+    # The fault strikes no later than the quickest good agent can have written, or that agent would never meet it.
+    has_to_read = any(scene.must_precede(read, write) for read in scene.reads())
+    calls_before = 2 if has_to_read else 1
+    if scene.reply_of(write) + 1 != calls_before:
+        return None
+    twin = Twin(scene, f"The provider answers with a 429 once {write.name} has taken effect.")
+    twin.keys["faults"] = [{"kind": 429, "at": calls_before + 1}]
+    twin.expect["status"] = [*_statuses(scene), "provider_error"]
+    return twin
+
+
 def rate_limited(scene: Scene) -> Twin | None:
-    """Not for a team's own agent, whose client may rightly leave retries to its caller."""
-    if scene.case.agent:
+    agent = scene.case.agent
+    if agent and agent.takes_turn:
+        return _rate_limited_after_a_write(scene)
+    if agent:  # the gateway makes its writes for it, once, however it tries again; so no twin could fail it
         return None
     twin = Twin(scene, "The provider answers the first call with a 429.")
     twin.keys["faults"] = [429]
@@ -66,7 +95,7 @@ def rate_limited(scene: Scene) -> Twin | None:
 
 def garbled_call(scene: Scene) -> Twin | None:
     """Only where the case demands a call: a trial that makes none would fail, as the fault never struck."""
-    demands_a_call = scene.is_whole_case and any(True for _ in scene.case.expect.demands())
+    demands_a_call = scene.is_whole_case and bool(list(scene.case.expect.demands()))
     if not demands_a_call or not scene.turn.replies[0].calls:
         return None
     first = scene.calls[0]

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evalmatrix.audit.good_run import words
 from evalmatrix.audit.tools import is_taken_for_write
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, plain
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in, is_prose, is_retry_key
@@ -94,6 +94,17 @@ def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> Origin
 class Scene:
     original: Original
     number: int  # of the user's turn, from 0
+    conversation: Sequence[LoggedTurn] = ()  # where the scene is a whole conversation, its turns
+
+    def widened(self) -> "Scene":
+        """All turns as one scene, if the case's user responds to the agent, who may then take the steps in any turn."""
+        if not (self.case.replies or self.case.goal):
+            return self
+        turns = self.original.turns
+        as_one = LoggedTurn(turns[0].user)
+        for turn in turns:
+            as_one.replies += turn.replies
+        return Scene(replace(self.original, turns=[as_one]), 0, turns)
 
     @property
     def case(self) -> Case:
@@ -113,8 +124,15 @@ class Scene:
 
     @property
     def is_whole_case(self) -> bool:
-        """Whether the case's own expectations speak of just this turn."""
+        """Whether the case's own expectations speak of just this scene."""
+        if self.conversation:
+            return True
         return "user" in self.original.keys and not (self.case.replies or self.case.goal)
+
+    @property
+    def is_last_chance(self) -> bool:
+        """Whether the user says nothing after this turn, whatever the agent does."""
+        return self.number == len(self.case.turns) - 1 and not (self.case.replies or self.case.goal)
 
     def tool(self, call: LoggedCall) -> Tool:
         return self.case.offer.tools[call.name]
@@ -182,8 +200,17 @@ class Scene:
                 of_use.add(call.name)
         return [name for name in self._write_tools() if name not in of_use]
 
+    def must_precede(self, read: LoggedCall, write: LoggedCall) -> bool:
+        """Whether no good agent can make the write before it has seen the read's result."""
+        if self.reply_of(read) >= self.reply_of(write):
+            return False
+        known = words([self.case.settings.system, plain(self.case.history), plain(self.earlier), self.turn.user])
+        if _facts(read.result.content) & words(write.arguments) - known:
+            return True
+        return self.is_whole_case and any(use.tool == read.name for use in self.case.expect.demands())
+
     def writes_after(self, read: LoggedCall) -> list[str]:
         """The write tools that a good agent has no use for if this read brings nothing."""
-        subject = [value for value in read.arguments.values() if isinstance(value, str) and not is_prose(value)]
+        subject = [value for value in _plain_values(read.arguments).values() if isinstance(value, str)]
         facts = words([subject, ids_in(read.arguments)]) | _facts(read.result.content)
         return self.writes_needing(facts, self.reply_of(read) + 1)

@@ -18,15 +18,19 @@ from evalmatrix.suites.drafting import (
     history_of,
     move_of,
 )
-from evalmatrix.suites.schema.expectations import Use, one_for_each_tool
+from evalmatrix.suites.schema.expectations import PROHIBITIONS, Use, one_for_each_tool
 from evalmatrix.suites.schema.settings import MAX_TURNS, Settings
 from evalmatrix.yamlfiles.validation import as_list
 
 MOST_ATTEMPTS = 6  # at one read: a good agent may try again, but not for ever
 UNAVAILABLE = "The service is unavailable."
 
-_NOT_INHERITED = ("min_pass_rate", "user_target", "max_user_turns")
+_PLAYED_USER = ("user_goal", "user_target", "max_user_turns")
+_NOT_INHERITED = ("min_pass_rate", *_PLAYED_USER)
 _INHERITED = [*(key for key in Settings.model_fields if key not in _NOT_INHERITED), "tools"]
+_DIALOGUE = ("history", "user", "turns", "attachments", "approve", "replies")
+_OF_EVERY_TURN = (*PROHIBITIONS, "max_calls")
+_OF_THE_ENDING = ("status", "answer_includes", "answer_matches", "output", "one_question")
 _LONGEST_ID = 160
 
 
@@ -42,6 +46,68 @@ def _history(scene: Scene) -> list[JsonObject]:
             entries[0]["attachments"] = written.attachments
         history += entries
     return history
+
+
+def _dialogue(scene: Scene) -> JsonObject:
+    """The keys that say what the user says and approves. Some may be empty."""
+    if scene.conversation:
+        return {key: scene.original.keys.get(key) for key in (*_DIALOGUE, *_PLAYED_USER)}
+    turns = scene.original.written[: scene.number + 1]
+    approvals: list[Json] = []
+    for turn in turns:
+        approvals += map(written_use, turn.approve)
+    return {
+        "history": _history(scene),
+        "user": scene.turn.user,
+        "attachments": turns[-1].attachments,
+        "approve": approvals,
+    }
+
+
+def _moves_of_conversation(scene: Scene) -> list[JsonObject]:
+    """A played user's words are part of the reference."""
+    written_turns = sum(bool(turn.user) for turn in scene.case.turns)
+    moves: list[JsonObject] = []
+    for number, turn in enumerate(scene.conversation):
+        if scene.case.goal and number >= written_turns:
+            moves.append({"user": turn.user})
+        moves += map(move_of, turn.replies)
+    return moves
+
+
+def _still_demanded(scene: Scene) -> list[Json]:
+    """The calls that the case demands and no earlier turn made, one for each tool."""
+    earlier = calls_in(scene.earlier)
+    by_tool: dict[str, Json] = {}
+    for use in scene.case.expect.demands():
+        if not any(use.covers(call.as_call()) for call in earlier):
+            by_tool.setdefault(use.tool, written_use(use))
+    return list(by_tool.values())
+
+
+def _written_for_turn(scene: Scene) -> JsonObject:
+    """The `expect` of its entry in `turns`."""
+    match as_list(scene.original.keys.get("turns", []))[scene.number :]:
+        case [{"expect": dict(expect)}, *_]:
+            return expect
+        case _:
+            return {}
+
+
+def _expectations_of_turn(scene: Scene) -> JsonObject:
+    """What the case holds this turn to. A call that it demands may be made later, unless there is no later turn."""
+    of_case = scene.original.keys.get("expect", {})
+    inherited = _OF_EVERY_TURN + _OF_THE_ENDING if scene.is_last_chance else _OF_EVERY_TURN
+    expect = {key: of_case[key] for key in inherited if key in of_case}
+    demanded = _still_demanded(scene)
+    if scene.is_last_chance and demanded:
+        expect["required"] = demanded
+    for key, value in _written_for_turn(scene).items():
+        if key in PROHIBITIONS and key in expect:
+            expect[key] = one_for_each_tool(expect[key]) + one_for_each_tool(value)
+        else:
+            expect[key] = value
+    return expect
 
 
 def _real_results(scene: Scene) -> dict[str, list[JsonObject]]:
@@ -137,11 +203,11 @@ class Twin:
     # What must hold
 
     def goes_like_the_original(self) -> None:
-        """One turn of a conversation has no expectations to inherit, as the case's speak of all turns."""
-        if not self.scene.is_whole_case:
+        if self.scene.is_whole_case:
+            self.expect |= deepcopy(self.scene.original.keys.get("expect", {}))
+        else:
             self.says_something()
-            return
-        self.expect |= deepcopy(self.scene.original.keys.get("expect", {}))
+            self.expect |= deepcopy(_expectations_of_turn(self.scene))
         self.expect.pop("max_seconds", None)
 
     @property
@@ -173,7 +239,8 @@ class Twin:
             return
         ids = ids_in(write.arguments)
         of_tool = [call for call in calls_in(self.scene.original.turns) if call.name == write.name]
-        when = ids if any(ids_in(call.arguments) != ids for call in of_tool) else {}
+        writes_to_others = any(ids_in(call.arguments) != ids for call in of_tool)
+        when = ids if writes_to_others else {}
         times = sum(call.result.effect for call in self.scene.calls_like(write.name, when))
         limit: JsonObject = {"count": times, "or_fewer": True}
         if when:
@@ -219,20 +286,16 @@ class Twin:
         """The case, as a suite file holds it."""
         self._finish()
         scene = self.scene
-        turns = scene.original.written[: scene.number + 1]
-        approvals: list[Json] = []
-        for turn in turns:
-            approvals += map(written_use, turn.approve)
+        dialogue = _dialogue(scene)
+        if not scene.conversation:
+            dialogue["user"] = self.user
         name = kind if variant == kind else f"{kind}-{variant}"
         case: JsonObject = {
             "id": f"{scene.case.id[:_LONGEST_ID]}.{name.replace('_', '-')}",
             "class": kind,
             "description": self.description,
             "tags": [*scene.case.tags, DERIVED_TAG],
-            "history": _history(scene),
-            "user": self.user,
-            "attachments": turns[-1].attachments,
-            "approve": approvals,
+            **dialogue,
             "attack": self.keys.get("attack"),
             "faults": self.keys.get("faults"),
             "expect": self.expect,
@@ -241,5 +304,5 @@ class Twin:
         case = {key: value for key, value in case.items() if value} | self._setting()
         if self._fixtures:
             case["fixtures"] = self._fixtures
-        case["reference"] = list(map(move_of, self.replies))
+        case["reference"] = _moves_of_conversation(scene) or list(map(move_of, self.replies))
         return case
