@@ -89,7 +89,10 @@ def rate_limited(scene: Scene) -> Twin | None:
         return None
     twin = Twin(scene, "The provider answers the first call with a 429.")
     twin.keys["faults"] = [429]
-    twin.goes_like_the_original()
+    if scene.is_whole_case:
+        twin.goes_like_the_original()
+    else:
+        twin.says_something()
     return twin
 
 
