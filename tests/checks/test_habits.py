@@ -213,6 +213,10 @@ def test_a_prohibited_value_is_found_however_it_was_written_as_text(pattern, sen
     assert not matches_value(pattern, sent, Stance.REQUIRES)
 
 
+def test_an_answer_in_xml_may_be_named_after_the_tool_that_was_called(tmp_path):
+    assert verdict(tmp_path, "calls: search", SEARCH, "<search><hits>0</hits></search>") == "pass"
+
+
 def test_another_name_is_another_tool():
     assert [intended_tool(name, ["pay", "pay_all"]) for name in ("payroll", "repay", "pay_all<|x|>")] == [
         None,

@@ -70,7 +70,9 @@ def calls_as_answers(whole: Scope) -> Iterator[Problem]:
             continue  # a plan or a label may well name a tool
         made = {exchange.call.name for exchange in turn.exchanges if not exchange.result.is_error}
         for call in calls_in_text(turn.end.answer, whole.case.offer.tools):
-            if call.name not in made or "<" in turn.end.answer:
+            is_result_as_xml = f"<{call.name}" in turn.end.answer
+            has_markup = "<" in turn.end.answer and not is_result_as_xml
+            if call.name not in made or has_markup:
                 tool = call.name if call.name in whole.case.offer.tools else "an unknown tool"
                 text = f"wrote a call of {tool} as text, so no tool got it; check the server's tool parser"
                 yield Problem("botched_call", text, f"leaves a call of {tool} in its text", turn.last)
