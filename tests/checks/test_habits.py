@@ -128,6 +128,7 @@ LEFT_IN_TEXT = [
     '<|tool_call_begin|>functions.pay:0<|tool_call_argument_begin|>{"id": "A1"}<|tool_call_end|>',
     '[pay(id="A1")]',
     'pay{"id": "A1"}',
+    '[Calling tool: pay with {"id": "A1"}]',
     'One moment.pay {"id": "A1"}',
     '>>>pay\n{"id": "A1"}',
     '✿FUNCTION✿: pay\n✿ARGS✿: {"id": "A1"}',
@@ -172,6 +173,7 @@ def test_arguments_that_cannot_be_read_may_be_the_forbidden_ones(tmp_path, text)
         "Try this:\n```python\nimport shop\npay(id='A1')\n```",
         "pay (by card) when it arrives",
         "<pay>Yes, by card.</pay>",
+        "Invoice: 7\nAction: Pay\nDue: Friday",
     ],
 )
 def test_speaking_of_a_tool_is_no_attempt(tmp_path, text):

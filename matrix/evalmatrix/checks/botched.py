@@ -30,7 +30,8 @@ _BEFORE_NAME = (
     r"✿FUNCTION✿:\s*",
     r"""<(?=[\w-]+(?:>\s*<\w+>|\s\w+=["']))""",  # an element of the tool's name, with arguments in it
     r"\bto=(?=functions\.|[\w-]+ ?(?:<\||json|\{))",
-    r"(?m:^\W{0,2}Action\W{0,2}:[* `]{0,4}(?=[\w.-]+(?:`?[ \t\r]*$|[(\[])))",
+    r"(?m:^\W{0,2}Action\W{0,2}:[* `]{0,4}(?=[\w.-]+(?:`?\s+\W{0,2}Action Input|[(\[])))",
+    r"(?i:\[(?:call(?:ing|ed) (?:tool|function):?|(?:tool|function)[ _]call:) )",
 )
 _TAGGED = re.compile(rf"(?:{'|'.join(_BEFORE_NAME)})(?:functions\.)?([\w.-]+)")
 _QUALIFIED = re.compile(r"\b(?:functions|default_api)[.:]([\w-]+)(?::\d+)?(?=\s?[({])")
