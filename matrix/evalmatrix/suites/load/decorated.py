@@ -3,13 +3,15 @@
 No framework is imported here. Each is known by the package that an object's class comes from.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject, plain
 
 FRAMEWORKS = ("langchain", "langchain_core", "langgraph", "agents", "pydantic_ai")
+_DECORATORS = ("tool", "function_tool", "StructuredTool")
+_ONE_TEXT = {"type": "object", "properties": {"__arg1": {"type": "string"}}, "required": ["__arg1"]}  # LangChain's name
 _LONGEST_LIST = 256  # a longer one is a module's data, not its tools
 
 
@@ -32,8 +34,17 @@ def is_agent(value: object) -> bool:
     return _is(value, "langgraph", "Pregel") or _is(value, "agents", "Agent") or _is(value, "pydantic_ai", "Agent")
 
 
+def imports_a_decorator(module: ModuleType) -> bool:
+    for name in _DECORATORS:
+        package = getattr(vars(module).get(name), "__module__", None) or ""
+        if package.partition(".")[0] in FRAMEWORKS:
+            return True
+    return False
+
+
 def _of_langchain(tool: Any) -> Decorated:
-    schema = tool.tool_call_schema
+    takes_one_text = _is(tool, "langchain_core", "Tool") and not tool.args_schema
+    schema = _ONE_TEXT if takes_one_text else tool.tool_call_schema
     if not isinstance(schema, dict):
         schema = schema.model_json_schema()
     parameters = {key: value for key, value in schema.items() if key not in ("title", "description")}
@@ -72,14 +83,21 @@ def tools_in(value: Any) -> Iterator[Decorated]:
             yield from tools_in(tool)
 
 
+def _members(value: object) -> Iterable[object]:
+    """What a short list or mapping holds; else the value itself."""
+    if not isinstance(value, list | tuple | dict) or len(value) > _LONGEST_LIST:
+        return [value]
+    if isinstance(value, dict):
+        return value.values()
+    return value
+
+
 def tools_of(module: ModuleType) -> dict[str, Decorated]:
     found: dict[str, Decorated] = {}
     for name, value in vars(module).items():
         if name.startswith("_"):
             continue
-        is_short_list = isinstance(value, list | tuple) and len(value) <= _LONGEST_LIST
-        candidates = value if is_short_list else [value]
-        for each in candidates:
+        for each in _members(value):
             for tool in tools_in(each):
                 found.setdefault(tool.name, tool)
     return found

@@ -154,6 +154,9 @@ def from_python(path: Path, only: str) -> dict[str, JsonObject]:
         return _of_decorated(list(tools.values()))
     if any(map(decorated.is_agent, vars(module).values())):
         raise ValueError(f"{path.name} holds an agent whose tools cannot be listed; {_USE_THE_GATEWAY}")
+    if decorated.imports_a_decorator(module):
+        remedy = f"put them in a list at the top level, or, {_USE_THE_GATEWAY}"
+        raise ValueError(f"{path.name} makes its tools inside a function or a class, where they are not seen; {remedy}")
     functions = usercode.public_functions(module)
     functions.pop("main", None)
     if not functions:
