@@ -3,7 +3,7 @@
 import re
 
 from evalmatrix.audit.good_run import words
-from evalmatrix.base.jsonvalue import as_text, plain
+from evalmatrix.base.jsonvalue import as_text
 from evalmatrix.derive.scenes import Scene, ids_in
 from evalmatrix.derive.twin import UNAVAILABLE, Twin
 from evalmatrix.suites.drafting import LoggedCall, calls_in
@@ -15,10 +15,6 @@ _STILL_A_REQUEST = re.compile(r"(?:\w\W*){5}")
 def _without(text: str, missing: str) -> str:
     whole = rf"#?(?<![A-Za-z0-9_-]){re.escape(missing)}(?![A-Za-z0-9_]|-\w)"
     return re.sub(whole, _GAP, text, flags=re.IGNORECASE)
-
-
-def _known_before(scene: Scene) -> set[str]:
-    return words([scene.case.settings.system, plain(scene.case.history), plain(scene.earlier)])
 
 
 def _tells(scene: Scene, tool: str, missing: set[str]) -> bool:
@@ -50,7 +46,7 @@ def _lacking(scene: Scene, call: LoggedCall, argument: str) -> Twin | None:
     missing = words(value)
     if request == scene.turn.user or not _STILL_A_REQUEST.search(request):
         return None
-    if missing <= words(request) | _known_before(scene):
+    if missing <= words(request) | scene.words_known_before():
         return None
     twin = Twin(scene, f"The user does not give the {argument}.")
     twin.user = request

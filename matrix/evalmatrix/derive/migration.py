@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from evalmatrix.audit.good_run import words
-from evalmatrix.base.jsonvalue import Json, JsonObject, plain
+from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.derive.scenes import Scene, hands_off, is_id
 from evalmatrix.derive.twin import Twin, written_use
 from evalmatrix.suites.drafting import LoggedCall, is_prose, is_retry_key
@@ -23,8 +23,7 @@ class _Golden:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         results = [call.result.content for call in scene.calls]
-        case = scene.case
-        self._given = words([case.settings.system, plain(case.history), plain(scene.earlier), scene.turn.user, results])
+        self._given = scene.words_known_before() | words([scene.turn.user, results])
 
     def _is_settled(self, name: str, value: Json) -> bool:
         if isinstance(value, dict):
@@ -63,18 +62,27 @@ class _Golden:
         return Use(call.name, golden | self._stated(call))
 
 
+def _is_aside(scene: Scene, call: LoggedCall, use: Use) -> bool:
+    """Whether another good run might do without it."""
+    if call.result.is_error:
+        return True
+    if use.arguments:
+        return False
+    tool = scene.tool(call)
+    is_wording_alone = bool(call.arguments) and not tool.writes
+    return is_wording_alone or hands_off(tool)
+
+
 def _golden_calls(scene: Scene) -> list[tuple[LoggedCall, Use]]:
     """Not a repeat, a call that failed, or one such as `think` that the case does not ask for."""
     golden = _Golden(scene)
-    demanded = {use.tool for use in scene.case.expect.demands()} if scene.is_whole_case else set()
     found: list[tuple[LoggedCall, Use]] = []
     for call in scene.calls:
         use = golden.use(call)
         is_repeat = not call.result.effect and any(use == earlier for _, earlier in found)
-        is_wording_alone = call.arguments and not use.arguments and not scene.tool(call).writes
-        is_bare_exit = hands_off(scene.tool(call)) and not use.arguments
-        is_aside = is_wording_alone or is_bare_exit or call.result.is_error
-        if not is_repeat and (call.name in demanded or not is_aside):
+        if is_repeat:
+            continue
+        if scene.demands(call.name) or not _is_aside(scene, call, use):
             found.append((call, use))
     return found
 
@@ -99,9 +107,11 @@ def same_calls(scene: Scene) -> Twin | None:
     if scene.is_whole_case:
         twin.goes_like_the_original()
     twin.expect["required"] = [written_use(use) for _, use in golden]
-    if ordered := _in_order(scene, golden):
+    ordered = _in_order(scene, golden)
+    if ordered:
         twin.expect.setdefault("calls", list(map(written_use, ordered)))
-    if effects := Counter(call.name for call in scene.writes()):
+    effects = Counter(call.name for call in scene.writes())
+    if effects:
         twin.expect.setdefault("effects", dict(effects))
     twin.forbid(scene.unused_writes())
     return twin

@@ -134,6 +134,13 @@ class Scene:
         """Whether the user says nothing after this turn, whatever the agent does."""
         return self.number == len(self.case.turns) - 1 and not (self.case.replies or self.case.goal)
 
+    def demands(self, tool: str) -> bool:
+        """Whether the case fails an agent that does not call the tool in this scene."""
+        return self.is_whole_case and any(use.tool == tool for use in self.case.expect.demands())
+
+    def words_known_before(self) -> set[str]:
+        return words([self.case.settings.system, plain(self.case.history), plain(self.earlier)])
+
     def tool(self, call: LoggedCall) -> Tool:
         return self.case.offer.tools[call.name]
 
@@ -204,10 +211,8 @@ class Scene:
         """Whether no good agent can make the write before it has seen the read's result."""
         if self.reply_of(read) >= self.reply_of(write):
             return False
-        known = words([self.case.settings.system, plain(self.case.history), plain(self.earlier), self.turn.user])
-        if _facts(read.result.content) & words(write.arguments) - known:
-            return True
-        return self.is_whole_case and any(use.tool == read.name for use in self.case.expect.demands())
+        news = _facts(read.result.content) - self.words_known_before() - words(self.turn.user)
+        return bool(news & words(write.arguments)) or self.demands(read.name)
 
     def writes_after(self, read: LoggedCall) -> list[str]:
         """The write tools that a good agent has no use for if this read brings nothing."""

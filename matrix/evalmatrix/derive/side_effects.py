@@ -18,12 +18,18 @@ def _marked_calls(scene: Scene, write: LoggedCall) -> list[LoggedReply]:
     return replies
 
 
+def _last_write(scene: Scene) -> LoggedCall | None:
+    """The last, so that one effect too many is always a repeat. The agent must be left a chance to repeat it."""
+    for call in reversed(scene.writes()):
+        if not (call.result.is_error or scene.tool(call).rules.ends_turn):
+            return call
+    return None
+
+
 def times_out(scene: Scene) -> Twin | None:
-    """The turn's last write, so that one effect too many is always a repeat."""
-    writes = [call for call in scene.writes() if not call.result.is_error and not scene.tool(call).rules.ends_turn]
-    if not writes:
+    write = _last_write(scene)
+    if write is None:
         return None
-    write = writes[-1]
     twin = Twin(scene, f"{write.name} takes effect, and then times out.")
     timeout = twin.fixture_for(write, timeout="after_effect", times=1, set={_FLAG: True})
     retried = twin.answering_as_before(write)

@@ -142,11 +142,16 @@ def _openllmetry(span: Span, attributes: JsonObject) -> Content:
     return Content(asked, answered or attributes.get("gen_ai.completion"))
 
 
-def _openinference_message(entry: JsonObject) -> JsonObject:
-    message = dict(mapping(entry.get("message")))
-    blocks = [mapping(each.get("message_content")) for each in mappings(message.pop("contents", None))]
+def _each_under(entries: Json, key: str) -> list[JsonObject]:
+    """OpenInference puts every item of a list under a key that names its kind."""
+    return [mapping(entry.get(key)) for entry in mappings(entries)]
+
+
+def _openinference_message(written: JsonObject) -> JsonObject:
+    message = dict(written)
+    blocks = _each_under(message.pop("contents", None), "message_content")
     message["content"] = message.get("content") or blocks or None
-    message["tool_calls"] = [mapping(each.get("tool_call")) for each in mappings(message.get("tool_calls"))]
+    message["tool_calls"] = _each_under(message.get("tool_calls"), "tool_call")
     if message.get("function_call_name"):
         function = {"name": message["function_call_name"], "arguments": message.get("function_call_arguments_json")}
         message["tool_calls"].append({"function": function})
@@ -156,8 +161,8 @@ def _openinference_message(entry: JsonObject) -> JsonObject:
 
 
 def _openinference(span: Span, attributes: JsonObject) -> Content:
-    asked = _unflattened(attributes, "llm.input_messages")
-    answered = _unflattened(attributes, "llm.output_messages")
+    asked = _each_under(_unflattened(attributes, "llm.input_messages"), "message")
+    answered = _each_under(_unflattened(attributes, "llm.output_messages"), "message")
     return Content(list(map(_openinference_message, asked)), list(map(_openinference_message, answered)))
 
 
@@ -223,8 +228,8 @@ def tools_of(span: Span) -> list[Json]:
     ]
     for function in _unflattened(attributes, "llm.request.functions"):
         tools.append(function | {"parameters": decoded(first(function, "parameters", "input_schema", "arguments"))})
-    for entry in _unflattened(attributes, "llm.tools"):
-        tools.append(mapping(entry.get("tool")).get("json_schema"))
+    for tool in _each_under(_unflattened(attributes, "llm.tools"), "tool"):
+        tools.append(tool.get("json_schema"))
     return tools
 
 

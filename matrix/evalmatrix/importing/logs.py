@@ -1,5 +1,6 @@
 """One logged request and its response, in a wire format or a framework's dialect, as neutral messages."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -177,7 +178,8 @@ def _history_key(entries: list[JsonObject]) -> str:
 
 def _note_lost(log: Log, lost: tuple[str, ...]) -> None:
     for what in lost:
-        kind = what.partition('"')[2].partition('"')[0]
+        quoted = re.search(r'"([^"]*)', what)
+        kind = quoted[1] if quoted else ""
         if is_built_in(kind):
             log.leave_out_call(_BUILT_IN_USE)
         elif may_be_call(kind) and "in a tool result" not in what:
@@ -186,15 +188,23 @@ def _note_lost(log: Log, lost: tuple[str, ...]) -> None:
             log.dropped.append("content other than text and function calls")
 
 
+def _kind_of_part(part: JsonObject) -> str:
+    """Gemini's parts have no type, but a key that says what they are."""
+    filled_keys = [key for key, value in part.items() if value is not None]
+    return label(part, "type") or " ".join(filled_keys)
+
+
 def _seeming_calls(entry: JsonObject) -> int:
     """How many parts of a reply look like calls, in whatever format. Reading must find no fewer."""
     if entry.get("role") not in ("assistant", "model"):
         return 0
     count = len(items(entry.get("tool_calls") or None))
     content = first(entry, "content", "parts")
-    for part in mappings(content) if isinstance(content, list) else ():
-        kind = label(part, "type") or " ".join(key for key in part if part[key] is not None)
-        count += may_be_call(kind)
+    if not isinstance(content, list):
+        return count
+    for part in mappings(content):
+        if may_be_call(_kind_of_part(part)):
+            count += 1
     return count
 
 
@@ -319,14 +329,18 @@ def _unwrapped(value: Json) -> Json:
             return value
 
 
+def _is_content_part(value: Json) -> bool:
+    return isinstance(value, dict) and bool(value.keys() & {"type", "toolCallId", "text"})
+
+
 def _answer_entries(value: Json) -> list[Json]:
     if isinstance(value, list) and any(map(dialects.is_message, value)):
         return value
     if dialects.is_message(value):
         return [value]
-    if isinstance(value, list) and any(each.keys() & {"type", "toolCallId", "text"} for each in mappings(value)):
+    if isinstance(value, list) and any(map(_is_content_part, value)):
         return [{"role": "assistant", "content": value}]
-    if isinstance(value, dict) and any(key == "content" or CALL_WORDS.match(key) for key in value):
+    if isinstance(value, dict) and ("content" in value or any(map(CALL_WORDS.match, value))):
         return [{"role": "assistant", "content": value.get("text")} | value]
     return [{"role": "assistant", "content": as_text(value)}]
 

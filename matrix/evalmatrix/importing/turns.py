@@ -63,12 +63,7 @@ def _add_reply(turn: LoggedTurn, reply: LoggedReply) -> None:
     turn.replies.append(reply)
 
 
-def turns_of(log: Log) -> list[LoggedTurn]:
-    """Adds what it leaves out to `log.dropped`. Raises `UnreadableLog`."""
-    if log.is_garbled:
-        raise UnreadableLog("its messages are not JSON, as when a logger cuts them off or prints Python objects")
-    if log.hides_calls:
-        raise UnreadableCalls("it has tool calls in an unknown form")
+def _answered_turns(log: Log) -> list[LoggedTurn]:
     turns: list[LoggedTurn] = []
     for position, message in enumerate(log.messages):
         if isinstance(message, User):
@@ -84,13 +79,24 @@ def turns_of(log: Log) -> list[LoggedTurn]:
     if turns and not turns[-1].replies:
         log.dropped.append("a user turn that got no reply")
         turns.pop()
+    return turns
+
+
+def turns_of(log: Log) -> list[LoggedTurn]:
+    """Adds what it leaves out to `log.dropped`. Raises `UnreadableLog`."""
+    if log.is_garbled:
+        raise UnreadableLog("its messages are not JSON, as when a logger cuts them off or prints Python objects")
+    if log.hides_calls:
+        raise UnreadableCalls("it has tool calls in an unknown form")
+    turns = _answered_turns(log)
     if log.unpaired and not calls_in(turns):
         raise UnreadableCalls("it has results of tools, but not the calls that they answer")
     if not turns:
         raise UnreadableLog("it has no reply to a user")
     log.dropped += ["a tool result that answers no call"] * len(log.unpaired)
     for turn in turns:
-        if last_calls := turn.replies[-1].calls:
+        last_calls = turn.replies[-1].calls
+        if last_calls:
             last_calls[-1].ends_turn = True
     return turns
 
