@@ -83,7 +83,8 @@ class Run:
         self.serving -= 1
         self.latencies.append(self.seconds - ticket.sent.at)
         self.capacity.told(ticket, headers, Usage(input=100), self.seconds)
-        self.capacity.answered(ticket, "target", self.latencies[-1])
+        self.capacity.answered(ticket)
+        self.capacity.timed(ticket, "target", self.latencies[-1])
 
     def refused(self, ticket, hint):
         self.leave()

@@ -64,9 +64,11 @@ class Capacity:
         self.in_flight += 1
         return Ticket(self._pace.take(now, self.in_flight), self.window.round)
 
-    def answered(self, ticket: Ticket, target: str, seconds: float) -> None:
-        self.window.answered(target, ticket.sent.depth, ticket.round, seconds)
+    def answered(self, ticket: Ticket) -> None:
         self._ceiling.answered(ticket.sent.depth)
+
+    def timed(self, ticket: Ticket, target: str, seconds: float) -> None:
+        self.window.answered(target, ticket.sent.depth, ticket.round, seconds)
 
     def told(self, ticket: Ticket, headers: Mapping[str, str], usage: Usage | None, now: float) -> None:
         self._headroom.read(headers, usage, ticket.sent.serial, now)

@@ -86,7 +86,9 @@ class Lane:
 
     def answered(self, ticket: Ticket, headers: Mapping[str, str], seconds: float, usage: Usage | None) -> None:
         self._capacity.told(ticket, headers, usage, time.perf_counter())
-        self._capacity.answered(ticket, self._name, seconds)
+        self._capacity.answered(ticket)
+        if not self._fixed:
+            self._capacity.timed(ticket, self._name, seconds)
 
     def refused(self, ticket: Ticket, headers: Mapping[str, str], wait: float | None) -> None:
         """A 429. The request itself must still keep to `wait`, since a stray one holds nothing else back."""
