@@ -54,3 +54,27 @@ def sdk_post(client: Any, url: str, status_error: Any, *, rewritten: bool = Fals
         return response
 
     return post
+
+
+def repeating(through_sdk: Post, http: httpx2.AsyncClient) -> Post:
+    """For a client with a fixed key, whose requests all have one address and the same headers.
+
+    The SDK makes the first request, which is a connection's rehearsal and is not sent. The others repeat its address
+    and headers: having the SDK work them out for each call would take a fifth of a trial's CPU.
+    """
+    first: httpx2.Request | None = None
+
+    async def keep(request: httpx2.Request) -> None:
+        nonlocal first
+        first = request
+        http.event_hooks = {}
+
+    async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
+        if first is None:
+            return await through_sdk(body, stream, headers)
+        request = httpx2.Request("POST", first.url, headers=first.headers, stream=httpx2.ByteStream(encode(body)))
+        request.headers.update(headers)
+        return await http.send(request, stream=True)
+
+    http.event_hooks = {"request": [keep]}
+    return post
