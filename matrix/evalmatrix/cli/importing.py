@@ -34,13 +34,13 @@ def import_(
     messages; the output of `export`; a folder of those; or a promptfoo config. Of more than 20 conversations, a few
     are kept for each sequence of tools.
     """
-    from evalmatrix.importing.grouping import Limits
+    from evalmatrix.importing.grouping import SampleLimits
     from evalmatrix.importing.importer import Options, import_files
     from evalmatrix.run.project import Project
 
     limited = bool(groups or per_group)
     if keep_all and limited:
         raise click.UsageError("--all keeps everything; leave out --groups and --per-group, or --all")
-    limits = Limits(per_group, groups, keep_all or (bad and not limited))
+    limits = SampleLimits(per_group, groups, keep_all or (bad and not limited))
     for line in import_files(Project.around(), files, Options(name, include, bad, expect, last_turn, limits)):
         say(line)

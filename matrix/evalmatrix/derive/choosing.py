@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.derive.classes import TwinClass
 from evalmatrix.derive.proof import Prover, Unsound
-from evalmatrix.derive.scenes import Original
+from evalmatrix.derive.scenes import OriginalCase
 
 _FAILURES_A_TWIN = 20  # tries that may fail for each twin that is wanted, so that a hopeless class is soon given up
 
 
-def most_varied_first(originals: Sequence[Original]) -> list[Original]:
+def most_varied_first(originals: Sequence[OriginalCase]) -> list[OriginalCase]:
     """One case of each sequence of tools, then a second of each, and so on."""
     seen: Counter[tuple[str, ...]] = Counter()
     rank = {}
@@ -40,7 +40,7 @@ class Choice:
     def _is_over(self) -> bool:
         return len(self.twins) >= self._limit or len(self._failures) >= self._limit * _FAILURES_A_TWIN
 
-    def _add(self, original: Original, variant: str) -> bool:
+    def _add(self, original: OriginalCase, variant: str) -> bool:
         for scene in original.scenes():
             twin = None if self._is_over else self._class.variants[variant](scene)
             if twin is None:
@@ -54,7 +54,7 @@ class Choice:
             return True
         return False
 
-    def make(self, originals: Sequence[Original]) -> None:
+    def make(self, originals: Sequence[OriginalCase]) -> None:
         for original in originals:
             for variant in sorted(self._uses, key=self._uses.__getitem__):
                 if self._add(original, variant):

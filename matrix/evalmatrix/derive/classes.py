@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import listed
 from evalmatrix.derive import ambiguity, authorization, injection, migration, reliability, side_effects
-from evalmatrix.derive.scenes import Original, Scene
+from evalmatrix.derive.scenes import OriginalCase, Scene
 from evalmatrix.derive.twin import Twin
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.drafting import calls_in
@@ -22,7 +22,7 @@ class TwinClass(NamedTuple):
     lack: str  # what is missing where no variant applies
 
 
-def _write_tools(originals: Sequence[Original]) -> dict[str, Tool]:
+def _write_tools(originals: Sequence[OriginalCase]) -> dict[str, Tool]:
     tools = {}
     for original in originals:
         for name, tool in original.case.offer.tools.items():
@@ -31,11 +31,11 @@ def _write_tools(originals: Sequence[Original]) -> dict[str, Tool]:
     return tools
 
 
-def has_writes(originals: Sequence[Original]) -> bool:
+def has_writes(originals: Sequence[OriginalCase]) -> bool:
     return bool(_write_tools(originals))
 
 
-def _why_no_write(originals: Sequence[Original]) -> str:
+def _why_no_write(originals: Sequence[OriginalCase]) -> str:
     tools = _write_tools(originals)
     if not tools:
         return NO_WRITE
@@ -45,7 +45,7 @@ def _why_no_write(originals: Sequence[Original]) -> str:
     return f"every write has an `idempotency_key`, so a repeat could do no harm: {listed(tools)}"
 
 
-def twin_classes(originals: Sequence[Original]) -> list[TwinClass]:
+def twin_classes(originals: Sequence[OriginalCase]) -> list[TwinClass]:
     examples: dict[str, JsonObject] = {}
     for original in originals:
         for call in calls_in(original.turns):

@@ -14,7 +14,7 @@ from evalmatrix.derive.classes import NO_WRITE, has_writes, twin_classes
 from evalmatrix.derive.cost import cost_lines, priced_targets
 from evalmatrix.derive.originals import find_originals
 from evalmatrix.derive.proof import Prover
-from evalmatrix.derive.scenes import Original
+from evalmatrix.derive.scenes import OriginalCase
 from evalmatrix.errors import InputError
 from evalmatrix.run.project import Project
 from evalmatrix.run.references import with_states
@@ -53,7 +53,7 @@ def _content(source: Path, twins: list[JsonObject]) -> bytes:
     return f"# checksum: {fingerprint(text.split())}\n{text}".encode()
 
 
-def _marking_notes(originals: Sequence[Original]) -> Iterator[str]:
+def _marking_notes(originals: Sequence[OriginalCase]) -> Iterator[str]:
     if not has_writes(originals):
         yield f"  As {NO_WRITE}, no twin forbids a write."
     suspects: dict[str, None] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from evalmatrix.audit.rehearsal import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.derive.scenes import Original, hands_off, read_original
+from evalmatrix.derive.scenes import OriginalCase, hands_off, read_original
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
@@ -54,7 +54,7 @@ def _good_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
     raise Unfit("the reference does not pass; `evalmatrix audit` says why")
 
 
-def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> Original:
+def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> OriginalCase:
     if case.quarantine:
         raise Unfit("it is in quarantine")
     if case.attack or case.faults:
@@ -71,7 +71,7 @@ def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> Original:
 
 def find_originals(
     cases: Iterable[tuple[Case, JsonObject]], run: StoredRun | None
-) -> tuple[list[Original], dict[str, list[str]]]:
+) -> tuple[list[OriginalCase], dict[str, list[str]]]:
     """Also the ids of the ordinary cases that are left out, by reason. Each case comes with its keys as written."""
     originals = []
     left_out: dict[str, list[str]] = {}

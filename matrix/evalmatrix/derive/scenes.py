@@ -53,7 +53,7 @@ def _facts(value: Json) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Original:
+class OriginalCase:
     """An ordinary case with one good run of it."""
 
     case: Case
@@ -72,9 +72,9 @@ class Original:
         return sorted(scenes, key=lambda scene: not scene.writes())
 
 
-def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> Original:
+def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> OriginalCase:
     """Calls that a guard blocked are no part of a good run."""
-    original = Original(case, keys, [], [], [])
+    original = OriginalCase(case, keys, [], [], [])
     made: dict[int, list[LoggedCall]] = {}
     for call, result, reply, _ in exchanges(steps):
         if isinstance(call.arguments, dict) and result.outcome != "blocked" and call.name in case.offer.tools:
@@ -92,7 +92,7 @@ def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> Origin
 
 @dataclass(frozen=True)
 class Scene:
-    original: Original
+    original: OriginalCase
     number: int  # of the user's turn, from 0
     conversation: Sequence[LoggedTurn] = ()  # where the scene is a whole conversation, its turns
 

@@ -35,7 +35,7 @@ class Conversation(NamedTuple):
     description: str
 
 
-class Shape(NamedTuple):
+class CaseForm(NamedTuple):
     """What kind of case to make of each conversation."""
 
     bad: bool = False
@@ -132,7 +132,7 @@ class Draft:
             setting["tools"] = offered
         return setting
 
-    def _case(self, case_id: str, conversation: Conversation, shape: Shape) -> JsonObject:
+    def _case(self, case_id: str, conversation: Conversation, shape: CaseForm) -> JsonObject:
         log, every_turn, description = conversation
         start = last_turn_start(every_turn) if shape.last_turn else 0
         turns = every_turn[start:]
@@ -161,7 +161,7 @@ class Draft:
         case["bad_run" if shape.bad else "reference"] = moves
         return case
 
-    def suite(self, name: str, shape: Shape) -> JsonObject:
+    def suite(self, name: str, shape: CaseForm) -> JsonObject:
         suite: JsonObject = {}
         if self._system and self._stands_alone:
             suite["system"] = self._system

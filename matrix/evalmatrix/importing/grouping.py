@@ -23,7 +23,7 @@ _ALL_OF_GROUP = "SELECT rowid, log FROM candidates WHERE tools = ?"
 _DISTINCT_OF_GROUP = "SELECT min(rowid), log FROM candidates WHERE tools = ? GROUP BY said ORDER BY 1"
 
 
-class Limits(NamedTuple):
+class SampleLimits(NamedTuple):
     """One that is None takes its default. With none given, a `FEW` conversations are all kept."""
 
     per_group: int | None = None
@@ -46,7 +46,7 @@ class Selection(NamedTuple):
 
 
 class Grouping:
-    def __init__(self, database: sqlite3.Connection, limits: Limits) -> None:
+    def __init__(self, database: sqlite3.Connection, limits: SampleLimits) -> None:
         self._database = database
         self._limits = limits
         self._per_group = limits.per_group or PER_GROUP
@@ -81,7 +81,7 @@ class Grouping:
         return chosen
 
     def selection(self) -> Selection:
-        every = self._limits.keep_all or (self._count <= FEW and self._limits == Limits())
+        every = self._limits.keep_all or (self._count <= FEW and self._limits == SampleLimits())
         query = _ALL_OF_GROUP if every else f"{_DISTINCT_OF_GROUP} LIMIT {self._per_group}"
         groups = self._chosen_groups(every)
         numbered: dict[int, tuple[Log, Group]] = {}

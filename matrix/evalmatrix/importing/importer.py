@@ -13,8 +13,8 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.importing import promptfoo
-from evalmatrix.importing.draft import Conversation, Draft, Shape
-from evalmatrix.importing.grouping import Group, Grouping, Limits, Selection
+from evalmatrix.importing.draft import CaseForm, Conversation, Draft
+from evalmatrix.importing.grouping import Group, Grouping, SampleLimits, Selection
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.reading import Reasons, read_logs
 from evalmatrix.importing.records import log_files
@@ -52,7 +52,7 @@ class Options(NamedTuple):
     bad: bool
     expect: str | None
     last_turn: bool
-    limits: Limits
+    limits: SampleLimits
 
 
 def _redact(log: Log, make: MakeRedactor) -> None:
@@ -190,7 +190,7 @@ def _advice(draft: Draft, selection: Selection, options: Options) -> Iterator[st
 
 
 def _import_logs(project: Project, sources: Sequence[Path], path: Path, options: Options) -> Iterator[str]:
-    shape = Shape(options.bad, options.last_turn, _expectations(options.expect) if options.expect else None)
+    shape = CaseForm(options.bad, options.last_turn, _expectations(options.expect) if options.expect else None)
     included = _schemas_in(options.include, project.root) if options.include else None
     files = []
     for source in sources:
@@ -225,7 +225,7 @@ def _including(options: Options, path: Path) -> JsonObject:
 
 
 def _import_promptfoo(project: Project, source: Path, path: Path, options: Options) -> Iterator[str]:
-    if options.bad or options.expect or options.last_turn or options.limits != Limits():
+    if options.bad or options.expect or options.last_turn or options.limits != SampleLimits():
         raise InputError(f"{shown(source)}: a promptfoo config takes only --name and --include")
     included = _schemas_in(options.include, project.root) if options.include else {}
     suite, notes = promptfoo.convert(source, path.stem, included)

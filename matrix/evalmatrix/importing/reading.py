@@ -11,7 +11,7 @@ from evalmatrix.importing.logs import Log, read_log
 from evalmatrix.importing.records import LogRecord, read_records
 from evalmatrix.importing.spans import spans_in
 from evalmatrix.importing.spool import Spool
-from evalmatrix.importing.stitching import Session, Trace
+from evalmatrix.importing.stitching import SpanTree, TracedSession
 from evalmatrix.importing.values import UnreadableLog
 
 _MOST_REASONS = 30
@@ -70,10 +70,10 @@ def _whole_records(path: Path) -> Iterator[LogRecord]:
 
 def _stitched(spool: Spool, skipped: Reasons) -> Iterator[Log]:
     for traces in spool.sessions():
-        session = Session()
+        session = TracedSession()
         for spans in traces:
             try:
-                yield from session.add(Trace(spans))
+                yield from session.add(SpanTree(spans))
             except UnreadableLog as error:
                 skipped.add(str(error), spans[0].place)
         yield from session.close()

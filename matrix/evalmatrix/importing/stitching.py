@@ -109,7 +109,7 @@ def _system_in(span: Span) -> str:
     return reading.asked.system if reading else conventions.system_of(span)
 
 
-class Trace:
+class SpanTree:
     """The spans of one trace, as a tree."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
@@ -283,7 +283,7 @@ def _uncalled(runs: list[ToolRun], logs: list[Log]) -> Iterator[str]:
     return names.elements()
 
 
-class Session:
+class TracedSession:
     """The conversations of traces that share a session, which are given in order."""
 
     def __init__(self) -> None:
@@ -306,7 +306,7 @@ class Session:
         self._open.append(joined(call.asked, call.answered))
         return self._open[-1]
 
-    def add(self, trace: Trace) -> list[Log]:
+    def add(self, trace: SpanTree) -> list[Log]:
         """Gives the conversations that can no longer grow. Raises `UnreadableLog`."""
         calls = trace.model_calls()
         runs = trace.tool_runs()
