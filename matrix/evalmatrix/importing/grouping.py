@@ -38,7 +38,7 @@ class Group(NamedTuple):
     size: int
 
 
-class Selection(NamedTuple):
+class Sample(NamedTuple):
     logs: list[tuple[Log, Group]]  # in the order of the files
     groups: list[Group]  # those that have a log here, largest first
     conversations: int  # in all
@@ -80,7 +80,7 @@ class Grouping:
                 covered.update(tools)
         return chosen
 
-    def selection(self) -> Selection:
+    def selection(self) -> Sample:
         every = self._limits.keep_all or (self._count <= FEW and self._limits == SampleLimits())
         query = _ALL_OF_GROUP if every else f"{_DISTINCT_OF_GROUP} LIMIT {self._per_group}"
         groups = self._chosen_groups(every)
@@ -89,4 +89,4 @@ class Grouping:
             for number, stored in self._database.execute(query, (" ".join(group.tools),)):
                 numbered[number] = (msgspec.json.decode(stored, type=Log), group)
         [sequences] = self._database.execute("SELECT count(*) FROM groups").fetchone()
-        return Selection([numbered[number] for number in sorted(numbered)], groups, self._count, sequences)
+        return Sample([numbered[number] for number in sorted(numbered)], groups, self._count, sequences)

@@ -14,7 +14,7 @@ from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.importing import promptfoo
 from evalmatrix.importing.draft import CaseForm, Conversation, Draft
-from evalmatrix.importing.grouping import Group, Grouping, SampleLimits, Selection
+from evalmatrix.importing.grouping import Group, Grouping, Sample, SampleLimits
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.reading import Reasons, read_logs
 from evalmatrix.importing.records import log_files
@@ -90,7 +90,7 @@ def _expectations(text: str) -> JsonObject:
     return expect
 
 
-def _select(files: Sequence[Path], options: Options, skipped: Reasons, dropped: Reasons) -> Selection:
+def _select(files: Sequence[Path], options: Options, skipped: Reasons, dropped: Reasons) -> Sample:
     with closing(sqlite3.connect("")) as database:  # a temporary file, which only this process can open
         grouping = Grouping(database, options.limits)
         for log in read_logs(files, database, skipped):
@@ -116,7 +116,7 @@ def _sequence(group: Group) -> str:
     return clip(", ".join(group.tools), 100) or "no tool"
 
 
-def _conversations(selection: Selection, redactor: MakeRedactor | None) -> Iterator[Conversation]:
+def _conversations(selection: Sample, redactor: MakeRedactor | None) -> Iterator[Conversation]:
     for log, group in selection.logs:
         if redactor:
             _redact(log, redactor)
@@ -127,7 +127,7 @@ def _conversations(selection: Selection, redactor: MakeRedactor | None) -> Itera
         yield Conversation(log, turns_of(log), description)
 
 
-def _coverage(selection: Selection) -> Iterator[str]:
+def _coverage(selection: Sample) -> Iterator[str]:
     total = selection.conversations
     if len(selection.logs) == total:
         return
@@ -174,7 +174,7 @@ def _unknown_to_the_agent(cases: Sequence[Case], included: Container[str]) -> It
         yield "Cases that call them fail unless its agent has them. For another agent's logs, leave out --include."
 
 
-def _advice(draft: Draft, selection: Selection, options: Options) -> Iterator[str]:
+def _advice(draft: Draft, selection: Sample, options: Options) -> Iterator[str]:
     if draft.redefined:
         yield f"Defined in more than one way, of which the first is kept: {listed(sorted(draft.redefined))}"
     if draft.inferred:
