@@ -9,7 +9,9 @@ from itertools import count
 import pytest
 
 from evalmatrix.gate.baseline import load_baseline
-from support import chat_reply, chat_server, edit, shop_suite
+from evalmatrix.providers.target import Target
+from evalmatrix.run.stamps import Stamps
+from support import chat_reply, chat_server, edit, shop_case, shop_suite
 
 RUN = ["run", "-t", "local:m"]
 RESUME = ["run", "--resume", "latest"]
@@ -202,3 +204,26 @@ def test_the_against_target_gets_the_added_trials_too(em, server):
     server.policy = policy
     em(*RUN, "-t", "local:n", "--against", "local:n", exits=0)
     assert Counter(body["model"] for body in server.requests) == {"m": 60, "n": 60}
+
+
+@pytest.mark.parametrize(("header", "calls"), [("x-route", 6), ("x-api-key", 0)])
+def test_a_header_that_may_choose_the_model_is_part_of_the_endpoint(em, server, header, calls):
+    questions(em)
+    answers(server)
+    provider = em.root / "providers/local.yaml"
+    edit(provider, "protocol:", f"headers: {{{header}: old}}\nprotocol:")
+    em(*RUN, "--trials", 1, exits=0)
+    edit(provider, ": old", ": new")
+    answers(server)
+    em(*RESUME, exits=0)
+    assert len(server.requests) == calls
+
+
+def test_a_clouds_region_is_part_of_the_endpoint(tmp_path):
+    case = shop_case(tmp_path, "expect: {calls: read}")
+
+    def stamp(region):
+        target = Target(name="b:m", provider="b", protocol="anthropic", model="m", cloud="bedrock", region=region)
+        return Stamps([target]).of_trial("b:m", case, ())
+
+    assert stamp("us-east-1") == stamp("us-east-1") != stamp("eu-west-1")

@@ -85,3 +85,8 @@ def missing_credentials(targets: Iterable[Target]) -> list[str]:
             for variable in VARIABLE.findall(written):
                 problems += _problem(target, (variable,), f'its header "{header}"')
     return list(dict.fromkeys(problems))
+
+
+def plain_headers(target: Target) -> dict[str, str]:
+    """Those that hold no credential, as written. A proxy may choose the model by them."""
+    return {name: value for name, value in target.headers.items() if not _SECRET_HEADER.search(name)}

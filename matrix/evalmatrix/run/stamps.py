@@ -5,7 +5,8 @@ A stamp has up to three parts: what shaped the trace, the judges that graded it 
 
 from collections.abc import Iterable
 
-from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.providers.credentials import plain_headers
 from evalmatrix.providers.target import Target
 from evalmatrix.store.records import Row
 from evalmatrix.suites.case import Case
@@ -14,7 +15,13 @@ _PART = len(fingerprint())
 
 
 def _of_model(target: Target) -> str:
-    endpoint = [] if target.simulated else [target.base_url.rstrip("/"), target.api_version]
+    endpoint: list[Json] = []
+    if not target.simulated:
+        endpoint += [target.base_url.rstrip("/"), target.api_version]
+    if target.cloud:
+        endpoint += [target.cloud, target.region, target.project, target.resource]
+    if headers := plain_headers(target):
+        endpoint.append(headers)
     return fingerprint(target.protocol, target.model, target.params, target.system, *endpoint)
 
 
