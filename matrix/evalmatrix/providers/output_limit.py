@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.providers.target import Target
+from evalmatrix.wire import FORMATS
 
 DEFAULT_OUTPUT_LIMIT = 32_000  # thinking counts toward it, and every current Claude model takes this much
 LEAST_OUTPUT_LIMIT = 16  # Responses takes no less
 
 LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens", "maxOutputTokens")
-_OWN_KEYS = {"openai-responses": "max_output_tokens", "anthropic": "max_tokens", "gemini": "maxOutputTokens"}
 
 
 @dataclass
@@ -24,9 +24,10 @@ class OutputLimit:
 
 
 def _key(target: Target, written: list[str]) -> str:
-    if target.protocol in _OWN_KEYS:
-        return _OWN_KEYS[target.protocol]
-    if written and written[0] in LIMIT_KEYS[:2]:
+    own_keys = FORMATS[target.protocol].QUIRKS.limit_keys
+    if len(own_keys) == 1:
+        return own_keys[0]
+    if written and written[0] in own_keys:
         return written[0]
     # OpenAI's reasoning models refuse the old name, and many compatible servers ignore the new one.
     if target.official or target.simulated or re.match(r"gpt-\d|o\d", target.model):
@@ -43,6 +44,7 @@ def _thinking_budget(values: JsonObject) -> int:
 
 def output_limit(target: Target, values: JsonObject, *, capped: bool) -> OutputLimit:
     """`values` are the target's params, flat. `capped` says that the run has a cost cap."""
+    quirks = FORMATS[target.protocol].QUIRKS
     written = [key for key in LIMIT_KEYS if values.get(key) is not None]
     budget = _thinking_budget(values)
     limit = OutputLimit(_key(target, written), LEAST_OUTPUT_LIMIT + budget)
@@ -50,10 +52,11 @@ def output_limit(target: Target, values: JsonObject, *, capped: bool) -> OutputL
         limit.tokens = values[written[0]]
         if len(written) > 1 or type(limit.tokens) is not int or limit.tokens <= budget:
             limit.problems.append(f'give one output limit, "{limit.key}", as a whole number above {budget}')
-        elif written != [limit.key] and target.protocol != "gemini":
+        elif written != [limit.key] and not quirks.nests_settings:
             limit.notes.append(f"{written[0]} is sent as {limit.key}")
-    elif capped or target.protocol == "anthropic":
-        limit.tokens, limit.added = DEFAULT_OUTPUT_LIMIT + budget, True
-        why = "the API" if target.protocol == "anthropic" else "--max-cost"
+    elif capped or quirks.needs_limit:
+        limit.tokens = DEFAULT_OUTPUT_LIMIT + budget
+        limit.added = True
+        why = "the API" if quirks.needs_limit else "--max-cost"
         limit.notes.append(f"added {limit.key}: {limit.tokens}, because {why} needs an output limit; set it in params")
     return limit

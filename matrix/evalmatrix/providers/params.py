@@ -61,8 +61,9 @@ def _beyond_one_reply(request: Request) -> Iterator[str]:
     if request.original is None:
         return
     fields = request.original.fields
-    config = fields.get("generationConfig", {}) if request.original.protocol == "gemini" else {}
-    for key, value in (fields | config).items():
+    if FORMATS[request.original.protocol].QUIRKS.nests_settings:
+        fields = fields | fields.get("generationConfig", {})
+    for key, value in fields.items():
         several = key in _REPLY_COUNTS and value not in (None, 1)
         kept_by_vendor = key in ("conversation", "background") and value
         if several or kept_by_vendor:
@@ -75,7 +76,8 @@ def _at_own_host(target: Target) -> bool:
 
 def _takes_store(target: Target) -> bool:
     """Many servers that copy Chat Completions or Gemini refuse the field. On Responses it is on by default."""
-    return FORMATS[target.protocol].QUIRKS.has_store and (_at_own_host(target) or target.protocol == "openai-responses")
+    quirks = FORMATS[target.protocol].QUIRKS
+    return quirks.has_store and (quirks.stores_by_default or _at_own_host(target))
 
 
 class Params:
@@ -91,7 +93,7 @@ class Params:
         versioned = "anthropic-version" in map(str.lower, target.headers)
         self._refuses_sampling = self._quirks.refuses_sampling and not versioned
         # Flat, whatever the protocol. A null takes out the field that an agent or we would send.
-        self._values = _flat_gemini(target.params) if target.protocol == "gemini" else dict(target.params)
+        self._values = _flat_gemini(target.params) if self._quirks.nests_settings else dict(target.params)
         self._check()
         self._drop_and_rename()
         self._settle_store()
@@ -116,7 +118,7 @@ class Params:
         for key, why in reasons.items():
             if key in values:
                 self.notes.append(f"dropped {key}: {dumps(values.pop(key))}, because {why}")
-        if self._target.protocol == "openai-responses" and "reasoning_effort" in values and "reasoning" not in values:
+        if self._quirks.nests_effort and "reasoning_effort" in values and "reasoning" not in values:
             values["reasoning"] = {"effort": values.pop("reasoning_effort")}
             self.notes.append("reasoning_effort is sent as reasoning.effort")
 
@@ -233,8 +235,9 @@ class Params:
             fields["store"] = False
         is_agents_limit = bool(own) and limit == request.controls.output_limit
         if limit is not None and not is_agents_limit:
-            fields |= dict.fromkeys(self._quirks.limit_keys) | {self.output_limit.key: limit}
-        return _nested_gemini(fields) if self._target.protocol == "gemini" else fields
+            fields |= dict.fromkeys(self._quirks.limit_keys)  # takes it out under its other name
+            fields[self.output_limit.key] = limit
+        return _nested_gemini(fields) if self._quirks.nests_settings else fields
 
     def _with_complete_tools(self, request: Request) -> Request:
         if self._own_fields(request) is not None:

@@ -32,6 +32,7 @@ QUIRKS = Quirks(
     controls=frozenset(("parallel_calls", "temperature", "top_p", "top_k", "stop")),
     efforts={"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh", "max": "max"},
     limit_keys=("max_tokens",),
+    needs_limit=True,
     has_store=False,
     refuses_sampling=True,
     passed_headers=("anthropic-beta",),

@@ -37,6 +37,7 @@ QUIRKS = Quirks(
     ),
     efforts={"minimal": "minimal", "low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh", "max": "xhigh"},
     limit_keys=("maxOutputTokens",),
+    nests_settings=True,
 )
 TOP_LEVEL = ("toolConfig", "safetySettings", "store", "serviceTier", "labels", "cacheControl", "modelArmorConfig")
 

@@ -153,16 +153,6 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
 # Reading a request
 
 
-def _read_choice(choice: Json, reader: RequestReader) -> None:
-    if not isinstance(choice, dict):
-        if choice in ("auto", "none", "required"):
-            reader.control(tool_choice=choice)
-        return
-    allowed = get(choice, "allowed_tools", dict) or {"mode": "required", "tools": [choice]}
-    names = tuple(get(get(tool, "function", dict) or tool, "name", str) for tool in objects(allowed, "tools"))
-    reader.control(tool_choice="required" if allowed.get("mode") == "required" else "auto", tool_names=names)
-
-
 def _read_controls(body: JsonObject, reader: RequestReader) -> None:
     reader.control(
         parallel_calls=optional(body, "parallel_tool_calls", bool),
@@ -177,7 +167,7 @@ def _read_controls(body: JsonObject, reader: RequestReader) -> None:
         verbosity=get(body, "verbosity", str),
         service_tier=get(body, "service_tier", str),
     )
-    _read_choice(body.get("tool_choice") or body.get("function_call"), reader)
+    openai_shared.read_choice(body.get("tool_choice") or body.get("function_call"), reader)
     answer_format = get(body, "response_format", dict)
     openai_shared.read_answer_format(answer_format.get("type"), get(answer_format, "json_schema", dict), reader)
     optional(body, "stream_options", dict)  # `split_stream` reads it

@@ -16,7 +16,7 @@ from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_ob
 from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "openai-responses"
-QUIRKS = openai_shared.QUIRKS._replace(limit_keys=("max_output_tokens",), strict_unless_told=True, names_events=True)
+QUIRKS = openai_shared.QUIRKS._replace(limit_keys=("max_output_tokens",), nests_effort=True, strict_unless_told=True, stores_by_default=True, names_events=True,)
 
 _TRANSLATED = (
     *("model", "input", "instructions", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls"),
@@ -151,16 +151,6 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
 # Reading a request
 
 
-def _read_choice(choice: Json, reader: RequestReader) -> None:
-    if not isinstance(choice, dict):
-        if choice in ("auto", "none", "required"):
-            reader.control(tool_choice=choice)
-        return
-    allowed = choice if choice.get("type") == "allowed_tools" else {"mode": "required", "tools": [choice]}
-    names = tuple(get(tool, "name", str) for tool in objects(allowed, "tools"))
-    reader.control(tool_choice="required" if allowed.get("mode") == "required" else "auto", tool_names=names)
-
-
 def _read_controls(body: JsonObject, reader: RequestReader) -> None:
     reasoning, text = get(body, "reasoning", dict), get(body, "text", dict)
     reader.control(
@@ -172,7 +162,7 @@ def _read_controls(body: JsonObject, reader: RequestReader) -> None:
         verbosity=get(text, "verbosity", str),
         service_tier=get(body, "service_tier", str),
     )
-    _read_choice(body.get("tool_choice"), reader)
+    openai_shared.read_choice(body.get("tool_choice"), reader)
     answer_format = get(text, "format", dict)
     openai_shared.read_answer_format(answer_format.get("type"), answer_format, reader)
     reader.other_fields(body, _TRANSLATED, _FEATURES)

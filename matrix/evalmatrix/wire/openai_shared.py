@@ -2,7 +2,7 @@
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.transcript import Request, ToolResult, ToolSpec
-from evalmatrix.wire.common import get, optional, parts_of
+from evalmatrix.wire.common import get, objects, optional, parts_of
 from evalmatrix.wire.quirks import Quirks, SchemaRules
 from evalmatrix.wire.reading import MediaReader, RequestReader, is_plain
 
@@ -36,17 +36,39 @@ def write_error(status: int, message: str, code: str | None = None, param: str |
     return {"error": {"message": message, "type": kind, "param": param, "code": code or _ERROR_CODES.get(status)}}
 
 
+def _function_of(tool: JsonObject) -> JsonObject:
+    """Chat Completions nests a function's fields, and Responses does not."""
+    return get(tool, "function", dict) or tool
+
+
 def read_tools(tools: list[JsonObject], reader: RequestReader) -> None:
     """In either format's shape, as logs mix them."""
     for tool in tools:
         if tool.get("type", "function") != "function":
             reader.builtin_tool(tool["type"], tool)
             continue
-        function = get(tool, "function", dict) or tool
+        function = _function_of(tool)
         name, description = get(function, "name", str), get(function, "description", str)
         reader.tools.append(
             ToolSpec(name, description, get(function, "parameters", dict), bool(function.get("strict")))
         )
+
+
+def read_choice(choice: Json, reader: RequestReader) -> None:
+    """A word, one tool that is forced, or a list of allowed tools; in either format's shape."""
+    if not isinstance(choice, dict):
+        if choice in ("auto", "none", "required"):
+            reader.control(tool_choice=choice)
+        return
+    if choice.get("allowed_tools"):
+        allowed = get(choice, "allowed_tools", dict)
+    elif choice.get("type") == "allowed_tools":
+        allowed = choice
+    else:
+        allowed = {"mode": "required", "tools": [choice]}
+    names = tuple(get(_function_of(tool), "name", str) for tool in objects(allowed, "tools"))
+    mode = "required" if allowed.get("mode") == "required" else "auto"
+    reader.control(tool_choice=mode, tool_names=names)
 
 
 def read_result(holder: JsonObject, key: str, reader: RequestReader, read_media: MediaReader) -> ToolResult:

@@ -29,10 +29,14 @@ class Quirks(NamedTuple):
     controls: frozenset[str]  # the fields of `Controls` that have a counterpart
     efforts: Mapping[str, str]  # the level that is sent for each reasoning effort that has a counterpart
     limit_keys: tuple[str, ...]  # the names of the output limit, the current one first
+    needs_limit: bool = False  # a request without an output limit is refused
+    nests_settings: bool = False  # most are in `generationConfig`, and each name has two spellings
+    nests_effort: bool = False  # it is `reasoning.effort`, where the vendor's other format has `reasoning_effort`
     explicit_schemas: bool = False  # a tool's schema needs `properties`, and each array `items`
     loose_schemas: bool = False  # an answer's schema can be sent as a guide that is not enforced
     strict_unless_told: bool = False  # a tool that does not say is made strict
     has_store: bool = True  # the vendor may keep a conversation, unless it is sent `store: false`
+    stores_by_default: bool = False  # so `store: false` also goes to the servers that copy the format
     refuses_sampling: bool = False  # temperature and the like, in the vendor's current version
     reasoning_bars_sampling: bool = False
     reasoning_bars_tools: bool = False  # at the vendor's own endpoint
