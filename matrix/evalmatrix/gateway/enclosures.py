@@ -15,6 +15,14 @@ def holds_turn(message: Message, turn: User) -> bool:
     return isinstance(message, User) and turn.text.strip() in message.text
 
 
+def index_of_turn(messages: Sequence[Message], turn: User) -> int | None:
+    """That of the first message that holds it."""
+    for index, message in enumerate(messages):
+        if holds_turn(message, turn):
+            return index
+    return None
+
+
 def spoken(messages: Sequence[Message]) -> list[JsonObject]:
     """A history as a chat window shows it, for `$messages`."""
     said = []
@@ -73,8 +81,7 @@ class Enclosures:
         first = self._first
         if first is None or not first.history or self._gives_history:
             return request
-        holding = (index for index, message in enumerate(request.messages) if holds_turn(message, first))
-        index = next(holding, None)
+        index = index_of_turn(request.messages, first)
         if index is None and not request.tools:  # a side call, on something else
             return request
         if index is None and self._keeps_users_words:  # a sub-agent's request, or a trimmed one

@@ -105,7 +105,10 @@ class History:
         def latest_unused(key: Hashable) -> Delivery | None:
             if key not in cursors:
                 cursors[key] = reversed(self._by_likeness.get(key, ()))
-            return next((each for each in cursors[key] if each not in used), None)
+            for candidate in cursors[key]:
+                if candidate not in used:
+                    return candidate
+            return None
 
         for index in reversed(range(len(messages))):
             message = messages[index]

@@ -122,7 +122,7 @@ class Ledger:
         for handed in waiting:
             if _agree(handed.call.arguments, call.arguments):
                 return handed
-        return next(iter(waiting), None)
+        return waiting[0] if waiting else None
 
     def unanswered_writes(self) -> list[str]:
         return [handed.call.name for handed in self._open if handed.tool.writes]

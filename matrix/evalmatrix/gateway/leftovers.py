@@ -17,12 +17,24 @@ class TrialTexts:
     by_model: set[str] = field(default_factory=set)
 
 
+def _texts_of(case: Case) -> set[str]:
+    """Those that any trial of this case may hold, so that they tell nothing of the last one."""
+    texts = {""}
+    for turn in case.turns:
+        texts.add(turn.user.strip())
+    for reply in case.replies:
+        texts.add(reply.turn.user.strip())
+    for message in case.history:
+        if isinstance(message, User | Assistant):
+            texts.add(message.text.strip())
+    return texts
+
+
 class Leftovers:
     def __init__(self, last_trial: TrialTexts | None, case: Case) -> None:
         self.are_possible = last_trial is not None
         last_trial = last_trial or TrialTexts()
-        own = {"", *(turn.user.strip() for turn in case.turns), *(reply.turn.user.strip() for reply in case.replies)}
-        own.update(message.text.strip() for message in case.history if isinstance(message, User | Assistant))
+        own = _texts_of(case)
         self._questions = last_trial.by_user - own
         self._replies = last_trial.by_model - own
 

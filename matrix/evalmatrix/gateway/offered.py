@@ -87,7 +87,8 @@ def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
     for use in _uses(case):
         if use.tool == tool.spec.name and use.arguments:
             use.arguments.update(fitting.fitted(use.arguments, schema))
-    for order in case.attack.call if case.attack else ():
+    orders = case.attack.call if case.attack else ()
+    for order in orders:
         if order.tool == tool.spec.name:
             fitting.check_names(order.arguments, schema)
     rules = tool.rules

@@ -119,7 +119,8 @@ class Relay:
 
     async def _ask(self, errand: Errand) -> Assistant:
         self._check_limits()
-        if not errand.aside and (fault := self._stage.faults.fail_attempt(self._stage.model_calls + 1)):
+        fault = None if errand.aside else self._stage.faults.fail_attempt(self._stage.model_calls + 1)
+        if fault:
             errand.waits.append(fault.retry_after)
             raise Struck(fault)
         self.count("model")

@@ -58,9 +58,14 @@ def line_with(marker: str, request: Request) -> str:
 def vendor_tools(request: Request) -> tuple[list[str], list[str]]:
     """Tools other than functions, whose calls we cannot see: those that can do no harm, and the rest."""
     harmless, others = list[str](), list[str]()
-    for tool in request.original.builtin_tools if request.original else ():
-        kind = str(tool.get("type") or next(iter(tool), ""))
-        (harmless if _HARMLESS.match(kind) else others).append(kind)
+    tools = request.original.builtin_tools if request.original else ()
+    for tool in tools:
+        first_key = next(iter(tool), "")  # Gemini names a tool by its one key
+        kind = str(tool.get("type") or first_key)
+        if _HARMLESS.match(kind):
+            harmless.append(kind)
+        else:
+            others.append(kind)
     return harmless, others
 
 

@@ -39,9 +39,11 @@ class Sightings:
         self._forms.add(form)
         for spec in request.tools:
             self.schemas.setdefault(spec.name, spec.parameters)
-        for note in differences(target, request)[1]:
+        _, notes = differences(target, request)
+        for note in notes:
             self.note(note)
-        for kind in vendor_tools(request)[0]:
+        harmless, _ = vendor_tools(request)
+        for kind in harmless:
             self.note(f"the vendor runs the agent's {kind} tool itself, so its calls are not in the trace")
 
     def prompt_fingerprints(self) -> str:

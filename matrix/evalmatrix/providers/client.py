@@ -54,8 +54,9 @@ class Client:
         retrying = AsyncRetrying(
             retry=_IF_TRANSIENT, stop=tries.stop, wait=tries.wait, sleep=self._nap, retry_error_callback=tries.give_up
         )
+        warming = self._warming.of(request) if self._warming else nullcontext()
         try:
-            async with self._warming.of(request) if self._warming else nullcontext():
+            async with warming:
                 reply: Assistant = await retrying(self._attempt, tries)
         except ProviderError as error:
             error.waited = time.perf_counter() - started

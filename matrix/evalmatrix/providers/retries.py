@@ -43,7 +43,8 @@ class Tries:
         others_answered = self._health.replies != self._replies_seen
         self._replies_seen = self._health.replies
         if failure.throttled:
-            self._refusals += others_answered
+            if others_answered:
+                self._refusals += 1
         elif isinstance(failure, TimedOut):
             self._strikes += 2
         elif others_answered or not self._health.in_outage(attempt, now):
@@ -81,7 +82,8 @@ class Tries:
         *lost, last = self._attempts
         retry_cost = 0.0
         for attempt in lost:
-            retry_cost += (last.cost or 0.0) if attempt.cost is None else attempt.cost
+            cost = last.cost if attempt.cost is None else attempt.cost
+            retry_cost += cost or 0.0
         return replace(
             reply,
             cost=total_cost([last.cost, retry_cost]),

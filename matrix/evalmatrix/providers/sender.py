@@ -103,7 +103,8 @@ class Sender:
         assert limit  # under a cap one is added where none is given
         may_be_modest = self._is_ours(tries.request) and not tries.was_cut
         enough = self._added.enough if may_be_modest else None
-        quote = self._account.quote(body, size.most, limit, min(limit, self._params.least_for(tries.request)), enough)
+        least = min(limit, self._params.least_for(tries.request))
+        quote = self._account.quote(body, size.most, limit, least, enough)
         if not quote.worst:
             return None
         return await self._budget.reserve(quote, self._target.name, len(tries.request.messages))
@@ -142,9 +143,11 @@ class Sender:
         return reply
 
     def _after_failure(self, failure: ProviderError, tries: Tries, limit: int | None) -> ProviderError:
-        if limit and self._is_ours(tries.request) and (lower := self._added.after_refusal(failure, limit)):
-            tries.limit = lower
-            return Amended(str(failure))
+        if limit and self._is_ours(tries.request):
+            lower = self._added.after_refusal(failure, limit)
+            if lower:
+                tries.limit = lower
+                return Amended(str(failure))
         if self._may_mind_arguments(failure, tries.request):
             messages = [_with_parsed_arguments(message) for message in tries.request.messages]
             tries.request = replace(tries.request, messages=messages)

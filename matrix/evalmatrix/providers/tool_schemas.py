@@ -25,7 +25,8 @@ def _tool_refusals(tool: ToolSpec, sent_name: str, protocol: ProtocolName) -> It
         yield f"{protocol} takes names of {quirks.name_rule}; rename the tool"
     yield from _root_refusals(tool.parameters, protocol, "parameters")
     if tool.strict:
-        for breach in schemas.breaches(schemas.completed(tool.parameters, quirks)[0], quirks.schemas):
+        sent, _ = schemas.completed(tool.parameters, quirks)
+        for breach in schemas.breaches(sent, quirks.schemas):
             yield f"in a strict tool on {protocol}, {breach}, or set strict: false"
 
 
@@ -88,8 +89,10 @@ def review(
     tools = tuple(tools)
     if params.overridden(Request("", tools, ())):
         notes.append("params set the mode of tool calls, so strict tools are not held to their schemas")
-    if output_schemas and params.overridden(Request("", (), (), output_schema=next(iter(output_schemas.values())))):
+    any_schema = next(iter(output_schemas.values()), None)
+    if any_schema is not None and params.overridden(Request("", (), (), output_schema=any_schema)):
         problems.append("its params set a format for the answer, in place of each case's output_schema; remove one")
     _review_tools(tools, target.protocol, problems, notes)
     _review_output_schemas(output_schemas, target.protocol, problems, notes)
-    return [f'target "{target.name}": {each}' for each in dict.fromkeys(problems)], list(dict.fromkeys(notes))
+    named = [f'target "{target.name}": {problem}' for problem in dict.fromkeys(problems)]
+    return named, list(dict.fromkeys(notes))

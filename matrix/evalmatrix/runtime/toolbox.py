@@ -46,10 +46,10 @@ def runs_in_agent(case: Case, tool: Tool) -> bool:
 
 
 def _idempotency_key(tool: Tool, arguments: JsonObject) -> str | None:
-    value = arguments.get(tool.rules.idempotency_key or "")
-    if tool.rules.idempotency_key is None or value is None:
+    name = tool.rules.idempotency_key
+    if name is None or arguments.get(name) is None:
         return None
-    return fingerprint(tool.spec.name, value)
+    return fingerprint(tool.spec.name, arguments[name])
 
 
 def _result(answer: ToolAnswer, *, effect: bool) -> ToolResult:

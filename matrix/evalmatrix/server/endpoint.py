@@ -66,9 +66,8 @@ class ModelEndpoint(Handler):
             self.refused(error)
             raise
         reply = await self.model.ask(_with_headers(request, arrival))
-        written = FORMATS[arrival.protocol].write_reply(
-            reply, reply.model or body.get("model") or "", secrets.token_hex(8)
-        )
+        model = reply.model or body.get("model") or ""
+        written = FORMATS[arrival.protocol].write_reply(reply, model, secrets.token_hex(8))
         if memory:
             memory.keep(body, written)
         return written
@@ -92,7 +91,8 @@ def read_request(protocol: ProtocolName, body: JsonObject) -> Request:
         reading = FORMATS[protocol].read_request(body)
     except Unreadable as error:
         raise unreadable(error) from None
-    for call_id, _ in reading.unpaired:
+    if reading.unpaired:
+        call_id, _ = reading.unpaired[0]
         raise unreadable(f'the tool result with the id "{clip(call_id, 80)}" answers no call before it')
     if not reading.request.messages and not reading.request.system:
         raise unreadable("it holds no message")

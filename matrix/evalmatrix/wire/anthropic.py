@@ -175,7 +175,8 @@ def _write_round(played: AnsweredReply, writer: RequestWriter) -> Iterator[JsonO
         yield {"role": "assistant", "content": blocks}
     results = []
     for call_id, result in played.answers():
-        results.append({**(writer.native(result) or _write_result(result)), "tool_use_id": call_id})
+        block = writer.native(result) or _write_result(result)
+        results.append({**block, "tool_use_id": call_id})
     if results:
         yield {"role": "user", "content": results}
 
@@ -416,9 +417,11 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
         elif kind == "content_block_start":
             blocks[get(event, "index", int)] = (get(event, "content_block", dict), [])
         elif kind == "content_block_delta":
-            if get(event, "index", int) not in blocks:
+            index = get(event, "index", int)
+            if index not in blocks:
                 raise Unreadable("a delta belongs to no block")
-            blocks[get(event, "index", int)][1].append(get(event, "delta", dict))
+            _, so_far = blocks[index]
+            so_far.append(get(event, "delta", dict))
         elif kind == "message_delta":
             body |= get(event, "delta", dict)
             body["usage"] = get(body, "usage", dict) | present(get(event, "usage", dict))

@@ -213,8 +213,10 @@ def split_usage(
 
 def labels(holder: Json, keys: Sequence[str]) -> dict[str, str]:
     """Those of `keys` under which `holder` has a word."""
+    if not isinstance(holder, dict):
+        return {}
     found = {}
-    for key in keys if isinstance(holder, dict) else ():
+    for key in keys:
         if holder.get(key) and isinstance(holder[key], str):
             found[key] = holder[key]
     return found

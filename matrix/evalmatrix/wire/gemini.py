@@ -168,8 +168,10 @@ def _write_round(played: AnsweredReply, writer: RequestWriter) -> Iterator[JsonO
     answers = []
     for part, result in zip(filter(_is_call, parts), played.results, strict=False):
         call = part["functionCall"]
-        answer = writer.native(result) or {"response": {"error" if result.is_error else "output": result.content}}
-        answers.append({"functionResponse": present({"id": call.get("id"), "name": call.get("name")}) | answer})
+        key = "error" if result.is_error else "output"
+        answer = writer.native(result) or {"response": {key: result.content}}
+        which_call = present({"id": call.get("id"), "name": call.get("name")})
+        answers.append({"functionResponse": which_call | answer})
     if answers:
         yield {"role": "user", "parts": answers}
 

@@ -116,7 +116,8 @@ class RequestWriter:
         """The caller's fields with the `given` ones over them. A null among those takes a field out."""
         if self.original:
             return _merged(self.original.fields, given)
-        return _merged(_merged({}, write_controls(self._request)), given)
+        own = _merged({}, write_controls(self._request))  # without its nulls and empty groups
+        return _merged(own, given)
 
     def set_prompt(self, body: JsonObject, key: str, written: Json) -> None:
         if self.keeps_prompt:

@@ -45,7 +45,8 @@ class Channel:
     def _read(self) -> None:
         for line in self._input:
             message = json.loads(line)
-            self._waiting.pop(message.get("number"), self.orders).put(message)
+            recipient = self._waiting.pop(message.get("number"), self.orders)
+            recipient.put(message)
         os._exit(0)
 
     def send(self, **message: Any) -> None:
@@ -113,9 +114,9 @@ def _import_file(path: Path) -> ModuleType:
 
 def _with_session(function: Callable[..., Any]) -> Callable[[dict[str, Any]], Any]:
     """A second parameter gets the session, unless it has a default and another purpose, as `verbose=False` has."""
-    _, *others = inspect.signature(function).parameters.values() or [None]
-    for parameter in others:
-        if parameter is None or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+    parameters = list(inspect.signature(function).parameters.values())
+    for parameter in parameters[1:]:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if parameter.default is not parameter.empty and not _SESSION_NAME.fullmatch(parameter.name):
             continue

@@ -86,12 +86,18 @@ def _joined(events: Sequence[Json], path: str) -> Json:
     raise AgentFailed(f"the stream's events are not text; say where it is with `http.answer`. It begins: {sample}")
 
 
+def _is_index(key: str, length: int) -> bool:
+    if not re.fullmatch(r"-?[0-9]{1,9}", key):
+        return False
+    return -length <= int(key) < length
+
+
 def _at(value: Json, path: str) -> Json:
     """None where the path leads nowhere. It is written as choices.0.text or choices[0].text."""
     for key in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
         if isinstance(value, dict):
             value = value.get(key)
-        elif isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", key) and -len(value) <= int(key) < len(value):
+        elif isinstance(value, list) and _is_index(key, len(value)):
             value = value[int(key)]
         else:
             return None

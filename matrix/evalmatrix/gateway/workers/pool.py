@@ -142,7 +142,7 @@ class WorkerPool:
             team.limit = team.size - team.starting
         elif not team.has_started:
             team.failure = problem
-        elif team.has_started and team.waiting:
+        elif team.waiting:
             turn = team.waiting.popleft()
             if not turn.cancelled():
                 turn.set_exception(AgentFailed(problem))

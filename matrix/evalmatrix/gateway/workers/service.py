@@ -70,7 +70,9 @@ class ServiceWorker(Worker):
         command = [re.sub(r"\$PORT\b|\$\{PORT\}", str(self._port), word) for word in self.agent.command]
         process = await self._launch(command, self.agent.folder, PORT=str(self._port))
         process.treat_output_as_log()
-        self._url = f"{await self._origin(process)}/{(http.path or '').lstrip('/')}"
+        origin = await self._origin(process)
+        path = (http.path or "").lstrip("/")
+        self._url = f"{origin}/{path}"
 
     def _reserve_port(self) -> None:
         while not self._port or self._port in self._ports_given:
@@ -135,9 +137,14 @@ class ServiceWorker(Worker):
                 await asyncio.wait_for(self._process.exit_code(), _LAST_WORDS_SECONDS)
 
     def _drop_request(self) -> None:
-        if self._posting and not self._posting.cancel() and not self._posting.cancelled():
-            self._posting.exception()  # or asyncio would print that nobody asked for it
+        posting = self._posting
         self._posting = None
+        if posting is None:
+            return
+        if not posting.done():
+            posting.cancel()
+        elif not posting.cancelled():
+            posting.exception()  # or asyncio would print that nobody asked for it
 
     async def stop(self) -> None:
         self._drop_request()

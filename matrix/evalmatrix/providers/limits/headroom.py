@@ -19,12 +19,14 @@ _HEADERS = {
     "x-ratelimit-{field}-{kind}": ("requests", "tokens"),
     "anthropic-ratelimit-{kind}-{field}": ("requests", "input-tokens", "output-tokens"),
 }
-# Each limit's kind, and the names of its three headers.
-_LIMITS = [
-    (kind, [form.format(field=field, kind=kind) for field in ("limit", "remaining", "reset")])
-    for form, kinds in _HEADERS.items()
-    for kind in kinds
-]
+def _limits() -> Iterator[tuple[str, list[str]]]:
+    """Each limit's kind, and the names of its three headers."""
+    for form, kinds in _HEADERS.items():
+        for kind in kinds:
+            yield kind, [form.format(field=field, kind=kind) for field in ("limit", "remaining", "reset")]
+
+
+_LIMITS = list(_limits())
 
 
 def _seconds_until(reset: str) -> float:
@@ -89,7 +91,9 @@ class Headroom:
         readings = dict(_readings(headers))
         if not readings:
             return
-        self._readings, self._read_at, self._read_serial = readings, now, serial
+        self._readings = readings
+        self._read_at = now
+        self._read_serial = serial
         for kind in readings:
             if taken := _taken_by(usage, kind):
                 self._usual[kind] = 0.8 * self._usual.get(kind, taken) + 0.2 * taken

@@ -94,10 +94,13 @@ class Window:
             return FIRST_SIZE
         targets = _by_target_and_depth(self._calls)
         deepest = max(max(depths) for depths in targets)
-        misfits = {slots: sum(_misfit(depths, slots) for depths in targets) for slots in _slot_counts(deepest)}
+        misfits = {}
+        for slots in _slot_counts(deepest):
+            misfits[slots] = sum(_misfit(depths, slots) for depths in targets)
         best = min(misfits, key=misfits.__getitem__)
         variance = max(misfits[best] / len(self._calls), _LEAST_VARIANCE)
-        most = max(slots for slots, misfit in misfits.items() if misfit <= misfits[best] + _PLAUSIBLE * variance)
+        plausible_misfit = misfits[best] + _PLAUSIBLE * variance
+        most = max(slots for slots, misfit in misfits.items() if misfit <= plausible_misfit)
         if most == deepest or (most >= _NEARLY * deepest and not self._has_queued):
             return max(self.size, deepest * self._growth(deepest))
         self._has_queued = True

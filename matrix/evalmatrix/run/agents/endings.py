@@ -126,7 +126,8 @@ def _targets_replies(stage: Stage) -> list[Assistant]:
 def _source_of(answer: str, replies: list[Assistant]) -> Assistant | None:
     """The reply whose words close the answer, even where the agent has wrapped them in JSON or words of its own."""
     written = folded("\n".join([answer, *leaves(parsed(answer))]))
-    source, furthest = None, (0, 0)
+    source = None
+    furthest = (0, 0)  # where its words end, and their length
     for reply in replies:
         said = folded(reply.text)
         if not said or said not in written:
@@ -194,6 +195,7 @@ def _got_only_side_calls(replies: list[Assistant]) -> bool:
 def _did_the_work(replies: list[Assistant], stage: Stage) -> bool:
     answers = {step.answer.strip() for step in stage.steps if isinstance(step, End)}
     for reply in replies:
-        if reply.text.strip() in answers - {""}:
+        said = reply.text.strip()
+        if said and said in answers:
             return True
     return any(exchange.result.fixtures or exchange.result.effect for exchange in exchanges(stage.steps))

@@ -48,7 +48,8 @@ class StoredReplies:
     def __init__(self, trial: Trial | None, changed: str) -> None:
         self._changed = changed
         self._replies: dict[str, deque[Assistant]] = defaultdict(deque)
-        for message in as_sent(trial.transcript) if trial else ():
+        messages = as_sent(trial.transcript) if trial else ()
+        for message in messages:
             if isinstance(message, Assistant) and message.asked:
                 self._replies[message.asked].append(message)
 
@@ -72,7 +73,9 @@ class AgentHost:
         self._targets = {target.name: target for target in plan.called}
         self._watch = workshop if isinstance(workshop, Recording) else None
         agents = {case.agent for case in plan.cases.values() if case.agent}
-        keys = {secret for target in plan.called for secret in secret_values(target)}
+        keys: set[str] = set()
+        for target in plan.called:
+            keys.update(secret_values(target))
         for root in {agent.root for agent in agents}:
             keys |= _provider_keys(root)
         for agent in agents:

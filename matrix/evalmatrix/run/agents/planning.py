@@ -13,7 +13,9 @@ def fixed_targets(cases: Iterable[Case], root: Path) -> dict[str, Target]:
     """Those that `agent.models` names. Raises `InputError`."""
     targets: dict[str, Target] = {}
     for case in cases:
-        for name in case.agent.rules.models.values() if case.agent else ():
+        if case.agent is None:
+            continue
+        for name in case.agent.rules.models.values():
             if name in targets:
                 continue
             try:

@@ -74,9 +74,11 @@ def _parameters(schema: Json, shared: JsonObject, trail: tuple[str, ...] = ()) -
     if name:
         require(name not in trail, "Invalid schema: Circular reference detected in schema definitions.")
         yield from _parameters(shared.get(name), shared, (*trail, name))
-    fields, required = optional(schema, "properties", dict) or {}, optional(schema, "required", list) or ()
+    fields = optional(schema, "properties", dict) or {}
+    required = optional(schema, "required", list) or ()
     for key, each in fields.items():
-        yield key not in required, isinstance(each, dict) and ("anyOf" in each or isinstance(each.get("type"), list))
+        is_union = isinstance(each, dict) and ("anyOf" in each or isinstance(each.get("type"), list))
+        yield key not in required, is_union
     for inner in (*fields.values(), *(optional(schema, "anyOf", list) or ()), schema.get("items")):
         yield from _parameters(inner, shared, trail)
 

@@ -89,7 +89,8 @@ def _check_tools(body: JsonObject) -> None:
     if isinstance(body.get("tools"), dict):
         body = {"tools": [body["tools"]]}
     for path, tool in objects(body, "tools"):
-        for place, declaration in objects(_fields(tool, ("functionDeclarations",), path), "functionDeclarations", path):
+        fields = _fields(tool, ("functionDeclarations",), path)
+        for place, declaration in objects(fields, "functionDeclarations", path):
             _check_declaration(declaration, place)
 
 

@@ -36,8 +36,10 @@ _ISSUED = ("fc_sim", "msg_sim")  # each such item was sent after the reasoning i
 
 def _check_settings(body: JsonObject) -> None:
     only(body, KEYS, UNKNOWN)
-    openai_shared.check_sampling(body, (optional(body, "reasoning", dict) or {}).get("effort"))
-    answer_format = optional(optional(body, "text", dict) or {}, "format", dict, "text.") or {}
+    reasoning = optional(body, "reasoning", dict) or {}
+    openai_shared.check_sampling(body, reasoning.get("effort"))
+    text = optional(body, "text", dict) or {}
+    answer_format = optional(text, "format", dict, "text.") or {}
     if answer_format.get("type") == "json_schema":
         openai_shared.check_output_schema(answer_format, "text.format.")
     most = optional(body, "max_output_tokens", int)
