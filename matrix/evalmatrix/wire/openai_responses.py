@@ -16,7 +16,13 @@ from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_ob
 from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "openai-responses"
-QUIRKS = openai_shared.QUIRKS._replace(limit_keys=("max_output_tokens",), nests_effort=True, strict_unless_told=True, stores_by_default=True, names_events=True,)
+QUIRKS = openai_shared.QUIRKS._replace(
+    limit_keys=("max_output_tokens",),
+    nests_effort=True,
+    strict_unless_told=True,
+    stores_by_default=True,
+    names_events=True,
+)
 
 _TRANSLATED = (
     *("model", "input", "instructions", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls"),

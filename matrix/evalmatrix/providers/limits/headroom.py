@@ -19,6 +19,8 @@ _HEADERS = {
     "x-ratelimit-{field}-{kind}": ("requests", "tokens"),
     "anthropic-ratelimit-{kind}-{field}": ("requests", "input-tokens", "output-tokens"),
 }
+
+
 def _limits() -> Iterator[tuple[str, list[str]]]:
     """Each limit's kind, and the names of its three headers."""
     for form, kinds in _HEADERS.items():
