@@ -253,3 +253,16 @@ def test_parallel_requests_that_differ_only_in_a_parameter_each_get_their_own_re
     """
     desk.write("user: Go, expect: {says: seed}", source=source)
     assert desk.run(exits=0)[0]["answer"] == "seed 1, seed 2, seed 3"
+
+
+def test_an_unflagged_error_of_a_tool_that_ran_on_the_agents_own_account_is_an_error(desk, model):
+    source = """
+    def answer(text):
+        made = {"id": "mine", "type": "function", "function": {"name": "pay", "arguments": '{"id": "A1"}'}}
+        result = {"role": "tool", "tool_call_id": "mine", "content": text}
+        return chat([user(text), {"role": "assistant", "tool_calls": [made]}, result])["content"]
+    """
+    model("Done.")
+    results = ["Error: declined", '{"error": "declined"}', "Paid."]
+    desk.write(*(f"user: '{result}', expect: {{no_tool_errors: true}}" for result in results), source=source)
+    assert [trial["verdict"] for trial in desk.run(exits=1)] == ["fail", "fail", "pass"]

@@ -140,7 +140,8 @@ class Ledger:
                 in_request[key] += 1
                 if tool and in_request[key] > self._own_calls[key]:
                     self._own_calls[key] += 1
-                    settled = self._stage.toolbox.settle(call, tool, _as_answer(result), in_turn=True)
+                    answer = _read_for_errors(_as_answer(result))
+                    settled = self._stage.toolbox.settle(call, tool, answer, in_turn=True)
                     self._stage.record_for_agent(call, settled)
                     names.append(call.name)
         return names
