@@ -360,3 +360,12 @@ def test_an_agents_packages_beside_its_suite_are_not_taken_for_suites(desk):
         desk.em.write(f"suites/{name}", '{"name": "x"}')
     desk.write(LOOKUP, agent="python: kit.py:answer")
     desk.em("validate", exits=0)
+
+
+def test_a_service_for_which_no_port_can_be_had_is_an_error_not_a_wait(desk, model, monkeypatch):
+    def no_port(worker):
+        raise OSError(24, "Too many open files")
+
+    monkeypatch.setattr("evalmatrix.gateway.workers.service.ServiceWorker._reserve_port", no_port)
+    desk.write(LOOKUP, agent=f"command: [{PYTHON}, app.py], http: {{path: /}}")
+    assert ["Too many open files" in trial["problems"][0] for trial in desk.run(exits=3, trials=2)] == [True, True]

@@ -181,4 +181,6 @@ async def _started(worker: Worker) -> str:
     except TimeoutError:
         awaited = "listen on the port in PORT" if worker.agent.rules.http else "finish importing"
         return worker.with_output(f"the agent did not {awaited} within start_timeout, {limit:g} s")
+    except OSError as error:  # such as no port or file descriptor to be had; trials would wait for this worker for ever
+        return f"the agent cannot be started: {error}"
     return ""
