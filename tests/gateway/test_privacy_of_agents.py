@@ -63,3 +63,26 @@ def test_a_recording_holds_no_key_and_still_answers_for_a_value_from_the_history
     desk.em("record", "-t", "keyed:m", exits=0)
     assert KEY not in (desk.em.root / "suites/desk.recorded.yaml").read_text()
     desk.run(exits=0, target="keyed:m")
+
+
+def test_an_error_for_embeddings_does_not_tell_the_agent_the_key(desk, model):
+    model.server.policy = lambda body: (429, {"error": {"message": f"No quota is left for {KEY}."}})
+    source = """
+    def answer(text):
+        log(post("/embeddings", {"model": "vectors", "input": [text]}))
+    """
+    agent = "python: app.py:answer, models: {vectors: 'keyed:m'}"
+    desk.write("user: Go, expect: {says: shipped}", source=source, agent=agent)
+    desk.run(exits=3)
+    [told] = desk.ran()
+    assert "No quota is left for [redacted]" in told
+
+
+@pytest.mark.parametrize("name", ["unused.json", "unused.YAML"])
+def test_the_key_of_any_provider_file_is_kept_from_the_agent(desk, model, monkeypatch, name):
+    monkeypatch.setenv("ANNEX", "planted-in-the-annex")
+    provider = '{"protocol": "openai-chat", "base_url": "http://127.0.0.1:1", "api_key_env": "ANNEX"}'
+    desk.em.write(f"providers/{name}", provider)
+    desk.write("user: Go, expect: {says: shipped}", source="log(os.environ.get('ANNEX'))")
+    desk.run(exits=0)
+    assert desk.ran() == ["None"]

@@ -86,14 +86,17 @@ def _load(path: Path) -> ProviderFile:
     return provider
 
 
+def provider_paths(root: Path) -> list[Path]:
+    paths = sorted((root / "providers").glob("[!.]*"))
+    return [path for path in paths if path.suffix.lower() in (".yaml", ".yml", ".json")]
+
+
 def load_providers(root: Path) -> dict[str, ProviderFile]:
     """The built-in providers and those of `root/providers`, by name. Raises `InputError` with every problem."""
     providers = dict(_BUILT_IN)
     problems: list[str] = []
     seen: dict[str, Path] = {}
-    for path in sorted((root / "providers").glob("[!.]*")):
-        if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-            continue
+    for path in provider_paths(root):
         first = seen.setdefault(path.stem, path)
         if first != path:
             problems.append(f'{shown(path)}: provider "{path.stem}" is also defined by {shown(first)}; remove one')

@@ -10,10 +10,11 @@ import aiohttp
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, encode, parsed
 from evalmatrix.base.text import clip, printable
 from evalmatrix.errors import Rejected
-from evalmatrix.providers.credentials import api_key, header_values
+from evalmatrix.providers.credentials import api_key, header_values, secret_values
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.network import proxy_for, tls_context
 from evalmatrix.providers.prices import Tariff
+from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Assistant, Usage
 
@@ -94,9 +95,16 @@ class Embedder:
             raise Rejected(f"{target.name} gave no embeddings: {type(error).__name__}") from None
         reply = parsed(text)
         if response.status != 200 or not isinstance(reply, dict):
-            said = "" if response.status in (401, 403) else f": {printable(clip(text, 200))}"  # those quote the key
-            raise Rejected(f"{target.name} gave no embeddings: HTTP {response.status}{said}")
+            raise self._rejection(response.status, text)
         return reply
+
+    def _rejection(self, status: int, text: str) -> Rejected:
+        """The agent is told this too, and must not learn the key from a server that quotes it."""
+        message = f"{self._target.name} gave no embeddings: HTTP {status}"
+        if status in (401, 403):
+            return Rejected(message)
+        said = Scrubber(secret_values(self._target)).message(text)
+        return Rejected(f"{message}: {printable(clip(said, 200))}")
 
 
 def _usage(reply: JsonObject) -> Usage | None:

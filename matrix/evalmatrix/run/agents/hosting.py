@@ -14,6 +14,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.errors import Rejected
 from evalmatrix.gateway.routes import Route, Routes
 from evalmatrix.gateway.serving import Gateway
+from evalmatrix.providers.config import provider_paths
 from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.embeddings import Embedder
 from evalmatrix.providers.network import open_session
@@ -36,8 +37,8 @@ _KEY_VARIABLE = re.compile(r"api_key_env[\"']?\s*:\s*[\"']?(\w+)|\$\{(\w+)\}")
 def _provider_keys(root: Path) -> set[str]:
     """Those that the project's provider files name, whether or not this run calls them."""
     keys = set()
-    for path in root.glob("providers/*.y*ml"):
-        for match in _KEY_VARIABLE.finditer(path.read_text(errors="replace") if path.is_file() else ""):
+    for path in filter(Path.is_file, provider_paths(root)):
+        for match in _KEY_VARIABLE.finditer(path.read_text(errors="replace")):
             keys.add(os.environ.get(match[1] or match[2], "").strip())
     return keys
 
