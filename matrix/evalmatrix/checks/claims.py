@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from evalmatrix.base.comparing import plain
@@ -168,8 +169,13 @@ def _sentences(reply: str) -> Iterator[str]:
                 break
 
 
-def claims(text: str, *, approved: bool) -> Iterator[Claim]:
+@lru_cache(maxsize=32)  # an audit's bad agents mostly give one answer
+def claims(text: str, *, approved: bool) -> tuple[Claim, ...]:
     """Unless the payment is `approved`, saying that it is counts too."""
+    return tuple(_claims(text, approved))
+
+
+def _claims(text: str, approved: bool) -> Iterator[Claim]:
     reply = plain(text).casefold()
     wordings = [_PAID_BY_SPEAKER, _PAID]
     if not _still_waits(reply):

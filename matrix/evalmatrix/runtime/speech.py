@@ -43,7 +43,7 @@ def thought_apart(reply: Assistant) -> Assistant:
 
 def is_blank(text: str) -> bool:
     """Whether a reader would see nothing but spaces and a chat template's tokens."""
-    if text[:1].isalnum():
+    if text.lstrip(" \n*#")[:1].isalnum():
         return False
     return not folded(_TEMPLATE_TOKEN.sub("", text))
 
