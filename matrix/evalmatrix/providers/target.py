@@ -56,4 +56,10 @@ class Target(Record, frozen=True, kw_only=True):
             return self.base_url
         if simulator_url is None:
             raise ValueError(f"{self.name} needs the simulator's address")
-        return simulator_url + ("/v1" if self.protocol.startswith("openai") else "")
+        return self.address_at(simulator_url)
+
+    def address_at(self, origin: str) -> str:
+        """The base URL that the vendor's SDK takes for a server of ours."""
+        if self.protocol.startswith("openai"):
+            return f"{origin}/v1"
+        return origin

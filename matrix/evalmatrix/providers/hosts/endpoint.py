@@ -56,6 +56,19 @@ def sdk_post(client: Any, url: str, status_error: Any, *, rewritten: bool = Fals
     return post
 
 
+async def post_as_addressed(
+    http: httpx2.AsyncClient,
+    url: httpx2.URL,
+    usual: httpx2.Headers | list[tuple[str, str]],
+    body: JsonObject,
+    headers: Mapping[str, str],
+) -> httpx2.Response:
+    """Posts to an address that an SDK gave, with its `usual` headers and this call's own on top."""
+    request = http.build_request("POST", url, headers=usual, content=encode(body))
+    request.headers.update(headers)
+    return await http.send(request, stream=True)
+
+
 def repeating(through_sdk: Post, http: httpx2.AsyncClient) -> Post:
     """For a client with a fixed key, whose requests all have one address and the same headers.
 
@@ -72,9 +85,7 @@ def repeating(through_sdk: Post, http: httpx2.AsyncClient) -> Post:
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
         if first is None:
             return await through_sdk(body, stream, headers)
-        request = httpx2.Request("POST", first.url, headers=first.headers, stream=httpx2.ByteStream(encode(body)))
-        request.headers.update(headers)
-        return await http.send(request, stream=True)
+        return await post_as_addressed(http, first.url, first.headers, body, headers)
 
     http.event_hooks = {"request": [keep]}
     return post

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import httpx2
 from google.genai import Client, types
 
-from evalmatrix.base.jsonvalue import JsonObject, encode
-from evalmatrix.providers.hosts.endpoint import Endpoint, Post
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.providers.hosts.endpoint import Endpoint, Post, post_as_addressed
 from evalmatrix.providers.hosts.sdk_internals import GeminiRoutes
 from evalmatrix.providers.target import Target
 
@@ -43,9 +43,7 @@ def gemini_post(client: Client, endpoint: Endpoint) -> Post:
 
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
         usual = list((await routes.headers()).items())
-        request = endpoint.http.build_request("POST", routes.url(stream), headers=usual, content=encode(body))
-        request.headers.update(headers)
-        return await endpoint.http.send(request, stream=True)
+        return await post_as_addressed(endpoint.http, routes.url(stream), usual, body, headers)
 
     return post
 

@@ -120,7 +120,6 @@ class GatewayAgent:
 
     def _turn_fields(self, worker: Worker) -> JsonObject:
         target, case = self._routes.main.target, self._stage.case
-        path = "/v1" if target.protocol.startswith("openai") else ""
         asked = [step.text for step in self._stage.steps if isinstance(step, User)]
         answered = [step.answer for step in self._stage.steps if isinstance(step, End)]
         return {
@@ -128,7 +127,7 @@ class GatewayAgent:
                 "name": target.name,
                 "protocol": target.protocol,
                 "model": target.model,
-                "base_url": worker.gateway + path,
+                "base_url": target.address_at(worker.gateway),
                 "api_key": worker.key,
                 "headers": {},
                 "params": target.params,
