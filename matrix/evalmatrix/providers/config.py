@@ -187,6 +187,10 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
     price = _SIMULATED_RATES if simulated else None
     if entry.price:
         price = Rates(**entry.price.model_dump())
+    base_url = "" if simulated else _base_url(provider, host)
+    key_variables = () if simulated else _key_variables(provider, host)
+    stream = provider.stream if entry.stream is None else entry.stream
+    prompt_cache = provider.prompt_cache if entry.prompt_cache is None else entry.prompt_cache
     target = Target(
         name=name,
         provider=provider_name,
@@ -196,17 +200,17 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
         system=_system(root, entry.system_file, name),
         variant=entry.prompt,
         simulated=simulated,
-        base_url="" if simulated else _base_url(provider, host),
+        base_url=base_url,
         official=not simulated and not provider.base_url,
-        key_variables=() if simulated else _key_variables(provider, host),
+        key_variables=key_variables,
         cloud=provider.host or "",
         region=_region(provider, host),
         project=provider.project or "",
         resource=provider.resource or "",
         api_version=provider.api_version,
         headers=provider.headers,
-        stream=bool(provider.stream if entry.stream is None else entry.stream),
-        prompt_cache=provider.prompt_cache if entry.prompt_cache is None else entry.prompt_cache,
+        stream=bool(stream),
+        prompt_cache=prompt_cache,
         price=price,
         provider_limits=Limits(provider.concurrency, provider.requests_per_minute, provider.tokens_per_minute),
         model_limits=Limits(entry.concurrency, entry.requests_per_minute, entry.tokens_per_minute),

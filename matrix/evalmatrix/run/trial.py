@@ -65,6 +65,10 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
     targets_own = [reply for reply in replies if not reply.aside]
     problems = checks.problems(case, steps, gradings)
     calls = _calls(case, steps)
+    billed = [step for step in steps if isinstance(step, Assistant | End)]  # an end holds calls that never answered
+    seconds = sum(reply.seconds for reply in replies)
+    waited = sum(reply.waited for reply in replies) + end.waited
+    first_token = targets_own[0].first_token if targets_own else None
     return Trial(
         target=target,
         case=case.id,
@@ -76,11 +80,11 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         tools=calls.tools,
         blocked=calls.blocked,
         usage=total_usage(reply.usage for reply in replies),
-        cost=total_cost(step.cost for step in steps if isinstance(step, Assistant | End)),
+        cost=total_cost(step.cost for step in billed),
         judge_cost=total_cost(grading.cost for grading in gradings),
-        model_seconds=round(sum(reply.seconds for reply in replies), 4),
-        first_token_seconds=targets_own[0].first_token if targets_own else None,
-        wait_seconds=round(sum(reply.waited for reply in replies) + end.waited, 4),
+        model_seconds=round(seconds, 4),
+        first_token_seconds=first_token,
+        wait_seconds=round(waited, 4),
         model=_answering_model(targets_own),
         fixtures=calls.fixtures,
         unexercised=unexercised(case, steps),

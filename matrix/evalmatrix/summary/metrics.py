@@ -70,6 +70,10 @@ def metrics_of(tallies: tuple[Tally, ...], rated: tuple[Series, ...], rates: Rat
     cost_per_pass = nan
     if passes.rate:
         cost_per_pass = cost / stats.mean([trials.passed / trials.judged for trials in judged])
+    total_cost = None if isnan(totals.cost) else round(totals.cost, 12)
+    list_cost = _mean_of_cases([trials.list_costs(rates) for trials in judged])
+    tail_cost = nan if isnan(cost) else _tail(costs)
+    commonest_first = sorted(totals.statuses.items(), key=lambda item: -item[1])
     return Metrics(
         cases=len(tallies),
         trials=totals.trials,
@@ -90,15 +94,15 @@ def metrics_of(tallies: tuple[Tally, ...], rated: tuple[Series, ...], rates: Rat
         latency_p95=_figure(p95),
         first_token_p50=_figure(first_token_p50),
         first_token_p95=_figure(first_token_p95),
-        cost=None if isnan(totals.cost) else round(totals.cost, 12),
+        cost=total_cost,
         judge_cost=_figure(totals.judge_cost),
         user_cost=_figure(totals.user_cost),
         cost_per_trial=_figure(cost),
         cost_per_pass=_figure(cost_per_pass),
-        list_cost_per_trial=_figure(_mean_of_cases([trials.list_costs(rates) for trials in judged])),
-        tail_cost=None if isnan(cost) else _figure(_tail(costs)),
+        list_cost_per_trial=_figure(list_cost),
+        tail_cost=_figure(tail_cost),
         handoff_rate=_figure(mean_of(judged, HANDOFF)),
-        statuses=dict(sorted(totals.statuses.items(), key=lambda item: -item[1])),
+        statuses=dict(commonest_first),
     )
 
 
