@@ -6,7 +6,8 @@ import pytest
 
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.errors import ProviderError
-from evalmatrix.importing.logs import read_input, read_output
+from evalmatrix.importing.inputs import read_input
+from evalmatrix.importing.outputs import read_output
 from evalmatrix.providers.params import prepare
 from evalmatrix.providers.target import Target
 from evalmatrix.simulator.refusals import CHECKS

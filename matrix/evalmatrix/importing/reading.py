@@ -7,7 +7,8 @@ from pathlib import Path
 
 from evalmatrix.base.jsonvalue import Json
 from evalmatrix.importing import dialects
-from evalmatrix.importing.logs import Log, read_log
+from evalmatrix.importing.conversations import read_log
+from evalmatrix.importing.logs import Log
 from evalmatrix.importing.records import LogRecord, read_records
 from evalmatrix.importing.spans import spans_in
 from evalmatrix.importing.spool import Spool

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evalmatrix.importing import conventions, signs
-from evalmatrix.importing.logs import Log, joined, read_input, read_output
+from evalmatrix.importing.inputs import read_input
+from evalmatrix.importing.logs import Log, joined
+from evalmatrix.importing.outputs import read_output
 from evalmatrix.importing.spans import Kind, Span
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first
 from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User

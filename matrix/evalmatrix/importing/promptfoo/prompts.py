@@ -6,7 +6,8 @@ from pathlib import Path
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.errors import InputError
 from evalmatrix.importing import signs
-from evalmatrix.importing.logs import Log, read_input
+from evalmatrix.importing.inputs import read_input
+from evalmatrix.importing.logs import Log
 from evalmatrix.importing.promptfoo.config import FILE, Config, csv_rows, is_code
 from evalmatrix.importing.values import decoded, first, items
 from evalmatrix.transcript import Assistant, User
