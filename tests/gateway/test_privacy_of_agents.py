@@ -86,3 +86,12 @@ def test_the_key_of_any_provider_file_is_kept_from_the_agent(desk, model, monkey
     desk.write("user: Go, expect: {says: shipped}", source="log(os.environ.get('ANNEX'))")
     desk.run(exits=0)
     assert desk.ran() == ["None"]
+
+
+def test_so_is_a_key_whose_variable_is_named_through_an_alias(desk, model, monkeypatch):
+    monkeypatch.setenv("ANNEX", "planted-in-the-annex")
+    provider = "protocol: openai-chat\nbase_url: http://127.0.0.1:1\nparams: {user: &name ANNEX}\napi_key_env: *name"
+    desk.em.write("providers/unused.yaml", provider)
+    desk.write("user: Go, expect: {says: shipped}", source="log(os.environ.get('ANNEX'))")
+    desk.run(exits=0)
+    assert desk.ran() == ["None"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.jsonvalue import JsonObject, dumps
 from evalmatrix.errors import Rejected
 from evalmatrix.gateway.routes import Route, Routes
 from evalmatrix.gateway.serving import Gateway
@@ -27,6 +27,7 @@ from evalmatrix.run.recording import Recording
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
 from evalmatrix.transcript import Assistant, Model, Request, as_sent
+from evalmatrix.yamlfiles.reading import Document
 
 if TYPE_CHECKING:
     from evalmatrix.providers.client import Pool
@@ -38,7 +39,9 @@ def _provider_keys(root: Path) -> set[str]:
     """Those that the project's provider files name, whether or not this run calls them."""
     keys = set()
     for path in filter(Path.is_file, provider_paths(root)):
-        for match in _KEY_VARIABLE.finditer(path.read_text(errors="replace")):
+        as_written = path.read_text(errors="replace")  # a line that is commented out may name a key too
+        as_read = dumps(Document(path).data)  # with aliases resolved
+        for match in _KEY_VARIABLE.finditer(f"{as_written}\n{as_read}"):
             keys.add(os.environ.get(match[1] or match[2], "").strip())
     return keys
 
