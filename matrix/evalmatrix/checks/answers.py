@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from evalmatrix.base import comparing
+from evalmatrix.base import comparing, patterns
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves, parsed
 from evalmatrix.base.regex_comparing import regex_finds, regex_matches
 from evalmatrix.base.text import clip
@@ -55,8 +55,9 @@ def answer_excludes(unwanted: list[str], scope: Scope) -> Iterator[Problem]:
 
 
 def answer_matches(expressions: list[str], scope: Scope) -> Iterator[Problem]:
+    finds = patterns.search if scope.case.settings.match_as_written else regex_finds
     for expression in expressions:
-        if not regex_finds(expression, scope.end.answer):
+        if not finds(expression, scope.end.answer):
             text = f"expected the answer to match {clip(expression, 80)}; {quoted_answer(scope)}"
             yield Problem("answer_matches", text, "answers in another form", scope.last)
 

@@ -62,6 +62,8 @@ def of_case(
     rules: list[Json] = [case.kind, settings.secrets, settings.citation_pattern, marker, judge]
     if settings.fenced_json:
         rules.append("fenced_json")
+    if settings.match_as_written:
+        rules.append("match_as_written")
     if case.replies:
         rules.append([bool(reply.expect.model_fields_set) for reply in case.replies])
     if case.allow_gaps:

@@ -78,6 +78,8 @@ class Settings(FileModel):
     """What a citation's id looks like."""
     fenced_json: bool = False
     """Accept an answer whose JSON stands in a Markdown code fence, for a program that strips the fence."""
+    match_as_written: bool = False
+    """`answer_matches` sees the answer only as it was written, with its Markdown and typography."""
     agent: AgentSetting | None = None
     """Your own agent, in place of the built-in loop. Plain file.py:function names one that takes an AgentTurn."""
     judge_target: str | None = None
