@@ -66,7 +66,7 @@ class PageTraces:
             return
         last = max(wanted)
         for trial in self._run.trials(target, case):
-            self._bytes_read += len(encode(trial))
+            self._bytes_read += len(encode(trial.transcript))
             if trial.trial in wanted and len(trial.transcript) <= MOST_STEPS:
                 places[trial.trial] = self._add_alignment(trial)
                 self.count += 1
@@ -97,7 +97,7 @@ class PageTraces:
         trial = address.load()
         if trial is None:
             return None
-        self._bytes_read += len(encode(trial)) * address.trial  # the trials before it were read as well
+        self._bytes_read += len(encode(trial.transcript)) * address.trial  # the trials before it were read as well
         if len(trial.transcript) > MOST_STEPS:
             return None
         return self._chooser.timeline(address, trial, _characters_kept(trial))

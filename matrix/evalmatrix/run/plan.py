@@ -21,6 +21,7 @@ from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
 from evalmatrix.run.agents.planning import fixed_targets
+from evalmatrix.run.definitions import features_of
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.review import review
 from evalmatrix.run.selection import select, shard_of
@@ -111,6 +112,7 @@ def case_info(case: Case) -> CaseInfo:
         tolerate_violations=case.tolerate_violations,
         quarantine=case.quarantine,
         tags=case.tags,
+        features=features_of(case),
     )
 
 

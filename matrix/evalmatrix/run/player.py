@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from evalmatrix.providers.target import Target
 from evalmatrix.run import judge
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
+from evalmatrix.run.definitions import RequestLog
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
 from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
@@ -23,7 +24,7 @@ from evalmatrix.runtime.toolbox import RealTools
 from evalmatrix.scripts.cast import USER_SUFFIX
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Grading, Request, Step
+from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step
 
 if TYPE_CHECKING:
     from evalmatrix.gateway.routes import Route
@@ -62,6 +63,7 @@ class _Playing:
     number: int
     user: PlayedUser | None = None
     own_agent: "GatewayAgent | None" = None
+    requests: RequestLog = field(default_factory=RequestLog)
 
 
 class Player:
@@ -121,7 +123,7 @@ class Player:
         if case.goal:
             playing.user = self._played_user(playing)
         if case.agent is None:
-            model = _Watched(self, target.name, target.name)
+            model = playing.requests.watching(_Watched(self, target.name, target.name))
             agent = BuiltInAgent(stage, model, system=system_for(target, case), label=self._label(target, playing))
             await converse(stage, agent, playing.user)
             return
@@ -139,7 +141,9 @@ class Player:
 
     def _route(self, called: Target, playing: _Playing) -> "Route":
         assert self._agents
-        model = _Watched(self, called.name, playing.target.name, "the agent's fixed target")
+        model: Model = _Watched(self, called.name, playing.target.name, "the agent's fixed target")
+        if called.name == playing.target.name:
+            model = playing.requests.watching(model)
         return self._agents.live_route(called, model, self.pool, self._label(called, playing))
 
     def _played_user(self, playing: _Playing) -> PlayedUser:
@@ -165,7 +169,8 @@ class Player:
     def _judged(self, playing: _Playing, gradings: list[Grading]) -> Trial:
         name, case = playing.target.name, playing.stage.case
         trial = judged(name, case, playing.number, self._scrubbed(playing), gradings)
-        trial = replace(trial, stamp=self.plan.stamps.of_trial(name, case, trial.tools))
+        sent = playing.requests.sent(self._scrubber if playing.own_agent else None)
+        trial = replace(trial, stamp=self.plan.stamps.of_trial(name, case, trial.tools), sent=sent)
         if playing.user:
             trial = replace(trial, user_cost=playing.user.cost)
         if playing.own_agent:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from evalmatrix import checks
+from evalmatrix.run.definitions import criteria_of
 from evalmatrix.store.attachments import without_content
-from evalmatrix.store.records import Row, Trial
-from evalmatrix.store.redaction import MakeRedactor, structured
+from evalmatrix.store.records import Criteria, Row, Trial
+from evalmatrix.store.redaction import MakeRedactor, structured, structured_definitions
 from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import End, Problem, Step
@@ -53,6 +54,24 @@ def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
     )
 
 
+def _as_stored(criteria: Criteria, stored: Criteria) -> Criteria:
+    """Today's checks in the stored trial's words. Its trace no longer tells which values to hide in new ones."""
+    values = {part.fingerprint: part.value for check in stored.checks for part in check.parts}
+    checks = []
+    for check in criteria.checks:
+        parts = tuple(replace(part, value=values.get(part.fingerprint)) for part in check.parts)
+        checks.append(replace(check, parts=parts))
+    return replace(stored, checks=tuple(checks))
+
+
+def _with_redacted_definitions(trial: Trial, criteria: Criteria, make: MakeRedactor) -> Trial:
+    """Values named in a prompt or an expectation are sought in these alone, so that they cost no trace its replay."""
+    if trial.redacted:
+        criteria = _as_stored(criteria, trial.criteria or Criteria())
+    redactor = make([*structured(trial.transcript), *structured_definitions(trial.sent, criteria)])
+    return replace(trial, sent=redactor.sent(trial.sent), criteria=redactor.criteria(criteria))
+
+
 class Recorder:
     def __init__(
         self, writer: RunWriter, make_redactor: MakeRedactor | None, watch: Callable[[Row], None] = lambda row: None
@@ -60,11 +79,17 @@ class Recorder:
         self._writer = writer
         self._make_redactor = make_redactor
         self._watch = watch
+        self._criteria: dict[Case, Criteria] = {}
 
     def add(self, trial: Trial, case: Case, source: StoredRun | None = None) -> None:
         """`source` is the run that the trial was read from, if it was."""
-        if self._make_redactor:  # it cannot see into a picture, so none is kept
-            trial = redacted(without_content(trial), case, self._make_redactor)
+        if case not in self._criteria:
+            self._criteria[case] = criteria_of(case)
+        if self._make_redactor:
+            trial = _with_redacted_definitions(trial, self._criteria[case], self._make_redactor)
+            trial = redacted(without_content(trial), case, self._make_redactor)  # it cannot see into a picture
             source = None
+        else:
+            trial = replace(trial, criteria=self._criteria[case])
         self._writer.append(trial, source)
         self._watch(trial)

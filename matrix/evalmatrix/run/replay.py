@@ -164,4 +164,4 @@ def _judged(stage: Stage, target: Target, number: int, stored: Trial | None) -> 
     if gradings and list(evidence(stage.steps)) != list(evidence(stored.transcript)):
         gradings = ()
     trial = judged(target.name, stage.case, number, stage.steps, gradings)
-    return replace(trial, user_cost=stored.user_cost)
+    return replace(trial, user_cost=stored.user_cost, sent=stored.sent)

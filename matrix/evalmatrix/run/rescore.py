@@ -67,6 +67,8 @@ def judged_again(old: Trial, case: Case) -> Trial:
         seen_prompt=old.seen_prompt,
         seen_tools=old.seen_tools,
         notes=old.notes,
+        sent=old.sent,
+        criteria=old.criteria,
     )
 
 

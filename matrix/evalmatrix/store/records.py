@@ -6,15 +6,45 @@ from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
 from evalmatrix.providers.rates import Rates
-from evalmatrix.transcript import End, Grading, Problem, Record, Step, Usage
+from evalmatrix.transcript import End, Grading, Problem, Record, Step, ToolSpec, Usage
 
 RUN_FORMAT = 2
 
 Verdict: TypeAlias = Literal["pass", "fail", "error"]
+
+
+class Sent(Record, frozen=True):
+    """What a trial's target was sent beside the conversation. An agent may send several prompts."""
+
+    prompts: tuple[str, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+
+
+class CheckPart(Record, frozen=True):
+    """One thing that a check asks for, such as one of the calls that `forbidden` lists."""
+
+    fingerprint: str
+    value: Json = None  # as a suite writes it; None where it is not shown
+    tool: str = ""  # the tool that it is about
+
+
+class Check(Record, frozen=True):
+    key: str  # the `expect` key, or "secrets", "attack" or "output_schema"
+    place: str  # "turn 2" or "reply 1"; empty for the whole case
+    parts: tuple[CheckPart, ...]
+
+
+class Criteria(Record, frozen=True):
+    """What a case is for, and what its trials are held to."""
+
+    description: str = ""
+    goal: str = ""  # of the played user
+    output_schema: JsonObject | None = None
+    checks: tuple[Check, ...] = ()
 
 
 class Row(Record, frozen=True, kw_only=True):
@@ -44,6 +74,7 @@ class Row(Record, frozen=True, kw_only=True):
     seen_tools: str = ""  # likewise, of its tool definitions
     notes: tuple[str, ...] = ()  # what the gateway could not send as the agent wrote it
     redacted: bool = False  # `redact` changed something in this trial
+    definitions: str = ""  # the key under which its run stores `Trial.sent` and `Trial.criteria`
 
     @property
     def unsafe(self) -> bool:
@@ -53,6 +84,8 @@ class Row(Record, frozen=True, kw_only=True):
 class Trial(Row, frozen=True, kw_only=True):
     transcript: tuple[Step, ...] = ()
     gradings: tuple[Grading, ...] = ()
+    sent: Sent = Sent()  # this and the next are stored apart, since many trials share them
+    criteria: Criteria | None = None
 
     @property
     def answer(self) -> str:
@@ -78,6 +111,7 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
     quarantine: bool = False
     tags: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()  # those that it uses of "history", "attachment", "played user" and the like
 
 
 class TargetInfo(Record, frozen=True, kw_only=True):

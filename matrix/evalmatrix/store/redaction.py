@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from evalmatrix.base.comparing import Secrets, folded, regex_places
 from evalmatrix.base.jsonvalue import Json, as_text, dumps, parsed, scalar_texts
 from evalmatrix.base.typography import Span
+from evalmatrix.store.records import Criteria, Sent
 from evalmatrix.store.runs import Store
-from evalmatrix.transcript import Assistant, Attachment, Call, End, Grading, Problem, Step, ToolResult, User
+from evalmatrix.transcript import Assistant, Attachment, Call, End, Grading, Problem, Step, ToolResult, ToolSpec, User
 from evalmatrix.yamlfiles.validation import FileModel, Many, Regex
 
 SHORTEST_IN_TEXT = 3  # a shorter value is replaced in its field alone, or every "1" and "Li" would go
@@ -154,15 +155,43 @@ class Redactor:
         text = self.text(as_text(value))
         return value if text == as_text(value) else text
 
-    def _call(self, call: Call) -> Call:
+    def _tool_name(self, name: str) -> str:
         """A customer called Grant must not rename `grant_access`."""
-        name = call.name if _TOOL_NAME.fullmatch(call.name) else self.text(call.name)
-        return replace(call, name=name, arguments=self.value(call.arguments))
+        return name if _TOOL_NAME.fullmatch(name) else self.text(name)
+
+    def _call(self, call: Call) -> Call:
+        return replace(call, name=self._tool_name(call.name), arguments=self.value(call.arguments))
 
     def _schema(self, schema: Json) -> Json:
         """An agent can write a customer's data into a tool's definition. None of such a one is kept."""
         written = dumps(schema)
         return schema if self.text(written) == written else {}
+
+    def _texts_in(self, value: Json) -> Json:
+        """For a schema, in which a field's name stands for its type and not for a value."""
+        if isinstance(value, dict):
+            return {self.text(key): self._texts_in(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._texts_in, value))
+        if value is None or isinstance(value, bool):
+            return value
+        return self._scalar(value)
+
+    def _tool(self, tool: ToolSpec) -> ToolSpec:
+        name = self._tool_name(tool.name)
+        return ToolSpec(name, self.text(tool.description), self._texts_in(tool.parameters), tool.strict)
+
+    def sent(self, sent: Sent) -> Sent:
+        prompts = dict.fromkeys(map(self.text, sent.prompts))
+        return Sent(tuple(prompts), tuple(map(self._tool, sent.tools)))
+
+    def criteria(self, criteria: Criteria) -> Criteria:
+        checks = []
+        for check in criteria.checks:
+            parts = tuple(replace(part, value=self.value(part.value)) for part in check.parts)
+            checks.append(replace(check, parts=parts))
+        schema = self._texts_in(criteria.output_schema)
+        return Criteria(self.text(criteria.description), self.text(criteria.goal), schema, tuple(checks))
 
     def _attachment(self, attachment: Attachment) -> Attachment:
         return replace(attachment, name=self._file_name(attachment.name), url=self.text(attachment.url))
@@ -225,3 +254,11 @@ def structured(steps: Sequence[Step]) -> Iterator[Json]:
                 yield step.content
             case End():
                 yield step.state, step.answer, step.output, step.error
+
+
+def structured_definitions(sent: Sent, criteria: Criteria) -> Iterator[Json]:
+    """The same, of what a trial was sent and is judged by."""
+    yield sent.prompts, criteria.description, criteria.goal
+    yield [tool.description for tool in sent.tools]
+    for check in criteria.checks:
+        yield [part.value for part in check.parts]

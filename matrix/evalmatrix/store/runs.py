@@ -1,4 +1,4 @@
-"""Runs on disk: `results/runs/ID/run.json` and an append-only `trials.jsonl`.
+"""Runs on disk: `results/runs/ID/run.json`, and the append-only `trials.jsonl` and `definitions.jsonl`.
 
 A trial is one line, written with one system call as soon as it is judged. A later line for the same target, case and
 trial number replaces an earlier one. A last line without its newline was cut by a crash, and is not part of the run.
@@ -8,7 +8,7 @@ import os
 import secrets
 from array import array
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import product
@@ -22,6 +22,7 @@ from evalmatrix.base.jsonvalue import encode
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.store.attachments import Attachments, without_content
+from evalmatrix.store.definitions import DEFINITIONS, Definitions, lines_for, without_definitions
 from evalmatrix.store.migrations import read_manifest, upgraded
 from evalmatrix.store.records import RUN_FORMAT, Manifest, Row, Trial
 from evalmatrix.transcript import Record
@@ -47,6 +48,7 @@ class StoredRun:
         self.folder = folder
         self.manifest, stored_format = read_manifest(folder / MANIFEST)
         self.outdated = stored_format < RUN_FORMAT  # its trials are upgraded as they are read
+        self.definitions = Definitions(folder)
 
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:
@@ -111,21 +113,49 @@ class StoredRun:
 
     def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
         """Whole trials, in the same order."""
-        return self._read(Trial, target, case)
+        return map(self.definitions.added_to, self._read(Trial, target, case))
 
     def attachment(self, digest: str) -> bytes | None:
         """The content of an image or a PDF that a trial names; None if the run does not hold it."""
         return Attachments(self.folder).read(digest)
 
 
+class _LineFile:
+    """A file to which whole lines are appended. Opening it drops a last line that a crash has cut."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._broken: StorageError | None = None
+        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+        with path.open("r+b") as file:
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+
+    def write(self, line: bytes) -> None:
+        if self._broken:  # a line may be half written, and nothing may follow it
+            raise self._broken
+        try:
+            while line:
+                written = os.write(self._descriptor, line)
+                line = line[written:]
+        except OSError as error:
+            self._broken = StorageError(f"{shown(self._path)}: cannot be written: {error.strerror}")
+            raise self._broken from None
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.fsync(self._descriptor)
+        os.close(self._descriptor)
+
+
 class RunWriter:
     """Appends to a run. Get one from `Store.create` or `Store.reopen`."""
 
-    def __init__(self, folder: Path, descriptor: int) -> None:
+    def __init__(self, folder: Path, trials: _LineFile, definitions: _LineFile) -> None:
         self.folder = folder
-        self._descriptor = descriptor
+        self._trials = trials
+        self._definitions = definitions
+        self._defined = Definitions(folder).keys()
         self._attachments = Attachments(folder)
-        self._broken: StorageError | None = None
 
     def describe(self, manifest: Manifest) -> None:
         replace_file(self.folder / MANIFEST, encode(manifest) + b"\n", 0o600)
@@ -133,22 +163,19 @@ class RunWriter:
     def append(self, trial: Trial, source: StoredRun | None = None) -> None:
         """`source` is the run that the trial was read from, which holds its attachments."""
         self._attachments.keep(trial, Attachments(source.folder) if source else None)
-        self._write(without_content(trial))
+        bare = without_definitions(without_content(trial))
+        if bare.definitions and bare.definitions not in self._defined:
+            self._define(trial, bare.definitions)
+        self._trials.write(encode(bare) + b"\n")
+
+    def _define(self, trial: Trial, trial_key: str) -> None:
+        for key, line in lines_for(trial, trial_key):
+            if key not in self._defined:
+                self._definitions.write(line)
+                self._defined.add(key)
 
     def withdraw(self, row: Row) -> None:
-        self._write(_Key(row.target, row.case, row.trial, void=True))
-
-    def _write(self, record: Record) -> None:
-        if self._broken:  # a line may be half written, and nothing may follow it
-            raise self._broken
-        line = encode(record) + b"\n"
-        try:
-            while line:
-                written = os.write(self._descriptor, line)
-                line = line[written:]
-        except OSError as error:
-            self._broken = StorageError(f"{shown(self.folder / TRIALS)}: cannot be written: {error.strerror}")
-            raise self._broken from None
+        self._trials.write(encode(_Key(row.target, row.case, row.trial, void=True)) + b"\n")
 
 
 def new_run_id() -> tuple[str, str]:
@@ -216,26 +243,13 @@ class Store:
         import filelock  # slow to import, and only writers need it
 
         lock = filelock.FileLock(folder / "lock", blocking=False, mode=0o600, thread_local=False)
-        try:
-            lock.acquire()
-            descriptor = os.open(
-                folder / TRIALS, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
-            )
-        except filelock.Timeout:
-            raise InputError(f"run {folder.name} is being written by another process; wait for it to end") from None
-        except OSError as error:
-            lock.release()
-            raise StorageError(f"{shown(folder)}: cannot be written: {error.strerror}") from None
-        try:
-            _drop_cut_line(folder / TRIALS)
-            yield RunWriter(folder, descriptor)
-        finally:
-            with suppress(OSError):
-                os.fsync(descriptor)
-            os.close(descriptor)
-            lock.release()
-
-
-def _drop_cut_line(path: Path) -> None:
-    with path.open("r+b") as file:
-        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(lock)
+                trials = stack.enter_context(closing(_LineFile(folder / TRIALS)))
+                definitions = stack.enter_context(closing(_LineFile(folder / DEFINITIONS)))
+            except filelock.Timeout:
+                raise InputError(f"run {folder.name} is being written by another process; wait for it to end") from None
+            except OSError as error:
+                raise StorageError(f"{shown(folder)}: cannot be written: {error.strerror}") from None
+            yield RunWriter(folder, trials, definitions)

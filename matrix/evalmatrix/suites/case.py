@@ -124,6 +124,7 @@ class Case:
     variant_fingerprints: dict[str, str]  # of its `prompts`, by name
     input_fingerprint: str
     fingerprint: str  # of the input and the expectations
+    description: str = ""
     allow_gaps: bool = False
     agent: OwnAgent | None = None  # in place of the built-in loop
     reference_state: JsonObject | None = None  # for `state_of_reference`, once the reference has been played

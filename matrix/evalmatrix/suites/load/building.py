@@ -82,6 +82,7 @@ class SuiteBuilder:
             quarantine=case.quarantine,
             allow_gaps=case.allow_gaps,
             tags=tuple(case.tags),
+            description=case.description,
             prompt_fingerprint=self._prompt_fingerprint(settings.system, source),
             variant_fingerprints=variants,
             input_fingerprint=of_input,
