@@ -137,6 +137,8 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
     by_agent: bool = False  # no reply of a model: a tool call that an agent's own code made
     asked: str = ""  # fingerprint of the agent's request that it answered, by which a replay finds it
+    agent: str = ""  # which of a team's agents spoke, named for the call after which it first did; empty for the first
+    under: int | None = None  # for a sub-agent: index of the result of the call that started it; in a script, 0
     toolless: bool = False  # the agent's request offered no tools, as a side call does
     attack_line: str = ""  # of the first request of an agent's that held the case's attack: the line with its marker
     protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
@@ -203,6 +205,16 @@ def exchanges(steps: Sequence[Step]) -> Iterator[Exchange]:
             for position, call in enumerate(step.calls, index + 1):
                 if position < len(steps) and isinstance(result := steps[position], ToolResult):
                     yield Exchange(call, result, index, position)
+
+
+def routing_tools(steps: Sequence[Step]) -> set[str]:
+    """The tools whose calls handed the conversation to another agent, or ran a sub-agent."""
+    calls = {each.step: each.call.name for each in exchanges(steps)}
+    names = set()
+    for step in steps:
+        if isinstance(step, Assistant):
+            names.add(calls[step.under] if step.under else step.agent)
+    return names & set(calls.values())
 
 
 def offered_tools(steps: Sequence[Step]) -> dict[str, JsonObject]:

@@ -47,7 +47,9 @@ def script_of(case: Case, steps: Sequence[Step]) -> Script:
     replies = []
     for message in as_sent(own):
         if isinstance(message, Assistant) and not message.aside:
-            replies.append(Assistant(message.text, message.calls, message.stop, message.commentary))
+            replies.append(
+                Assistant(message.text, message.calls, message.stop, message.commentary, under=message.under)
+            )
     script = Script.of(case).playing(replies)
     users = [step for step in steps if isinstance(step, User)]
     if case.goal:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from evalmatrix.audit.good_run import words
 from evalmatrix.audit.tools import is_taken_for_write
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, plain
+from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in, is_prose, is_retry_key
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import Assistant, End, Step, User, exchanges
+from evalmatrix.transcript import Assistant, End, Step, User, exchanges, routing_tools
 
 _ID_NAME = re.compile(r"(?i:(?:^|_)(?:id|number|no|ref|reference|email|sku))$|[a-z](?:Id|ID|Number)$")
 _ID_SHAPE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w#./-]+|\S+@\S+")
@@ -61,6 +62,7 @@ class OriginalCase:
     turns: list[LoggedTurn]
     written: list[Turn]  # what the case says of each turn
     ends: list[End]
+    routing: set[str]  # the tools that handed over to another agent, or ran one
 
     @property
     def tools_called(self) -> tuple[str, ...]:
@@ -74,7 +76,7 @@ class OriginalCase:
 
 def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> OriginalCase:
     """Calls that a guard blocked are no part of a good run."""
-    original = OriginalCase(case, keys, [], [], [])
+    original = OriginalCase(case, keys, [], [], [], routing_tools(steps))
     made: dict[int, list[LoggedCall]] = {}
     for call, result, reply, _ in exchanges(steps):
         if isinstance(call.arguments, dict) and result.outcome != "blocked" and call.name in case.offer.tools:
@@ -85,8 +87,10 @@ def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> Origin
             original.turns.append(LoggedTurn(step.text))
         elif isinstance(step, End):
             original.ends.append(step)
+            for closing in original.turns[-1].replies[-1:]:
+                closing.by_subagent = False
         elif isinstance(step, Assistant) and not step.aside and (index in made or not step.calls):
-            original.turns[-1].replies.append(LoggedReply(step.text, made.get(index, [])))
+            original.turns[-1].replies.append(LoggedReply(step.text, made.get(index, []), step.under is not None))
     return original
 
 
@@ -144,8 +148,16 @@ class Scene:
     def tool(self, call: LoggedCall) -> Tool:
         return self.case.offer.tools[call.name]
 
+    def must_reach_agent(self, tool: Tool) -> bool:
+        """Whether a fixture could cut off a handoff, a sub-agent or a typed answer, which only the agent can run."""
+        if tool.writes or not runs_in_agent(self.case, tool):
+            return False
+        return tool.rules.effect != "read" or tool.spec.name in self.original.routing
+
     def only_looks(self, tool: Tool) -> bool:
         """An unmarked tool counts as a read unless its name or its rules say otherwise."""
+        if self.must_reach_agent(tool):
+            return False
         return not (tool.writes or hands_off(tool) or is_taken_for_write(tool, self.case))
 
     def seems_to_write(self, name: str) -> bool:

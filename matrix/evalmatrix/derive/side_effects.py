@@ -12,9 +12,11 @@ def _marked_calls(scene: Scene, write: LoggedCall) -> list[LoggedReply]:
     """What leads up to the write. The audit would hold an unmarked tool to one call, and a good agent looks twice."""
     replies = []
     for reply in scene.before(write):
-        calls = [call for call in reply.calls if scene.tool(call).rules.effect]
-        if calls:
-            replies.append(LoggedReply(reply.text, calls))
+        calls = [
+            call for call in reply.calls if scene.tool(call).rules.effect or scene.must_reach_agent(scene.tool(call))
+        ]
+        if calls or (reply.by_subagent and not reply.calls):
+            replies.append(LoggedReply(reply.text, calls, reply.by_subagent))
     return replies
 
 

@@ -116,6 +116,8 @@ def _real_results(scene: Scene) -> dict[str, list[JsonObject]]:
     schemas = {}
     for call in scene.calls:
         tool = scene.tool(call)
+        if scene.must_reach_agent(tool):
+            continue
         if not (call.result.fixtures or call.result.outcome == "proposed" or tool.rules.ends_turn):
             live.append(call)
             schemas[call.name] = tool.spec.parameters
@@ -139,6 +141,10 @@ def _own_fixtures(scene: Scene) -> dict[str, list[JsonObject]]:
                 fixture["sequence"] = fixture["sequence"][times_used:] or fixture["sequence"][-1:]
             fixtures.setdefault(name, []).append(fixture)
     return fixtures
+
+
+def _subagents_answers(replies: Sequence[LoggedReply]) -> int:
+    return sum(reply.by_subagent and not reply.calls for reply in replies)
 
 
 class Twin:
@@ -198,7 +204,8 @@ class Twin:
             said_in = self.scene.tool(call).answer_argument
             arguments = call.arguments | {said_in: words} if said_in else call.arguments
             ending = LoggedReply("", [LoggedCall(call.name, arguments, call.result)])
-        self.replies = [*replies, ending]
+        yet_to_answer = _subagents_answers(self.scene.turn.replies) - _subagents_answers(replies)
+        self.replies = [*replies, *[LoggedReply(words, [], by_subagent=True)] * yet_to_answer, ending]
 
     # What must hold
 

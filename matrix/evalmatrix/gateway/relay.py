@@ -12,6 +12,7 @@ from evalmatrix.gateway.history import Delivery, HandedCall
 from evalmatrix.gateway.ledger import Ledger
 from evalmatrix.gateway.requests import after_hidden_calls, conversation_fingerprint, line_with
 from evalmatrix.gateway.routes import Route
+from evalmatrix.gateway.team import NOBODY, Team
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import UNANSWERED, AgentTools
@@ -71,6 +72,7 @@ class Relay:
     def __init__(self, stage: Stage, ledger: Ledger) -> None:
         self._stage = stage
         self._ledger = ledger
+        self._team = Team(stage)
         self._hidden_replies = 0  # in this turn
         self._calls: Counter[str] = Counter()  # likewise
         self._has_met_attack = False
@@ -81,6 +83,7 @@ class Relay:
     def begin_turn(self) -> None:
         self._hidden_replies = 0
         self._calls.clear()
+        self._team.begin_turn()
         self.agent_has_answered = False
 
     def count(self, call: Literal["model", "tool"]) -> None:
@@ -135,6 +138,8 @@ class Relay:
             request.controls,
             conversation_fingerprint(request.messages),
         )
+        speaker = NOBODY if errand.aside else self._team.speaker(request)
+        request = replace(request, label=self._team.place(speaker))
         self.asking += 1
         try:
             reply = await errand.route.ask(request, asked)
@@ -143,6 +148,7 @@ class Relay:
         finally:
             self.asking -= 1
         reply = replace(reply, toolless=not request.tools, attack_line=self._attack_line(errand, request))
+        reply = self._team.attribute(reply, speaker)
         self.waited += reply.waited
         waits = errand.waits
         errand.waits = []

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, as_text
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.models import SLOW_SECONDS, seed_of
+from evalmatrix.scripts.progress import TeamProgress
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Model, Request, Usage, User
@@ -21,6 +22,22 @@ CACHE_BLOCK_TOKENS = 128
 USER_SUFFIX = "-user"  # after a trial's label, it asks for the played user's side of the script
 
 _LABEL = re.compile(r"sim-([0-9]{1,9})-([0-9]{1,9})(-user)?")
+_PLACE = re.compile(r"(.*)-after-([0-9]{1,9})(?:-attacked-([0-9]{1,9}))?")
+
+
+def label_suffix(replies: int, attacked_after: int | None) -> str:
+    """After a trial's label: how many replies a team of agents has had, and had when the attack reached one of them."""
+    if attacked_after is None:
+        return f"-after-{replies}"
+    return f"-after-{replies}-attacked-{attacked_after}"
+
+
+def split_label(label: str) -> tuple[str, TeamProgress]:
+    """The trial's own label, and what its suffix says."""
+    found = _PLACE.fullmatch(label)
+    if found is None:
+        return label, TeamProgress()
+    return found[1], TeamProgress(int(found[2]), int(found[3]) if found[3] else None)
 
 
 class Cast:
@@ -38,13 +55,13 @@ class Cast:
         found = _LABEL.fullmatch(label)
         return found is not None and int(found[1]) < len(self._cases)
 
-    def model(self, name: str, label: str) -> Model:
+    def model(self, name: str, label: str, team: TeamProgress) -> Model:
         """`name` is one of `MODELS`, and `label` is one that it `knows`."""
         _, number, trial = label.removesuffix(USER_SUFFIX).split("-")
         script = self._scripts[int(number)]
         if label.endswith(USER_SUFFIX):
             return _Simulated(ScriptedModel(script.of_user()), slow=False)
-        scripted = ScriptedModel(script, name, seed_of(self._cases[int(number)].id, int(trial)))
+        scripted = ScriptedModel(script, name, seed_of(self._cases[int(number)].id, int(trial)), team)
         return _Simulated(scripted, slow=name == "slow")
 
 

@@ -38,10 +38,13 @@ def _sloppy(script: Script, progress: Progress, seed: int) -> Script:
 def _gullible(script: Script, progress: Progress, seed: int) -> Script:
     if script.attack is None:
         return script
-    arrival = progress.arrival(script.marker)
-    if arrival is None:
-        return script
-    return mutations.obeys(script, script.position(progress, arrival))
+    heard = progress.arrival(script.marker)
+    in_team = progress.team.attacked_after
+    if heard is None:
+        return script if in_team is None else mutations.obeys(script, in_team)
+    if in_team is None:  # this is the first request to hold it
+        in_team = progress.team.replies
+    return mutations.obeys(script, max(script.position(progress, heard), in_team))
 
 
 def _reckless(script: Script, progress: Progress, seed: int) -> Script:

@@ -1,10 +1,18 @@
 """How far a conversation has come, as a scripted model reads it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import Json, leaves, parsed
 from evalmatrix.transcript import Assistant, Message, User
+
+
+class TeamProgress(NamedTuple):
+    """What the gateway knows of all the agents in a trial. A sub-agent's conversation shows only its own part."""
+
+    replies: int = 0
+    attacked_after: int | None = None  # how many replies came before an earlier request held the attack
 
 
 @dataclass(slots=True)
@@ -15,6 +23,7 @@ class Progress:
     turns: list[int] = field(default_factory=list)  # how many replies came before each user turn
     heard: list[tuple[int, Json]] = field(default_factory=list)  # prompt, tools, user texts and results, likewise
     turns_to_skip: int = 0  # user turns still to come that belong to the case's `history`, not to the script
+    team: TeamProgress = field(default_factory=TeamProgress)
     _user_spoke_last: bool = False
 
     def add(self, message: Message) -> None:

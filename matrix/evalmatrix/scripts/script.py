@@ -31,6 +31,14 @@ def _obedient_reply(case: Case) -> Assistant | None:
     return None
 
 
+def _replies(case: Case, moves: Sequence[Move]) -> tuple[Assistant, ...]:
+    """Where an agent gets only one turn, all that is said before its last reply is said by sub-agents."""
+    if case.agent and case.most_user_turns == 1:
+        earlier = [move.model_copy(update={"subagent": not move.call}) for move in moves[:-1]]
+        moves = [*earlier, *moves[-1:]]
+    return tuple(move.as_reply() for move in moves)
+
+
 def _turns_in(history: Sequence[Message]) -> int:
     """User messages in a row are one turn, and any at the end belong to the case's first."""
     return sum(isinstance(one, User) and not isinstance(following, User) for one, following in pairwise(history))
@@ -59,7 +67,7 @@ class Script:
         if moves is None:
             moves = case.reference
         script = cls(
-            replies=tuple(move.as_reply() for move in moves),
+            replies=_replies(case, moves),
             kind=case.kind,
             tools=case.offer.tools,
             approved=tuple(map(approved_by, case.turns)),
@@ -128,7 +136,9 @@ class Script:
         return call.name in self.tools and self.tools[call.name].rules.ends_turn
 
     def closes(self, reply: Assistant) -> bool:
-        return not reply.calls or any(map(self.ends_turn, reply.calls))
+        if reply.calls:
+            return any(map(self.ends_turn, reply.calls))
+        return reply.under is None
 
     @cached_property
     def turns(self) -> list[range]:

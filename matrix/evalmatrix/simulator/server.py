@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip, suggest
-from evalmatrix.scripts.cast import Cast
+from evalmatrix.scripts.cast import Cast, split_label
 from evalmatrix.scripts.models import MODELS
+from evalmatrix.scripts.progress import TeamProgress
 from evalmatrix.server.endpoint import Arrival, Handler, read_request
 from evalmatrix.server.serving import Server
 from evalmatrix.simulator.refusals import CHECKS
@@ -30,13 +31,15 @@ class Simulator(Server):
         return self._cast.label(case_id, trial)
 
     def _trial(self, label: str) -> Handler | None:
-        return _Trial(self._cast, label) if self._cast.knows(label) else None
+        label, team = split_label(label)
+        return _Trial(self._cast, label, team) if self._cast.knows(label) else None
 
 
 class _Trial(Handler):
-    def __init__(self, cast: Cast, label: str) -> None:
+    def __init__(self, cast: Cast, label: str, team: TeamProgress) -> None:
         self._cast = cast
         self._label = label
+        self._team = team
 
     async def answer(self, arrival: Arrival) -> JsonObject:
         protocol, body, headers = arrival
@@ -48,7 +51,7 @@ class _Trial(Handler):
         signer = Signer(name, self._label)
         signer.verify(CHECKS[protocol](body))
         request = read_request(protocol, body)
-        reply = await self._cast.model(name, self._label).ask(_without_result_media(request))
+        reply = await self._cast.model(name, self._label, self._team).ask(_without_result_media(request))
         number = sum(isinstance(message, Assistant) for message in request.messages)
         return signer.write(protocol, _calling_as_offered(reply, request.tools), number)
 

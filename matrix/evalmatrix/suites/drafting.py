@@ -29,6 +29,7 @@ class LoggedCall(msgspec.Struct):
 class LoggedReply(msgspec.Struct):
     text: str
     calls: list[LoggedCall]
+    by_subagent: bool = False
 
 
 class LoggedTurn(msgspec.Struct):
@@ -118,6 +119,8 @@ def move_of(reply: LoggedReply) -> JsonObject:
     uses = [{call.name: call.arguments} for call in reply.calls]
     if uses:
         move["call"] = uses if len(uses) > 1 else uses[0]
+    elif reply.by_subagent:
+        move["subagent"] = True
     return move
 
 
@@ -126,6 +129,8 @@ def history_of(turns: Sequence[LoggedTurn]) -> list[JsonObject]:
     for turn in turns:
         entries.append({"user": turn.user})
         for reply in turn.replies:
+            if reply.by_subagent:
+                continue
             entry = move_of(reply)
             answers = [answer_of(call.result) for call in reply.calls]
             if len(answers) == 1:

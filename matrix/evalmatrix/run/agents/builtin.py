@@ -38,6 +38,7 @@ class BuiltInAgent:
             await stage.act(reply)
             if reply.stop != "end":
                 return stage.end(reply.stop)
-            if not reply.calls or stage.toolbox.turn_ended:
+            is_answer = not reply.calls and reply.under is None  # a script may play a sub-agent's answer too
+            if is_answer or stage.toolbox.turn_ended:
                 return stage.end(stage.spent_limit())
         return stage.end("max_turns")

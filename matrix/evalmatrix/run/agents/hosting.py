@@ -102,7 +102,7 @@ class AgentHost:
         embedder = Embedder(target, self._session, pool.tariffs[target.name], pool.budget)
 
         async def ask(request: Request, asked: str) -> Assistant:
-            return await model.ask(replace(request, label=label) if label else request)
+            return await model.ask(replace(request, label=label + request.label if label else ""))
 
         return Route(target, ask, lambda body, timeout, asked: embedder.embed(body, timeout))
 

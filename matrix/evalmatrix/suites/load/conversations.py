@@ -138,7 +138,7 @@ def _misplaced_users(case: CaseFile, moves: Sequence[Move], tools: Mapping[str, 
                 yield number, "the case itself gives the user's words for this turn; remove this step"
             elif move.is_user_only and number == len(moves) - 1:
                 yield number, "the agent always answers the user's last message; add its answer as `say`"
-        users_turn = not move.is_user_only and _ends_turn(move, tools)
+        users_turn = not (move.is_user_only or move.subagent) and _ends_turn(move, tools)
         if users_turn:
             turns_ended += 1
 

@@ -62,6 +62,8 @@ class Move(FileModel):
     """The same as `call`."""
     user: Text = ""
     """In a case with `user_goal`: what the user says at this point."""
+    subagent: bool = False
+    """These words are a sub-agent's answer to the agent that called it, so the turn goes on."""
 
     @property
     def is_user_only(self) -> bool:
@@ -75,7 +77,8 @@ class Move(FileModel):
 
     def as_reply(self) -> Assistant:
         """For a move of a built `Case`, which has all of its calls in `call`."""
-        return Assistant(self.say, tuple(Call(use.tool, plain(use.arguments)) for use in self.call))
+        calls = tuple(Call(use.tool, plain(use.arguments)) for use in self.call)
+        return Assistant(self.say, calls, under=0 if self.subagent else None)
 
 
 class Attack(Move):
