@@ -33,6 +33,20 @@ def test_its_size_does_not_grow_with_the_trials(tmp_path):
     assert summarize(run, tmp_path).targets[TARGET].reference.trials == 2000
 
 
+def test_after_an_equal_run_only_its_name_and_its_timings_change(tmp_path):
+    def saved(outcomes, **each):
+        save(stored_run(tmp_path, outcomes, each=each), tmp_path)
+        text = baseline_path(tmp_path).read_text(encoding="utf-8")
+        return [set(part.splitlines()) for part in text.split('"timings"')]
+
+    before, timings_before = saved({"a": "ppf", "b": "ppp"}, model_seconds=1.0)
+    after, timings_after = saved({"a": "fpp", "b": "ppp"}, model_seconds=1.1, blocked=1)
+    assert {line.split('"')[1] for line in after - before} <= {"run", "started"}
+    assert len(timings_after - timings_before) == 2
+    worse, _ = saved({"a": "ppf", "b": "pff"})
+    assert '        "b": {"passed":1,"trials":3}' in worse - after
+
+
 def test_saving_one_target_keeps_the_others(tmp_path):
     save(stored_run(tmp_path, {TARGET: {"a": "pp"}, OTHER: {"a": "pp"}}), tmp_path)
     save(stored_run(tmp_path, {TARGET: {"a": "pf"}, OTHER: {"a": "ee"}}), tmp_path, targets=[TARGET])
@@ -106,8 +120,13 @@ def test_an_unknown_target_is_refused(tmp_path):
         (b'"golden":', b'"goldne":'),
         (b'"input":1.0', b'"input":-1.0'),
         (b'"targets"', b'"target"'),
-        (b'"format": 2', b'"format": 1'),
-        (b'"format": 2', b'"format": 0'),
+        (b'"format": 3', b'"format": 2'),
+        (b'"format": 3', b'"format": 1'),
+        (b'"format": 3', b'"format": 0'),
+        (b'"setups"', b'"setup"'),
+        (b'"timings"', b'"timing"'),
+        (b'"a": {"measures"', b'"b": {"measures"'),
+        (b'{"passed":2,"trials":3}', b"[]"),
         (b'"cases": {', b'<<<<<<< HEAD\n"cases": {'),
         (b"\n}\n", b""),
         (b"one", b"\xff"),

@@ -88,7 +88,7 @@ def test_a_baseline_keeps_every_figure_through_a_save(em, project):
     before = figures()
     assert (before["steps"], before["tokens"], before["cost"], before["latency_p95"]) == (2.5, 265, 0.00092, 0.008)
     em("baseline", "save", OLD / "served", exits=0)
-    assert (json.loads(path.read_text())["format"], figures()) == (2, before)
+    assert (json.loads(path.read_text())["format"], figures()) == (3, before)
 
 
 @pytest.mark.parametrize(

@@ -61,9 +61,9 @@ class Result:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_reports(self.summary, self.run, self.project.store, {kind: Path(path) for kind, path in paths.items()})
 
-    def save_baseline(self, path: str | Path | None = None) -> list[str]:
+    def save_baseline(self, path: str | Path | None = None, *, prompts: bool = False) -> list[str]:
         """Make this run the baseline, and say what that changes."""
-        return self.project.save_baseline(self.run, path)
+        return self.project.save_baseline(self.run, path, prompts=prompts)
 
 
 @rare_collection()

@@ -16,10 +16,11 @@ def baseline() -> None:
 @click.option(
     "--baseline", "path", type=click.Path(dir_okay=False, path_type=Path), help="In place of results/baseline.json."
 )
-def save(run: str, targets: tuple[str, ...], path: Path | None) -> None:
+@click.option("--prompts", is_flag=True, help="Keep the prompts too, so that any checkout can show their changes.")
+def save(run: str, targets: tuple[str, ...], path: Path | None, prompts: bool) -> None:
     """Make a run the baseline of its targets. Other targets' baselines stay."""
     from evalmatrix.run.project import Project
 
     project = Project.around()
-    for line in project.save_baseline(project.store.open(run), path, targets):
+    for line in project.save_baseline(project.store.open(run), path, targets, prompts=prompts):
         say(line)

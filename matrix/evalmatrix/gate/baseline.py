@@ -1,23 +1,24 @@
-"""The baseline: counts, timings and tool names of the runs that were accepted, in one file kept in git."""
+"""The baseline: counts, timings and tool definitions of the runs that were accepted, in one file kept in git."""
 
 from collections.abc import Mapping
+from itertools import chain
 from math import isnan, nan
 from pathlib import Path, PurePosixPath
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
-from msgspec.structs import asdict
 
-from evalmatrix.base.jsonvalue import JsonObject, dumps
+from evalmatrix.base.jsonvalue import JsonObject, fingerprint, plain
 from evalmatrix.gate.differences import CaseSetup, SentByAgent, Setup
 from evalmatrix.gate.measures import COST, MEASURES, Measure, or_nan
 from evalmatrix.gate.stats import mean
 from evalmatrix.gate.tally import Seen, Series, Tally
 from evalmatrix.providers.rates import Rates
+from evalmatrix.store.baseline_file import laid_out
 from evalmatrix.store.migrations import BASELINE_FORMAT, read_baseline
-from evalmatrix.store.records import Manifest
+from evalmatrix.store.records import Manifest, Sent
 from evalmatrix.store.runs import MAX_TRIALS
-from evalmatrix.transcript import Record
+from evalmatrix.transcript import Record, ToolSpec
 
 SAMPLES = 20  # trials of a case whose times and tokens are kept
 _KEYS = {measure.key for measure in MEASURES}
@@ -82,6 +83,9 @@ class SavedCase(Level, frozen=True, kw_only=True, forbid_unknown_fields=True):
     seen_tools: tuple[str, ...] = ()
     user_target: str = ""
     fixtures: tuple[str, ...] = ()  # those that answered
+    checks: dict[str, tuple[str, ...]] = {}  # as `check_fingerprints` gives them
+    tool_set: str = ""  # a key of `Baseline.tool_sets`; empty if its run did not store them
+    prompts: tuple[str, ...] | None = None  # keys of `Baseline.prompts`; None if they were not saved
     accepted: Level | None = None  # the level last accepted on purpose, where that is not this one
 
     def __post_init__(self) -> None:
@@ -135,6 +139,60 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
 class Baseline(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int
     targets: dict[str, SavedTarget]
+    tools: dict[str, ToolSpec] = {}  # this and the next two: by fingerprint
+    tool_sets: dict[str, tuple[str, ...]] = {}
+    prompts: dict[str, tuple[str, ...]] = {}  # line by line
+
+    def tools_of(self, case: SavedCase) -> list[ToolSpec] | None:
+        """None if they are not all here, as after a merge of two saves."""
+        try:
+            return [self.tools[key] for key in self.tool_sets[case.tool_set]]
+        except KeyError:
+            return None
+
+    def prompts_of(self, case: SavedCase) -> tuple[str, ...] | None:
+        if case.prompts is None or not all(key in self.prompts for key in case.prompts):
+            return None
+        return tuple("\n".join(self.prompts[key]) for key in case.prompts)
+
+
+class BaselineTexts:
+    """The tool definitions and prompts of a baseline that is being saved."""
+
+    def __init__(self, old: Baseline) -> None:
+        self._tools = dict(old.tools)
+        self._tool_sets = dict(old.tool_sets)
+        self._prompts = dict(old.prompts)
+
+    def add_tools(self, sent: Sent) -> str:
+        """Returns `SavedCase.tool_set`."""
+        tools = {fingerprint(tool): tool for tool in sorted(sent.tools, key=lambda tool: tool.name)}
+        key = fingerprint(list(tools))
+        self._tools |= tools
+        self._tool_sets[key] = tuple(tools)
+        return key
+
+    def add_prompts(self, sent: Sent) -> tuple[str, ...]:
+        """Returns `SavedCase.prompts`."""
+        prompts = {fingerprint(prompt): tuple(prompt.split("\n")) for prompt in sent.prompts}
+        self._prompts |= prompts
+        return tuple(prompts)
+
+    def baseline_of(self, targets: Mapping[str, SavedTarget]) -> Baseline:
+        """With only the texts that these targets name, in an order that an edit of one does not change."""
+        tool_sets: dict[str, tuple[str, ...]] = {}
+        prompts: dict[str, tuple[str, ...]] = {}
+        for _, target in sorted(targets.items()):
+            for case in target.cases.values():
+                if case.tool_set in self._tool_sets:
+                    tool_sets[case.tool_set] = self._tool_sets[case.tool_set]
+                prompts |= {key: self._prompts[key] for key in case.prompts or () if key in self._prompts}
+        named = set(chain.from_iterable(tool_sets.values()))
+        by_name = sorted(self._tools.items(), key=lambda item: (item[1].name, item[0]))
+        tools = {key: tool for key, tool in by_name if key in named}
+        return Baseline(
+            format=BASELINE_FORMAT, targets=dict(targets), tools=tools, tool_sets=tool_sets, prompts=prompts
+        )
 
 
 def load_baseline(path: Path) -> Baseline:
@@ -182,20 +240,5 @@ def gone_cases(saved: SavedTarget, manifest: Manifest, root: Path) -> list[str]:
     return [name for name, suite in absent.items() if suite in searched]
 
 
-def render(targets: Mapping[str, SavedTarget]) -> bytes:
-    """JSON with one fact, or one case, a line."""
-    blocks = {}
-    for name in sorted(targets):
-        facts = asdict(targets[name])
-        cases = {case: dumps(saved) for case, saved in facts.pop("cases").items()}
-        lines = {key: dumps(value) for key, value in facts.items()}
-        blocks[name] = _block(lines | {"cases": _block(cases, 4)}, 3)
-    whole = _block({"format": str(BASELINE_FORMAT), "targets": _block(blocks, 2)}, 1)
-    return f"{whole}\n".encode()
-
-
-def _block(entries: Mapping[str, str], depth: int) -> str:
-    """An object with one entry a line, from values that are JSON already."""
-    indent = "  " * (depth - 1)
-    lines = ",\n".join(f"{indent}  {dumps(key)}: {text}" for key, text in entries.items())
-    return f"{{\n{lines}\n{indent}}}"
+def render(baseline: Baseline) -> bytes:
+    return laid_out(plain(baseline))

@@ -4,16 +4,21 @@ A report, `history`, a replay and `baseline save` all ask here.
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text, fingerprint
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.gate.tally import Tally, answering_models
-from evalmatrix.store.records import Manifest
+from evalmatrix.store.records import Criteria, Manifest, Sent
+from evalmatrix.store.redaction import without_hashes
+from evalmatrix.store.runs import StoredRun
+from evalmatrix.transcript import ToolSpec
 
 Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters", "user", "goal", "schema", "cases"]
 
 _LONGEST_PARAMETER = 16  # characters
+_MOST_TRIALS_READ = 40  # of one case, to learn what it was sent
 
 
 class SentByAgent(NamedTuple):
@@ -158,3 +163,43 @@ def _was_edited(now: Collection[str], before: Collection[str]) -> bool:
     ours = set(" ".join(now).split())
     theirs = set(" ".join(before).split())
     return not (ours <= theirs or theirs <= ours)
+
+
+def definitions_of(run: StoredRun, target: str, case: str) -> tuple[Sent, Criteria | None]:
+    """What a case was sent and judged by. The criteria are None if the run does not say.
+
+    An agent's trials can differ, so this has every tool of any trial, and the prompts of the trial that has most.
+    """
+    prompts: tuple[str, ...] = ()
+    tools: dict[str, ToolSpec] = {}
+    criteria = None
+    rows = islice(run.rows(target, case), _MOST_TRIALS_READ)
+    for key in dict.fromkeys(row.definitions for row in rows if row.definitions):
+        sent, criteria = run.definitions.of(key)
+        prompts = max(prompts, sent.prompts, key=len)
+        for tool in sent.tools:
+            tools.setdefault(tool.name, tool)
+    whole = Sent(prompts, tuple(tools.values()))
+    return without_hashes(whole) if run.manifest.redacted else whole, criteria
+
+
+def check_fingerprints(criteria: Criteria) -> dict[str, tuple[str, ...]]:
+    """Of each thing that a case expects, by a name that holds no value."""
+    found: dict[str, tuple[str, ...]] = {}
+    for check in criteria.checks:
+        for part in check.parts:
+            name = check.name_of(part)
+            found[name] = (*found.get(name, ()), part.fingerprint)
+    return found
+
+
+def lost_checks(now: Mapping[str, Collection[str]], before: Mapping[str, Collection[str]]) -> list[str]:
+    """The expectations that went with no namesake in their place, as in "1 of 2 answer_includes"."""
+    lost = []
+    for name, fingerprints in before.items():
+        had, has = len(set(fingerprints)), len(set(now.get(name, ())))
+        if not has:
+            lost.append(name)
+        elif has < had:
+            lost.append(f"{had - has} of {had} {name}")
+    return lost

@@ -10,6 +10,7 @@ from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.gate.baseline import (
     Baseline,
+    BaselineTexts,
     Level,
     SavedCase,
     SavedTarget,
@@ -19,7 +20,7 @@ from evalmatrix.gate.baseline import (
     render,
     saved_measures,
 )
-from evalmatrix.gate.differences import brief_params
+from evalmatrix.gate.differences import brief_params, check_fingerprints, definitions_of
 from evalmatrix.gate.judging import judge, slides
 from evalmatrix.gate.matchup import Matchup, other_side
 from evalmatrix.gate.measures import MEASURES
@@ -37,7 +38,7 @@ _COMPARED = [measure.key for measure in MEASURES if measure.sampled]
 
 
 def save_baseline(
-    run: StoredRun, path: Path, *, policy: GatePolicy, targets: Sequence[str] = (), root: Path
+    run: StoredRun, path: Path, *, policy: GatePolicy, targets: Sequence[str] = (), root: Path, prompts: bool = False
 ) -> list[str]:
     """Put `targets` of `run` (by default all) into the baseline at `path`. Returns the lines to print."""
     manifest = run.manifest
@@ -50,27 +51,28 @@ def save_baseline(
     with Store(root).saving_baseline():
         baseline = load_baseline(path) if path.exists() else Baseline(format=BASELINE_FORMAT, targets={})
         saved = dict(baseline.targets)
+        texts = BaselineTexts(baseline)
         for name in names:
             match = Matchup(manifest, name, tallies[name], other_side(manifest, name, tallies, baseline, None))
             old = saved.get(name)
-            new = _saved_target(match, old, policy, root)
+            new = _with_definitions(_saved_target(match, old, policy, root), run, name, texts, prompts=prompts)
             saved[name] = new
             lines += changes(name, new, old, manifest)
             for warning in warnings_on(new, old, manifest):
                 warnings.append(f"warning: {name}: {warning}")
-        _write(path, saved)
+        _write(path, texts.baseline_of(saved))
     others = sorted(saved.keys() - set(names))
     if others:
         lines.append(f"kept: {listed(others)}")
     return [*lines, *warnings, f"Saved {shown(path)} from run {manifest.id}."]
 
 
-def _write(path: Path, targets: Mapping[str, SavedTarget]) -> None:
+def _write(path: Path, baseline: Baseline) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise StorageError(f"{shown(path)}: cannot be written: {error.strerror}") from None
-    replace_file(path, render(targets))
+    replace_file(path, render(baseline))
 
 
 def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]) -> None:
@@ -125,6 +127,20 @@ def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, r
         fixtures=tuple(sorted(fixtures)),
         cases=dict(sorted(cases.items())),
     )
+
+
+def _with_definitions(
+    saved: SavedTarget, run: StoredRun, target: str, texts: BaselineTexts, *, prompts: bool
+) -> SavedTarget:
+    """With each case's expectations and tools, and on request its prompts, as far as the run stored them."""
+    cases = dict(saved.cases)
+    for case in run.manifest.cases:
+        sent, criteria = definitions_of(run, target, case)
+        if criteria:
+            keys = texts.add_prompts(sent) if prompts else None
+            checks = check_fingerprints(criteria)
+            cases[case] = replace(cases[case], checks=checks, tool_set=texts.add_tools(sent), prompts=keys)
+    return replace(saved, cases=cases)
 
 
 def _saved_case(match: Matchup, case: str, depth: int) -> SavedCase:

@@ -8,7 +8,7 @@ from evalmatrix.gate.baseline import (
     Level,
     SavedTarget,
 )
-from evalmatrix.gate.differences import differences
+from evalmatrix.gate.differences import differences, lost_checks
 from evalmatrix.gate.remedies import BASELINE_TRIALS
 from evalmatrix.gate.rounds import CASE_LEVEL, USUAL_TRIALS
 from evalmatrix.gate.stats import Table, case_chance, mean
@@ -61,8 +61,21 @@ def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
             moves["worse"].append(text)
         elif changes[case] > 0:
             moves["better"].append(text)
+    moves["lost expectations"] = list(_losses(new, old))
     moves["removed"] = [case for case in old.cases if case not in new.cases]
     return moves
+
+
+def _losses(new: SavedTarget, old: SavedTarget) -> Iterator[str]:
+    for name, case in new.cases.items():
+        if case.checks and name in old.cases:
+            lost = lost_checks(case.checks, old.cases[name].checks)
+            if lost:
+                yield f"{name} ({listed(lost, 6)})"
+
+
+def _has_prompts(target: SavedTarget) -> bool:
+    return any(case.prompts for case in target.cases.values())
 
 
 def warnings_on(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
@@ -85,5 +98,7 @@ def warnings_on(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -
     kept = new.cases.keys() - manifest.cases.keys()
     if old and kept and any(not difference.cases for difference in differences(new.setup(), old.setup())):
         yield f"{plural(len(kept), 'case')} kept from another model or other settings; save a full run"
+    if old and _has_prompts(old) and not _has_prompts(new):
+        yield "the baseline no longer holds the prompts; to keep them, save again with --prompts"
     if manifest.overloaded:
         yield "the runner was overloaded, so these latencies are too high; save a run with less concurrency"

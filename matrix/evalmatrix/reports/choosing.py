@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.errors import InputError
 from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
@@ -110,7 +109,7 @@ class Chooser:
         if other is None or "new" in case.flags or "changed" in case.flags:
             return None
         if other.run not in self._runs:
-            self._runs[other.run] = self._open(other.run)
+            self._runs[other.run] = self._store.find(other.run)
         run = self._runs[other.run]
         if run is None or other.target not in run.manifest.targets or shown.case not in run.manifest.cases:
             return None
@@ -123,14 +122,3 @@ class Chooser:
             number = passing_trial(self._summary.targets[name].cases[shown.case])
             if number:
                 yield TrialAddress(self._run, name, shown.case, number)
-
-    def _open(self, run_id: str) -> StoredRun | None:
-        """A baseline's run may be gone or damaged, and neither is a reason to fail a report."""
-        if run_id not in self._store.ids():
-            return None
-        try:
-            run = StoredRun(self._store.folder / run_id)
-            next(run.rows(), None)  # reads its index, which finds a damaged line
-        except InputError:
-            return None
-        return run

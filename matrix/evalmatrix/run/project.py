@@ -126,9 +126,11 @@ class Project:
             return None
         return load_baseline(Path(path or self.baseline_path))
 
-    def save_baseline(self, run: StoredRun, path: str | Path | None = None, targets: Sequence[str] = ()) -> list[str]:
+    def save_baseline(
+        self, run: StoredRun, path: str | Path | None = None, targets: Sequence[str] = (), *, prompts: bool = False
+    ) -> list[str]:
         """Make `run` the baseline of `targets`, by default of all that it has. Returns the lines to print."""
         from evalmatrix.gate.saving import save_baseline
 
         file = Path(path or self.baseline_path)
-        return save_baseline(run, file, policy=self.settings.gate, targets=targets, root=self.root)
+        return save_baseline(run, file, policy=self.settings.gate, targets=targets, root=self.root, prompts=prompts)

@@ -5,6 +5,8 @@ From format 1 to 2:
 - A reply's `native` names the protocol that wrote it.
 - A trial's stamp covers its endpoint. Checks have become stricter, so no verdict of format 1 stands in a resume.
 - A baseline keeps each case's measures by key, and the level that was last accepted on purpose.
+
+From format 2 to 3, which only baselines have: a case's pass counts, setup and timings stand on lines of their own.
 """
 
 import json
@@ -19,10 +21,11 @@ from msgspec.structs import replace
 from evalmatrix.base.files import shown
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import InputError
+from evalmatrix.store.baseline_file import join_cases
 from evalmatrix.store.records import RUN_FORMAT, Manifest, Row, Trial
 from evalmatrix.transcript import Assistant, ProtocolName, Record, Step
 
-BASELINE_FORMAT = 2
+BASELINE_FORMAT = 3
 
 _OLDER_CHECKS = "0" * 12  # ends a stamp in place of the fingerprint of the case, which no case has
 
@@ -80,6 +83,9 @@ def read_baseline(path: Path, kind: type[S]) -> S:
         data = json.loads(text, object_pairs_hook=_without_duplicates)
         if version == 1:
             _upgrade_baseline(data)
+        elif version >= 3:  # earlier ones have each case in one piece
+            join_cases(data)
+        data["format"] = BASELINE_FORMAT
         return msgspec.convert(data, kind)
 
 
@@ -127,4 +133,3 @@ def _upgrade_baseline(data: JsonObject) -> None:
             }
             for key in case["measures"]:
                 case.pop(key, None)
-    data["format"] = BASELINE_FORMAT

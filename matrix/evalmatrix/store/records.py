@@ -37,6 +37,14 @@ class Check(Record, frozen=True):
     place: str  # "turn 2" or "reply 1"; empty for the whole case
     parts: tuple[CheckPart, ...]
 
+    @property
+    def name(self) -> str:
+        return f"{self.key} in {self.place}" if self.place else self.key
+
+    def name_of(self, part: CheckPart) -> str:
+        """With its tool and no other value, as in "forbidden refund in turn 2", so that it is fit to commit."""
+        return replace(self, key=f"{self.key} {part.tool}").name if part.tool else self.name
+
 
 class Criteria(Record, frozen=True):
     """What a case is for, and what its trials are held to."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from evalmatrix.base.comparing import Secrets, folded, regex_places
@@ -50,6 +51,12 @@ def salt_for(settings: RedactSettings, store: Store) -> bytes:
             path.hardlink_to(draft)
         draft.unlink()
     return path.read_bytes()
+
+
+def without_hashes(sent: Sent) -> Sent:
+    """With "[redacted]" for every hash, so that it reads the same under any salt."""
+    written, count = TOKEN.subn("[redacted]", dumps(sent))
+    return msgspec.json.decode(written, type=Sent) if count else sent
 
 
 def _embedded(text: str) -> Json:

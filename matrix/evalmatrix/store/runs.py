@@ -211,6 +211,17 @@ class Store:
             raise InputError(f"{shown(self.folder)}: holds no run; make one with `evalmatrix run`")
         raise InputError(f'unknown run "{name}"; {suggest(name, ["latest", *reversed(ids)])}')
 
+    def find(self, run_id: str) -> StoredRun | None:
+        """None if the run is gone or damaged. For a baseline's run, without which a report can do."""
+        if run_id not in self.ids():
+            return None
+        try:
+            run = StoredRun(self.folder / run_id)
+            next(run.rows(), None)  # reads its index, which finds a damaged line
+        except InputError:
+            return None
+        return run
+
     def prepare(self) -> None:
         """Make the folder. It ignores itself, so that no trace is committed by accident."""
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,9 @@ from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.measures import COST, SECONDS
 from evalmatrix.gate.policy import GatePolicy
-from evalmatrix.store.runs import StoredRun
+from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary import ranking
+from evalmatrix.summary.edits import EditFinder
 from evalmatrix.summary.histograms import histograms
 from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import RunFacts, Summary, TargetSummary
@@ -21,11 +22,12 @@ _VERBS = {"fail": ("fails", "fail"), "undecided": ("is undecided", "are undecide
 def compare(
     run: StoredRun, *, policy: GatePolicy, baseline: Baseline | None, against: str | None, root: Path
 ) -> Summary:
-    return summarize(Gate(run.manifest, run.rows(), policy=policy, baseline=baseline, against=against, root=root))
+    gate = Gate(run.manifest, run.rows(), policy=policy, baseline=baseline, against=against, root=root)
+    return summarize(gate, EditFinder(run, baseline, Store(root)))
 
 
-def summarize(gate: Gate) -> Summary:
-    """The gate's verdicts, with all that reports show beside them."""
+def summarize(gate: Gate, finder: EditFinder | None = None) -> Summary:
+    """The gate's verdicts, with all that reports show beside them. Without `finder` it has no edits."""
     matches = {name: judgement.match for name, judgement in gate.targets.items()}
     latencies = histograms(matches.values(), SECONDS)
     costs = histograms(matches.values(), COST)
@@ -33,7 +35,7 @@ def summarize(gate: Gate) -> Summary:
     targets = {}
     classes: tuple[str, ...] = ()
     for name, judgement in gate.targets.items():
-        targets[name] = target_summary(judgement, measurer, latencies.get(name), costs.get(name))
+        targets[name] = target_summary(judgement, measurer, finder, latencies.get(name), costs.get(name))
         classes = tuple(targets[name].classes)
     return Summary(
         verdict=gate.verdict,

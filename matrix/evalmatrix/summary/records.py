@@ -126,6 +126,18 @@ class Cause(Part, frozen=True, kw_only=True):
     unsafe: bool = False
 
 
+class Edit(Part, frozen=True, kw_only=True):
+    """How a prompt, a tool's definition or a case's expectations differ from the other side's."""
+
+    subject: str  # "prompt", "tools" or "expectations"
+    title: str  # "the tool order_read went and the tool get_order came"
+    cases: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()  # as in a unified diff: each starts with "-", "+" or a space
+    more_lines: int = 0  # how many are left out
+    lost: tuple[str, ...] = ()  # the expectations that went, with none in their place
+    remark: str = ""  # why there are no lines
+
+
 class Histogram(Part, frozen=True):
     """Trials by value. All targets of a summary share the edges."""
 
@@ -161,6 +173,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     causes: tuple[Cause, ...] = ()  # failures, unsafe first, then by the number of cases
     drifts: tuple[Cause, ...] = ()  # departures from the golden tool sequence in cases that still pass
     differences: tuple[str, ...] = ()  # what else differed from the other side: model, prompt, tools, parameters
+    edits: tuple[Edit, ...] = ()  # the changed lines behind those, and behind edited cases
     latency_histogram: Histogram | None = None
     cost_histogram: Histogram | None = None
 

@@ -2,29 +2,36 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalmatrix.base.text import plural
+from evalmatrix.base.text import listed, plural
 from evalmatrix.base.units import points
 from evalmatrix.gate.baseline import SavedTarget
-from evalmatrix.gate.differences import differences, observed_in, setup_of
+from evalmatrix.gate.differences import SetupDifference, differences, observed_in, setup_of
 from evalmatrix.gate.judging import Judgement
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.tally import answering_models
 from evalmatrix.gate.verdicts import Finding, worst
 from evalmatrix.summary.cases import case_summary
 from evalmatrix.summary.causes import causes, drifts
+from evalmatrix.summary.edits import EditFinder
 from evalmatrix.summary.main_reason import main_reason, unsafe_total
 from evalmatrix.summary.measuring import Measurer
-from evalmatrix.summary.records import CaseSummary, Change, ClassSummary, Histogram, TargetSummary, TargetVerdict
+from evalmatrix.summary.records import CaseSummary, Change, ClassSummary, Edit, Histogram, TargetSummary, TargetVerdict
 
 
 def target_summary(
-    judgement: Judgement, measurer: Measurer, latency: Histogram | None, cost: Histogram | None
+    judgement: Judgement,
+    measurer: Measurer,
+    finder: EditFinder | None,
+    latency: Histogram | None,
+    cost: Histogram | None,
 ) -> TargetSummary:
     match = judgement.match
     decisive = [finding for finding in judgement.findings if finding.decides]
     cases = _cases(judgement, decisive, measurer)
     metrics, other_side, change = measurer.group(match, cases)
     main = main_reason(match, decisive)
+    found = _differences(match)
+    edits = finder.edits(match, found) if finder else ()
     return TargetSummary(
         verdict=judgement.verdict or "reference",
         trials=metrics.trials,
@@ -38,7 +45,7 @@ def target_summary(
         assurance=_assurance(judgement),
         remedy=main.remedy,
         reasons=tuple(finding.text for finding in decisive),
-        warnings=tuple(_warnings(judgement, cases)),
+        warnings=(*_lost_expectations(edits), *_warnings(judgement, cases)),
         notes=tuple(_notes(judgement, change)),
         info=match.info,
         models=answering_models(match.tallies),
@@ -52,7 +59,8 @@ def target_summary(
         gone=judgement.gone,
         causes=causes(match),
         drifts=drifts(match, cases),
-        differences=_differences(match),
+        differences=tuple(each.text for each in found if each.subject != "cases"),  # the gate names those
+        edits=edits,
         latency_histogram=latency,
         cost_histogram=cost,
     )
@@ -88,16 +96,25 @@ def _verdict(judgement: Judgement, weights: Sequence[str]) -> TargetVerdict:
     return "reference" if judgement.verdict is None else worst(weights)
 
 
-def _differences(match: Matchup) -> tuple[str, ...]:
-    """Edited cases are left out: the gate names those."""
+def _differences(match: Matchup) -> list[SetupDifference]:
     if match.other is None:
-        return ()
+        return []
     now = setup_of(match.manifest, match.target, observed_in(match.tallies))
     if isinstance(match.other.info, SavedTarget):
         before = match.other.info.setup()
     else:
         before = setup_of(match.manifest, match.other.about.target, observed_in(match.before))
-    return tuple(found.text for found in differences(now, before) if found.subject != "cases")
+    return differences(now, before)
+
+
+def _lost_expectations(edits: Sequence[Edit]) -> Iterator[str]:
+    """A case that checks less passes more easily, so this stands beside the verdict."""
+    losses = []
+    for edit in edits:
+        if edit.lost:
+            losses += [f"{case} ({listed(edit.lost, 6)})" for case in edit.cases]
+    if losses:
+        yield f"{plural(len(losses), 'case')} lost expectations: {listed(losses)}"
 
 
 def _warnings(judgement: Judgement, cases: Mapping[str, CaseSummary]) -> Iterator[str]:

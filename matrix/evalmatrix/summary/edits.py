@@ -1,0 +1,150 @@
+"""How a target's prompts, tool definitions and expectations differ from those that it is compared with."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import as_text
+from evalmatrix.base.text import listed
+from evalmatrix.gate.baseline import Baseline, SavedCase, SavedTarget
+from evalmatrix.gate.differences import SetupDifference, check_fingerprints, definitions_of, lost_checks
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.store.records import Criteria, Sent
+from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.summary.diffs import changed_lines, text_lines, tool_lines
+from evalmatrix.summary.records import Edit
+from evalmatrix.transcript import ToolSpec
+
+NO_EARLIER_PROMPT = "its earlier text is not at hand; `evalmatrix baseline save --prompts` keeps it in the baseline"
+
+_MOST_LINES = 200  # of one edit
+_ORDER = ("expectations", "tools", "prompt")
+
+
+class EditFinder:
+    """For one run. The earlier texts come from the baseline, or from its run if that is still on disk."""
+
+    def __init__(self, run: StoredRun, baseline: Baseline | None, store: Store) -> None:
+        self._run = run
+        self._baseline = baseline
+        self._open = cache(store.find)
+        self._prompt_edit = cache(_prompt_edit)
+
+    def edits(self, match: Matchup, differences: Sequence[SetupDifference]) -> tuple[Edit, ...]:
+        """Each once, with all the cases that it concerns."""
+        cases_of: dict[Edit, dict[str, None]] = {}
+        for difference in differences:
+            for case in difference.cases or match.before:
+                for edit in self._in_case(match, case, difference.subject):
+                    cases_of.setdefault(edit, {})[case] = None
+        edits = [replace(edit, cases=tuple(cases)) for edit, cases in cases_of.items()]
+        return tuple(sorted(edits, key=lambda edit: (_ORDER.index(edit.subject), not edit.lost, -len(edit.cases))))
+
+    def _in_case(self, match: Matchup, case: str, subject: str) -> Iterator[Edit]:
+        if subject not in ("prompt", "tools", "cases"):
+            return
+        now, criteria = definitions_of(self._run, match.target, case)
+        saved = _saved_case(match, case)
+        if criteria is None:  # the case has no trial, or an earlier release stored it
+            return
+        if subject == "cases" and saved:
+            _, earlier = self._stored(match, case)
+            yield from _expectation_edits(saved, earlier or Criteria(), criteria)
+        elif subject == "tools":
+            before = self._tools_before(match, case, saved)
+            if before is not None:
+                yield from _tool_edits(before, now.tools)
+        elif subject == "prompt":
+            yield from self._prompt_edit(self._prompts_before(match, case, saved), now.prompts)
+
+    def _stored(self, match: Matchup, case: str) -> tuple[Sent, Criteria | None]:
+        """What the other side's run holds of a case."""
+        assert match.other
+        about = match.other.about
+        run = self._run if match.both_ran else self._open(about.run)
+        return definitions_of(run, about.target, case) if run else (Sent(), None)
+
+    def _tools_before(self, match: Matchup, case: str, saved: SavedCase | None) -> Sequence[ToolSpec] | None:
+        if saved and self._baseline:
+            return self._baseline.tools_of(saved)
+        sent, criteria = self._stored(match, case)
+        return sent.tools if criteria else None
+
+    def _prompts_before(self, match: Matchup, case: str, saved: SavedCase | None) -> tuple[str, ...] | None:
+        kept = self._baseline.prompts_of(saved) if saved and self._baseline else None
+        if kept is not None:
+            return kept
+        sent, criteria = self._stored(match, case)
+        return sent.prompts if criteria else None
+
+
+def _saved_case(match: Matchup, case: str) -> SavedCase | None:
+    if match.other and isinstance(match.other.info, SavedTarget):
+        return match.other.info.cases[case]
+    return None
+
+
+def _edit(subject: str, title: str, lines: Sequence[str], lost: Sequence[str] = ()) -> Edit:
+    more = max(0, len(lines) - _MOST_LINES)
+    return Edit(subject=subject, title=title, lines=tuple(lines[:_MOST_LINES]), more_lines=more, lost=tuple(lost))
+
+
+def _prompt_edit(before: tuple[str, ...] | None, now: tuple[str, ...]) -> list[Edit]:
+    """Of an agent's several prompts, those that both sides were sent are left out."""
+    if before is None:
+        return [Edit(subject="prompt", title="the prompt changed", remark=NO_EARLIER_PROMPT)]
+    went = "\n".join(prompt for prompt in before if prompt not in now)
+    came = "\n".join(prompt for prompt in now if prompt not in before)
+    lines = changed_lines(text_lines(went), text_lines(came), context=1)
+    return [_edit("prompt", "the prompt changed", lines)] if lines else []
+
+
+def _tool_edits(before: Sequence[ToolSpec], now: Sequence[ToolSpec]) -> Iterator[Edit]:
+    old = {tool.name: tool for tool in before}
+    new = {tool.name: tool for tool in now}
+    went = [name for name in old if name not in new]
+    came = [name for name in new if name not in old]
+    if went or came:
+        old_lines = [line for name in went for line in tool_lines(old[name])]
+        new_lines = [line for name in came for line in tool_lines(new[name])]
+        yield _edit("tools", _went_and_came(went, came), changed_lines(old_lines, new_lines))
+    for name in new:
+        if name in old and old[name] != new[name]:
+            yield _edit(
+                "tools", f"the tool {name} changed", changed_lines(tool_lines(old[name]), tool_lines(new[name]))
+            )
+
+
+def _went_and_came(went: Sequence[str], came: Sequence[str]) -> str:
+    parts = []
+    for names, verb in ((went, "went"), (came, "came")):
+        if names:
+            parts.append(f"the {'tools' if names[1:] else 'tool'} {listed(names, 6)} {verb}")
+    return " and ".join(parts)
+
+
+def _expectation_edits(saved: SavedCase, earlier: Criteria, now: Criteria) -> Iterator[Edit]:
+    """A baseline has each expectation's name and fingerprint. Only its run, `earlier`, has the values."""
+    if not saved.checks:
+        return
+    fingerprints = check_fingerprints(now)
+    lines = [f"-{line}" for line in _only_in(saved.checks, fingerprints, earlier)]
+    lines += [f"+{line}" for line in _only_in(fingerprints, saved.checks, now)]
+    lost = lost_checks(fingerprints, saved.checks)
+    if lost:
+        yield _edit("expectations", f"lost {listed(lost, 6)}", lines, lost)
+    elif lines:
+        yield _edit("expectations", "the expectations changed", lines)
+
+
+def _only_in(checks: dict[str, tuple[str, ...]], others: dict[str, tuple[str, ...]], values: Criteria) -> Iterator[str]:
+    written = {}
+    for check in values.checks:
+        for part in check.parts:
+            if part.value is not None:
+                written[check.name_of(part), part.fingerprint] = f"{check.name}: {as_text(part.value)}"
+    for name, fingerprints in checks.items():
+        for each in fingerprints:
+            if each not in others.get(name, ()):
+                yield written.get((name, each), name)
