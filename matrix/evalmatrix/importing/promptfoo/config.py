@@ -1,4 +1,4 @@
-"""Reading a promptfoo config: the files that it names, its references and its templates."""
+"""Reading a promptfoo config: the files that it names, its references and its variables."""
 
 import csv
 import glob
@@ -6,48 +6,60 @@ import io
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-import jinja2
-from jinja2.sandbox import SandboxedEnvironment
-
 from evalmatrix.base.files import read_text, shown
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, leaves
 from evalmatrix.errors import InputError
-from evalmatrix.importing.promptfoo import assertions
+from evalmatrix.importing.promptfoo import assertions, templates
 from evalmatrix.importing.values import items, mapping
 from evalmatrix.yamlfiles.reading import Document, parse_json
 
 FILE = "file://"
 MOST_COMBINATIONS = 1000
-_CODE = (".js", ".cjs", ".mjs", ".ts", ".py", ".rb")
-_NOT_TEXT = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".mp3", ".wav", ".mp4")
-
-
-class _Unset(jinja2.Undefined):
-    """A variable that a test does not set. A template may ask whether it is set, but not print it."""
-
-    __str__ = jinja2.StrictUndefined.__str__
+_CODE = (".js", ".cjs", ".mjs", ".ts", ".cts", ".mts", ".py", ".rb", ".sh", ".bash")
+_NOT_TEXT = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".mp3", ".wav", ".mp4")
+_YAML = (".yaml", ".yml")
 
 
 def is_code(reference: str) -> bool:
-    return reference.startswith("exec:") or Path(reference.removeprefix(FILE).partition(":")[0]).suffix in _CODE
+    if reference.startswith(("exec:", "package:")):
+        return True
+    return Path(reference.removeprefix(FILE).partition(":")[0]).suffix in _CODE
+
+
+def is_reference(value: Json) -> bool:
+    """Whether it stands for the content of a file, or for what code returns."""
+    return isinstance(value, str) and value.startswith((FILE, "package:"))
+
+
+def _with_plain_numbers(value: Json) -> Json:
+    """JavaScript prints 49.90 as 49.9, and 2.0 as 2."""
+    if isinstance(value, dict):
+        return {key: _with_plain_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_plain_numbers, value))
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
+    return value
 
 
 def _csv_test(row: dict[str, str]) -> JsonObject:
     test: JsonObject = {"vars": {}, "assert": [], "options": {}}
-    for column, cell in row.items():
-        if column is None or cell is None:
+    for heading, cell in row.items():
+        if heading is None or cell is None:
             continue
-        if column.startswith("__expected") and cell.strip():
+        column = heading.strip()
+        if not column.startswith("__"):
+            test["vars"][column] = cell
+        elif not cell.strip() or column.startswith("__metadata"):
+            continue
+        elif column.startswith("__expected"):
             test["assert"].append(assertions.from_cell(cell.strip()))
-        elif column == "__description":
-            test["description"] = cell
         elif column in ("__prefix", "__suffix"):
             test["options"][column.removeprefix("__")] = cell
-        elif not column.startswith("__"):
-            test["vars"][column.strip()] = cell
+        else:
+            test[column.removeprefix("__")] = cell
     return test
 
 
@@ -64,99 +76,106 @@ def _json_lines(text: str, name: str) -> Iterator[Json]:
             yield parse_json(line, name, number)
 
 
+def _beside(path: Path, test: Json) -> Json:
+    """A test's `vars` may name files, which count from the file that holds the test."""
+    if not isinstance(test, dict) or not isinstance(test.get("vars"), str | list):
+        return test
+    folder = glob.escape(str(path.resolve().parent))
+    named = [
+        str(Path(folder, each.removeprefix(FILE))) if isinstance(each, str) else each for each in items(test["vars"])
+    ]
+    return test | {"vars": named}
+
+
 class Config:
     def __init__(self, path: Path) -> None:
         self.name = shown(path)
         self._folder = path.parent
-        data = Document(path).data
+        data = _with_plain_numbers(Document(path).data)
         if not isinstance(data, dict) or not data.keys() & {"tests", "scenarios"}:
             raise InputError(f"{self.name}: not a promptfoo config with `tests`; a log is JSON or JSON Lines")
         self.data: JsonObject = data
-        self._templates = SandboxedEnvironment(undefined=_Unset, finalize=self._printed)
-        self._templates.filters["dump"] = dumps
 
-    @staticmethod
-    def _printed(value: Json) -> Json:
-        return value if isinstance(value, jinja2.Undefined) else as_text(value)
-
-    def _paths(self, reference: str) -> list[Path]:
+    def paths(self, reference: str) -> list[Path]:
         name = reference.removeprefix(FILE)
         found = sorted(glob.glob(name, root_dir=self._folder, recursive=True))  # noqa: PTH207 (it may be absolute)
         return [self._folder / each for each in found or [name]]
 
-    def _load(self, path: Path) -> Json:
+    def load(self, path: Path) -> Json:
         suffix = path.suffix.lower()
-        if suffix in (".yaml", ".yml", ".json"):
-            return Document(path).data
+        if suffix in (*_YAML, ".json"):
+            return _with_plain_numbers(Document(path).data)
         if suffix in (".xlsx", ".xls"):
             raise InputError(f"{shown(path)}: cannot be read; save the sheet as CSV, and name that file in the config")
         text = read_text(path)
         if suffix == ".jsonl":
-            return list(_json_lines(text, shown(path)))
+            return _with_plain_numbers(list(_json_lines(text, shown(path))))
         if suffix == ".csv":
             return list(map(_csv_test, csv_rows(text, shown(path))))
-        return text.strip()
-
-    def text_of(self, reference: str) -> str:
-        return read_text(self._paths(reference)[0]).strip()
+        return text
 
     def resolved(self, value: Json) -> Json:
-        """What a `file://` or a `$ref` stands for. Code is never run, and stays as it is written."""
+        """What a `file://` or a `$ref` stands for. Code, and a `$ref` that leads nowhere, stay as they are written."""
         if isinstance(value, dict) and isinstance(value.get("$ref"), str):
             file, _, pointer = value["$ref"].partition("#")
-            value = self._load(self._paths(file)[0]) if file else self.data
+            target = self.load(self.paths(file)[0]) if file else self.data
             for key in filter(None, pointer.split("/")):
-                value = mapping(value).get(key)
-            return value
+                target = mapping(target).get(key)
+            beside = {key: item for key, item in value.items() if key != "$ref"}
+            return target | beside if isinstance(target, dict) else target or value
         if isinstance(value, str) and value.startswith(FILE) and not is_code(value):
-            return self._load(self._paths(value)[0])
+            return self.load(self.paths(value)[0])
         return value
 
     def listed(self, value: Json) -> Iterator[Json]:
         """The items of a list, any of which may name files that hold more."""
         for item in items(value):
             if isinstance(item, str) and not is_code(item) and (item.startswith(FILE) or "://" not in item):
-                for path in self._paths(item):
-                    yield from items(self._load(path))
+                for path in self.paths(item):
+                    for each in items(self.load(path)):
+                        yield _beside(path, each)
             else:
                 yield from items(self.resolved(item))
 
-    def _variable(self, value: Json) -> Json:
-        if isinstance(value, str) and value.startswith(FILE):
-            if is_code(value):
-                raise ValueError("a variable comes from code")
-            if value.lower().endswith(_NOT_TEXT):
-                raise ValueError("a variable is a file that is not text; write that case with `attachments`")
-        return self.resolved(value)
+    def _file_texts(self, reference: str) -> Iterator[str]:
+        """The text of each file that a variable names."""
+        if is_code(reference):
+            raise ValueError("a variable comes from code")
+        if reference.lower().endswith(_NOT_TEXT):
+            raise ValueError("a variable is a file that is not text; write that case with `attachments`")
+        for path in self.paths(reference):
+            yield dumps(self.load(path)) if path.suffix in _YAML else read_text(path).strip()
 
-    def _filled_in(self, variables: JsonObject) -> JsonObject:
-        """A variable may name others. Any other braces in it are its own text."""
-        filled = dict(variables)
-        for name, value in variables.items():
-            with suppress(ValueError):
-                filled[name] = self.rendered(value, variables)
-        return filled
+    def _choices(self, written: Json, *, expand: bool) -> Iterator[Json]:
+        """The values that one variable takes."""
+        several = expand and isinstance(written, list) and written and isinstance(written[0], str)
+        for value in written if several else [written]:
+            if is_reference(value):
+                yield from self._file_texts(value)
+            elif isinstance(value, str):
+                yield value.removesuffix("\n")
+            elif any(is_reference(leaf) or leaf == "$ref" for leaf in leaves(value)):
+                raise ValueError("a variable holds a file:// or a $ref inside a list or a mapping")
+            else:
+                yield value
 
     def variables(self, written: JsonObject, *, expand: bool) -> Iterator[JsonObject]:
-        """A list of texts makes one test for each. Raises `ValueError`."""
+        """A list of texts, or of files, makes one test for each. Raises `ValueError`."""
         choices = {}
         for name, value in written.items():
-            several = expand and isinstance(value, list) and value and isinstance(value[0], str)
-            choices[name] = list(map(self._variable, value if several else [value]))
+            own = value if is_reference(value) else self.resolved(value)
+            choices[name] = list(self._choices(own, expand=expand))
         if math.prod(map(len, choices.values())) > MOST_COMBINATIONS:
             raise ValueError(f"its variables make more than {MOST_COMBINATIONS:,} combinations")
         for values in itertools.product(*choices.values()):
-            yield self._filled_in(dict(zip(choices, values, strict=True)))
+            yield _filled_in(dict(zip(choices, values, strict=True)))
 
-    def rendered(self, value: Json, variables: JsonObject) -> Json:
-        """Nunjucks templates, which Jinja reads alike. Raises `ValueError`."""
-        if isinstance(value, list):
-            return [self.rendered(item, variables) for item in value]
-        if isinstance(value, dict):
-            return {key: self.rendered(item, variables) for key, item in value.items()}
-        if not isinstance(value, str) or ("{{" not in value and "{%" not in value):
-            return value
-        try:
-            return self._templates.from_string(value).render(variables)
-        except (jinja2.TemplateError, TypeError, ArithmeticError) as error:
-            raise ValueError(f"a template cannot be filled in ({error})") from None
+
+def _filled_in(variables: JsonObject) -> JsonObject:
+    """A variable may name others, if those name none."""
+    names = [name for name, value in variables.items() if templates.is_filled_from(value, variables)]
+    plain = {name: value for name, value in variables.items() if name not in names}
+    try:
+        return plain | {name: templates.rendered(variables[name], plain) for name in names}
+    except ValueError as error:
+        raise ValueError(f"in a variable, {error}") from None
