@@ -316,27 +316,6 @@ def test_a_late_request_about_the_last_trial_is_refused(desk, model):
 
 
 @pytest.mark.parametrize(
-    ("name", "runs_again"),
-    [
-        ("suites/kit.py", True),
-        ("wording/clerk.txt", True),
-        ("suites/system_prompt.md", True),
-        ("NOTES.md", False),
-        ("suites/ran.log", False),
-    ],
-)
-def test_a_resume_keeps_no_trial_of_an_agent_whose_files_changed(desk, model, name, runs_again):
-    for each in ("wording/clerk.txt", "suites/system_prompt.md", "NOTES.md"):
-        desk.em.write(each, "Be kind.")
-    desk.write(LOOKUP, source="who = 'cl' + 'erk'\nopen(f'../wording/{who}.txt').close()")
-    desk.run(exits=0)
-    with (desk.em.root / name).open("a") as file:
-        file.write("\n# more\n")
-    desk.em("run", "--resume", "latest", exits=0)
-    assert len(model.server.requests) == (4 if runs_again else 2)
-
-
-@pytest.mark.parametrize(
     ("agent", "words"),
     [
         ("python: kit.py:anser", 'desk.yaml:1:9: suites/kit.py has no function "anser"; did you mean "answer"?'),

@@ -45,6 +45,9 @@ def save_baseline(
     manifest.require("target", targets)
     tallies = tally(manifest, run.rows())
     names = list(dict.fromkeys(targets or tallies))
+    unjudged = {name: _unjudged_in_quarantine(manifest, name, tallies[name]) for name in names}
+    for name in names:
+        tallies[name] = {case: trials for case, trials in tallies[name].items() if case not in unjudged[name]}
     _refuse_unfit(manifest, {name: tallies[name] for name in names})
     lines: list[str] = []
     warnings: list[str] = []
@@ -53,9 +56,12 @@ def save_baseline(
         saved = dict(baseline.targets)
         texts = BaselineTexts(baseline)
         for name in names:
+            manifest = _without(run.manifest, unjudged[name])
             match = Matchup(manifest, name, tallies[name], other_side(manifest, name, tallies, baseline, None))
+            if unjudged[name]:
+                warnings.append(f"warning: {name}: quarantined and incomplete, so not saved: {listed(unjudged[name])}")
             old = saved.get(name)
-            new = _with_definitions(_saved_target(match, old, policy, root), run, name, texts, prompts=prompts)
+            new = _with_definitions(_saved_target(match, old, policy, root), run, match, texts, prompts=prompts)
             saved[name] = new
             lines += changes(name, new, old, manifest)
             for warning in warnings_on(new, old, manifest):
@@ -75,6 +81,22 @@ def _write(path: Path, baseline: Baseline) -> None:
     replace_file(path, render(baseline))
 
 
+def _incomplete(manifest: Manifest, target: str, cases: Mapping[str, Tally]) -> list[str]:
+    match = Matchup(manifest, target, cases, None)
+    return [case for case, trials in cases.items() if trials.errors or trials.absent(match.due(case))]
+
+
+def _unjudged_in_quarantine(manifest: Manifest, target: str, cases: Mapping[str, Tally]) -> list[str]:
+    return [case for case in _incomplete(manifest, target, cases) if manifest.cases[case].quarantine]
+
+
+def _without(manifest: Manifest, left_out: Sequence[str]) -> Manifest:
+    """As if a filter had left these cases out."""
+    cases = {case: info for case, info in manifest.cases.items() if case not in left_out}
+    selection = replace(manifest.selection, skipped=(*manifest.selection.skipped, *left_out))
+    return replace(manifest, cases=cases, selection=selection)
+
+
 def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]) -> None:
     run = f"run {manifest.id}"
     resume = f"evalmatrix run --resume {manifest.id}"
@@ -89,8 +111,7 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
         )
     problems = []
     for target, cases in tallies.items():
-        match = Matchup(manifest, target, cases, None)
-        short = [case for case, trials in cases.items() if trials.errors or trials.absent(match.due(case))]
+        short = _incomplete(manifest, target, cases)
         if short or not cases:
             problems.append(
                 f"{run} is incomplete: {target} has missing or errored trials in {listed(short) or 'every case'}; "
@@ -130,12 +151,12 @@ def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, r
 
 
 def _with_definitions(
-    saved: SavedTarget, run: StoredRun, target: str, texts: BaselineTexts, *, prompts: bool
+    saved: SavedTarget, run: StoredRun, match: Matchup, texts: BaselineTexts, *, prompts: bool
 ) -> SavedTarget:
     """With each case's expectations and tools, and on request its prompts, as far as the run stored them."""
     cases = dict(saved.cases)
-    for case in run.manifest.cases:
-        sent, criteria = definitions_of(run, target, case)
+    for case in match.tallies:
+        sent, criteria = definitions_of(run, match.target, case)
         if criteria:
             keys = texts.add_prompts(sent) if prompts else None
             checks = check_fingerprints(criteria)

@@ -9,6 +9,7 @@ from evalmatrix.base.files import shown
 from evalmatrix.base.jsonvalue import encode
 from evalmatrix.errors import StorageError
 from evalmatrix.store.runs import Store, StoredRun
+from evalmatrix.suites.work_tree import note_reports
 from evalmatrix.summary.records import Summary
 
 MOST_INDENTED = 5_000_000  # bytes; nobody reads more by eye, and indenting doubles it
@@ -27,6 +28,7 @@ def write_reports(
             path.write_bytes(content)
         except OSError as error:
             raise StorageError(f"{shown(path)}: cannot be written: {error.strerror}") from None
+    note_reports(store.root, paths.values())
 
 
 def _content(kind: str, summary: Summary, run: StoredRun, store: Store, baseline: str | None) -> bytes:

@@ -189,6 +189,7 @@ class Store:
     """A project's runs."""
 
     def __init__(self, root: Path) -> None:
+        self.root = root
         self.folder = root / "results" / "runs"
 
     def ids(self) -> list[str]:

@@ -84,6 +84,7 @@ class AgentHost:
             keys |= _provider_keys(root)
         for agent in agents:
             _ = agent.fingerprint  # of its files as they are before it starts, and not read while calls are timed
+        self._agents = agents
         self._gateway = Gateway(agents, keys)
         self.scrubber = plan.scrubber()
 
@@ -96,6 +97,8 @@ class AgentHost:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+        for agent in self._agents:
+            agent.work_tree.note_outputs()
 
     def live_route(self, target: Target, model: Model, pool: "Pool", label: str) -> Route:
         """`label` tells a simulated target which trial this is."""
