@@ -118,4 +118,4 @@ def test_a_target_is_not_stopped_while_a_model_works_on_an_earlier_request():
 
 def test_a_refused_param_is_named_with_its_remedy():
     last = conversations(Server(error(400, "Unknown field: seed")))[-1]
-    assert isinstance(last, Fatal) and "providers/p.yaml, where `seed: null`" in str(last)
+    assert isinstance(last, Fatal) and "remove seed under params, at providers/p.yaml" in str(last)

@@ -4,18 +4,17 @@ import json
 
 import pytest
 
-from evalmatrix.base.jsonvalue import plain
 from evalmatrix.errors import ProviderError
 from evalmatrix.importing.inputs import read_input
 from evalmatrix.importing.outputs import read_output
-from evalmatrix.providers.params import prepare
-from evalmatrix.providers.target import Target
 from evalmatrix.simulator.refusals import CHECKS
+from evalmatrix.simulator.refusals.rules import Refused
 from evalmatrix.transcript import Assistant, Request, User
 from evalmatrix.wire import FORMATS, detect
 from evalmatrix.wire.events import write_events
 from evalmatrix.wire.streams import Joiner
-from providers.loopback import Server, ask
+from providers.loopback import Server, ask, error
+from providers.loopback import reply as canned
 from support import SHARED
 
 PATHS = sorted(SHARED.glob("recordings*/*/*.json"))
@@ -78,6 +77,17 @@ def test_a_reply_reads_alike_alone_in_a_history_and_through_every_format(name):
             assert other.read_reply(other.write_reply(reply, "m", "r")).stop == reply.stop
 
 
+def strict_vendor(protocol):
+    def answer(seen):
+        try:
+            assert CHECKS[protocol](seen.body) == []
+        except Refused as refusal:
+            return error(400, str(refusal))
+        return canned(protocol, "Taken")
+
+    return Server(answer)
+
+
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_a_request_keeps_its_fields_and_crosses_to_every_protocol(name):
     protocol = RECORDINGS[name]["protocol"]
@@ -91,8 +101,7 @@ def test_a_request_keeps_its_fields_and_crosses_to_every_protocol(name):
         for key in sent.keys() - {HISTORY[protocol], "generationConfig"}:
             assert written[key] == sent[key]
         for other in FORMATS.keys() - {protocol}:
-            params = prepare(Target(name="p:m", provider="p", protocol=other, model="m", simulated=True))
-            assert CHECKS[other](plain(params.body(request, params.limit_for(request)))) == []
+            assert ask(strict_vendor(other), other, request).text == "Taken"
 
 
 def said(messages):

@@ -53,7 +53,6 @@ def test_a_targets_params_win_and_say_so():
     request = agents(RESPONSES, reasoning={"effort": "none", "summary": "auto"}, temperature=0, max_output_tokens=50)
     body, notes = sent(request, RESPONSES, reasoning_effort="high", max_output_tokens=70)
     assert (body["reasoning"], body["max_output_tokens"]) == ({"effort": "high", "summary": "auto"}, 70)
-    assert "temperature" not in body and "dropped the agent's temperature" in notes
     assert 'reasoning.effort: "none" gives way' in notes and "max_output_tokens: 50 gives way" in notes
     assert "seed" not in sent(agents(CHAT, seed=1), CHAT, seed=None)[0]
     body, _ = sent(
@@ -69,13 +68,8 @@ def test_what_has_a_counterpart_is_translated_and_other_tuning_is_dropped_with_a
     assert body["generationConfig"] == {"stopSequences": ["x"], "seed": 0, "temperature": 0}
     assert [name in notes for name in ("logit_bias", "parallel_calls", "seed")] == [True, True, False]
     body, notes = sent(request, ANTHROPIC)
-    assert body["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True} and "temperature" not in body
-    assert [name in notes for name in ("logit_bias", "parallel_calls", "seed", "temperature")] == [
-        True,
-        False,
-        True,
-        True,
-    ]
+    assert body["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True}
+    assert [name in notes for name in ("logit_bias", "parallel_calls", "seed")] == [True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +80,6 @@ def test_what_has_a_counterpart_is_translated_and_other_tuning_is_dropped_with_a
         ("minimal", ANTHROPIC, [], "low", True),
         ("max", GEMINI, [], "XHIGH", True),
         ("low", CHAT, [], "low", False),
-        ("low", CHAT, [FUNCTION], None, True),
     ],
 )
 def test_reasoning_effort_crosses_as_the_nearest_level(effort, protocol, tools, level, noted):
@@ -130,11 +123,10 @@ def test_an_agents_schemas_are_fitted_to_the_target():
     assert [tool.get("strict") for tool in body["tools"]] == [None, True] and 'tool "a" is not sent as strict' in notes
 
 
-def test_a_forced_call_wins_over_params_unless_thinking_rules_it_out():
+def test_a_forced_call_wins_over_params():
     tools = tuple(ToolSpec(name, "", {}) for name in "abc")
     forced = Request("", tools, [User("Hi")], controls=Controls("required", ("a",)))
     assert sent(forced, RESPONSES, tool_choice="none")[0]["tool_choice"] == {"type": "function", "name": "a"}
-    assert sent(forced, ANTHROPIC, thinking=BUDGETED)[0]["tool_choice"] == {"type": "auto"}
     body, _ = sent(Request("", tools, [User("Hi")], controls=Controls("required", ("a", "c"))), ANTHROPIC)
     assert (body["tool_choice"], [tool["name"] for tool in body["tools"]]) == ({"type": "any"}, ["a", "c"])
 

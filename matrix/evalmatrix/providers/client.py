@@ -56,7 +56,7 @@ class Client:
         )
         warming = self._warming.of(request) if self._warming else nullcontext()
         try:
-            async with warming:
+            async with warming, self._sender.call(tries):
                 reply: Assistant = await retrying(self._attempt, tries)
         except ProviderError as error:
             error.waited = time.perf_counter() - started

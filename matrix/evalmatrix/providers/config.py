@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from evalmatrix.base.files import read_text, shown
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import listed, suggest
 from evalmatrix.errors import InputError
 from evalmatrix.providers.credentials import first_setting
@@ -176,6 +177,23 @@ def _check_model(target: Target) -> None:
         raise InputError(f"target {name!r}: the model's name holds characters that cannot be sent; check its spelling")
 
 
+def _key_places(document: Document, above: list[str], params: JsonObject) -> Iterator[tuple[str, str]]:
+    for key, value in params.items():
+        if isinstance(value, dict):
+            yield from _key_places(document, [*above, key], value)
+        yield str(key), document.where([*above, key])
+
+
+def _param_places(root: Path, name: str, provider: ProviderFile, alias: str) -> dict[str, str]:
+    entry = provider.models.get(alias) or ModelEntry()
+    if not provider.params and not entry.params:
+        return {}
+    document = Document(next(path for path in provider_paths(root) if path.stem == name))
+    shared = _key_places(document, ["params"], provider.params)
+    own = _key_places(document, ["models", alias, "params"], entry.params)
+    return dict([*shared, *own])
+
+
 def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Target:
     provider_name, alias = _split(name, providers)
     provider = providers[provider_name]
@@ -197,6 +215,7 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
         protocol=protocol,
         model=model,
         params=provider.params | entry.params,
+        param_places=_param_places(root, provider_name, provider, alias),
         system=_system(root, entry.system_file, name),
         variant=entry.prompt,
         simulated=simulated,

@@ -24,7 +24,7 @@ from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import TRIAL_HEADER, Target
 from evalmatrix.providers.transport import SENT_AT, HttpClient, Offline, Transport, Unreachable
 from evalmatrix.transcript import Assistant, Request, Usage
-from evalmatrix.wire import FORMATS, names
+from evalmatrix.wire import FORMATS, anthropic, names
 from evalmatrix.wire.common import Unreadable, parse
 from evalmatrix.wire.failures import BadKey, classify, models_fault
 from evalmatrix.wire.streams import Joiner
@@ -107,6 +107,8 @@ class Connection:
             headers = {TRIAL_HEADER: request.label}
         if request.original and request.original.protocol == self._target.protocol:
             headers = request.original.headers | headers
+        if self._target.protocol == "anthropic":
+            headers = anthropic.with_betas(headers, body)
         try:
             response = await self._post(body, request.stream, headers)
         except Exception as error:

@@ -107,8 +107,7 @@ class Health:
         return patience
 
     def _rejected(self, request: Request, message: str, now: float) -> str:
-        may_ask_otherwise = request.one_off and request.controls.tool_choice  # a judge goes on with a free choice
-        if may_ask_otherwise or _ABOUT_ONE_REQUEST.search(message):
+        if _ABOUT_ONE_REQUEST.search(message):
             return ""
         without_ids = re.sub(r"\w*\d\w*", "#", message)
         same = self._rejections.setdefault(without_ids, _Rejections(now))

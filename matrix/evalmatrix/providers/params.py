@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
 from evalmatrix.errors import Rejected
 from evalmatrix.providers.output_limit import LIMIT_KEYS, output_limit
+from evalmatrix.providers.settings import CHOICE_KEYS, Path, key_words, value_at
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request, ToolSpec
 from evalmatrix.wire import FORMATS, gemini, names, schemas
@@ -70,6 +71,11 @@ def _beyond_one_reply(request: Request) -> Iterator[str]:
             yield f"the agent asks for {key}: {dumps(value)}, but {_ONE_REPLY}"
 
 
+def _is_our_choice(request: Request) -> bool:
+    """The runner itself needs this tool choice, as for a judge, so it wins over params."""
+    return request.original is None and bool(request.controls.tool_choice)
+
+
 def _at_own_host(target: Target) -> bool:
     return target.simulated or not (target.cloud or target.elsewhere)
 
@@ -91,7 +97,7 @@ class Params:
         self._quirks = self._format.QUIRKS
         self._tools: dict[int, tuple[ToolSpec, ToolSpec]] = {}
         versioned = "anthropic-version" in map(str.lower, target.headers)
-        self._refuses_sampling = self._quirks.refuses_sampling and not versioned
+        self.known_refusals = _SAMPLING if self._quirks.refuses_sampling and not versioned else ()
         # Flat, whatever the protocol. A null takes out the field that an agent or we would send.
         self._values = _flat_gemini(target.params) if self._quirks.nests_settings else dict(target.params)
         self._check()
@@ -113,8 +119,7 @@ class Params:
     def _drop_and_rename(self) -> None:
         values = self._values
         reasons = dict.fromkeys(_STREAM_KEYS, '"stream: true" belongs beside "params"')
-        if self._refuses_sampling:
-            reasons |= dict.fromkeys(_SAMPLING, _NO_SAMPLING)
+        reasons |= dict.fromkeys(self.known_refusals, _NO_SAMPLING)
         for key, why in reasons.items():
             if key in values:
                 self.notes.append(f"dropped {key}: {dumps(values.pop(key))}, because {why}")
@@ -149,6 +154,30 @@ class Params:
             return self.least_limit
         return output_limit(self._target, own, capped=False).least
 
+    def may_change(self, path: Path, request: Request) -> bool:
+        """Whether the setting is the agent's or ours, and not the user's. The vendor is always told not to store."""
+        if path == ("store",) and _at_own_host(self._target):
+            return False
+        if path[0] in CHOICE_KEYS and _is_our_choice(request):
+            return True
+        return not self.place_of(path)
+
+    def place_of(self, path: Path) -> str:
+        """Where the user wrote this setting of a body, if it comes from params."""
+        target = self._target
+        names = [".".join(path), *reversed(path)]
+        if path[-1] in LIMIT_KEYS:
+            is_written = self.limit is not None and not self.output_limit.added
+            names = list(LIMIT_KEYS)
+        else:
+            values = _nested_gemini(self._values) if self._quirks.nests_settings else self._values
+            is_written = value_at(values, path) is not None
+        if not is_written:
+            return ""
+        places = {key_words(key): place for key, place in target.param_places.items()}
+        found = (places[name] for name in map(key_words, names) if name in places)
+        return next(found, f"providers/{target.provider}.yaml")
+
     def body(self, request: Request, limit: int | None) -> JsonObject:
         """Raises `Rejected` if the request needs what this target does not have."""
         fitted = self._fitted(request)
@@ -162,12 +191,8 @@ class Params:
         """What keeps an agent's request from being sent, and notes on all of it that is not sent as it was written."""
         fitted = self._fitted(request)
         notes = fitted.notes
-        barred = self._barred(fitted.request)
         for path, value in self.overridden(fitted.request).items():
-            if path in barred:
-                notes.append(f"dropped the agent's {path}: {dumps(value)}, because {barred[path]}")
-            else:
-                notes.append(f"the agent's {path}: {dumps(value)} gives way to the target's params")
+            notes.append(f"the agent's {path}: {dumps(value)} gives way to the target's params")
         for name, spelled in names.sent_names(request.tools, self._target.protocol).items():
             notes.append(f'tool "{name}" is sent as "{spelled}"')
         return fitted.problems, notes
@@ -192,45 +217,13 @@ class Params:
 
     def _fitted(self, request: Request) -> Crossing:
         fitted, problems, notes = crossed(request, self._target.protocol)
-        if self._cannot_be_forced(request):
-            notes.append("the tool choice is sent as auto, because a thinking budget rules out forcing")
-            fitted = replace(fitted, controls=replace(fitted.controls, tool_choice="auto"))
         return Crossing(fitted, [*_beyond_one_reply(request), *problems], notes)
-
-    def _cannot_be_forced(self, request: Request) -> bool:
-        if request.controls.tool_choice != "required" or self._own_fields(request) is not None:
-            return False
-        thinking = self._values.get("thinking")
-        return isinstance(thinking, dict) and thinking.get("type") == "enabled"
-
-    def _effort(self, request: Request) -> Json:
-        """The reasoning effort that is sent, on OpenAI's protocols."""
-        reasoning = self._values.get("reasoning")
-        if isinstance(reasoning, dict) and "effort" in reasoning:
-            return reasoning["effort"]
-        return self._values.get("reasoning_effort", request.controls.effort)
-
-    def _barred(self, request: Request) -> dict[str, str]:
-        """The fields of an agent's that this target would refuse, each with the reason."""
-        if request.original is None:
-            return {}
-        if self._refuses_sampling:
-            return dict.fromkeys(_SAMPLING, _NO_SAMPLING)
-        if not self._quirks.reasoning_bars_sampling or self._effort(request) in (None, "", "none"):
-            return {}
-        is_translated = self._own_fields(request) is None
-        bars_tools = self._quirks.reasoning_bars_tools and _at_own_host(self._target)
-        if is_translated and bars_tools and request.tools and "reasoning_effort" not in self._values:
-            return {"reasoning_effort": "OpenAI refuses it beside tools on Chat Completions"}
-        if is_translated or self._effort(request) != request.controls.effort:
-            return dict.fromkeys(_SAMPLING, "OpenAI refuses it while the model reasons")
-        return {}
 
     def _fields(self, request: Request, limit: int | None) -> JsonObject:
         own = self._own_fields(request) or {}
-        fields = dict.fromkeys(self._barred(request)) | self._values
-        if request.original is None and request.controls.tool_choice:  # the runner's own need, such as a judge's
-            fields = without(fields, "tool_choice", "toolConfig")
+        fields = dict(self._values)
+        if _is_our_choice(request):
+            fields = without(fields, *CHOICE_KEYS)
         if self._adds_store and own.get("store") is None:
             fields["store"] = False
         is_agents_limit = bool(own) and limit == request.controls.output_limit

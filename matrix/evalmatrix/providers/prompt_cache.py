@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request
+from evalmatrix.wire.common import without
 
 _FIELD = "cache_control"
 _MARK: JsonObject = {_FIELD: {"type": "ephemeral"}}
@@ -21,7 +22,7 @@ def caches(target: Target) -> bool:
 
 def _blocks(body: JsonObject) -> Iterator[Json]:
     contents = [body.get("tools"), body.get("system")]
-    contents += [message["content"] for message in body["messages"]]
+    contents += [message.get("content") for message in body["messages"]]
     for content in contents:
         if isinstance(content, list):
             yield from content
@@ -29,6 +30,20 @@ def _blocks(body: JsonObject) -> Iterator[Json]:
 
 def _is_marked(body: JsonObject) -> bool:
     return _FIELD in body or any(isinstance(block, dict) and _FIELD in block for block in _blocks(body))
+
+
+def _without_marks(content: Json) -> Json:
+    if not isinstance(content, list):
+        return content
+    return [without(block, _FIELD) if isinstance(block, dict) else block for block in content]
+
+
+def unmarked(body: JsonObject) -> JsonObject:
+    if not _is_marked(body):
+        return body
+    messages = [message | {"content": _without_marks(message.get("content"))} for message in body["messages"]]
+    prefix = {key: _without_marks(body[key]) for key in ("tools", "system") if key in body}
+    return without(body, _FIELD) | prefix | {"messages": messages}
 
 
 def longest_mark(body: JsonObject) -> JsonObject:

@@ -8,6 +8,7 @@ from tenacity import RetryCallState
 from evalmatrix.errors import Transient
 from evalmatrix.providers.attempt import Amended, Attempt, TimedOut
 from evalmatrix.providers.health import Health
+from evalmatrix.providers.refusals import Search
 from evalmatrix.transcript import Assistant, Request, total_cost
 
 ATTEMPTS = 5  # a timeout counts as two, since each is slow and may be billed
@@ -21,7 +22,7 @@ class Tries:
 
     def __init__(self, request: Request, health: Health) -> None:
         self.request = request
-        self.limit: int | None = None  # a lower output limit than ours, after the server refused that
+        self.search = Search()
         self.was_cut = False  # by a modest limit under the cost cap, so the full one is needed
         self._health = health
         self._attempts: list[Attempt] = []

@@ -1,8 +1,8 @@
 """One attempt at a request: writing its body, holding its worst cost, sending it, and judging what came back."""
 
 import asyncio
-import re
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
 
@@ -12,9 +12,12 @@ from evalmatrix.providers import prompt_cache
 from evalmatrix.providers.account import Account
 from evalmatrix.providers.added_limit import AddedLimit, may_be_cut, reached
 from evalmatrix.providers.attempt import Amended, Attempt
+from evalmatrix.providers.changes import Change, NoCacheMarks, Replace
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.params import prepare
+from evalmatrix.providers.refusals import Refusals, changed, lowered
+from evalmatrix.providers.remedies import Refusal
 from evalmatrix.providers.retries import Tries
 from evalmatrix.providers.sizes import InputTokens, input_tokens
 from evalmatrix.providers.target import Target
@@ -51,25 +54,37 @@ class Sender:
         self._account = Account(target, budget)
         self._params = prepare(target, capped=budget.cap is not None)
         self._added = AddedLimit(self._params.limit or 0, self._params.least_limit)
+        self._refusals = Refusals(Replace((key,), "") for key in self._params.known_refusals)
         self._caches = prompt_cache.caches(target)
         self._counts_tokens = bool(target.provider_limits.tokens_per_minute or target.model_limits.tokens_per_minute)
+
+    def call(self, tries: Tries) -> AbstractAsyncContextManager[None]:
+        """Make all the attempts of a call inside this."""
+        request = tries.request
+        original = request.original
+        controls = replace(request.controls, seed=request.controls.seed is not None)  # it may differ in each call
+        settings = (controls, original and original.tuning)
+        has_settings = original or request.controls.tool_choice or self._is_ours(request)
+        return self._refusals.call(settings if has_settings else None, tries.search)
 
     async def send(self, tries: Tries) -> Attempt:
         """The outcome is a reply that can be judged, or `Amended` where a changed request may give one."""
         request = tries.request
         limit = self._limit(tries)
-        body = self._body(request, limit)
+        body, _ = self._body(tries, self._params.limit_for(request))
         size = self._measure(request, body)
         self._count_tokens(size.likely)
         held = await self._reserve(tries, body, size, limit)
-        attempt = await self._attempt(request, body, held, limit)
+        attempt = await self._attempt(tries, body, held, limit)
         if attempt.usage:
             self._count_tokens(attempt.usage.total - size.likely)
         elif not attempt.billed:
             self._count_tokens(-size.likely)
         if isinstance(attempt.outcome, ProviderError):
-            attempt.outcome = self._after_failure(attempt.outcome, tries, held.limit if held else limit)
-        elif limit:
+            attempt.outcome = self._after_failure(attempt.outcome, attempt.status, tries, held.limit if held else limit)
+            return attempt
+        self._refusals.answered(tries.search)
+        if limit:
             attempt.outcome = self._unless_cut(attempt.outcome, tries, held, limit)
         return attempt
 
@@ -77,16 +92,20 @@ class Sender:
         """Neither the target's params nor the agent give an output limit, and one is needed."""
         return self._params.limit is not None and self._params.adds_limit(request)
 
-    def _limit(self, tries: Tries) -> int | None:
-        if self._is_ours(tries.request):
-            return tries.limit or self._added.full
-        return self._params.limit_for(tries.request)
+    def _changes(self, tries: Tries) -> list[Change]:
+        return [*self._refusals.changes, *tries.search.changes.values()]
 
-    def _body(self, request: Request, limit: int | None) -> JsonObject:
-        body = self._params.body(request, limit)
-        if self._caches:
-            return prompt_cache.marked(body, request, self._target)
-        return body
+    def _limit(self, tries: Tries) -> int | None:
+        limit = self._params.limit_for(tries.request)
+        return limit and lowered(limit, self._changes(tries))
+
+    def _body(self, tries: Tries, limit: int | None) -> tuple[JsonObject, list[str]]:
+        """With what the agent would have to change to send it."""
+        request, changes = tries.request, self._changes(tries)
+        body, advice = changed(self._params.body(request, limit), request, changes)
+        if self._caches and NoCacheMarks() not in changes:
+            body = prompt_cache.marked(body, request, self._target)
+        return body, advice
 
     def _measure(self, request: Request, body: JsonObject) -> InputTokens:
         if self._counts_tokens or self._budget.cap is not None:
@@ -109,15 +128,15 @@ class Sender:
             return None
         return await self._budget.reserve(quote, self._target.name, len(tries.request.messages))
 
-    async def _attempt(self, request: Request, body: JsonObject, held: Quote | None, limit: int | None) -> Attempt:
+    async def _attempt(self, tries: Tries, body: JsonObject, held: Quote | None, limit: int | None) -> Attempt:
         """Settles what was held, whatever happens."""
         if self._stopped.done():
             self._budget.settle(held, 0.0)
             raise Fatal(self._stopped.result())
         try:
             if held and held.limit != limit:
-                body = self._body(request, held.limit)
-            attempt = await self._connection.attempt(request, body)
+                body, _ = self._body(tries, held.limit)
+            attempt = await self._connection.attempt(tries.request, body)
             attempt.cost = self._account.cost(body, attempt)
         except BaseException:  # cancelled, while the model may work on
             self._budget.settle(held, None)
@@ -129,12 +148,12 @@ class Sender:
         """Only a limit that the user or the agent chose can make the model fail."""
         ours = self._is_ours(tries.request)
         if ours and reply.usage:
-            self._added.taken(limit, reply.usage.all_output)
+            self._added.saw(reply.usage.all_output)
         if held and held.squeezed and may_be_cut(reply, held.limit):
             raise self._budget.reached()
-        if not ours:
+        if not ours and limit == self._params.limit_for(tries.request):
             return reply
-        if held and held.limit < limit and reached(reply, held.limit):
+        if ours and held and held.limit < limit and reached(reply, held.limit):
             tries.was_cut = True
             return Amended(f"the reply was cut at {held.limit:,} tokens")
         if reached(reply, limit):
@@ -142,19 +161,26 @@ class Sender:
             return Rejected(f"the reply was cut at the output limit of {limit:,} that evalmatrix added; {remedy}")
         return reply
 
-    def _after_failure(self, failure: ProviderError, tries: Tries, limit: int | None) -> ProviderError:
-        if limit and self._is_ours(tries.request):
-            lower = self._added.after_refusal(failure, limit)
-            if lower:
-                tries.limit = lower
-                return Amended(str(failure))
+    def _after_failure(self, failure: ProviderError, status: int, tries: Tries, limit: int | None) -> ProviderError:
         if self._may_mind_arguments(failure, tries.request):
             messages = [_with_parsed_arguments(message) for message in tries.request.messages]
             tries.request = replace(tries.request, messages=messages)
             return Amended(str(failure)) if isinstance(failure, Rejected) else failure
-        if isinstance(failure, Rejected) and (remedy := self._remedy(str(failure))):
-            return Rejected(f"{failure}; {remedy}")
+        if isinstance(failure, Rejected) and status >= 400:
+            return self._after_refusal(str(failure), tries, limit)
         return failure
+
+    def _after_refusal(self, message: str, tries: Tries, limit: int | None) -> ProviderError:
+        request, params = tries.request, self._params
+        refusal = Refusal(message, params.body(request, limit), request, self._target.protocol)
+        remedies = refusal.remedies(lambda path: params.may_change(path, request), limit, params.least_for(request))
+        if tries.search.go_on(message, remedies):
+            self._refusals.searching(tries.search)
+            return Amended(message)
+        for path in refusal.named() or refusal.family():
+            if place := params.place_of(path):
+                return Rejected(f"{message}; change or remove {path[-1]} under params, at {place}")
+        return Rejected(message)
 
     def _may_mind_arguments(self, failure: ProviderError, request: Request) -> bool:
         """llama.cpp, vLLM and Ollama refuse a history that holds malformed arguments, even their own model's."""
@@ -162,14 +188,3 @@ class Sender:
             return False
         compatible = self._target.protocol.startswith("openai") and self._target.elsewhere
         return compatible and any(map(_has_unparsed_arguments, request.messages))
-
-    def _remedy(self, message: str) -> str:
-        """Where a refusal names a field that a setting can take out."""
-        file = f"providers/{self._target.provider}.yaml"
-        words = set(re.findall(r"\w+", message))
-        if self._caches and "cache_control" in words:
-            return f"set `prompt_cache: false` in {file}"
-        for key in (*self._target.params, "store"):
-            if key in words:
-                return f"change it under params in {file}, where `{key}: null` leaves it out"
-        return ""

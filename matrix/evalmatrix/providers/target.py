@@ -23,6 +23,7 @@ class Target(Record, frozen=True, kw_only=True):
     protocol: ProtocolName
     model: str  # the id that is sent
     params: JsonObject = {}  # as written; `params.prepare` gives what is sent
+    param_places: dict[str, str] = {}  # the file and line of each key in `params`, at any depth
     system: str | None = None  # replaces each case's prompt
     variant: str = ""  # picks one of a suite's `prompts`
     simulated: bool = False

@@ -199,6 +199,18 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
     return body
 
 
+def with_betas(headers: dict[str, str], body: JsonObject) -> dict[str, str]:
+    """`headers`, with the beta that a field of `body` needs."""
+    thinking = body.get("thinking")
+    if not isinstance(thinking, dict) or "block_binding" not in thinking:
+        return headers
+    headers = {name.lower(): value for name, value in headers.items()}
+    betas = headers.get("anthropic-beta", "")
+    if "thinking-binding-controls" in betas:
+        return headers
+    return headers | {"anthropic-beta": f"{betas},thinking-binding-controls-2026-08-01".lstrip(",")}
+
+
 # Reading a request
 
 
@@ -246,11 +258,20 @@ def _read_blocks(blocks: list[JsonObject]) -> Assistant:
     return Assistant("".join(pieces), tuple(calls), protocol=PROTOCOL, native=blocks)
 
 
+def _reference_as_text(block: JsonObject) -> JsonObject:
+    """A tool search answers with references. Other protocols are offered deferred tools like any others."""
+    if block.get("type") != "tool_reference":
+        return block
+    return {"type": "text", "text": f"The tool {get(block, 'tool_name', str)} is now available."}
+
+
 def _read_result(block: JsonObject, reader: RequestReader) -> None:
     parts = parts_of(block, "content")
     plain = is_plain(parts) and block.keys() <= {"type", "tool_use_id", "content", "is_error"}
     outcome: Final = "failed" if block.get("is_error") else "executed"
-    result = ToolResult(reader.text_of(parts, _read_attachment), outcome, native=None if plain else block)
+    result = ToolResult(
+        reader.text_of(map(_reference_as_text, parts), _read_attachment), outcome, native=None if plain else block
+    )
     reader.result(result, block.get("tool_use_id"))
 
 

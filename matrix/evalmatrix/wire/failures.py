@@ -132,7 +132,11 @@ def _explanation(error: JsonObject, body: Json) -> str:
     metadata = error.get("metadata")
     if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter's upstream
         text += f": {as_text(metadata['raw'])}"
-    return clip(text, 300)
+    text = clip(text, 300)
+    param = error.get("param")
+    if isinstance(param, str) and param not in text:
+        return f"{text.rstrip('.')} ({clip(param, 80)})"
+    return text
 
 
 def _fatal(status: int, codes: set[str], text: str, said: str) -> Fatal | None:

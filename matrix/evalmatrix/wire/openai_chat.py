@@ -19,7 +19,6 @@ PROTOCOL: Final = "openai-chat"
 QUIRKS = openai_shared.QUIRKS._replace(
     controls=openai_shared.QUIRKS.controls | {"presence_penalty", "frequency_penalty", "seed", "stop"},
     limit_keys=("max_completion_tokens", "max_tokens"),
-    reasoning_bars_tools=True,
 )
 
 # What goes back: the standard fields, and the places where compatible servers keep their reasoning state.

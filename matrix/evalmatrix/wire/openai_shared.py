@@ -24,7 +24,6 @@ QUIRKS = Quirks(
     limit_keys=(),
     explicit_schemas=True,
     loose_schemas=True,
-    reasoning_bars_sampling=True,
 )
 
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}

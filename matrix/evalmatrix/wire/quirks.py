@@ -38,7 +38,5 @@ class Quirks(NamedTuple):
     has_store: bool = True  # the vendor may keep a conversation, unless it is sent `store: false`
     stores_by_default: bool = False  # so `store: false` also goes to the servers that copy the format
     refuses_sampling: bool = False  # temperature and the like, in the vendor's current version
-    reasoning_bars_sampling: bool = False
-    reasoning_bars_tools: bool = False  # at the vendor's own endpoint
     passed_headers: tuple[str, ...] = ()  # of an agent's request, which change what its fields mean
     names_events: bool = False  # each event of a stream has an `event:` line

@@ -151,8 +151,11 @@ class _MessageChecker:
         self._used: set[str] = set()
 
     def add(self, message: JsonObject, path: str) -> None:
-        only(message, ("role", "content"), _EXTRA, path)
         role = needed(message, "role", str, path)
+        if role == "system":
+            self._system(message, path)
+            return
+        only(message, ("role", "content"), _EXTRA, path)
         require(role in ("user", "assistant"), f"{path}role: Input should be 'user' or 'assistant'")
         require(message.get("content"), f"{path[:-1]}: all messages must have non-empty content")
         if role == "user":
@@ -163,6 +166,11 @@ class _MessageChecker:
             blocks = _checked_blocks(message, "content", path, _ASSISTANT_BLOCKS)
             self._assistant(blocks)
         self.blocks += [block for _, block in blocks]
+
+    def _system(self, message: JsonObject, path: str) -> None:
+        only(message, ("role", "content", "output_config"), _EXTRA, path)
+        self.require_answered()
+        self.blocks += [block for _, block in _checked_blocks(message, "content", path, ("text",))]
 
     def require_answered(self) -> None:
         require(not self._waiting, _UNANSWERED.format(", ".join(self._waiting)))
@@ -216,7 +224,8 @@ def check(body: JsonObject) -> list[State]:
     for path, message in objects(body, "messages"):
         conversation.add(message, path)
     conversation.require_answered()
-    ends_with_user = body["messages"][-1]["role"] == "user"
+    roles = [message["role"] for message in body["messages"] if message["role"] != "system"]
+    ends_with_user = roles[-1:] == ["user"]
     require(ends_with_user, "This model does not support assistant message prefill. End with a user message.")
     markers = sum(bool(each.get("cache_control")) for each in [*markable, *conversation.blocks])
     too_many = f"A maximum of {MAX_CACHE_MARKERS} blocks with cache_control may be provided."
