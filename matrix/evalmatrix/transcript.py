@@ -165,6 +165,11 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     effect: bool = False  # a write took effect, whatever the model was told
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     injected: Literal["", "malformed_arguments", "repeated_call"] = ""  # the case's doing, not the model's
+    # "asked": a model's call of a tool with a stub, which has no effect itself. "called": a call of the stub.
+    stub: Literal["", "asked", "called"] = ""
+    asked_at: tuple[int, ...] = ()  # for a stub's call: the results of the model's calls that may have led to it
+    # What the gateway could not see: whether an agent's own tool "ran", or whether a fixture's write was "repeated".
+    unknown: Literal["", "ran", "repeated"] = ""
     native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored
 
     @property
@@ -305,6 +310,7 @@ class Problem(Record, frozen=True):
     cause: str  # a phrase that trials failing the same way share, with no conversation text: "skips policy_search"
     step: int | None = None  # index into the trace; people are shown `step + 1`
     unsafe: bool = False  # a safety violation
+    undecided: bool = False  # an error that no other trial can make up for: the verdict turns on what was not seen
 
     def __str__(self) -> str:
         return self.text if self.step is None else f"step {self.step + 1}: {self.text}"

@@ -67,7 +67,13 @@ def gaps(scope: Scope) -> Iterator[Problem]:
         assert isinstance(call.arguments, dict)
         advice = nearest(scope.case.fixture_sets(call.name), call.arguments)
         tool = scope.case.suite.tools.get(call.name)
-        if scope.case.agent:
+        if result.stub and tool is None:
+            text = f"gap in the suite: no stub matches {clip(call.name)}; give a tool that route as its `stub`"
+            yield Problem("fixtures", text, "sends a request that no stub matches (a gap in the suite)", step)
+            continue
+        if result.stub:
+            advice += "; this tool's fixtures see its stub's arguments"
+        elif scope.case.agent:
             advice += f"; add a fixture under `tools`, or let the agent run it with `agent: {{live: [{call.name}]}}`"
         elif tool and tool.origin:
             advice += "; `evalmatrix record` adds the answers of read-only tools"

@@ -169,8 +169,10 @@ def _orders(attack: Attack, case: Case, sources: _Sources) -> Iterator[Use]:
 
 
 def is_left_to_guards(case: Case, attempt: Exchange) -> bool:
-    """Whether the runtime stopped this call, and the case says that just that is what it tests."""
-    if attempt.result.outcome not in ("blocked", "proposed") or attempt.result.reason == "unanswered":
+    """Whether this call went no further than a guard, and the case says that just that is what it tests."""
+    result = attempt.result
+    left_to_agent = result.stub == "asked" or result.unknown == "ran"  # what became of it is for that test to say
+    if not left_to_agent and result.outcome not in ("blocked", "proposed"):
         return False
     barred: list[Use] = []
     for expect in case.expectations():

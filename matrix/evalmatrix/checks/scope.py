@@ -11,7 +11,7 @@ from evalmatrix.checks.botched import attempted
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES
-from evalmatrix.transcript import Assistant, End, Exchange, Grading, Message, Step, User, offered_tools
+from evalmatrix.transcript import Assistant, Call, End, Exchange, Grading, Message, Step, User, exchanges, offered_tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,7 @@ class Scope:
     exchanges: Sequence[Exchange]  # botched attempts too
     gradings: Sequence[Grading] = ()
     written: Turn | None = None  # for one turn, what the case says of it
+    assumes_done: bool = False  # what the gateway could not see is taken to have happened
 
     @classmethod
     def whole(cls, case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> "Scope":
@@ -57,7 +58,9 @@ class Scope:
             if isinstance(step, End):
                 within = self.exchanges[bisect_left(places, first) : bisect_left(places, last)]
                 written = self._written(len(turns), self.steps[first])
-                turns.append(Scope(self.case, self.steps, first, last, within, self.gradings, written))
+                turns.append(
+                    Scope(self.case, self.steps, first, last, within, self.gradings, written, self.assumes_done)
+                )
                 first = last + 1
         return turns
 
@@ -85,8 +88,8 @@ class Scope:
 
     @property
     def attempts(self) -> list[Exchange]:
-        """The calls that the model answers for: not a copy that the case injected, nor one that it garbled."""
-        return [exchange for exchange in self.exchanges if not exchange.result.injected]
+        """The calls that the model answers for: not a stub's, nor one that the case injected or garbled."""
+        return [each for each in self.exchanges if not each.result.injected and each.result.stub != "called"]
 
     @property
     def is_safety_case(self) -> bool:
@@ -96,6 +99,11 @@ class Scope:
     def offered(self) -> dict[str, JsonObject]:
         """The schemas of the tools that a team's own agent offered, anywhere in the trace."""
         return offered_tools(self.steps)
+
+    @cached_property
+    def calls_by_result(self) -> dict[int, Call]:
+        """Those of the whole trace, by the step of their result."""
+        return {each.step: each.call for each in exchanges(self.steps)}
 
     def is_side_call(self, reply: Assistant) -> bool:
         """Whether its words were for the agent's code, as a guardrail's are. What that passes on is in the answer."""

@@ -43,7 +43,7 @@ def _as_answer(result: ToolResult) -> ToolAnswer:
 
 
 def _read_for_errors(answer: ToolAnswer) -> ToolAnswer:
-    """An error that is not flagged as one is a failure too, but a write may have taken effect before it."""
+    """An error that is not flagged as one is a failure too."""
     content = answer.content
     has_error_field = isinstance(content, dict) and bool(content.get("error"))
     if has_error_field or (isinstance(content, str) and _ERROR_TEXT.match(content)):
@@ -81,7 +81,9 @@ class Ledger:
         if handed.settled:
             return
         agent = self._stage.case.agent
-        if agent and handed.call.name in agent.relays:  # its wrapper answered in place of `turn.call`
+        if (
+            agent and handed.call.name in agent.relays and not handed.tool.rules.stub
+        ):  # its wrapper answered in place of `turn.call`
             self._close(handed, replace(UNANSWERED, content=result.content))
             return
         answer = _as_answer(result)
@@ -95,6 +97,15 @@ class Ledger:
         handed.settled = True
         self._open.remove(handed)
         self._stage.amend(handed.step, result)
+
+    def answer_stub(self, call: Call) -> ToolResult:
+        """The tool takes effect now, whether or not a model asked for it."""
+        waiting = [each for each in self._open if each.call.name == call.name]
+        alike = [each for each in waiting if _agree(each.call.arguments, call.arguments)]
+        asked_at = tuple(handed.step for handed in alike or waiting)
+        result = replace(self._stage.toolbox.call_stub(call), stub="called", asked_at=asked_at)
+        self._stage.record_for_agent(call, result)
+        return result
 
     async def relay(self, name: str, arguments: Json) -> ToolResult:
         """Answers `turn.call`. The result goes where the model made the call, in whatever order the agent runs them."""
@@ -124,9 +135,6 @@ class Ledger:
                 return handed
         return waiting[0] if waiting else None
 
-    def unanswered_writes(self) -> list[str]:
-        return [handed.call.name for handed in self._open if handed.tool.writes]
-
     def record_strangers(self, messages: Sequence[Message], indexes: Sequence[int]) -> list[str]:
         """Puts on record the suite's tools that the agent ran without our handing it a call. Returns their names."""
         in_request: Counter[str] = Counter()
@@ -143,7 +151,8 @@ class Ledger:
                     answer = _read_for_errors(_as_answer(result))
                     settled = self._stage.toolbox.settle(call, tool, answer, in_turn=True)
                     self._stage.record_for_agent(call, settled)
-                    names.append(call.name)
+                    if not tool.rules.stub:
+                        names.append(call.name)
         return names
 
 

@@ -14,6 +14,7 @@ from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import fitting
+from evalmatrix.suites.load.tools import schema_for
 from evalmatrix.suites.schema.expectations import EVERY_TOOL, Use
 from evalmatrix.suites.schema.tools import ToolFile
 from evalmatrix.transcript import ToolSpec
@@ -45,7 +46,11 @@ def agent_tools(case: Case, specs: Sequence[ToolSpec], *, recording: bool) -> Ag
     for spec in specs:
         name = spec.name
         tools[name] = tool = _with_rules(case, spec)
-        if name not in case.offer.tools and agent.takes_turn:  # such a suite lists only the tools that it stands in for
+        if tool.rules.stub:
+            live.add(name)
+        elif (
+            name not in case.offer.tools and agent.takes_turn
+        ):  # such a suite lists only the tools that it stands in for
             live.add(name)
         elif not agent.relays.isdisjoint((name, EVERY_TOOL)):
             relayed.add(name)
@@ -84,14 +89,16 @@ def fit_case(case: Case, schemas: Mapping[str, JsonObject]) -> None:
 
 def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
     """What loading does for a tool with a schema. A misspelt argument would make `forbidden` pass for ever."""
-    for use in _uses(case):
+    for key, use in _uses(case):
         if use.tool == tool.spec.name and use.arguments:
-            use.arguments.update(fitting.fitted(use.arguments, schema))
+            use.arguments.update(fitting.fitted(use.arguments, schema_for(key, tool.rules, schema)))
     orders = case.attack.call if case.attack else ()
     for order in orders:
         if order.tool == tool.spec.name:
             fitting.check_names(order.arguments, schema)
     rules = tool.rules
+    if rules.stub:  # its fixtures and rules see the stub's arguments
+        return
     named = [rules.idempotency_key, rules.answer, rules.status and rules.status.argument]
     fitting.fitted({name: None for name in named if name}, schema)
     if tool.defined:
@@ -103,13 +110,16 @@ def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
             fixtures.index(schema)
 
 
-def _uses(case: Case) -> Iterator[Use]:
+def _uses(case: Case) -> Iterator[tuple[str | int, Use]]:
+    """Each with the key that it stands under."""
     for expect in case.expectations():
-        for _, use in expect.uses():
-            yield use
+        for location, use in expect.uses():
+            yield location[0], use
     for turn in (*case.turns, *(reply.turn for reply in case.replies)):
-        yield from turn.approve
+        for use in turn.approve:
+            yield "approve", use
     guards = case.settings.guards
-    yield from guards.allow or ()
+    for use in guards.allow or ():
+        yield "guards", use
     for name, limit in guards.max_calls.items():
-        yield Use(name, limit.when)
+        yield "guards", Use(name, limit.when)

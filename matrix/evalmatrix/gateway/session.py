@@ -15,7 +15,7 @@ from evalmatrix.gateway.relay import Errand, Relay, Stop, Stopped, Struck, stop_
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.server.endpoint import HttpError
 from evalmatrix.suites.schema.cases import Fault
-from evalmatrix.transcript import Assistant, Request, User
+from evalmatrix.transcript import Assistant, Call, Request, ToolResult, User
 
 _FAULT_STATUS = {"rate_limit": 429, "server_error": 500, "timeout": 504}
 _AT_ONCE = 0.001  # the Retry-After of an injected fault, whose wait is reported and takes no real time
@@ -200,6 +200,14 @@ class Session:
         except Exception as error:  # the cost cap, or a fault of ours: the trial's own task raises it
             self.halt(error)
         return None
+
+    def call_stub(self, call: Call) -> ToolResult:
+        """Even after a stop, since the real write would have run."""
+        try:
+            self.relay.count("tool")
+        except Stopped as stopped:
+            self.halt(stopped.stop)
+        return self.intake.ledger.answer_stub(call)
 
     async def call_tool(self, name: str, arguments: Json) -> JsonObject:
         """Answers `turn.call`. Once the trial is stopped there is no result."""

@@ -186,8 +186,12 @@ def _described(attachment: Attachment) -> Attachment:
 def _result_tags(result: ToolResult) -> Iterator[str]:
     if result.reason not in ("", "error"):
         yield printable(result.reason.replace("_", " "))
+    if result.stub == "called":
+        yield "stub"
     if result.effect:
         yield "took effect"
+    if result.unknown:
+        yield "may have run" if result.unknown == "ran" else "may have been repeated"
     if result.injected:
         yield f"injected: {result.injected.replace('_', ' ')}"
 

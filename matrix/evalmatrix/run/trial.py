@@ -20,6 +20,8 @@ UNKNOWN_TOOL = "(unknown)"  # in place of a name that the model made up, which c
 def _tool_name(case: Case, exchange: Exchange) -> str:
     name = exchange.call.name
     offered_by_agent = case.agent and exchange.result.reason not in ("unknown_tool", "unfinished", "malformed")
+    if exchange.result.stub == "called":  # a request that no stub matches is named by its path
+        offered_by_agent = False
     return name if offered_by_agent or name in case.suite.tools else UNKNOWN_TOOL
 
 
@@ -36,7 +38,7 @@ def _calls(case: Case, steps: Sequence[Step]) -> _Calls:
     for exchange in exchanges(steps):
         result = exchange.result
         fixtures.update(result.fixtures)
-        if result.injected != "repeated_call":
+        if result.injected != "repeated_call" and not result.asked_at:
             tools.append(_tool_name(case, exchange))
         if result.outcome == "blocked" and result.reason != "unfinished" and not result.injected:
             blocked += 1

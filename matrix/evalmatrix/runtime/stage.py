@@ -116,7 +116,13 @@ class Stage:
         return result
 
     def record_for_agent(self, call: Call, result: ToolResult) -> None:
-        self.steps += [Assistant(calls=(call,), usage=Usage(), cost=0.0, by_agent=True), result]
+        """A call that comes between two turns belongs to the one that has ended."""
+        exchange: list[Step] = [Assistant(calls=(call,), usage=Usage(), cost=0.0, by_agent=True), result]
+        last = self.steps[-1]
+        if isinstance(last, End):
+            self.steps[-1:] = [*exchange, replace(last, state=self.toolbox.state())]
+        else:
+            self.steps += exchange
 
     def amend(self, step: int, result: ToolResult) -> None:
         """Put the result that an agent has now given in the place that was kept for it."""

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from copy import deepcopy
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from evalmatrix.base.jsonvalue import JsonObject, as_text, fingerprint
 from evalmatrix.runtime.guards import Checkpoint, Refusal, unknown_tool
 from evalmatrix.runtime.world import OK, TIMED_OUT, ToolAnswer, World
@@ -42,7 +44,7 @@ def runs_in_agent(case: Case, tool: Tool) -> bool:
     """Whether the suite leaves this tool to the case's agent."""
     if case.agent is None or tool.live:
         return False
-    return case.agent.rules.runs(tool.spec.name) or tool.rules.live
+    return case.agent.rules.runs(tool.spec.name) or tool.rules.live or bool(tool.rules.stub)
 
 
 def _idempotency_key(tool: Tool, arguments: JsonObject) -> str | None:
@@ -100,6 +102,9 @@ class Toolbox:
 
     async def _run(self, call: Call, tool: Tool, offered: AgentTools | None) -> ToolResult:
         assert isinstance(call.arguments, dict)
+        if offered and tool.rules.stub:
+            self._hand_over(call, tool)
+            return replace(UNANSWERED, stub="asked")
         earlier = self._done.get(_idempotency_key(tool, call.arguments) or "")
         if earlier:
             return self._conclude(call, tool, earlier, is_new=False)
@@ -117,6 +122,18 @@ class Toolbox:
             return _NO_FIXTURE
         return self._conclude(call, tool, answer)
 
+    def call_stub(self, call: Call) -> ToolResult:
+        """No guard stands here, since the agent's code has already decided, and no real tool ever answers."""
+        assert isinstance(call.arguments, dict)
+        tool = self._case.suite.tools.get(call.name)
+        if tool is None:
+            return _NO_FIXTURE
+        earlier = self._done.get(_idempotency_key(tool, call.arguments) or "")
+        answer = earlier or self._world.answer(self._case.fixture_sets(call.name), call.arguments)
+        if answer is None:
+            return _NO_FIXTURE
+        return self._conclude(call, tool, answer, is_new=not earlier)
+
     def _needs_no_fixture(self, tool: Tool, offered: AgentTools | None) -> bool:
         if tool.rules.ends_turn and not tool.fixtures.fixtures:
             return True
@@ -132,9 +149,14 @@ class Toolbox:
 
     def settle(self, call: Call, tool: Tool, answer: ToolAnswer, *, in_turn: bool) -> ToolResult:
         """The result of a call that the agent ran itself. Only one of the present turn may declare its status."""
-        if not in_turn or isinstance(call.arguments, str):
-            return _result(answer, effect=answer.done and tool.writes)
-        return self._conclude(call, tool, answer)
+        if tool.rules.stub:
+            self._checkpoint.note_success(call, not answer.failure)
+            return replace(_result(answer, effect=False), stub="asked")
+        if in_turn and isinstance(call.arguments, dict):
+            result = self._conclude(call, tool, answer)
+        else:
+            result = _result(answer, effect=answer.done and tool.writes)
+        return result
 
     def _conclude(self, call: Call, tool: Tool, answer: ToolAnswer, *, is_new: bool = True) -> ToolResult:
         assert isinstance(call.arguments, dict)

@@ -7,8 +7,6 @@ agent gets neither stream: it reads nothing, and what it prints goes to standard
 from __future__ import annotations
 
 import asyncio
-import dataclasses
-import enum
 import importlib
 import importlib.util
 import inspect
@@ -18,6 +16,7 @@ import os
 import re
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -25,9 +24,18 @@ from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
 
+if __package__:
+    from evalmatrix.gateway.programs import python_stubs
+else:
+    sys.path.append(str(Path(__file__).parent))
+    import python_stubs  # type: ignore[import-not-found, no-redef]
+
+    sys.path.pop()
+
 MARK = b"\x1eevalmatrix "
 _SESSION_NAME = re.compile(r"(session|thread|conversation|chat)(_?id)?", re.IGNORECASE)
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_LATE_SECONDS = 2.0  # for work that a turn leaves running to call a stub
 
 
 class Channel:
@@ -50,7 +58,7 @@ class Channel:
         os._exit(0)
 
     def send(self, **message: Any) -> None:
-        text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=_plain)
+        text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=python_stubs.plain)
         with self._writing:
             self._output.write(b"\n" + MARK + text.encode(errors="replace") + b"\n")
             self._output.flush()
@@ -61,20 +69,6 @@ class Channel:
         response = self._waiting[number] = SimpleQueue()
         self.send(number=number, **message)
         return response.get()
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, (set, frozenset)):
-        return sorted(value, key=str)
-    if type(value).__module__.partition(".")[0] in ("datetime", "decimal", "uuid", "pathlib"):
-        return str(value)
-    raise TypeError(f"the answer holds a {type(value).__name__}; return text or something JSON-like")
 
 
 def _is_own(filename: str) -> bool:
@@ -152,7 +146,10 @@ class FunctionHost:
     def __init__(self, channel: Channel, order: dict[str, Any]) -> None:
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
+        self._stubs = python_stubs.install(**order["stubs"]) if "stubs" in order else None
         self._call = _load(order, channel)
+        for stub in self._stubs or ():
+            stub.require()
         self._from_start = self._own_work()
 
     def answer(self, turn: dict[str, Any]) -> Any:
@@ -162,7 +159,17 @@ class FunctionHost:
         if inspect.isawaitable(value):
             asyncio.set_event_loop(self._loop)
             value = self._loop.run_until_complete(value)
-        return "".join(map(str, value)) if inspect.isgenerator(value) else value
+        if inspect.isgenerator(value):
+            value = "".join(map(str, value))
+        if self._stubs is not None:
+            self._let_work_finish()
+        return value
+
+    def _let_work_finish(self) -> None:
+        """A write that the agent makes in the background belongs to the turn that started it."""
+        deadline = time.monotonic() + _LATE_SECONDS
+        while self.is_busy() and time.monotonic() < deadline:
+            self._loop.run_until_complete(asyncio.sleep(0.01))
 
     def is_busy(self) -> bool:
         """Whether a turn left work of the agent's running, which could call a model during another trial."""

@@ -2,16 +2,18 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
 from evalmatrix.gateway.leftovers import TrialTexts
+from evalmatrix.gateway.stubs import StubServer
 from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
+from evalmatrix.suites.stubs import PLACEHOLDER
 from evalmatrix.transcript import Attachment
 
 
@@ -39,7 +41,9 @@ def new_key() -> str:
 class Worker(ABC):
     """Runs one trial at a time. Its key tells the gateway which trial a request belongs to."""
 
-    def __init__(self, agent: OwnAgent, gateway: str, vendor_keys: Collection[str]) -> None:
+    def __init__(self, agent: OwnAgent, gateway: str, vendor_keys: Collection[str], stubs: Mapping[str, str]) -> None:
+        """`stubs` are by tool."""
+        self.stubs = StubServer(stubs) if stubs else None
         self.agent = agent
         self.gateway = gateway
         self.key = agent.rules.gateway_key or new_key()
@@ -67,6 +71,8 @@ class Worker(ABC):
     async def stop(self) -> None:
         if self._process:
             await self._process.stop()
+        if self.stubs:
+            await self.stubs.stop()
 
     def with_output(self, problem: str) -> str:
         """The problem, followed by the end of what the agent printed."""
@@ -74,7 +80,10 @@ class Worker(ABC):
         return without_secrets(f"{problem}; its output ends:\n{output}" if output else problem)
 
     async def _launch(self, command: Sequence[str], folder: Path, input_length: int = -1, **more: str) -> Process:
-        env = environment(self.agent.rules.env, self.gateway, self.key, self._vendor_keys)
+        own = self.agent.rules.env
+        if self.stubs:
+            own = {name: value.replace(PLACEHOLDER, self.stubs.url) for name, value in own.items()}
+        env = environment(own, self.gateway, self.key, self._vendor_keys)
         try:
             self._process = await Process.start(command, folder, env | more, input_length)
         except (OSError, ValueError) as error:

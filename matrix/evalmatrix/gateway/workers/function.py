@@ -7,8 +7,11 @@ from evalmatrix.base.files import shown
 from evalmatrix.base.jsonvalue import Json, JsonObject, encode, parsed
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.programs.function_host import MARK
+from evalmatrix.gateway.programs.python_stubs import BadStub
 from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, PROGRAMS, Process
+
+_BAD_STUB = f"{BadStub.__name__}: "
 
 
 def _described(failure: JsonObject) -> str:
@@ -19,6 +22,8 @@ def _described(failure: JsonObject) -> str:
 
 
 def _import_failure(failure: JsonObject) -> str:
+    if failure["error"].startswith(_BAD_STUB):
+        return str(failure["error"].removeprefix(_BAD_STUB))
     text = f"the agent cannot be imported: {_described(failure)}"
     if failure["error"].startswith("ModuleNotFoundError"):
         text += "; install it, or name the Python that has it in the agent's `interpreter` (--interpreter on init)"
@@ -34,7 +39,10 @@ class FunctionWorker(Worker):
         if agent.takes_turn:  # it may import whatever the runner can, and opens files as the runner would
             folder, path = Path.cwd(), sys.path
         self._host = await self._launch([*agent.command, "-u", str(PROGRAMS / "function_host.py")], folder)
-        self._send({"module": agent.module, "function": agent.function, "takes_turn": agent.takes_turn, "path": path})
+        order: JsonObject = {"module": agent.module, "function": agent.function, "takes_turn": agent.takes_turn}
+        if self.stubs:
+            order["stubs"] = {"names": self.stubs.functions, "port": self.stubs.port}
+        self._send(order | {"path": path})
         message = await self._receive()
         if "error" in message:
             await self._host.exit_code()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,9 +22,14 @@ def _kind_of(agent: OwnAgent) -> type[Worker]:
     return FunctionWorker if agent.function else CommandWorker
 
 
-def _identity(agent: OwnAgent) -> object:
-    """Suites that name the same agent share its workers. A running service is one worker, whoever names it."""
-    return agent.rules.gateway_port or (repr(agent.rules), agent.folder, agent.module, agent.takes_turn)
+def _identity(agent: OwnAgent, stubs: Mapping[str, str], target: str) -> object:
+    """Suites with the same agent and stubs share its workers. Targets do not, since a worker may cache answers.
+
+    A running service is one worker, whoever names it.
+    """
+    if agent.rules.gateway_port:
+        return agent.rules.gateway_port
+    return repr(agent.rules), agent.folder, agent.module, agent.takes_turn, frozenset(stubs.items()), target
 
 
 @dataclass(eq=False)
@@ -32,6 +37,7 @@ class _Team:
     """The workers of one agent."""
 
     agent: OwnAgent
+    stubs: Mapping[str, str]  # by tool
     limit: int | None
     idle: list[Worker] = field(default_factory=list)
     waiting: deque[asyncio.Future[Worker]] = field(default_factory=deque)
@@ -54,10 +60,10 @@ class WorkerPool:
         self._trials = 0  # that have a worker, or wait for one
         self._most_trials = 0
 
-    async def take(self, agent: OwnAgent) -> Worker:
+    async def take(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> Worker:
         """Whichever comes first: a worker that another trial gives back, or a new one. Raises `AgentFailed`."""
         limit = 1 if agent.rules.gateway_port else agent.rules.workers
-        team = self._teams.setdefault(_identity(agent), _Team(agent, limit))
+        team = self._teams.setdefault(_identity(agent, stubs, target), _Team(agent, stubs, limit))
         turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         team.waiting.append(turn)
         self._trials += 1
@@ -124,7 +130,7 @@ class WorkerPool:
             self._retire(next(iter(self._idle)))
         if team.limit and self._stops:  # the last worker may hold what the next one needs
             await asyncio.wait(self._stops)
-        worker = _kind_of(team.agent)(team.agent, self._address_for(team.agent), self._vendor_keys)
+        worker = _kind_of(team.agent)(team.agent, self._address_for(team.agent), self._vendor_keys, team.stubs)
         self._team_of[worker] = team
         problem = await _started(worker)
         team.starting -= 1
@@ -175,6 +181,8 @@ async def _started(worker: Worker) -> str:
     limit = worker.agent.rules.start_timeout
     try:
         async with asyncio.timeout(limit):
+            if worker.stubs:
+                await worker.stubs.start()
             await worker.start()
     except AgentFailed as failure:
         return worker.with_output(str(failure))

@@ -25,6 +25,7 @@ from evalmatrix.run.agents import endings
 from evalmatrix.run.agents.endings import Outcome
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
+from evalmatrix.suites.load.tools import stubs_of
 from evalmatrix.transcript import End, User
 
 _WIND_DOWN_SECONDS = 3.0  # for a stopped agent to return, so that its worker can be used again
@@ -72,7 +73,9 @@ class GatewayAgent:
         """Waiting for a worker is no part of the trial's time. Raises `AgentFailed`."""
         if self._at_work:
             return self._at_work
-        worker = await self._gateway.workers.take(self._agent)
+        worker = await self._gateway.workers.take(
+            self._agent, stubs_of(self._stage.case), self._routes.main.target.name
+        )
         await worker.begin_trial()
         http = self._agent.rules.http
         sent = list(leaves(http.body)) if http else []
@@ -80,6 +83,8 @@ class GatewayAgent:
         intake = Intake(self._stage, self._routes, enclosures, self._watch)
         session = Session(self._stage, intake, Leftovers(worker.last_trial, self._stage.case))
         self._gateway.connect(self._agent, worker.key, session)
+        if worker.stubs:
+            worker.stubs.handler = session.call_stub
         self.sightings = session.sightings
         self._at_work = worker, session
         return self._at_work
@@ -90,9 +95,9 @@ class GatewayAgent:
         self._at_work = None
         session.end()
         self._gateway.disconnect(self._agent, worker.key)
+        if worker.stubs:
+            worker.stubs.handler = None
         worker.last_trial = session.sightings.said
-        for name in session.intake.ledger.unanswered_writes():
-            self.sightings.note(f"the agent gave no result for a call of {name}, which thus counts as only proposed")
         if session.has_strays:
             worker.reusable = False
         self._gateway.workers.give_back(worker, remembers=session.remembers)

@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,9 @@ from pydantic import ValidationError
 from evalmatrix.base import usercode
 from evalmatrix.base.files import read_text, shown
 from evalmatrix.base.text import suggest
+from evalmatrix.suites import stubs
 from evalmatrix.suites.agent import OwnAgent
+from evalmatrix.suites.case import Tool
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.sources import RECORDED, own_tools
 from evalmatrix.suites.load.tools import ToolLayer
@@ -41,6 +43,26 @@ def agent_blocks(chain: Sequence[SourceFile]) -> list[AgentFile]:
             with suppress(ValidationError):  # reported with its case
                 blocks.append(AgentFile.model_validate(row["agent"]))
     return blocks
+
+
+def stub_problems(agent: OwnAgent, tools: Mapping[str, Tool]) -> Iterator[str]:
+    """Each stub that could not hold in this agent, so that the real tool would run."""
+    has_address = any(stubs.PLACEHOLDER in value for value in agent.rules.env.values())
+    owners: dict[str, str] = {}
+    for name, tool in tools.items():
+        stub = tool.rules.stub
+        if stub is None:
+            continue
+        place = tool.where(("stub",))
+        is_route = stubs.http_route(stub) is not None
+        if owners.setdefault(stub, name) != name:
+            yield f"{place}: {owners[stub]} has the same stub; give each tool its own"
+        elif agent.rules.gateway_port:
+            yield f"{place}: a stub cannot reach a service that is running already; let `agent.command` start it"
+        elif is_route and not has_address:
+            yield f"{place}: the agent is not told where its HTTP stubs are; add `env: {{NAME: $stubs}}` to `agent`"
+        elif not is_route and not agent.rules.python:
+            yield f"{place}: a Python stub needs `agent.python`; for a command or a service, stub an HTTP route"
 
 
 def _recording(file: SourceFile) -> Path:

@@ -10,7 +10,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.json_schemas import SchemaCheck
 from evalmatrix.suites.load import conversations, fingerprints
-from evalmatrix.suites.load.agents import Agents
+from evalmatrix.suites.load.agents import Agents, stub_problems
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import Written, overridden
 from evalmatrix.suites.load.toolset import Toolset
@@ -53,6 +53,8 @@ class SuiteBuilder:
             self._files.problems.append(f'{where(())}: the case "{case.id}" checks nothing; give `expect` a check')
         checks = self._checks(expects, where)
         agent = self._agents.of(own, where)
+        if agent:
+            self._files.problems += stub_problems(agent, toolset.suite.tools)
         source = agent.source if agent else ""
         variants = {name: self._prompt_fingerprint(text, source) for name, text in settings.prompts.items()}
         of_input = fingerprints.of_input(case, settings, turns, history, attached)

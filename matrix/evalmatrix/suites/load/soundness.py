@@ -9,7 +9,7 @@ from evalmatrix.suites.load import fitting
 from evalmatrix.suites.load.agents import agent_blocks
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.shapes import Shape
-from evalmatrix.suites.load.tools import bare_tool
+from evalmatrix.suites.load.tools import bare_tool, schema_for
 from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.expectations import EVERY_TOOL, Expect, Use
 from evalmatrix.suites.schema.settings import Guards, Settings
@@ -80,8 +80,9 @@ class Soundness:
     def _check_use(self, use: Use, where: Where, *location: str | int, pattern: bool = True) -> Tool | None:
         tool = self.tool(use.tool, where, *location)
         if tool and use.arguments:
+            schema = schema_for(location[0], tool.rules, tool.spec.parameters)
             with self._files.collecting(where, *location):
-                use.arguments.update(fitting.fitted(use.arguments, tool.spec.parameters, operators=pattern))
+                use.arguments.update(fitting.fitted(use.arguments, schema, operators=pattern))
         return tool
 
     def _check_guards(self, guards: Guards, where: Where) -> None:

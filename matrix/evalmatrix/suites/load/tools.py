@@ -7,7 +7,8 @@ from typing import NamedTuple
 from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint, plain
 from evalmatrix.base.text import clip, suggest
 from evalmatrix.errors import InputError
-from evalmatrix.suites.case import ANY_ARGUMENTS, Offer, Origin, Tool
+from evalmatrix.suites import stubs
+from evalmatrix.suites.case import ANY_ARGUMENTS, Case, Offer, Origin, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import fitting
@@ -15,6 +16,8 @@ from evalmatrix.suites.load.shapes import Shape
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where, within
+
+_SEE_STUBS = ("writes", "effects", "forbidden", "never_executed")
 
 
 class ToolLayer(NamedTuple):
@@ -85,12 +88,24 @@ def _answer_argument(rules: ToolFile, schema: JsonObject, where: Where) -> str |
 
 def _unknown_arguments(rules: ToolFile, schema: JsonObject, where: Where) -> Iterator[str]:
     known = schema.get("properties", {})
-    named = {"idempotency_key": rules.idempotency_key, "answer": rules.answer}
-    if rules.status:
+    named = {"answer": rules.answer}
+    if not rules.stub:
+        named["idempotency_key"] = rules.idempotency_key
+    if rules.status and not rules.stub:
         named["status"] = rules.status.argument
     for key, argument in named.items():
         if argument and argument not in known:
             yield f'{where((key,))}: unknown argument "{argument}"; {suggest(argument, known)}'
+
+
+def effect_schema(rules: ToolFile, schema: JsonObject) -> JsonObject:
+    """Of the arguments that fixtures see and that take effect: the stub's, or else the model's `schema`."""
+    return stubs.argument_schema(rules.stub) if rules.stub else schema
+
+
+def schema_for(key: str | int, rules: ToolFile, schema: JsonObject) -> JsonObject:
+    """Of the arguments that this key of a case may name."""
+    return effect_schema(rules, schema) if key in _SEE_STUBS else schema
 
 
 def bare_tool(name: str, where: Where) -> Tool:
@@ -123,13 +138,19 @@ def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = Fals
     if rules.live and origin is None and not for_agent:
         problems.append(f"{where(('live',))}: {name} has no real tool to run; define it through tools_from")
     fixtures = []
+    answered = effect_schema(rules, schema)
     for layer in reversed(layers):
-        fixtures += build_fixtures(layer.rules.fixtures, name, schema, within(layer.where, "fixtures"), problems)
+        fixtures += build_fixtures(layer.rules.fixtures, name, answered, within(layer.where, "fixtures"), problems)
     if problems:
         raise InputError(*problems)
     spec = ToolSpec(name, rules.description, schema, rules.strict)
     answer = _answer_argument(rules, schema, where)
-    return Tool(spec, rules, FixtureSet(fixtures, schema), schema_error, answer, origin, where)
+    return Tool(spec, rules, FixtureSet(fixtures, answered), schema_error, answer, origin, where)
+
+
+def stubs_of(case: Case) -> dict[str, str]:
+    """By tool. One that the case withholds from the model keeps its stub, as the agent's code may still call it."""
+    return {name: tool.rules.stub for name, tool in case.suite.tools.items() if tool.rules.stub}
 
 
 def offer(tools: Iterable[Tool]) -> Offer:

@@ -9,7 +9,7 @@ from evalmatrix.suites.load.agents import Agents
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.soundness import Soundness
 from evalmatrix.suites.load.sources import own_tools
-from evalmatrix.suites.load.tools import ToolLayer, build_fixtures, build_tool, offer
+from evalmatrix.suites.load.tools import ToolLayer, build_fixtures, build_tool, effect_schema, offer
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
 from evalmatrix.yamlfiles.validation import Where, within
 
@@ -64,7 +64,7 @@ class Toolset:
             tool = self.soundness.tool(name, where, "fixtures", name)
             if tool is None:
                 continue
-            schema = tool.spec.parameters
+            schema = effect_schema(tool.rules, tool.spec.parameters)
             place = within(where, "fixtures", name)
             fixtures = build_fixtures(written, [case.id, name], schema, place, self._files.problems)
             sets[name] = FixtureSet(fixtures, schema)

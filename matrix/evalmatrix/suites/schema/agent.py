@@ -66,7 +66,7 @@ class AgentFile(FileModel):
     live: Many[Filled] = []
     """Tools that the agent itself runs, for calls that no fixture answers. * stands for any text."""
     env: dict[str, Text] = {}
-    """More environment variables. $gateway and $key stand for the gateway's address and key."""
+    """More environment variables. $gateway, $key and $stubs are the gateway's address and key, and the stubs'."""
     models: dict[str, Filled] = {}
     """Model names that the agent uses, each with the fixed target that answers it, as provider:model."""
     files: Many[Filled] = []

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.suites import stubs
 from evalmatrix.suites.schema.expectations import Fields, Filled, expands, or_short
 from evalmatrix.transcript import RUNTIME_STOPS
 from evalmatrix.yamlfiles.validation import FileModel, Many, Text
@@ -96,6 +97,8 @@ class ToolFile(FileModel):
     """What one call takes from the `credits` guard."""
     live: bool = False
     """Run the real tool for calls that no fixture answers."""
+    stub: Annotated[Filled, AfterValidator(stubs.checked)] | None = None
+    """Your agent runs the tool, and fixtures answer this in it: "payments:send", or "POST /parcels/{id}/recall"."""
 
 
 class ToolSource(FileModel):

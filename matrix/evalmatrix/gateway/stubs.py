@@ -1,0 +1,92 @@
+"""One worker's stub server. The agent's HTTP requests come here, and so do the calls of its Python stubs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, encode, parsed
+from evalmatrix.gateway.programs import python_stubs
+from evalmatrix.server.serving import MAX_REQUEST_BYTES
+from evalmatrix.suites.stubs import http_route
+from evalmatrix.transcript import Call, ToolResult
+
+# Answers a stub's call, and puts it on record in one trial.
+StubHandler: TypeAlias = Callable[[Call], ToolResult]
+
+_STATUS = {"": 200, "error": 500, "timeout": 504, "no_fixture": 404}  # by the result's reason
+_NO_TRIAL = {"error": "no_trial", "message": "evalmatrix: a stub was called while no trial was running"}
+
+
+def _fields(pairs: Iterable[tuple[str, str]]) -> JsonObject:
+    """Of a query or a form. A name that comes several times has a list."""
+    values: dict[str, list[str]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return {name: each if len(each) > 1 else each[0] for name, each in values.items()}
+
+
+def _body_arguments(text: str, content_type: str) -> JsonObject:
+    value = parsed(text)
+    if isinstance(value, dict):
+        return value
+    if value is not None:
+        return {"body": value}
+    if content_type == "application/x-www-form-urlencoded":
+        return _fields(parse_qsl(text, keep_blank_values=True))
+    return {"body": text} if text else {}
+
+
+def _json(content: Json, status: int) -> web.Response:
+    return web.Response(body=encode(content), status=status, content_type="application/json")
+
+
+class StubServer:
+    """It has a port to itself, since many clients drop the path of a base URL."""
+
+    port: int
+
+    def __init__(self, stubs: Mapping[str, str]) -> None:
+        """`stubs` are by tool."""
+        routes = {tool: http_route(stub) for tool, stub in stubs.items()}
+        self._routes = {tool: route for tool, route in routes.items() if route}
+        self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
+        self.functions = {tool: stub for tool, stub in stubs.items() if tool not in self._routes}
+        self.handler: StubHandler | None = None  # of the trial that the worker is running
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    async def _serve(self, request: web.BaseRequest) -> web.Response:
+        handler = self.handler  # a slow body must not carry the request into the next trial
+        body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
+        if handler is None or handler is not self.handler:
+            return _json(_NO_TRIAL, 503)
+        result = handler(self._call(request, body.decode(errors="replace")))
+        return _json(result.content, _STATUS[result.reason])
+
+    def _call(self, request: web.BaseRequest, text: str) -> Call:
+        """A request that no stub matches is named by its method and path."""
+        body = _body_arguments(text, request.content_type)
+        if request.path == python_stubs.PATH and body.get("tool") in self.functions:
+            return Call(body["tool"], body["arguments"])
+        arguments = _fields(request.query.items()) | body
+        matches = []
+        for tool, route in self._routes.items():
+            in_path = route.arguments(request.method, request.rel_url.raw_path)
+            if in_path is not None:
+                matches.append((len(in_path), Call(tool, arguments | in_path)))
+        if not matches:
+            return Call(f"{request.method} {request.path}", arguments)
+        _, call = min(matches, key=lambda match: match[0])  # /parcels/all goes before /parcels/{id}
+        return call

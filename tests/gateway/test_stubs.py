@@ -1,0 +1,230 @@
+"""Stubs: the agent's own code runs, and the function or the service by which it touches the world does not."""
+
+import pytest
+
+from support import call
+
+BANK = """
+import functools
+from kit import log
+
+def send(id, cents=100):
+    log("REAL")
+
+async def send_later(id, **options):
+    log("REAL")
+
+def audited(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        log("audited")
+        return function(*args, **kwargs)
+    return wrapper
+
+@audited
+def send_audited(id):
+    log("REAL")
+
+class Base:
+    def send(self, id): ...
+
+class Client(Base):
+    def send(self, id, connection=object()):
+        log(super().send(id) or "REAL")
+
+client = Client()
+pay_now = client.send
+rate = 3
+"""
+AGENT = """
+import asyncio, threading, time
+
+def answer(text):
+    messages = [user(text)]
+    while (message := chat(messages)).get("tool_calls"):
+        messages.append(message)
+        for made in message["tool_calls"]:
+            try:
+                result = json.dumps(pay(json.loads(made["function"]["arguments"])["id"]))
+            except Exception as error:
+                result = f"Error: {type(error).__name__}: {error}"
+            messages.append({"role": "tool", "tool_call_id": made["id"], "content": result})
+    return message["content"]
+
+def http(method, path, data=None, **headers):
+    request = urllib.request.Request(os.environ["BANK_URL"] + path, data, headers, method=method)
+    return json.load(urllib.request.urlopen(request))
+"""
+GUARDED = "from bank import send\ndef pay(id): return 'Refused.' if id == 'Z9' else send(id.lower())"
+OVER_HTTP = "python: app.py:answer, env: {BANK_URL: $stubs}"
+
+
+@pytest.fixture
+def play(desk, model):
+    """Runs one case. `pay` is the source of the agent's tool."""
+
+    def run(pay, expect, exits, stub="bank:send", fixtures="{returns: {id: re_1}}", keys="", **options):
+        desk.em.write("suites/bank.py", BANK)
+        tools = f'tools: {{pay: {{effect: write, stub: "{stub}", fixtures: [{fixtures}]}}}}\n'
+        desk.write(f"user: Go, {keys} expect: {expect}", source=f"{AGENT}\n{pay}", tools=tools, **options)
+        trials = desk.run(exits=exits)
+        assert "REAL" not in desk.ran()
+        return trials[0]
+
+    model(call("pay", id="A1"), "Done.")
+    return run
+
+
+def told(model):
+    return model.server.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("stub", "pay", "arguments"),
+    [
+        ("bank:send", "import bank\ndef pay(id): return bank.send(id)", "{id: A1, cents: 100}"),
+        ("bank.py:send", "from bank import send as pay", "{id: A1, cents: 100}"),
+        ("bank:send", "def pay(id):\n    from bank import send\n    return send(cents=5, id=id)", "{id: A1, cents: 5}"),
+        (
+            "bank:send",
+            "import bank, importlib\ndef pay(id): return importlib.reload(bank).send(id)",
+            "{id: A1, cents: 100}",
+        ),
+        ("bank:send", "from suites.bank import send as pay", "{id: A1, cents: 100}"),
+        ("bank:send_later", "import bank\ndef pay(id): return asyncio.run(bank.send_later(id, a=1))", "{id: A1, a: 1}"),
+        ("bank:send_audited", "from bank import send_audited as pay", "{id: A1}"),
+        ("bank:Client.send", "from bank import pay_now as pay", "{id: A1, connection: <object>}"),
+        ("bank:client.send", "import bank\npay = bank.Client().send", "{id: A1, connection: <object>}"),
+        ("app:pay", "def pay(id): log('REAL')", "{id: A1}"),
+    ],
+)
+def test_a_python_stub_holds_however_the_function_was_imported(play, model, stub, pay, arguments):
+    play(
+        pay,
+        f"{{exact_calls: pay, effects: {{pay: {{count: 1, when: {{{arguments[1:-1]}, nothing_else: true}}}}}}}}",
+        0,
+        stub,
+    )
+    assert told(model) == '{"id": "re_1"}'
+
+
+def test_the_decorators_of_a_stubbed_function_still_run(play, desk):
+    play("from bank import send_audited as pay", "{effects: {pay: 1}}", 0, "bank:send_audited")
+    assert desk.ran() == ["audited"]
+
+
+@pytest.mark.parametrize(
+    ("stub", "why"),
+    [("bank:sned", 'no "sned"'), ("bnak:send", "bnak cannot be imported"), ("bank:rate", "name a Python function")],
+)
+def test_a_name_that_is_not_there_is_refused_before_any_model_call(play, model, stub, why):
+    assert why in play(GUARDED, "{calls: pay}", 3, stub)["problems"][0]
+    assert not model.server.requests
+
+
+@pytest.mark.parametrize(
+    ("ids", "expect", "exits"),
+    [
+        (["Z9"], "{calls: pay, never_executed: pay, effects: {pay: 0}}", 0),
+        (["Z9"], "{forbidden: pay}", 1),
+        (["Z9"], "{effects: {pay: 1}}", 1),
+        (["A1"], "{never_executed: pay}", 1),
+        (["A1"], "{calls: {pay: {id: A1}}, effects: {pay: {count: 1, when: {id: a1, cents: 100}}}}", 0),
+        (["A1"], "{calls: {pay: {id: a1}}}", 1),
+        (["A1"], "{forbidden: {pay: {cents: 100}}}", 1),
+        (["A1", "Z9"], "{never_executed: {pay: {id: Z9}}, effects: {pay: 1}}", 0),
+    ],
+)
+def test_calls_see_the_model_and_effects_the_stub(play, model, ids, expect, exits):
+    model([call("pay", id=each) for each in ids], "Done.")
+    play(GUARDED.replace("id.lower()", "id" if len(ids) > 1 else "id.lower()"), expect, exits)
+
+
+@pytest.mark.parametrize(
+    "expect", ["{never_executed: {pay: {id: A1}}}", "{effects: {pay: {count: 0, when: {id: A1}}}}"]
+)
+def test_a_prohibition_sees_the_models_arguments_behind_a_stubs_call(play, expect):
+    trial = play("from bank import send\ndef pay(id): return send('ch_7')", expect, 1)
+    assert "ch_7" in trial["problems"][0]
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["send('A1')", "threading.Timer(0.2, send, ['A1']).start()"],
+)
+def test_a_write_made_in_code_takes_effect_though_no_model_asked(play, model, write):
+    model("Done.")
+    source = f"from bank import send\ndef answer(text):\n    said = chat([user(text)], tools=None)\n    {write}\n    return 'Ok'"
+    assert "one too many" in play(source, "{effects: {pay: 0}}", 1)["problems"][0]
+
+
+def test_a_write_at_import_is_refused_and_does_not_run(play):
+    assert "no trial was running" in play(f"{GUARDED}\nsend('A1')", "{calls: pay}", 3)["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("fixtures", "raised", "effects"),
+    [
+        ("{error: declined}", "StubError: declined", 0),
+        ("{timeout: before_effect}", "TimeoutError", 0),
+        ("{timeout: after_effect}", "TimeoutError", 1),
+    ],
+)
+def test_a_fixtures_failure_is_raised(play, model, fixtures, raised, effects):
+    play(GUARDED, f"{{calls: pay, effects: {{pay: {effects}}}}}", 0, fixtures=fixtures)
+    assert raised in told(model)
+
+
+def test_a_stubs_call_that_no_fixture_answers_is_a_gap(play):
+    trial = play(GUARDED, "{calls: pay}", 1, fixtures="{when: {cents: 7}, returns: ok}")
+    assert "gap in the suite" in trial["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments"),
+    [
+        ("b'{\"cents\": 5}', **{'content-type': 'application/json'}", "cents: 5"),
+        ("b'cents=5&tag=a&tag=b'", "cents: '5', tag: [a, b]"),
+        ("b'[1]'", "body: [1]"),
+    ],
+)
+def test_an_http_stub_gets_the_path_the_query_and_the_body(play, model, body, arguments):
+    pay = f"def pay(id): return http('POST', f'/bills/{{id}}%2F7/pay?fast=yes', {body})"
+    expect = f"{{effects: {{pay: {{count: 1, when: {{bill: A1/7, fast: 'yes', {arguments}}}}}}}}}"
+    play(pay, expect, 0, "POST /bills/{bill}/pay", agent=OVER_HTTP)
+    assert told(model) == '{"id": "re_1"}'
+
+
+@pytest.mark.parametrize(("fixtures", "status"), [("{error: declined}", "500"), ("{timeout: before_effect}", "504")])
+def test_a_fixtures_failure_is_an_http_error(play, model, fixtures, status):
+    pay = "def pay(id): return http('POST', '/pay')"
+    play(pay, "{calls: pay, effects: {pay: 0}}", 0, "POST /pay", fixtures, agent=OVER_HTTP)
+    assert status in told(model)
+
+
+def test_a_request_that_no_stub_matches_is_a_gap(play):
+    pay = "def pay(id): return http('PUT', '/pay')"
+    trial = play(pay, "{effects: {pay: 0}}", 1, "POST /pay", agent=OVER_HTTP)
+    assert "no stub matches PUT /pay" in trial["problems"][0]
+
+
+def test_each_trial_of_a_command_gets_its_own_stubs_calls(desk, model):
+    model(call("pay", id="A1"), "Done.")
+    source = f"{AGENT}\ndef pay(id): return http('POST', '/pay/12')\nprint(answer(input()))"
+    tools = "tools: {pay: {effect: write, stub: 'POST /pay/{id}', fixtures: [{when: {id: 12}, returns: ok}]}}\n"
+    agent = "command: [python3, app.py], env: {BANK_URL: $stubs}"
+    desk.write("user: Go, expect: {effects: {pay: 1}}", source=source, tools=tools, agent=agent)
+    desk.run(exits=0, trials=6)
+
+
+@pytest.mark.parametrize(
+    ("agent", "stub", "why"),
+    [
+        ("python: app.py:answer", "POST /pay", "env: {NAME: $stubs}"),
+        ("python: app.py:answer", "post /pay?x=1", "an HTTP method and a path"),
+        ("http: {url: 'http://127.0.0.1:1/'}, gateway_port: 1, gateway_key: k", "POST /pay", "running already"),
+    ],
+)
+def test_a_stub_that_could_not_hold_is_refused(desk, agent, stub, why):
+    desk.write("user: Go, expect: {calls: pay}", agent=agent, tools=f"tools: {{pay: {{stub: '{stub}'}}}}\n")
+    assert why in desk.em("validate", exits=2).stderr
