@@ -10,9 +10,10 @@ from evalmatrix.importing import dialects
 from evalmatrix.importing.conversations import read_log
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.records import LogRecord, read_records
+from evalmatrix.importing.span_tree import SpanTree
 from evalmatrix.importing.spans import spans_in
 from evalmatrix.importing.spool import Spool
-from evalmatrix.importing.stitching import SpanTree, TracedSession
+from evalmatrix.importing.stitching import TracedSession
 from evalmatrix.importing.values import UnreadableLog
 
 _MOST_REASONS = 30

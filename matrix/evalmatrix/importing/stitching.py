@@ -5,180 +5,15 @@ several conversations, as when an agent has a guardrail or a sub-agent, and one 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from evalmatrix.importing import conventions, signs
-from evalmatrix.importing.inputs import read_input
+from evalmatrix.importing import evidence
 from evalmatrix.importing.logs import Log, joined
-from evalmatrix.importing.outputs import read_output
-from evalmatrix.importing.spans import Kind, Span
-from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first
+from evalmatrix.importing.span_tree import ModelCall, SpanTree, ToolRun
+from evalmatrix.importing.values import UnreadableCalls, UnreadableLog
 from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User
 
 _MOST_OPEN = 32  # conversations of one session that a later model call may still continue
-_QUESTION_KEYS = ("question", "query", "message", "new_message", "user_message", "user_input", "text", "task")
-
-
-class ModelCall(NamedTuple):
-    span: Span
-    asked: Log
-    answered: Log
-
-    @property
-    def call_count(self) -> int:
-        return self.asked.call_count + self.answered.call_count
-
-    @property
-    def hides_calls(self) -> bool:
-        return self.asked.hides_calls or self.answered.hides_calls
-
-    @property
-    def detail(self) -> tuple[int, ...]:
-        """To choose among the conventions that one span follows."""
-        has_words = any(self.asked.users) or bool(self.asked.unpaired)
-        size = len(self.asked.messages) + len(self.asked.unpaired)
-        is_legible = not (self.asked.is_garbled or self.answered.is_garbled)
-        return has_words, bool(self.answered.messages), self.call_count, is_legible, size
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.asked.messages or self.asked.unpaired or self.answered.users)
-
-
-class ToolRun(NamedTuple):
-    call: Call
-    result: ToolResult | None
-
-
-def _read_question(written: object) -> Log | None:
-    """An input that is no list of messages, as a function that runs the agent gets."""
-    value = decoded(written)
-    if isinstance(value, dict):
-        value = first(value, *_QUESTION_KEYS) or list(filter(None, value.values()))
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, list) and len(value) == 1:  # a function's one positional argument
-        value = value[0]
-    if isinstance(value, str) and value.strip():
-        log = Log(messages=[User(value)], shows_calls=False, is_garbled=signs.is_garbled(value))
-        log.hides_calls = log.is_garbled and signs.has_calls(value)
-        return log
-    return read_input(value)
-
-
-def _readings(span: Span) -> tuple[list[ModelCall], list[UnreadableLog]]:
-    """By each convention that the span follows."""
-    readings: list[ModelCall] = []
-    failures: list[UnreadableLog] = []
-    for content in conventions.contents(span):
-        try:
-            asked = read_input(content.input) or _read_question(content.input) or Log()
-            reading = ModelCall(span, asked, read_output(content.output))
-        except UnreadableLog as error:
-            failures.append(error)
-            continue
-        if not reading.is_empty:
-            readings.append(reading)
-    return readings, failures
-
-
-def _read_span(span: Span) -> ModelCall | None:
-    readings, failures = _readings(span)
-    best = max(readings, key=lambda reading: reading.detail, default=None)
-    for failure in failures:
-        if best is None or (isinstance(failure, UnreadableCalls) and not best.call_count):
-            raise failure
-    if best is None:
-        return None
-    for reading in readings:
-        if reading.hides_calls and not best.call_count:
-            best.answered.hides_calls = True
-        for log in (reading.asked, reading.answered):
-            best.asked.system = best.asked.system or log.system
-            best.asked.tools = best.asked.tools or log.tools
-    best.asked.system = best.asked.system or conventions.system_of(span)
-    best.asked.add_tools(conventions.tools_of(span))
-    best.asked.place = span.place
-    return best
-
-
-def _system_in(span: Span) -> str:
-    try:
-        reading = _read_span(span)
-    except UnreadableLog:
-        return ""
-    return reading.asked.system if reading else conventions.system_of(span)
-
-
-class SpanTree:
-    """The spans of one trace, as a tree."""
-
-    def __init__(self, spans: Sequence[Span]) -> None:
-        self._spans = sorted(spans, key=lambda span: span.start)
-        self._by_id = {span.id: span for span in spans}
-        self._kinds = {span.id: conventions.kind_of(span) for span in spans}
-
-    def _of_kind(self, *kinds: Kind) -> Iterator[Span]:
-        for span in self._spans:
-            if self._kinds[span.id] in kinds:
-                yield span
-
-    def _above(self, span: Span) -> Iterator[Span]:
-        seen = {span.id}
-        while span.parent in self._by_id and span.parent not in seen:
-            span = self._by_id[span.parent]
-            seen.add(span.id)
-            yield span
-
-    def _around(self, span: Span) -> Iterator[Span]:
-        """The spans above it that belong to the same agent. An agent below a tool is another."""
-        for outer in self._above(span):
-            if self._kinds[outer.id] == "tool":
-                return
-            yield outer
-
-    def model_calls(self) -> list[ModelCall]:
-        """In order. Where two libraries record one call, the one nearer to the wire counts."""
-        by_span: dict[str, ModelCall] = {}
-        for span in self._of_kind("model"):
-            if call := _read_span(span):
-                by_span[span.id] = call
-        innermost = dict(by_span)
-        for call in by_span.values():
-            for outer in self._around(call.span):
-                if outer.id in by_span:
-                    innermost.pop(outer.id, None)
-                    call.asked.tools = call.asked.tools or by_span[outer.id].asked.tools
-                if not call.asked.system and not call.asked.replies:
-                    call.asked.system = _system_in(outer)
-        return sorted(innermost.values(), key=lambda call: (call.span.start, len(call.asked.messages)))
-
-    def outline(self) -> Log:
-        """For a trace whose model calls have no messages: the most that any other span shows."""
-        logs = []
-        for span in self._of_kind("model", ""):
-            reading = _read_span(span)
-            if reading and reading.answered.messages:
-                logs.append(joined(reading.asked, reading.answered))
-        if logs:
-            log = max(logs, key=lambda each: (not each.is_garbled, len(each.messages)))
-            log.shows_calls = bool(log.call_count)
-            log.hides_calls |= not log.call_count and any(each.hides_calls for each in logs)
-            return log
-        if "model" in self._kinds.values():
-            raise UnreadableLog("its spans hold no messages; turn on the tracer's capture of content")
-        raise UnreadableLog("the trace has no model call; export its observations or runs too")
-
-    def tool_runs(self) -> list[ToolRun]:
-        runs = []
-        for span in self._of_kind("tool"):
-            if self._kinds.get(span.parent) == "tool":
-                continue
-            run = ToolRun(*conventions.tool_run(span))
-            if not run.call.name.startswith("("):  # ADK's "(merged tools)" stands for calls that have spans too
-                runs.append(run)
-        return runs
 
 
 def _without_id(call: Call) -> Call:
@@ -285,6 +120,20 @@ def _uncalled(runs: list[ToolRun], logs: list[Log]) -> Iterator[str]:
     return names.elements()
 
 
+def _add_runs(logs: list[Log], runs: list[ToolRun], *, are_called: bool) -> None:
+    """Complete a trace's conversations from its tools' spans. `are_called` says that some logged reply has a call."""
+    if runs and not are_called:
+        if len(logs) > 1:
+            raise UnreadableCalls("its tools ran, but no reply holds a call, so it is not known which one made them")
+        _graft(logs[0], runs)
+    for log in logs:
+        log.messages = _with_results(log.messages, runs)
+    for name in _uncalled(runs, logs):
+        logs[-1].dropped.append(f"a run of {name} that no logged reply called")
+        for log in logs:
+            log.shows_calls = False
+
+
 class TracedSession:
     """The conversations of traces that share a session, which are given in order."""
 
@@ -312,29 +161,24 @@ class TracedSession:
         """Gives the conversations that can no longer grow. Raises `UnreadableLog`."""
         calls = trace.model_calls()
         runs = trace.tool_runs()
-        if not any(call.answered.messages for call in calls):
-            logs = [trace.outline()]
-            if runs and not logs[0].call_count:
-                _graft(logs[0], runs)
-            self._open += logs
+        if any(call.answered.messages for call in calls):
+            self._add_calls(trace, calls, runs)
         else:
-            logs = self._add_calls(calls, runs)
-        for log in logs:
-            log.messages = _with_results(log.messages, runs)
-        for name in _uncalled(runs, logs):
-            logs[-1].leave_out_call(f"a run of {name} that no logged reply called")
+            log = trace.outline()
+            _add_runs([log], runs, are_called=bool(log.call_count))
+            self._open.append(log)
         closed, self._open = self._open[:-_MOST_OPEN], self._open[-_MOST_OPEN:]
         return closed
 
-    def _add_calls(self, calls: list[ModelCall], runs: list[ToolRun]) -> list[Log]:
-        if runs and not any(call.call_count for call in calls):
-            answered = [call for call in calls if call.answered.messages]
-            last = joined(answered[-1].asked, answered[-1].answered)
-            _graft(last, runs)
-            self._open.append(last)
-            return [last]
-        touched = {id(log): log for log in map(self._add_call, calls)}
-        return list(touched.values())
+    def _add_calls(self, trace: SpanTree, calls: list[ModelCall], runs: list[ToolRun]) -> None:
+        placed = [evidence.PlacedCall(call, self._add_call(call)) for call in calls]
+        logs = {id(log): log for _, log in placed}
+        try:
+            _add_runs(list(logs.values()), runs, are_called=any(call.call_count for call in calls))
+            evidence.reconcile(trace, placed)
+        except UnreadableLog:
+            self._open = [log for log in self._open if id(log) not in logs]
+            raise
 
     def close(self) -> list[Log]:
         return self._open

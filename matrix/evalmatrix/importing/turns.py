@@ -94,6 +94,8 @@ def turns_of(log: Log) -> list[LoggedTurn]:
     if not turns:
         raise UnreadableLog("it has no reply to a user")
     log.dropped += ["a tool result that answers no call"] * len(log.unpaired)
+    if turns[-1].replies[-1].calls:
+        log.dropped.append("a final answer, since the log ends on a tool call (which then ends the turn)")
     for turn in turns:
         last_calls = turn.replies[-1].calls
         if last_calls:
