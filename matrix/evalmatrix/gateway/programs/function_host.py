@@ -106,19 +106,33 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _with_session(function: Callable[..., Any]) -> Callable[[dict[str, Any]], Any]:
+def _session_parameter(parameters: list[inspect.Parameter]) -> inspect.Parameter | None:
     """A second parameter gets the session, unless it has a default and another purpose, as `verbose=False` has."""
-    parameters = list(inspect.signature(function).parameters.values())
     for parameter in parameters[1:]:
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.name == "approved":
             continue
-        if parameter.default is not parameter.empty and not _SESSION_NAME.fullmatch(parameter.name):
-            continue
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            return lambda turn: function(turn["user"], turn["session"])
-        name = parameter.name
-        return lambda turn: function(turn["user"], **{name: turn["session"]})
-    return lambda turn: function(turn["user"])
+        if parameter.default is parameter.empty or _SESSION_NAME.fullmatch(parameter.name):
+            return parameter
+    return None
+
+
+class TextCaller:
+    """Calls a function with the user's text, and with the session and the approved calls if it takes them."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters
+        self._function = function
+        self._session = _session_parameter(list(parameters.values()))
+        self.takes_approvals = "approved" in parameters
+
+    def __call__(self, turn: dict[str, Any]) -> Any:
+        arguments = [turn["user"]]
+        keywords = {"approved": turn["approved"]} if self.takes_approvals else {}
+        if self._session and self._session.kind is self._session.POSITIONAL_ONLY:
+            arguments.append(turn["session"])
+        elif self._session:
+            keywords[self._session.name] = turn["session"]
+        return self._function(*arguments, **keywords)
 
 
 def _load(order: dict[str, Any], channel: Channel) -> Callable[[dict[str, Any]], Any]:
@@ -133,7 +147,7 @@ def _load(order: dict[str, Any], channel: Channel) -> Callable[[dict[str, Any]],
     found: Any = _import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
     for attribute in order["function"].split("."):
         found = getattr(found, attribute)
-    return _with_session(found)
+    return TextCaller(found)
 
 
 async def _joined(pieces: Any) -> str:
@@ -148,6 +162,7 @@ class FunctionHost:
         asyncio.set_event_loop(self._loop)
         self._stubs = python_stubs.install(**order["stubs"]) if "stubs" in order else None
         self._call = _load(order, channel)
+        self.takes_approvals = isinstance(self._call, TextCaller) and self._call.takes_approvals
         for stub in self._stubs or ():
             stub.require()
         self._from_start = self._own_work()
@@ -200,7 +215,7 @@ def main() -> None:
     except BaseException as error:
         channel.send(**_failure(error))
         return
-    channel.send(answer=None)
+    channel.send(takes_approvals=host.takes_approvals)
     while True:
         turn = channel.orders.get()
         try:

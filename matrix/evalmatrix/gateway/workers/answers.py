@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from evalmatrix.base.jsonvalue import Json, dumps, parsed
 from evalmatrix.base.text import clip
-from evalmatrix.gateway.workers.base import AgentFailed
+from evalmatrix.gateway.workers.base import AgentFailed, NoAnswer
 
 _LINE_END = re.compile(r"\r\n|\n|\r")
 # Events that are not said to the user, though they may have the same fields as those that are.
@@ -16,7 +16,7 @@ _NOT_SAID = re.compile(r"reason|think|thought|tool|function_call", re.IGNORECASE
 def answer_in(text: str, content_type: str, path: str) -> Json:
     """`path` leads to the answer, or to its piece in each event of a stream. Raises `AgentFailed`."""
     if content_type == "text/event-stream":
-        return _joined(list(_events(text)), path)
+        return _joined(list(events_in(text)), path)
     whole = parsed(text)
     if whole is None and (path or "json" in content_type):
         lines = [parsed(line) for line in _LINE_END.split(text) if line.strip()]
@@ -26,11 +26,12 @@ def answer_in(text: str, content_type: str, path: str) -> Json:
         return whole if whole is not None and "json" in content_type else text
     found = _at(whole, path)
     if found is None:
-        raise AgentFailed(f'the reply has nothing at "{path}"; mend `http.answer`. The reply: {clip(text, 300)}')
+        raise NoAnswer(f'the reply has nothing at "{path}"; mend `http.answer`. The reply: {clip(text, 300)}')
     return found
 
 
-def _events(text: str) -> Iterator[Json]:
+def events_in(text: str) -> Iterator[Json]:
+    """Those of a stream of server-sent events, but for ones named for reasoning or tools."""
     name, data = "", list[str]()
     for line in [*_LINE_END.split(text), ""]:
         field, _, value = line.partition(":")
@@ -70,10 +71,14 @@ def _whole_text(pieces: Sequence[str]) -> str:
     return "".join(pieces)
 
 
-def _joined(events: Sequence[Json], path: str) -> Json:
+def refuse_errors(events: Sequence[Json]) -> None:
     for event in events:
         if isinstance(event, dict) and (event.get("type") == "error" or event.get("error")):
             raise AgentFailed(f"the agent's stream reports an error: {clip(dumps(event), 300)}")
+
+
+def _joined(events: Sequence[Json], path: str) -> Json:
+    refuse_errors(events)
     found = [_at(event, path) for event in events if _is_said(event)]
     pieces = [piece for piece in found if piece is not None]
     if pieces and all(isinstance(piece, str) for piece in pieces):
@@ -82,8 +87,8 @@ def _joined(events: Sequence[Json], path: str) -> Json:
         return pieces[-1]  # a structured answer is sent whole, perhaps several times as it grows
     sample = clip(dumps(events[:3]), 300)
     if path:
-        raise AgentFailed(f'no event of the stream has anything at "{path}"; mend `http.answer`. It begins: {sample}')
-    raise AgentFailed(f"the stream's events are not text; say where it is with `http.answer`. It begins: {sample}")
+        raise NoAnswer(f'no event of the stream has anything at "{path}"; mend `http.answer`. It begins: {sample}')
+    raise NoAnswer(f"the stream's events are not text; say where it is with `http.answer`. It begins: {sample}")
 
 
 def _is_index(key: str, length: int) -> bool:

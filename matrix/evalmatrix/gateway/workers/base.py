@@ -21,6 +21,17 @@ class AgentFailed(EvalmatrixError):
     """The agent did not start, crashed, or gave an answer that cannot be read."""
 
 
+class NoAnswer(AgentFailed):
+    """A service's reply has nothing where the answer should be. That is sound if a call waits for approval."""
+
+
+class AwaitsApproval(Exception):
+    """The agent says that its turn has stopped for approval."""
+
+    def __init__(self, answer: str) -> None:
+        self.answer = answer
+
+
 @dataclass(frozen=True, slots=True)
 class Question:
     """One user turn, as a worker gives it to the agent."""
@@ -32,6 +43,7 @@ class Question:
     # For a function that takes an `AgentTurn`: its other fields, and what answers `turn.call`.
     turn: JsonObject = field(default_factory=dict)
     call_tool: Callable[[str, Json], Awaitable[JsonObject]] | None = None
+    approved: Sequence[JsonObject] = ()  # calls, each with name and arguments
 
 
 def new_key() -> str:
@@ -47,6 +59,7 @@ class Worker(ABC):
         self.agent = agent
         self.gateway = gateway
         self.key = agent.rules.gateway_key or new_key()
+        self.takes_approvals = False  # whether `Question.approved` reaches the agent
         self.reusable = True  # false while something of a trial may still be running in it
         self.last_trial: TrialTexts | None = None  # by which that trial's leftovers are known
         self._vendor_keys = vendor_keys
@@ -58,7 +71,7 @@ class Worker(ABC):
 
     @abstractmethod
     async def answer(self, question: Question) -> Json:
-        """Text, or anything JSON-like. Raises `AgentFailed`."""
+        """Text, or anything JSON-like. Raises `AgentFailed` or `AwaitsApproval`."""
 
     async def begin_trial(self) -> None:
         if self._process:

@@ -2,6 +2,7 @@
 
 import re
 
+from evalmatrix.base.jsonvalue import dumps
 from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker, new_key
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
 
@@ -11,6 +12,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 class CommandWorker(Worker):
     async def start(self) -> None:
         """Nothing runs between turns."""
+        self.takes_approvals = True
 
     async def begin_trial(self) -> None:
         self.key = new_key()
@@ -23,7 +25,8 @@ class CommandWorker(Worker):
     async def answer(self, question: Question) -> str:
         text = question.text.encode(errors="replace") + b"\n"
         agent = self.agent
-        process = await self._launch(agent.command, agent.folder, len(text), EVALMATRIX_SESSION=question.session)
+        variables = {"EVALMATRIX_SESSION": question.session, "EVALMATRIX_APPROVED": dumps(question.approved)}
+        process = await self._launch(agent.command, agent.folder, len(text), **variables)
         process.write(text)
         printed = await _all_output(process)
         code = await process.exit_code()

@@ -47,9 +47,10 @@ class FunctionWorker(Worker):
         if "error" in message:
             await self._host.exit_code()
             raise AgentFailed(_import_failure(message))
+        self.takes_approvals = message["takes_approvals"]
 
     async def answer(self, question: Question) -> Json:
-        self._send({"user": question.text, "session": question.session, **question.turn})
+        self._send({"user": question.text, "session": question.session, "approved": question.approved, **question.turn})
         message = await self._receive()
         while "tool" in message:
             response: JsonObject = {}

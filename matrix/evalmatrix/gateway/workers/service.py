@@ -10,11 +10,12 @@ from typing import ClassVar
 
 import aiohttp
 
-from evalmatrix.base.jsonvalue import Json, encode
+from evalmatrix.base.jsonvalue import Json, encode, leaves
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.workers.answers import answer_in
 from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
+from evalmatrix.gateway.workers.use_chat import Chat
 
 _POLL_SECONDS = 0.05
 _LAST_WORDS_SECONDS = 0.3  # for what a failing service prints, or for its exit
@@ -29,6 +30,8 @@ def _filled(template: Json, question: Question) -> Json:
         return [_filled(value, question) for value in template]
     if template == "$messages":
         return question.messages
+    if template == "$approved":
+        return question.approved
     if template == "$attachments":
         return [
             {"name": each.name, "media_type": each.media_type, "data": base64.b64encode(each.data).decode()}
@@ -52,6 +55,7 @@ class ServiceWorker(Worker):
     _ports_given: ClassVar[set[int]] = set()  # a port looks free until its service has bound it
     _port = 0
     _url = ""
+    _chat: Chat  # of the trial, for `http.use_chat`
     _client: aiohttp.ClientSession | None = None
     _posting: asyncio.Task[tuple[int, str, str]] | None = None
 
@@ -63,6 +67,7 @@ class ServiceWorker(Worker):
             cookie_jar=aiohttp.CookieJar(unsafe=True),  # "unsafe" admits cookies of a numeric address
             timeout=aiohttp.ClientTimeout(total=None),
         )
+        self.takes_approvals = http.use_chat or "$approved" in leaves(http.body)
         if http.url:
             self._url = http.url
             return
@@ -99,6 +104,7 @@ class ServiceWorker(Worker):
         self.reusable = True
         assert self._client
         self._client.cookie_jar.clear()
+        self._chat = Chat()
 
     async def answer(self, question: Question) -> Json:
         http = self.agent.rules.http
@@ -113,6 +119,8 @@ class ServiceWorker(Worker):
         if not 200 <= status < 300:
             await self._hear_last_words()
             raise AgentFailed(f"the service answered POST {http.url or http.path} with {status}: {clip(text, 500)}")
+        if http.use_chat:
+            return self._chat.answer_in(text)
         return answer_in(text, content_type, http.answer)
 
     async def _post(self, question: Question) -> tuple[int, str, str]:
@@ -122,8 +130,11 @@ class ServiceWorker(Worker):
         for name, value in http.headers.items():
             headers[name.lower()] = _filled(os.path.expandvars(value), question)
         url = self._url.replace("$session", question.session)
-        body = encode(_filled(http.body, question))
-        async with self._client.post(url, data=body, headers=headers, allow_redirects=False) as response:
+        body = _filled(http.body, question)
+        if http.use_chat:
+            more = body if "body" in http.model_fields_set else {}
+            body = more | self._chat.body(question)
+        async with self._client.post(url, data=encode(body), headers=headers, allow_redirects=False) as response:
             content = bytearray()
             async for piece in response.content.iter_any():
                 content += piece

@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
 
     value: Json = None
     failure: str = ""
+    paused: bool = False  # the turn has stopped for approval
 
 
 def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome) -> End:
@@ -44,7 +45,8 @@ def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome)
     has_other_turns = len(session.intake.turns) > 1 or len(stage.case.turns) > 1
     if has_other_turns and not _replies(stage.turn_steps()) and not stop.status:
         session.sightings.note("the agent answered a turn with no model call")
-    end = End(stop.status or toolbox.status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
+    status = "approval_required" if outcome.paused else toolbox.status
+    end = End(stop.status or status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
     known = offered_tools(stage.steps)
     new = {name: schema for name, schema in session.sightings.schemas.items() if name not in known}
     return stage.close(replace(end, offered=new), stop.status)
@@ -107,7 +109,7 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
     unfinished = _unfinished_reply(stage, outcome, answer)
     if unfinished:
         return Stop(unfinished)
-    problem = outcome.failure or _unfit_answer(stage, worker, outcome.value)
+    problem = outcome.failure or _unfit_answer(stage, worker, outcome)
     if problem:
         return Stop("crashed", worker.with_output(_with_refusal(problem, session.sightings)))
     if session.sightings.ends_on_refusal and _source_of(answer, _targets_replies(stage)) is None:
@@ -150,8 +152,9 @@ def _unfinished_reply(stage: Stage, outcome: Outcome, answer: str) -> str:
     return "" if source.stop == "end" else source.stop
 
 
-def _unfit_answer(stage: Stage, worker: Worker, value: Json) -> str:
-    if isinstance(value, str) or (value is None and stage.toolbox.turn_ended):
+def _unfit_answer(stage: Stage, worker: Worker, outcome: Outcome) -> str:
+    value = outcome.value
+    if isinstance(value, str) or (value is None and (stage.toolbox.turn_ended or outcome.paused)):
         return ""
     if value is None:
         return "the agent returned None; return the answer"

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace as replace_in
 from typing import Self
 
 from msgspec.structs import replace
@@ -19,9 +20,10 @@ from evalmatrix.gateway.routes import Routes
 from evalmatrix.gateway.serving import Gateway
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.sightings import Sightings
-from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
+from evalmatrix.gateway.workers.base import AgentFailed, AwaitsApproval, NoAnswer, Question, Worker
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.agents import endings
+from evalmatrix.run.agents.approvals import Approvals, has_paused
 from evalmatrix.run.agents.endings import Outcome
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
@@ -48,6 +50,7 @@ class GatewayAgent:
         self._at_work: tuple[Worker, Session] | None = None
         self._said: list[JsonObject] = []  # the conversation, as a chat window shows it
         self._seconds = 0.0  # that the agent has had, waits for providers included
+        self._approvals = Approvals(stage)
         self.sightings = Sightings()
 
     async def __aenter__(self) -> Self:
@@ -108,7 +111,7 @@ class GatewayAgent:
         except AgentFailed as failure:
             return self._stage.end("crashed", str(failure))
         session.open_turn(user)
-        outcome = await self._outcome(worker, session, self._question(user, worker, session))
+        outcome = await self._play_turn(user, worker, session)
         await session.close_turn()
         if session.remembers and not self._agent.rules.gateway_port:
             self._release()  # nothing has happened yet, and from now on each trial gets a new process
@@ -116,6 +119,17 @@ class GatewayAgent:
         end = endings.close_turn(self._stage, session, worker, outcome)
         self._said += [*spoken([*user.history, user]), {"role": "assistant", "content": end.answer}]
         return end
+
+    async def _play_turn(self, user: User, worker: Worker, session: Session) -> Outcome:
+        """An agent that stops on calls which are approved already is told so at once, with no words, and goes on."""
+        question = replace_in(self._question(user, worker, session), approved=self._approvals.with_turn())
+        while True:
+            outcome = await self._outcome(worker, session, question)
+            may_go_on = outcome.paused and worker.takes_approvals and not session.stop.done()
+            approved = self._approvals.after_pause() if may_go_on else []
+            if not approved:
+                return outcome
+            question = replace_in(question, text="", attachments=(), approved=approved)
 
     def _question(self, user: User, worker: Worker, session: Session) -> Question:
         messages = [*self._said, *spoken([*user.history, user])]
@@ -157,8 +171,13 @@ class GatewayAgent:
         if answering.cancelled():
             return Outcome()
         try:
-            return Outcome(answering.result())
+            value = answering.result()
+            return Outcome(value, paused=has_paused(self._stage, value))
+        except AwaitsApproval as pause:
+            return Outcome(pause.answer, paused=True)
         except AgentFailed as failure:
+            if isinstance(failure, NoAnswer) and has_paused(self._stage, None):
+                return Outcome(paused=True)
             return Outcome(failure=str(failure))
 
     async def _wait(self, answering: asyncio.Task[Json], session: Session) -> None:

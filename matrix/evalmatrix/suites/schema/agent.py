@@ -12,7 +12,7 @@ from evalmatrix.suites.schema.expectations import Filled
 from evalmatrix.yamlfiles.validation import FileModel, Many, Text
 
 MAX_WORKERS = 256
-BODY_PLACEHOLDERS = ("$user", "$session", "$messages", "$attachments")
+BODY_PLACEHOLDERS = ("$user", "$session", "$messages", "$attachments", "$approved")
 
 
 def _web_address(url: str) -> str:
@@ -21,13 +21,10 @@ def _web_address(url: str) -> str:
     return url
 
 
-def _sends_the_turn(body: Json) -> Json:
-    texts = list(leaves(body))
-    for text in texts:
+def _known_placeholders(body: Json) -> Json:
+    for text in leaves(body):
         if re.fullmatch(r"\$[a-z_]+", text) and text not in BODY_PLACEHOLDERS:
             raise ValueError(f'unknown placeholder "{text}"; {suggest(text, BODY_PLACEHOLDERS)}')
-    if not any("$user" in text or text == "$messages" for text in texts):
-        raise ValueError("body never gives the agent what the user says; put $user or $messages in it")
     return body
 
 
@@ -39,10 +36,21 @@ class HttpCall(FileModel):
     url: Annotated[Filled, AfterValidator(_web_address)] | None = None
     """For a service that is running already."""
     headers: dict[str, Text] = {}
-    body: Annotated[Json, AfterValidator(_sends_the_turn)] = {"session": "$session", "message": "$user"}
-    """JSON, in which $user, $session, $messages and $attachments are filled in."""
+    body: Annotated[Json, AfterValidator(_known_placeholders)] = {"session": "$session", "message": "$user"}
+    """JSON, in which $user, $session, $messages, $attachments and $approved are filled in."""
     answer: Text = ""
     """Where the answer is in the reply, or in each event of a stream, as in reply.text. Left out: all of it."""
+    use_chat: bool = False
+    """The service is a route for the Vercel AI SDK's useChat: post UI messages as it does, and read their stream."""
+
+    @model_validator(mode="after")
+    def _sends_the_turn(self) -> Self:
+        if self.use_chat:
+            if self.answer or not isinstance(self.body, dict):
+                raise ValueError("use_chat finds the answer itself, and takes only a mapping of more fields as body")
+        elif not any("$user" in text or text == "$messages" for text in leaves(self.body)):
+            raise ValueError("body never gives the agent what the user says; put $user or $messages in it")
+        return self
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
@@ -55,7 +63,7 @@ class AgentFile(FileModel):
     misnomers: ClassVar[dict[str, str]] = {"function": "python", "cmd": "command", "port": "gateway_port"}
 
     python: Filled | None = None
-    """file.py:function, called as answer(text) or answer(text, session)."""
+    """file.py:function, called as answer(text) or answer(text, session). It may also take `approved`."""
     interpreter: Filled | None = None
     """The Python that runs it. Left out: evalmatrix's own."""
     command: Many[Text] = []

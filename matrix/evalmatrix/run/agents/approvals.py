@@ -1,0 +1,80 @@
+"""An agent's own approval step: the calls that wait in it, and which of them the case approves."""
+
+from collections.abc import Sequence
+
+from evalmatrix.base.comparing import folded
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.runtime.toolbox import UNANSWERED
+from evalmatrix.suites.schema.expectations import Use
+from evalmatrix.transcript import Assistant, End, Exchange, ToolResult, User, exchanges
+
+
+def _waiting_calls(stage: Stage, *, earlier_turns: bool = False) -> list[Exchange]:
+    """The calls of this turn that the agent holds: they have no result, and led to no stub and no sub-agent.
+
+    With `earlier_turns`, also those of the turns that have just stopped for approval.
+    """
+    start = 0
+    begun: set[int | None] = set()
+    for index, step in enumerate(stage.steps):
+        if isinstance(step, End) and not (earlier_turns and step.status == "approval_required"):
+            start = index
+        elif isinstance(step, Assistant):
+            begun.add(step.under)
+        elif isinstance(step, ToolResult):
+            begun.update(step.asked_at)
+    waiting = []
+    for exchange in exchanges(stage.steps):
+        tool = stage.case.offer.tools.get(exchange.call.name)
+        is_open = exchange.step > start and exchange.result.reason == UNANSWERED.reason
+        if is_open and exchange.step not in begun and not (tool and tool.rules.ends_turn):
+            waiting.append(exchange)
+    return waiting
+
+
+def has_paused(stage: Stage, answer: Json) -> bool:
+    """Whether the agent holds a call that needs approval, or holds a write and adds no words to its model's."""
+    models_words = [step.commentary + step.text for step in stage.turn_steps() if isinstance(step, Assistant)]
+    is_silent = answer is None or (isinstance(answer, str) and folded(answer) in folded("".join(models_words)))
+    for exchange in _waiting_calls(stage):
+        tool = stage.case.offer.tools.get(exchange.call.name)
+        if tool and (tool.rules.approval or (tool.writes and is_silent)):
+            return True
+    return False
+
+
+class Approvals:
+    """What one trial's agent is told that the user has approved."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._told: set[int] = set()  # the waiting calls that it was told of, by step
+
+    def with_turn(self) -> list[JsonObject]:
+        """The waiting calls that are approved. If none waits, the approvals themselves, as the case has them."""
+        waiting = _waiting_calls(self._stage, earlier_turns=True)
+        if waiting:
+            return self._tell([each for each in waiting if self._covers(each)])
+        return [{"name": use.tool, "arguments": plain(use.arguments)} for use in self._given()]
+
+    def after_pause(self) -> list[JsonObject]:
+        """The calls on which this turn has just stopped, if all of them are approved already."""
+        waiting = [each for each in _waiting_calls(self._stage) if each.step not in self._told]
+        if all(map(self._covers, waiting)):
+            return self._tell(waiting)
+        return []
+
+    def _given(self) -> list[Use]:
+        users = [step for step in self._stage.steps if isinstance(step, User)]
+        given: list[Use] = []
+        for number, user in enumerate(users):
+            given += self._stage.case.turn_at(number, user).approve
+        return given
+
+    def _covers(self, exchange: Exchange) -> bool:
+        return any(use.covers(exchange.call) for use in self._given())
+
+    def _tell(self, calls: Sequence[Exchange]) -> list[JsonObject]:
+        self._told.update(each.step for each in calls)
+        return [{"name": each.call.name, "arguments": each.call.arguments} for each in calls]
