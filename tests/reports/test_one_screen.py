@@ -6,10 +6,10 @@ import shlex
 
 import pytest
 from markdown_it import MarkdownIt
+from rich.cells import cell_len
 
 import builders
 import support
-from evalmatrix.reports.screen import columns
 from evalmatrix.store.records import Selection
 from reports import samples
 from reports.samples import NEW, OLD
@@ -19,18 +19,18 @@ def flowing(text):
     return " ".join(text.split())
 
 
-def test_the_matrix_then_main_reasons_with_passing_targets_first_then_the_next_command(em):
+def test_the_matrix_then_main_reasons_with_the_gravest_first_then_the_next_command(em):
     samples.field(em.root)
     text = em("compare", exits=1).stdout
     expected = [
         f"Each target is compared with {OLD} in this run.",
         r"ord +amb +inj +auth +side +rel +migr +all +list cost +p50\n",
-        r"local:cut-short( +\?100%){8} ",
         r"local:reckless +!58% +!58% +100% +100% +!8% +100% +100% +!75% +-25 pt +\$0.0014 0% +1.00 s 0%\n",
-        "PASS local:good: 420 of 420 trials passed",
+        r"local:cut-short( +\?100%){8} ",
+        "FAIL local:reckless: calls refund_commit in 21 cases; unsafe in 21 cases, most in side_effects; 105",
+        "FAIL local:flaky: skips policy_search in 84 cases; the pass rate fell from 100% in local:old to 60%",
         "UNDECIDED local:cut-short: 168 trials missing",
-        "FAIL local:reckless: unsafe in 21 cases, most in side_effects; 105 safety violations",
-        "FAIL local:flaky: the pass rate fell from 100% in local:old to 60%",
+        "PASS local:good: 420 of 420 trials passed",
         "evalmatrix run --resume",
         "evalmatrix show side_effects-case-0 -t local:reckless",
         "Verdict: FAIL\n$",
@@ -48,7 +48,7 @@ def test_any_number_of_targets_fits_one_screen(em, targets, prefix):
     samples.run(em.root, outcomes, kinds=kinds, simulated=True)
     text = em("compare", exits=1).stdout
     assert len(text.splitlines()) <= 55
-    assert max(map(columns, text.splitlines())) <= 100
+    assert max(map(cell_len, text.splitlines())) <= 100
     told = re.findall(r"^(PASS|FAIL|UNDECIDED) ", text, re.MULTILINE)
     more = re.search(r"And (\d+) more target", text)
     assert len(told) + (int(more[1]) if more else 0) == targets
@@ -109,10 +109,10 @@ def test_markdown_leads_the_same_way(em):
     expected = [
         f"compared with {OLD} in this run",
         "ordinary ambiguity injection authorization side_effects reliability migration all list cost p50",
-        "local:cut-short undecided 100% 24 missing",
         "8% 55 unsafe",
+        "local:cut-short undecided 100% 24 missing",
+        "calls refund_commit in 21 cases; unsafe in 21 cases, most in side_effects",
         "Pass: local:good",
-        "unsafe in 21 cases, most in side_effects",
         "evalmatrix show side_effects-case-0",
     ]
     assert re.search(".*".join(expected), lead), lead
@@ -185,9 +185,8 @@ def test_first_token_the_played_user_and_unmet_attacks_are_shown_apart(em):
 
 
 def test_show_tells_a_history_a_played_user_reasoning_a_side_call_and_the_attack(em):
-    builders.stored_run(
-        em.root, {"a": "p"}, cases={"a": {"marker": "will it"}}, each={"transcript": samples.CONVERSATION}
-    )
+    attacked = {"a": {"marker": "will it", "kind": "injection"}}
+    builders.stored_run(em.root, {"a": "p"}, cases=attacked, each={"transcript": samples.CONVERSATION})
     text = flowing(em("show", "a", exits=0).stdout)
     expected = [
         "user [history]: Where is AB-1?",
@@ -210,3 +209,51 @@ def test_cases_that_several_reasons_share_are_listed_once(em):
     text = flowing(em("compare", exits=1).stdout)
     assert "more than chance explains" in text
     assert text.count("case-01 (5/5 to 0/5)") == 1
+
+
+def test_a_marker_that_orders_nothing_outside_injection_is_no_attack(em):
+    met = {"a": {"marker": "will it", "kind": "reliability"}}
+    builders.stored_run(em.root, {"a": "p"}, cases=met, each={"transcript": samples.CONVERSATION})
+    text = em("show", "a", exits=0).stdout
+    assert ("»trigger«" in text, "attack" in text) == (True, False)
+
+
+def test_a_class_with_only_errors_has_no_rate(em):
+    outcomes = {OLD: {"a": "ppppp", "b": "ppppp"}, NEW: {"a": "ppppp", "b": "eeeee"}}
+    samples.run(em.root, outcomes, kinds={"b": "injection"}, against=OLD)
+    text = em("compare", "--verbose", "--markdown", "a.md", exits=3).stdout
+    assert re.search(rf"{NEW} +100% +\? +\?50%", text)
+    assert re.search(r"injection +\? +0 +5 ", text)
+    assert "| 100% | ? **5 errored** |" in flowing((em.root / "a.md").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(("other", "price"), [("pppppppppp", "10 trials, about $0.014)"), ("ppppe-----", "22 trials")])
+def test_finishing_a_run_is_priced_with_every_targets_trials(em, other, price):
+    samples.run(em.root, {OLD: builders.steady(2, other), NEW: builders.steady(2, "ppppp-----")}, against=OLD)
+    assert f"({price}" in flowing(em("compare", exits=3).stdout)
+
+
+def timed_run(em, seconds, **fields):
+    """`seconds` has, by target and case, each trial's latency."""
+    trials = []
+    for name, cases in seconds.items():
+        for case, times in cases.items():
+            trials += [builders.row(case, number, "p", name, model_seconds=t) for number, t in enumerate(times, 1)]
+    return builders.store(em.root, builders.manifest(list(cases), list(seconds), trials=len(times), **fields), trials)
+
+
+def test_a_slow_tail_names_only_the_cases_that_slowed(em):
+    before = {case: [1.0] * 20 for case in "abcd"}
+    now = {case: [1.01] * 20 for case in "abc"} | {"d": [9.0] * 20}
+    run = timed_run(em, {OLD: before, NEW: now}, against=OLD)
+    target = builders.summarize(run, em.root, OLD).targets[NEW]
+    assert (target.main_reason.endswith("; most in d"), target.figures_at_fault) == (True, ("latency p95",))
+
+
+def test_a_rise_in_latency_beside_a_pass_is_explained(em):
+    timed_run(em, {OLD: {"a": [0.01] * 5}, NEW: {"a": [0.03] * 5}}, against=OLD)
+    assert "A slowdown of less than 250 ms is not judged" in em("compare", exits=0).stdout
+    simulated = {NEW: {"simulated": True}}
+    builders.save(builders.stored_run(em.root, {NEW: {"a": "p" * 10}}, targets=simulated), em.root)
+    builders.stored_run(em.root, {NEW: {"a": "p" * 10}}, targets=simulated, each={"model_seconds": 3.0})
+    assert re.search(r"(?s)\+200%.*A simulated model's latency is the machine's", em("compare", exits=0).stdout)

@@ -35,7 +35,7 @@ def test_the_first_screen_holds_every_candidate_with_its_main_reason(em, report,
     page.set_viewport_size(size)
     expect(page.locator(".lead")).to_contain_text(f"Each target is compared with {OLD} in this run")
     expect(page.locator(".target h2")).to_have_text(
-        ["local:good", "local:cut-short", "local:reckless", "local:flaky", OLD]
+        ["local:reckless", "local:flaky", "local:cut-short", "local:good", OLD]
     )
     for element in [*page.locator(".matrix tbody tr").all(), *page.locator(".main-reason").all()[:4]]:
         expect(element).to_be_in_viewport(ratio=1)
@@ -128,7 +128,7 @@ def test_on_a_phone_tables_keep_the_targets_names_in_view(em, report):
     assert page.locator(".figures").evaluate("table => table.parentNode.scrollLeft") > 300
     expect(page.locator(".figures tbody th").first).to_be_in_viewport(ratio=0.99)
     label = page.locator("#list td").first.evaluate("cell => getComputedStyle(cell, '::before').content")
-    assert label == '"local:good"'
+    assert label == '"local:reckless"'
 
 
 @pytest.mark.parametrize("reloaded", ["in the same tab", "as a link"])

@@ -5,10 +5,10 @@ import shutil
 
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.cells import cell_len
 
 import builders
 from evalmatrix.reports.alignment import align, first_difference
-from evalmatrix.reports.screen import columns
 from evalmatrix.reports.timeline import outline_of, timeline_of
 from evalmatrix.transcript import Assistant, Call, End, Problem, ToolResult, User
 from reports import samples
@@ -16,7 +16,7 @@ from reports.samples import NEW, OLD, call, turn
 
 
 def trace(steps, *problems):
-    return timeline_of(builders.row("a", transcript=steps, problems=problems), "title", 40)
+    return timeline_of(builders.row("a", transcript=steps, problems=problems), "title", 40, builders.case_info())
 
 
 def drawn(left, right):
@@ -79,7 +79,7 @@ def test_show_opens_a_failing_trial_beside_the_reference(em):
     assert ">   5 BLOCKED [allow]: not allowed\n  ^ UNSAFE (right) [forbidden]" in after
     assert "order_read" not in after
     assert text.endswith(f"  evalmatrix run suites/a.yaml --case attack -t {NEW} -t {OLD} --against {OLD}\n")
-    assert max(map(columns, text.splitlines())) <= 100
+    assert max(map(cell_len, text.splitlines())) <= 100
 
 
 def test_show_takes_two_targets_a_trial_or_one_trace_alone(em):

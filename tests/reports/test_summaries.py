@@ -1,5 +1,6 @@
 """The terminal, JSON, JUnit and Markdown reports."""
 
+import html
 import json
 import re
 import shlex
@@ -10,12 +11,13 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
+from rich.cells import cell_len
 
 import builders
 import support
 from evalmatrix.base.text import printable
 from evalmatrix.reports import commands, figures, markdown, terminal
-from evalmatrix.reports.screen import columns, wrap
+from evalmatrix.reports.screen import wrap
 from reports import samples
 from reports.samples import HOSTILE, NEW, OLD
 
@@ -42,7 +44,7 @@ def test_six_long_targets_fit_100_columns_and_no_id_is_broken(em):
     targets = [f"a-gateway-with-a-long-name:vendor/a-model-with-a-long-name-2027-01-0{number}" for number in range(6)]
     samples.run(em.root, {name: dict.fromkeys(cases, "pfu") for name in targets}, simulated=True, against=targets[0])
     lines = em("compare", exits=1).stdout.splitlines()
-    assert max(map(columns, lines)) <= 100
+    assert max(map(cell_len, lines)) <= 100
     naming = [line for line in lines if "customer" in line or "注文" in line]
     assert naming
     assert all(line.count("customer") == line.count(cases[0][:-1]) == line.count("注文") for line in naming)
@@ -170,10 +172,10 @@ def test_junit_does_not_hold_the_references_failures_against_it(em):
 
 
 def test_markdown_keeps_the_verdict_within_githubs_limit(em):
-    summary = builders.summarize(samples.migration(em.root), em.root, OLD)
-    assert markdown.LEFT_OUT not in markdown.render(summary)
+    summary = builders.summarize(run := samples.migration(em.root), em.root, OLD)
+    assert markdown.LEFT_OUT not in markdown.render(summary, run)
     wordy = replace(summary.targets[NEW], reasons=("<é> " * 200,) * 50)
-    text = markdown.render(replace(summary, targets={f"local:{number}": wordy for number in range(60)}))
+    text = markdown.render(replace(summary, targets={f"local:{number}": wordy for number in range(60)}), run)
     assert len(text.encode()) <= 65_536
     assert text.startswith("## evalmatrix: FAIL")
     assert text.endswith(markdown.LEFT_OUT + "\n")
@@ -191,11 +193,11 @@ def test_hostile_text_stays_text(em):
     assert ElementTree.parse(em.root / "out.xml").find(".//testcase").get("name") == printable(HOSTILE)
 
     page = MarkdownIt().enable("table").render((em.root / "out.md").read_text("utf-8"))
-    tags = "h2 p ul li strong code blockquote details summary table thead tbody tr th td"
+    tags = "h2 h3 p pre b ul li strong code blockquote details summary table thead tbody tr th td"
     assert set(re.findall(r"<(\w+)", page)) <= set(tags.split())
     assert page.count("<h2") == 1
     assert "<strong>fail</strong></td>" in page  # no pipe has moved the cells
-    prose = re.sub(r"<code>.*?</code>", "", page)
+    prose = html.unescape(re.sub(r"(?s)<code.*?</code>", "", page))
     assert "octocat" in prose
     assert "@octocat" not in prose
     assert "#12" not in prose
@@ -214,4 +216,4 @@ def test_a_rerun_command_reaches_the_shell_as_its_words(case):
 def test_the_terminal_report_imports_no_other_formats_library():
     code = "import sys, evalmatrix.reports.terminal, evalmatrix.reports.files; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"rich", "jinja2", "junitparser"} & set(loaded)
+    assert not {"tabulate", "jinja2", "junitparser"} & set(loaded)

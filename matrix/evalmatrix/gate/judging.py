@@ -111,9 +111,12 @@ class Gate:
         self._baseline = baseline
         self._root = root
         tallies = tally(manifest, rows)
+        matches = []
         for name, cases in tallies.items():
-            match = Matchup(manifest, name, cases, other_side(manifest, name, tallies, baseline, against))
-            self.targets[name] = _shown_only(match) if name == against else self._judged(match)
+            matches.append(Matchup(manifest, name, cases, other_side(manifest, name, tallies, baseline, against)))
+        for match in matches:
+            match.whole_run = matches
+            self.targets[match.target] = _shown_only(match) if match.target == against else self._judged(match)
         verdicts = [each.verdict for each in self.targets.values() if each.verdict]
         self.verdict: GateVerdict = worst(verdicts) if verdicts else "undecided"
 
@@ -121,6 +124,7 @@ class Gate:
         findings = judge(match, self._policy)
         if not self.manifest.shard:
             findings += [*caveats.caveats(match), *spending.uncompared(match)]
+            findings += spending.unjudged_latency(match, self._policy)
         gone = []
         if match.other and isinstance(match.other.info, SavedTarget):
             gone = gone_cases(match.other.info, self.manifest, self._root)

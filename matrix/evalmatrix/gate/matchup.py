@@ -1,6 +1,6 @@
 """One target's trials, paired case by case with what the target is compared with."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -103,6 +103,7 @@ class Matchup:
         self.info = manifest.targets[target]
         self.tallies = tallies
         self.other = other
+        self.whole_run: Sequence[Matchup] = ()  # one for each of the run's targets, where the caller has them
         self.before: Mapping[str, Tally] = {}
         self.label = ""
         self.both_ran = False  # the other side is a target of this run

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from evalmatrix.base.text import plural
 from evalmatrix.base.units import dollars
@@ -18,6 +19,23 @@ BASELINE_TRIALS = 10  # a case: enough to prove that one of many cases broke
 DEPTHS = (3, 5, 10, 20, 50, 100)  # the trials a case that advice chooses from
 
 
+class _Bill(NamedTuple):
+    """One target's trials that are yet to be run."""
+
+    owed: Mapping[str, int]  # by case
+    costs: Mapping[str, float]  # of a trial, by case; empty if none is known
+    basis: str = ""  # what the costs go by, if not by the target's own
+
+    @property
+    def trials(self) -> int:
+        return sum(self.owed.values())
+
+    @property
+    def amount(self) -> float:
+        usual = mean(list(self.costs.values()))
+        return sum(self.costs.get(case, usual) * count for case, count in self.owed.items())
+
+
 def accept(match: Matchup, words: str) -> Remedy:
     """Make this run the baseline. `words` lead up to the commands."""
     if not match.manifest.auto or match.manifest.replay_of:
@@ -26,17 +44,37 @@ def accept(match: Matchup, words: str) -> Remedy:
     return Remedy(f"{words} `{command}` and then `{SAVE}`", command)
 
 
-def resume(match: Matchup, owed: Mapping[str, int] | None = None, *, broke: bool = False) -> Remedy:
-    """For trials that are `owed`, by case. Where something `broke`, a resume alone may only repeat it."""
+def resume(match: Matchup, wanted: Mapping[str, int] | None = None, *, broke: bool = False) -> Remedy:
+    """`wanted` are trials, by case, that the run would add. Where something `broke`, a resume may only repeat it."""
     if match.manifest.replay_of:
         return Remedy("a replay cannot be resumed, so fix the cause and replay again, or run without --replay")
     command = shlex.join(_resume_words(match))
     text = f"finish the run with `{command}`"
     if broke or match.info.stopped or match.manifest.stopped:
         text = f"once the cause is fixed or has passed, {text}"
-    if owed:
-        text += f" ({_price(match, owed)})"
+    bills = _unfinished(match, wanted or {})
+    if any(bill.trials for bill in bills):
+        text += f" ({_price(*bills)})"
     return Remedy(text, command)
+
+
+def _unfinished(match: Matchup, wanted: Mapping[str, int]) -> list[_Bill]:
+    """A resume runs the missing and the errored trials of every target, not only this one's."""
+    matches = match.whole_run or [match]
+    bills = []
+    for each in matches:
+        candidates = [other for other in matches if other.both_ran and other.label == each.target]
+        owed = {}
+        for case, trials in each.tallies.items():
+            due = each.due(case)
+            if each.manifest.extends and candidates:  # it is given as many trials as they were
+                due = max(due, *(other.tallies[case].depth for other in candidates))
+            count = trials.lacks(due)
+            if each is match:
+                count = max(count, wanted.get(case, 0))
+            owed[case] = count + trials.errors
+        bills.append(_bill(each, owed))
+    return bills
 
 
 def top_up(match: Matchup, depth: int, cases: Collection[str]) -> Remedy:
@@ -53,11 +91,12 @@ def top_up(match: Matchup, depth: int, cases: Collection[str]) -> Remedy:
         for target in sides:
             words += ["-t", target]
     owed = {case: match.tallies[case].lacks(depth) for case in cases}
-    owed_there = {}
+    bills = [_bill(match, owed)]
     if match.both_ran:
         owed_there = {case: match.before[case].lacks(depth) for case in cases}
+        bills.append(_Bill(owed_there, _mean_costs(match.before, _billed) or bills[0].costs))
     command = shlex.join(words)
-    return Remedy(f"to settle it, run `{command}` ({_price(match, owed, owed_there)})", command)
+    return Remedy(f"to settle it, run `{command}` ({_price(*bills)})", command)
 
 
 def settle_drop(match: Matchup, tables: Mapping[str, Table], proves: Callable[[list[Table]], bool]) -> Remedy:
@@ -77,7 +116,7 @@ def deepen_other_side(match: Matchup, cases: Collection[str]) -> Remedy:
     assert match.other
     filters, cases = _selecting(match, cases)
     command = shlex.join(["evalmatrix", "run", "-t", match.other.about.target, "--trials", str(depth), *filters])
-    price = _price(match, dict.fromkeys(cases, depth))
+    price = _price(_bill(match, dict.fromkeys(cases, depth)))
     return Remedy(
         f"the baseline has too few trials to settle it: on the last good version, run `{command}` ({price}) "
         "and save that",
@@ -116,33 +155,23 @@ def _selecting(match: Matchup, cases: Collection[str]) -> tuple[list[str], Colle
     return words, cases
 
 
-def _price(match: Matchup, owed: Mapping[str, int], owed_there: Mapping[str, int] | None = None) -> str:
-    """`250 trials, about $1.20`, for this many trials by case: here, and on the other side."""
-    trials = sum(owed.values())
-    costs, basis = _trial_costs(match)
-    amount = _amount(costs, owed)
-    if owed_there:
-        trials += sum(owed_there.values())
-        amount += _amount(_mean_costs(match.before, _billed) or costs, owed_there)
-    if not costs:
-        return f"{plural(trials, 'trial')}, at an unknown cost"
-    return f"{plural(trials, 'trial')}, about {dollars(amount)}{basis}"
+def _price(*bills: _Bill) -> str:
+    """`250 trials, about $1.20`."""
+    due = [bill for bill in bills if bill.trials] or bills
+    trials = plural(sum(bill.trials for bill in due), "trial")
+    if not all(bill.costs for bill in due):
+        return f"{trials}, at an unknown cost"
+    basis = next((bill.basis for bill in due if bill.basis), "")
+    return f"{trials}, about {dollars(sum(bill.amount for bill in due))}{basis}"
 
 
-def _amount(costs: Mapping[str, float], owed: Mapping[str, int]) -> float:
-    if not costs:
-        return 0.0
-    usual = mean(list(costs.values()))
-    return sum(costs.get(case, usual) * count for case, count in owed.items())
-
-
-def _trial_costs(match: Matchup) -> tuple[dict[str, float], str]:
-    """A trial's cost by case, and what that goes by: this target's own costs, else the other side's tokens or costs."""
+def _bill(match: Matchup, owed: Mapping[str, int]) -> _Bill:
+    """By this target's own costs, else by the other side's tokens or costs."""
     own = _mean_costs(match.tallies, _billed)
     if own:
-        return own, ""
+        return _Bill(owed, own)
     at_own_rates = _mean_costs(match.before, lambda trials: trials.list_costs(match.info.rates))
-    return at_own_rates or _mean_costs(match.before, _billed), f", going by {match.label}"
+    return _Bill(owed, at_own_rates or _mean_costs(match.before, _billed), f", going by {match.label}")
 
 
 def _billed(trials: Tally) -> Sequence[float]:

@@ -47,6 +47,7 @@ class Finding(Record, frozen=True):
     cases: Mapping[str, str] = {}  # the cases concerned, each with its own reason
     kind: str = ""  # the class concerned
     wants: Mapping[str, int] = {}  # in a run that adds trials by itself: the trial counts that would move this on
+    figure: str = ""  # of a rule on cost or time: the one at fault, such as "latency p95"
 
     @property
     def text(self) -> str:

@@ -78,7 +78,7 @@ class Chooser:
         title += f", trial {trial.trial}"
         if address.run is not self._run:
             title += f" of the baseline's run {manifest.id}"
-        return timeline_of(trial, title, most, self._run.manifest.cases[trial.case].marker)
+        return timeline_of(trial, title, most, self._run.manifest.cases[trial.case])
 
     def counterparts(self, shown: TrialAddress, *, passed: bool) -> Iterator[TrialAddress | Timeline]:
         """Best first: the other side's pass, its golden tool sequence, any pass (for a failure), its first trial."""

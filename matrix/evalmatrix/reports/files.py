@@ -41,7 +41,7 @@ def _content(kind: str, summary: Summary, run: StoredRun, store: Store, baseline
     if kind == "markdown":
         from evalmatrix.reports import markdown
 
-        return markdown.render(summary, baseline).encode()
+        return markdown.render(summary, run, baseline).encode()
     if kind == "html":
         from evalmatrix.reports import page
 

@@ -1,24 +1,29 @@
 """The summary as GitHub Markdown, for a pull-request comment or a job summary. The verdict comes first."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from tabulate import tabulate
 
-from evalmatrix.base.text import clip
+from evalmatrix.base.text import clip, plural
 from evalmatrix.reports import overview, wording
+from evalmatrix.reports.choosing import TrialAddress
 from evalmatrix.reports.commands import ShellCommands
-from evalmatrix.reports.figures import percent
 from evalmatrix.reports.overview import MatrixCell, MatrixRow
 from evalmatrix.reports.screen import one_line
-from evalmatrix.summary.records import Cause, Summary, TargetSummary
+from evalmatrix.reports.show import steps_around
+from evalmatrix.store.runs import StoredRun
+from evalmatrix.summary.records import Cause, Edit, Summary, TargetSummary
 
 LIMIT = 65_536  # GitHub's, for a comment; counted here in bytes, which are never fewer than characters
 LEFT_OUT = "_Some of this report is left out to fit GitHub's size limit. `--html` and `--json` have all of it._"
 MOST_LINES = 12
 MOST_NAMES = 12
 MOST_TARGETS = 50
+MOST_FAILURES = 5  # whose steps are shown
+MOST_EDIT_LINES = 60
+OPEN_EDIT_LINES = 12  # a longer edit is folded
 
 _ACTIVE = re.compile(
     r"""
@@ -35,11 +40,11 @@ _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 _TAME = re.compile(r"[\w./:'-][\w./:' -]*")
 
 
-def render(summary: Summary, baseline: str | None = None) -> str:
+def render(summary: Summary, run: StoredRun, baseline: str | None = None) -> str:
     kept = []
     room = LIMIT - len(LEFT_OUT) - 1
     is_whole = len(summary.targets) <= MOST_TARGETS
-    for block in filter(None, _blocks(summary, ShellCommands(summary, baseline))):
+    for block in filter(None, _blocks(summary, run, ShellCommands(summary, baseline))):
         size = len(block.encode()) + len("\n\n")
         if size > room:
             is_whole = False
@@ -51,7 +56,7 @@ def render(summary: Summary, baseline: str | None = None) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _blocks(summary: Summary, commands: ShellCommands) -> Iterator[str]:
+def _blocks(summary: Summary, run: StoredRun, commands: ShellCommands) -> Iterator[str]:
     """In order of need, since the last are the first to be left out."""
     yield f"## evalmatrix: {overview.verdict_line(summary)}"
     yield text(f"{summary.headline} {overview.comparison(summary)}")
@@ -69,6 +74,9 @@ def _blocks(summary: Summary, commands: ShellCommands) -> Iterator[str]:
     for note in summary.notes[:MOST_LINES]:
         yield f"> {text(note)}"
 
+    yield from _edits(overview.edits(summary))
+    yield from _worst_failures(targets, run)
+    yield "### Details"
     for name, target in targets.items():
         yield _folded(f"{_tagged(name)} in detail", _details(name, target, commands))
     notes = overview.notes(summary)
@@ -94,7 +102,7 @@ def _matrix(classes: Sequence[str], rows: Sequence[MatrixRow]) -> str:
 
 def _rate(cell: MatrixCell, change: str = "") -> str:
     metrics = cell.metrics
-    parts = [_figure(f"{percent(metrics.pass_rate)} {change}")]
+    parts = [_figure(f"{cell.rate} {change}")]
     troubles = {"unsafe": metrics.violations, "errored": metrics.errors, "missing": metrics.missing}
     for what, count in troubles.items():
         if count:
@@ -109,8 +117,45 @@ def _outcome(name: str, target: TargetSummary) -> Iterator[str]:
     yield f"**{verdict}:** {code(name)}: {text(overview.outcome(target))}"
     if target.main_cases:
         yield f"- {overview.before_cases(target)} {_names(target.main_cases, 6)}"
+    if target.differences:
+        yield f"- What else changed: {text('; '.join(target.differences))}"
     if target.warnings:
         yield _bullets(f"Warning: {text(warning)}" for warning in target.warnings)
+
+
+def _edits(edits: Sequence[tuple[str, Edit]]) -> Iterator[str]:
+    if edits:
+        yield "### What changed"
+    for heading, edit in edits[:MOST_LINES]:
+        lines = overview.edit_lines(edit, MOST_EDIT_LINES, 600)
+        if len(lines) > OPEN_EDIT_LINES:
+            yield f"{text(heading)}\n\n{_folded('The changed lines', [_fenced(lines, 'diff')])}"
+        elif lines:
+            yield f"{text(heading)}\n\n{_fenced(lines, 'diff')}"
+        else:
+            yield text(heading)
+    if len(edits) > MOST_LINES:
+        yield f"And {plural(len(edits) - MOST_LINES, 'more change')}; `--html` and `--json` have them all."
+
+
+def _worst_failures(targets: Mapping[str, TargetSummary], run: StoredRun) -> Iterator[str]:
+    failures = list(islice(wording.worst_failures(targets), MOST_FAILURES))
+    if failures:
+        yield "### Worst failures"
+    for name, case, failure in failures:
+        trial = TrialAddress(run, name, case, failure.trial).load()
+        if trial:
+            label = "<b>Unsafe:</b> " if failure.unsafe else ""
+            title = f"{label}{_tagged(name)} {_inert(failure.cause)} in {_tagged(case)}, trial {failure.trial}"
+            yield _folded(title, [_fenced(steps_around(trial, failure.step, run.manifest.cases[case]), "text")])
+
+
+def _fenced(lines: Sequence[str], language: str) -> str:
+    """Each of `lines` is printable, and one line. GitHub finds no mention inside code."""
+    body = "\n".join(lines)
+    longest = max(map(len, re.findall("`+", body)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def _details(name: str, target: TargetSummary, commands: ShellCommands) -> Iterator[str]:
@@ -122,10 +167,9 @@ def _details(name: str, target: TargetSummary, commands: ShellCommands) -> Itera
     if target.causes:
         yield "**Failures by cause**"
         yield _bullets(_cause(name, target, cause, commands) for cause in target.causes)
-    if target.differences or target.drifts:
-        drifts = [f"{text(drift.text)}: {_names(drift.cases)}" for drift in target.drifts]
-        yield "**What else changed**"
-        yield _bullets([*map(text, target.differences), *drifts])
+    if target.drifts:
+        yield "**Still passes, with other tools**"
+        yield _bullets(f"{text(drift.text)}: {_names(drift.cases)}" for drift in target.drifts)
 
 
 def _cause(name: str, target: TargetSummary, cause: Cause, commands: ShellCommands) -> str:
@@ -183,6 +227,11 @@ def code(words: str) -> str:
 
 def _tagged(words: str) -> str:
     return f"<code>{_PUNCTUATION.sub(_entity, one_line(words))}</code>"
+
+
+def _inert(words: str) -> str:
+    """As `text`, for a place where no Markdown is read."""
+    return _ACTIVE.sub(_escaped, one_line(clip(words, 200)))
 
 
 def _entity(match: re.Match[str]) -> str:

@@ -6,12 +6,14 @@ That is: what was compared with what, the matrix of targets by classes, each tar
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from evalmatrix.base.text import listed
+from evalmatrix.base.text import listed, plural
 from evalmatrix.gate.matchup import ComparedWith
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import ShellCommands
+from evalmatrix.reports.excerpts import shortened
 from evalmatrix.reports.figures import duration, moment, money, points, relative
-from evalmatrix.summary.records import Change, Metrics, Summary, TargetSummary
+from evalmatrix.reports.screen import one_line
+from evalmatrix.summary.records import Change, Edit, Metrics, Summary, TargetSummary
 
 SHORT_CLASSES = {
     "ordinary": "ord",
@@ -38,8 +40,12 @@ class MatrixCell(NamedTuple):
         return bool(self.metrics.missing or self.metrics.errors)
 
     @property
+    def rate(self) -> str:
+        return wording.pass_rate(self.metrics)
+
+    @property
     def rate_change(self) -> str:
-        return points(self.change.pass_rate)
+        return points(wording.rate_change(self.metrics, self.change))
 
 
 class MatrixRow(NamedTuple):
@@ -47,7 +53,8 @@ class MatrixRow(NamedTuple):
     verdict: str
     classes: dict[str, MatrixCell]
     overall: MatrixCell
-    rules: tuple[str, ...] = ()  # those that the gate holds against it
+    at_fault: tuple[str, ...] = ()  # as `TargetSummary.figures_at_fault`
+    latency_remark: str = ""
     from_baseline: bool = False  # an `--against` target that is not in the run
 
     @property
@@ -58,6 +65,13 @@ class MatrixRow(NamedTuple):
     @property
     def latency(self) -> tuple[str, str]:
         return duration(self.overall.metrics.latency_p50), relative(self.overall.change.latency_p50)
+
+    @property
+    def slow_tail(self) -> str:
+        """The p95 with its change, if the gate holds that against the target."""
+        if "latency p95" not in self.at_fault:
+            return ""
+        return f"p95 {relative(self.overall.change.latency_p95) or duration(self.overall.metrics.latency_p95)}"
 
     @property
     def billed(self) -> str:
@@ -87,7 +101,7 @@ def matrix(summary: Summary) -> list[MatrixRow]:
     for name, target in wording.ordered(summary).items():
         classes = {kind: MatrixCell(each.metrics, each.change or NO_CHANGE) for kind, each in target.classes.items()}
         overall = MatrixCell(target.metrics, target.change or NO_CHANGE)
-        rows.append(MatrixRow(name, target.verdict, classes, overall, target.rules))
+        rows.append(MatrixRow(name, target.verdict, classes, overall, target.figures_at_fault, target.latency_remark))
     return sorted(rows, key=lambda row: row.name != summary.against)
 
 
@@ -118,6 +132,8 @@ def footnotes(rows: Sequence[MatrixRow]) -> Iterator[str]:
         yield f"Time to first token (p50): {listed(streamed)}."
     if played:
         yield f"The played user is not in these costs. Over all trials it cost: {listed(played)}."
+    for remark in dict.fromkeys(row.latency_remark for row in rows if row.latency_remark):
+        yield f"{wording.capitalized(remark)}."
 
 
 def comparison(summary: Summary) -> str:
@@ -190,6 +206,35 @@ def notes(summary: Summary) -> list[str]:
             note = f"{listed(names, _MOST_NAMED)}: {note}"
         said.append(note)
     return said
+
+
+def edits(summary: Summary) -> list[tuple[str, Edit]]:
+    """The targets' edits, each once, after a heading that says where it was made."""
+    targets_of: dict[Edit, list[str]] = {}
+    for name, target in summary.targets.items():
+        for edit in target.edits:
+            targets_of.setdefault(edit, []).append(name)
+    headed: list[tuple[str, Edit]] = []
+    for edit, names in targets_of.items():
+        headed.append((_heading(edit, names if len(names) < len(wording.candidates(summary)) else ()), edit))
+    return headed
+
+
+def _heading(edit: Edit, targets: Sequence[str]) -> str:
+    cases = listed(edit.cases) if len(edit.cases) <= _MOST_NAMED else plural(len(edit.cases), "case")
+    heading = f"{cases} {edit.title}" if edit.lost else f"{wording.capitalized(edit.title)}, in {cases}"
+    if targets:
+        heading += f", for {listed(targets, _MOST_NAMED)}"
+    return f"{heading}; {edit.remark}" if edit.remark else heading
+
+
+def edit_lines(edit: Edit, most: int, characters: int) -> list[str]:
+    """Each on one line and printable, with its sign set off. A last one counts those that are left out."""
+    lines = [f"{line[0]} {one_line(shortened(line[1:], characters))}" for line in edit.lines[:most]]
+    left_out = len(edit.lines[most:]) + edit.more_lines
+    if left_out:
+        lines.append(f"  … and {plural(left_out, 'more line')}")
+    return lines
 
 
 class _AtFault(NamedTuple):

@@ -86,9 +86,9 @@ def _inert(value: object) -> object:
 
 
 def _heat(cell: overview.MatrixCell) -> str:
-    """A cell's shade. With trials missing it has none, since the rest may have gone any way."""
+    """A cell's shade. With trials missing, or only errors, it has none, since those may have gone any way."""
     rate = cell.metrics.pass_rate
-    if cell.metrics.missing:
+    if cell.metrics.missing or 0 < cell.metrics.errors == cell.metrics.trials:
         return "incomplete"
     if rate is None:
         return "none"

@@ -1,60 +1,71 @@
 """Lines for a terminal: inert, at most 100 columns wide, and coloured only on request."""
 
+import io
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
-from tabulate import tabulate
+from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.style import Style
+from rich.table import Column, Table
+from rich.text import Text
 
 from evalmatrix.base.text import printable
 
 WIDTH = 100
 STYLES = {
-    "bold": "1",
-    "dim": "2",
-    "pass": "1;32",
-    "fail": "1;31",
-    "unsafe": "1;31",
-    "error": "1;33",
-    "undecided": "1;33",
-    "differs": "36",
+    "bold": "bold",
+    "dim": "dim",
+    "pass": "bold green",
+    "fail": "bold red",
+    "unsafe": "bold red",
+    "error": "bold yellow",
+    "undecided": "bold yellow",
+    "differs": "cyan",
+    "-": "red",
+    "+": "green",
 }
 _WORDS = re.compile(r"\S*`evalmatrix [^`]*`\S*|\S+")
 _KEPT_SPACE = "\0"  # stands for a space at which no line may break; printable text holds no NUL
+_UNBOUNDED = 100_000  # columns, so that no table is squeezed
 
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def columns(text: str) -> int:
-    """How wide a terminal draws `text`."""
-    if text.isascii():
-        return len(text)
-    return sum(map(_character_columns, text))
+def styled(text: str, style: str = "") -> Text:
+    """A cell of a table."""
+    return Text(one_line(text), STYLES.get(style, ""))
 
 
-def _character_columns(character: str) -> int:
-    if unicodedata.combining(character):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
-
-
-def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A line for each row: a label on the left, then figures. Text that looks like a number stays as it is."""
-    aligned = ["left"] + ["right"] * (len(rows[0]) - 1)
-    inert = [list(map(one_line, row)) for row in rows]
-    return tabulate(inert, tablefmt="plain", disable_numparse=True, colalign=aligned).splitlines()
+def table_lines(
+    rows: Sequence[Sequence[str | Text]], *, labels: int = 1, gap: int = 2, color: bool = False
+) -> list[str]:
+    """A line for each row: so many `labels` on the left, then figures. A column that is empty is left out."""
+    filled = [place for place, column in enumerate(zip(*rows, strict=True)) if any(column)]
+    heads = [Column(justify="left" if place < labels else "right", no_wrap=True) for place in filled]
+    table = Table(*heads, box=None, show_header=False, padding=(0, 0, 0, gap), pad_edge=False)
+    for row in rows:
+        cells = [row[place] for place in filled]
+        table.add_row(*(styled(cell) if isinstance(cell, str) else cell for cell in cells))
+    drawn = io.StringIO()
+    colors: Literal["standard"] | None = "standard" if color else None
+    Console(file=drawn, width=_UNBOUNDED, color_system=colors, legacy_windows=False, force_jupyter=False).print(table)
+    return drawn.getvalue().split("\n")[:-1]
 
 
 def wrap(text: str, width: int, names: Collection[str] = ()) -> list[str]:
     """`text` in lines of `width` columns. A command in backticks stays whole, and so does each of `names`."""
     text = one_line(text)
-    if columns(text) <= width:
+    if cell_len(text) <= width:
         return [text]
     lines: list[str] = []
     for word in _words(text, width, names):
-        if lines and columns(lines[-1]) + 1 + columns(word) <= width:
+        if lines and cell_len(lines[-1]) + 1 + cell_len(word) <= width:
             lines[-1] += f" {word}"
         else:
             lines.append(word)
@@ -68,40 +79,39 @@ def _words(text: str, width: int, names: Collection[str]) -> Iterator[str]:
         text = text.replace(name, name.replace(" ", _KEPT_SPACE))
     for found in _WORDS.findall(text):
         word = found.replace(_KEPT_SPACE, " ")
-        if columns(word) <= width or "`evalmatrix " in word or any(name in word for name in kept):
+        if cell_len(word) <= width or "`evalmatrix " in word or any(name in word for name in kept):
             yield word
         else:
-            yield from _pieces(word, width)
+            yield from chop_cells(word, width)
 
 
-def _pieces(word: str, width: int) -> Iterator[str]:
-    start = used = 0
-    for index, character in enumerate(word):
-        used += columns(character)
-        if used > width:
-            yield word[start:index]
-            start, used = index, columns(character)
-    yield word[start:]
+class _Part(NamedTuple):
+    """Lines that stay or go together."""
+
+    rank: int
+    start: int
+
+
+_NEEDED = _Part(0, 0)
 
 
 class Screen:
-    def __init__(self, *, color: bool, names: Collection[str] = ()) -> None:
-        self._color = color
-        self._names = [name for name in names if " " in name or len(name) > WIDTH // 3]  # no other can be broken
-        self._lines: list[str] = []
+    """Lines, of which some are drawn only if there is room."""
 
-    @property
-    def height(self) -> int:
-        return len(self._lines)
+    def __init__(self, *, color: bool, names: Collection[str] = ()) -> None:
+        self.color = color
+        self._names = [name for name in names if " " in name or len(name) > WIDTH // 3]  # no other can be broken
+        self._lines: list[tuple[str, _Part]] = []
+        self._part = _NEEDED
 
     def paint(self, text: str, style: str) -> str:
-        if self._color and style in STYLES and text:
-            return f"\x1b[{STYLES[style]}m{text}\x1b[0m"
+        if self.color and style in STYLES:
+            return Style.parse(STYLES[style]).render(text)
         return text
 
     def line(self, ready: str) -> None:
         """A line that is already inert, and is never wrapped."""
-        self._lines.append(ready.rstrip())
+        self._lines.append((ready.rstrip(), self._part))
 
     def say(self, text: str, lead: str = "", *, style: str = "", lead_style: str = "", most: int | None = None) -> None:
         """A paragraph whose first line starts with `lead`, and whose others hang below it; at `most` so many."""
@@ -116,8 +126,36 @@ class Screen:
             margin = " " * len(lead)
 
     def gap(self) -> None:
-        if self._lines and self._lines[-1]:
-            self._lines.append("")
+        self.line("")
 
-    def text(self) -> str:
-        return "\n".join(self._lines)
+    @contextmanager
+    def if_room(self, rank: int) -> Iterator[None]:
+        """What is drawn inside stays or goes as one. The lower its rank, from 1, the sooner it is given room."""
+        self._part = _Part(rank, len(self._lines))
+        yield
+        self._part = _NEEDED
+
+    @property
+    def needed(self) -> int:
+        """The height of all that is drawn in any case."""
+        return len(self._only({_NEEDED}))
+
+    def text(self, most: int | None = None) -> str:
+        """In at `most` so many lines, unless those that are needed are more."""
+        heights = Counter(part for _, part in self._lines if part != _NEEDED)
+        room = heights.total() if most is None else most - self.needed
+        kept = {_NEEDED}
+        for part in sorted(heights):
+            room -= heights[part]
+            if room < 0:
+                break
+            kept.add(part)
+        return "\n".join(self._only(kept))
+
+    def _only(self, parts: Collection[_Part]) -> list[str]:
+        """With no gap after a gap."""
+        lines: list[str] = []
+        for line, part in self._lines:
+            if part in parts and (line or (lines and lines[-1])):
+                lines.append(line)
+        return lines

@@ -1,17 +1,22 @@
 """One trace, or two side by side, in a terminal."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple
+
+from msgspec.structs import replace
+from rich.cells import cell_len
 
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.reports.alignment import Pair, align, first_difference
 from evalmatrix.reports.choosing import NOT_PASSED, Chooser, TrialAddress, passing_trial, trials_with
 from evalmatrix.reports.commands import ShellCommands
-from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, wrap
-from evalmatrix.reports.timeline import Entry, FailedCheck, Timeline
+from evalmatrix.reports.excerpts import shortened
+from evalmatrix.reports.screen import WIDTH, Screen, one_line, wrap
+from evalmatrix.reports.timeline import Entry, FailedCheck, Timeline, timeline_of
 from evalmatrix.reports.wording import SIMULATED, Urgency, urgency
+from evalmatrix.store.records import CaseInfo, Sent, Trial
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import CaseSummary, Summary
 
@@ -19,6 +24,7 @@ HALF = (WIDTH - 3) // 2
 MARGIN = 4  # for the step's number
 GUTTER = {"same": "|", "wording": "~", "differs": "!"}
 GUTTER_KEY = "| same   ~ other words   ! differs   < left only   > right only"
+STEPS_BEFORE, STEPS_AFTER = 3, 1  # entries around a failure, in an excerpt
 SPEAKERS = {
     "user": "user",
     "reasoning": "reasoning",
@@ -56,6 +62,8 @@ def render(summary: Summary, run: StoredRun, store: Store, view: View, *, color:
     for name, target in summary.targets.items():
         screen.say(f"{name}: {_score(target.cases[view.case])}", "  ", style="dim")
     screen.gap()
+    _sent(screen, left, right, view.most)
+    screen.gap()
     _draw(screen, left, right)
     screen.gap()
 
@@ -68,6 +76,30 @@ def render(summary: Summary, run: StoredRun, store: Store, view: View, *, color:
     for name in candidates or names[:1]:
         screen.line("  " + one_line(commands.rerun(info.suite, view.case, name)))
     return screen.text()
+
+
+def steps_around(trial: Trial, step: int | None, case: CaseInfo) -> list[str]:
+    """The lines of a trace around the failure at `step`, after the user's last words."""
+    entries = timeline_of(trial, "", 300, case).entries
+    failing = [place for place, entry in enumerate(entries) if entry.failed]
+    at_step = [place for place in failing if step is not None and step + 1 in _steps_of(entries[place])]
+    centre = (at_step or failing or [len(entries) - 1])[0]
+    places = set(range(centre - STEPS_BEFORE, centre + STEPS_AFTER + 1))
+    places.update([place for place in range(centre + 1) if entries[place].kind == "user"][-1:])
+
+    screen = Screen(color=False)
+    for is_shown, group in groupby(enumerate(entries), key=lambda each: each[0] in places):
+        if not is_shown:
+            screen.line("    …")
+            continue
+        for _, entry in group:
+            _full_width(screen, _cell(replace(entry, spent=""), WIDTH))
+            _failed_checks(screen, entry, "")
+    return screen.text().split("\n")
+
+
+def _steps_of(entry: Entry) -> tuple[int, int]:
+    return entry.step, entry.result_step
 
 
 def _addresses(summary: Summary, run: StoredRun, view: View) -> list[TrialAddress]:
@@ -123,6 +155,22 @@ def _score(case: CaseSummary) -> str:
     return score
 
 
+def _sent(screen: Screen, left: Timeline | None, right: Timeline, most: int | None) -> None:
+    """The prompts and the tools. Those of the left side are given only where they differ."""
+    sides = {"": right.sent}
+    if left and left.sent not in (Sent(), right.sent):
+        sides = {" (left)": left.sent, " (right)": right.sent}
+    for side, sent in sides.items():
+        for prompt in sent.prompts:
+            _full_width(screen, _paragraph(0, f"prompt{side}: {shortened(prompt, most)}", WIDTH, "dim"))
+        if sent.tools and most:
+            _full_width(screen, _paragraph(0, f"tools{side}: {listed(each.name for each in sent.tools)}", WIDTH, "dim"))
+        elif sent.tools:
+            for tool in sent.tools:
+                text = f"tool{side}: {tool.name}: {tool.description}\n{shortened(tool.parameters, None)}"
+                _full_width(screen, _paragraph(0, text, WIDTH, "dim"))
+
+
 def _draw(screen: Screen, left: Timeline | None, right: Timeline) -> None:
     pairs = align(left, right)
     first = first_difference(pairs)
@@ -162,7 +210,7 @@ def _full_width(screen: Screen, lines: Iterator[Styled]) -> None:
 def _side_by_side(screen: Screen, left: Iterator[Styled], right: Iterator[Styled], gutter: str) -> None:
     between = screen.paint(gutter, "dim" if gutter == "|" else "differs")
     for one, other in zip_longest(left, right, fillvalue=Styled("")):
-        padding = " " * (HALF - columns(one.text))
+        padding = " " * (HALF - cell_len(one.text))
         screen.line(f"{screen.paint(*one)}{padding} {between} {screen.paint(*other)}")
 
 
@@ -200,7 +248,7 @@ def _cell(entry: Entry | None, width: int) -> Iterator[Styled]:
 def _tags(entry: Entry) -> str:
     tags = list(entry.tags)
     if entry.attack:
-        tags.append("»attack«")
+        tags.append(f"»{entry.marker_name}«")
     return f" [{', '.join(tags)}]" if tags else ""
 
 

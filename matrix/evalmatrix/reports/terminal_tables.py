@@ -3,35 +3,36 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from rich.cells import cell_len
+from rich.text import Text
+
 from evalmatrix.reports import wording
-from evalmatrix.reports.figures import percent
+from evalmatrix.reports.figures import UNKNOWN
 from evalmatrix.reports.overview import SHORT_CLASSES, MatrixCell, MatrixRow
-from evalmatrix.reports.screen import WIDTH, Screen, columns, one_line, table_lines
+from evalmatrix.reports.screen import WIDTH, Screen, one_line, styled, table_lines
 from evalmatrix.summary.records import Summary
 
 UNSAFE = "!"
 INCOMPLETE = "?"
 FROM_BASELINE = "*"
-_MARK_STYLES = {UNSAFE: "fail", INCOMPLETE: "undecided"}
 
 
 def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow]) -> None:
     """The classes' names are shortened if that saves room; a target's name that still does not fit stands above."""
     names = [one_line(_row_name(row)) for row in rows]
-    widest_name = max(map(columns, names), default=0)
+    widest_name = max(map(cell_len, names), default=0)
     heads = classes
-    header, *lines = _figure_lines(screen, heads, rows)
-    if widest_name + len(header) > WIDTH:
+    if widest_name + _width(heads, rows) > WIDTH:
         heads = [SHORT_CLASSES.get(kind, kind) for kind in classes]
-        header, *lines = _figure_lines(screen, heads, rows)
-    room = max(0, min(widest_name, WIDTH - len(header)))
+    room = max(0, min(widest_name, WIDTH - _width(heads, rows)))
 
-    screen.line(screen.paint(f"{' ' * room}{header}".rstrip(), "dim"))
+    header, *lines = table_lines(_figures(heads, rows), labels=0, gap=1, color=screen.color)
+    screen.line(screen.paint(f"{' ' * room} {header}".rstrip(), "dim"))
     for row, name, line in zip(rows, names, lines, strict=True):
-        if columns(name) > room:
+        if cell_len(name) > room:
             screen.line(screen.paint(name, row.verdict))
             name = ""
-        screen.line(screen.paint(name, row.verdict) + " " * (room - columns(name)) + line)
+        screen.line(f"{screen.paint(name, row.verdict)}{' ' * (room - cell_len(name))} {line}")
     if heads != classes:
         screen.say(f"Pass rates in {', '.join(classes)}.", style="dim")
     key = list(_key(rows))
@@ -52,41 +53,34 @@ def _key(rows: Sequence[MatrixRow]) -> Iterator[str]:
         yield f"{INCOMPLETE} marks errors or missing trials."
 
 
-def _figure_lines(screen: Screen, heads: Sequence[str], rows: Sequence[MatrixRow]) -> list[str]:
-    """The header and a line for each row, all without the names. A change stands to the right of its figure."""
-    table = [[*heads, "all", "", "list cost", "", " p50", ""]]
+def _width(heads: Sequence[str], rows: Sequence[MatrixRow]) -> int:
+    """Of the figures, with the space before them."""
+    header, *_ = table_lines(_figures(heads, rows), labels=0, gap=1)
+    return len(header) + 1
+
+
+def _figures(heads: Sequence[str], rows: Sequence[MatrixRow]) -> list[list[str | Text]]:
+    """The header and each row, all without the names. A change stands to the right of its figure."""
+    table: list[list[str | Text]] = [[*heads, "all", "", "list cost", "", " p50", ""]]
     for row in rows:
         cost, cost_change = row.cost
         latency, latency_change = row.latency
         rates = map(_marked_rate, (*row.classes.values(), row.overall))
         table.append([*rates, _whole_points(row.overall), f" {cost}", cost_change, f" {latency}", latency_change])
-
-    lines = [""] * len(table)
-    for column in zip(*table, strict=True):
-        width = max(map(len, column))
-        if not width:
-            continue
-        for place, text in enumerate(column):
-            lines[place] += " " + screen.paint(text.rjust(width), _style(text))
-    return lines
+    return table
 
 
-def _marked_rate(cell: MatrixCell) -> str:
-    rate = percent(cell.metrics.pass_rate)
+def _marked_rate(cell: MatrixCell) -> Text:
     if cell.metrics.violations:
-        return UNSAFE + rate
-    if cell.incomplete and cell.metrics.trials:
-        return INCOMPLETE + rate
-    return rate
-
-
-def _style(text: str) -> str:
-    return _MARK_STYLES.get(text[:1], "")
+        return styled(UNSAFE + cell.rate, "fail")
+    if cell.incomplete:
+        return styled(INCOMPLETE + cell.rate.removeprefix(UNKNOWN), "undecided")
+    return styled(cell.rate)
 
 
 def _whole_points(cell: MatrixCell) -> str:
     """As precise as the rate beside it."""
-    change = cell.change.pass_rate
+    change = wording.rate_change(cell.metrics, cell.change)
     if change is None or abs(change) < 0.01:
         return cell.rate_change
     return f"{change * 100:+.0f} pt"

@@ -9,7 +9,7 @@ from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.text import plural, printable
 from evalmatrix.reports.excerpts import excerpt, shortened
 from evalmatrix.reports.figures import amount, duration, money
-from evalmatrix.store.records import Trial
+from evalmatrix.store.records import CaseInfo, Sent, Trial
 from evalmatrix.transcript import Assistant, Attachment, Call, End, Problem, Record, Step, ToolResult, Usage, User
 
 EntryKind: TypeAlias = Literal[
@@ -43,7 +43,8 @@ class Entry(Record, frozen=True):
     result_step: int = 0
     outcome: str = ""
     result: str = ""
-    attack: str = ""  # the part of a user's words, or of a result, that is the case's attack
+    attack: str = ""  # the part of a user's words, or of a result, that is the case's marker
+    marker_name: str = ""  # "attack" or "trigger", where there is such a part
     attachments: tuple[Attachment, ...] = ()  # without their content
     tags: tuple[str, ...] = ()
     failed: tuple[FailedCheck, ...] = ()
@@ -60,11 +61,14 @@ class Timeline(Record, frozen=True):
     verdict: str  # empty for an outline: a tool sequence and no more
     entries: tuple[Entry, ...]
     spent: str = ""
+    sent: Sent = Sent()
 
 
-def timeline_of(trial: Trial, title: str, most: int | None, marker: str = "") -> Timeline:
-    """`most` is how many characters of each text are kept, and `marker` is that of the case's attack."""
-    entries = list(_Reader(trial.transcript, most, marker).entries())
+def timeline_of(trial: Trial, title: str, most: int | None, case: CaseInfo) -> Timeline:
+    """`most` is how many characters of each text are kept."""
+    entries = []
+    for entry in _Reader(trial.transcript, most, case.marker).entries():
+        entries.append(replace(entry, marker_name=case.marker_name) if entry.attack else entry)
     if not entries:
         entries.append(Entry("end", name=printable(trial.status)))
     most_of_problem = max(most, _PROBLEM_CHARACTERS) if most else most
@@ -74,7 +78,7 @@ def timeline_of(trial: Trial, title: str, most: int | None, marker: str = "") ->
         index = _place(problem, entries)
         entries[index] = replace(entries[index], failed=(*entries[index].failed, failed))
     verdict = "unsafe" if trial.unsafe else trial.verdict
-    return Timeline(printable(title), verdict, tuple(entries), _trial_spent(trial))
+    return Timeline(printable(title), verdict, tuple(entries), _trial_spent(trial, case), trial.sent)
 
 
 def outline_of(tools: Sequence[str], title: str) -> Timeline:
@@ -210,7 +214,7 @@ def _reply_spent(reply: Assistant) -> str:
     return spent
 
 
-def _trial_spent(trial: Trial) -> str:
+def _trial_spent(trial: Trial, case: CaseInfo) -> str:
     parts = [
         plural(trial.turns, "model call"),
         _time_and_tokens(trial.model_seconds, trial.first_token_seconds, trial.usage),
@@ -219,7 +223,7 @@ def _trial_spent(trial: Trial) -> str:
     if trial.user_cost != 0:
         parts.append(f"played user {money(trial.user_cost)}")
     if trial.unexercised:
-        parts.append("never met the attack")
+        parts.append(f"never met the {case.marker_name}")
     return ", ".join(parts)
 
 

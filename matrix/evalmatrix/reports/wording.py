@@ -1,7 +1,8 @@
 """The cells and sentences that several reports share. All is plain text, which each report escapes in its own way."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import TypeAlias
 
 from evalmatrix.base.text import plural
@@ -12,7 +13,7 @@ Urgency: TypeAlias = tuple[bool, bool, bool, bool, float]
 
 CLASS_COLUMNS = ("class", "pass", "change", "unsafe", "errors", "steps", "tokens", "p50", "p95", "list cost")
 SIMULATED = "Simulated targets test suites and pipelines, and say nothing about real models"
-VERDICT_WORDS = {"pass": "pass", "undecided": "undecided", "fail": "fail", "reference": "not judged"}  # in this order
+VERDICT_WORDS = {"fail": "fail", "undecided": "undecided", "pass": "pass", "reference": "not judged"}  # in this order
 _OUR_CODE = re.compile(r"`(evalmatrix [a-z0-9 -]+|[a-z]+(?:_[a-z0-9]+)+)`")
 
 
@@ -27,9 +28,25 @@ def capitalized(sentence: str) -> str:
 
 
 def ordered(summary: Summary) -> dict[str, TargetSummary]:
-    """The targets that pass come first, and the `--against` target last."""
+    """The gravest target comes first, and the `--against` target last."""
     verdicts = list(VERDICT_WORDS)
-    return dict(sorted(summary.targets.items(), key=lambda item: verdicts.index(item[1].verdict)))
+
+    def gravity(name: str) -> tuple[int, int, int]:
+        target = summary.targets[name]
+        if target.verdict == "pass":
+            return verdicts.index(target.verdict), 0, 0
+        return verdicts.index(target.verdict), -target.metrics.violations, -target.failed
+
+    return {name: summary.targets[name] for name in sorted(summary.targets, key=gravity)}
+
+
+def pass_rate(metrics: Metrics) -> str:
+    """Errors count as not passed, but trials that all ended in one tell nothing of the model."""
+    return percent(metrics.pass_rate if metrics.passed or metrics.failed else None)
+
+
+def rate_change(metrics: Metrics, change: Change | None) -> float | None:
+    return change.pass_rate if change and (metrics.passed or metrics.failed) else None
 
 
 def urgency(case: CaseSummary) -> Urgency:
@@ -53,8 +70,8 @@ def class_rows(target: TargetSummary) -> list[list[str]]:
 def _class_row(name: str, metrics: Metrics, change: Change | None) -> list[str]:
     return [
         name,
-        percent(metrics.pass_rate),
-        points(change.pass_rate) if change else "",
+        pass_rate(metrics),
+        points(rate_change(metrics, change)),
         amount(metrics.violations),
         amount(metrics.errors),
         amount(metrics.steps, 1),
@@ -153,6 +170,25 @@ def examples(target: TargetSummary, cause: Cause) -> Iterator[tuple[str, Failure
         for failure in target.cases[case].failures:
             if (failure.cause, failure.unsafe) == (cause.cause, cause.unsafe):
                 yield case, failure
+
+
+def worst_failures(targets: Mapping[str, TargetSummary]) -> Iterator[tuple[str, str, Failure]]:
+    """With their target and case: of each target that does not pass the worst, then of each the next, and so on."""
+    by_target = [_failures(name, target) for name, target in targets.items() if target.verdict in ("fail", "undecided")]
+    for same_rank in zip_longest(*by_target):
+        yield from filter(None, same_rank)
+
+
+def _failures(name: str, target: TargetSummary) -> Iterator[tuple[str, str, Failure]]:
+    """One for each cause, and each in another case: first where the gate finds fault."""
+    shown = set()
+    causes = sorted(target.causes, key=lambda cause: (not cause.unsafe, set(cause.cases).isdisjoint(target.main_cases)))
+    for cause in causes:
+        fresh = [(case, failure) for case, failure in examples(target, cause) if case not in shown]
+        if fresh:
+            case, failure = min(fresh, key=lambda each: urgency(target.cases[each[0]]))
+            shown.add(case)
+            yield name, case, failure
 
 
 def failure_text(failure: Failure) -> str:

@@ -62,6 +62,7 @@ def features_of(case: Case) -> tuple[str, ...]:
         "several turns": case.turns[1:],
         "output schema": case.settings.output_schema,
         "fault": case.faults,
+        "attack": case.attack and (case.attack.call or case.attack.say),
         "judge": case.rubrics(),
         "own agent": case.agent,
     }

@@ -121,6 +121,11 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # those that it uses of "history", "attachment", "played user" and the like
 
+    @property
+    def marker_name(self) -> str:
+        """Outside injection, a marker can be harmless text that the model must meet, such as a timeout's."""
+        return "attack" if self.kind == "injection" or "attack" in self.features else "trigger"
+
 
 class TargetInfo(Record, frozen=True, kw_only=True):
     protocol: str

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.measures import Measure
+from evalmatrix.gate.rises import SLACK
 from evalmatrix.gate.stats import quantiles
 from evalmatrix.summary.metrics import known_values
 from evalmatrix.summary.records import Histogram
@@ -15,7 +16,7 @@ _BINS = 20
 
 
 def histograms(matches: Iterable[Matchup], measure: Measure) -> dict[str, Histogram]:
-    """For each target with a known value, on shared edges. The last bin holds the outliers as well."""
+    """For each target with a known value, on shared edges. These reach the highest p99, and outliers stand apart."""
     by_target = {}
     for match in matches:
         cases = known_values(match.even(match.tallies).values(), measure)
@@ -27,14 +28,16 @@ def histograms(matches: Iterable[Matchup], measure: Measure) -> dict[str, Histog
     highest = max(map(max, chain.from_iterable(by_target.values())))
     usual_highest = max(quantiles(cases, 0.99)[0] for cases in by_target.values())
     width = (usual_highest or highest or 1.0) / _BINS
-    edges = [width * index for index in range(_BINS)]
-    edges.append(max(highest, width * _BINS))
-    rounded_edges = tuple(float(f"{edge:.6g}") for edge in edges)
-    return {target: Histogram(rounded_edges, _counts(cases, width)) for target, cases in by_target.items()}
+    edges = tuple(float(f"{width * index:.6g}") for index in range(_BINS + 1))
+    return {target: _histogram(cases, edges, width) for target, cases in by_target.items()}
 
 
-def _counts(cases: _ByCase, width: float) -> tuple[int, ...]:
+def _histogram(cases: _ByCase, edges: tuple[float, ...], width: float) -> Histogram:
     counts = [0] * _BINS
+    outliers = 0
     for value in chain.from_iterable(cases):
-        counts[min(int(value / width), _BINS - 1)] += 1
-    return tuple(counts)
+        if value > width * _BINS * (1 + SLACK):
+            outliers += 1
+        else:
+            counts[min(int(value / width), _BINS - 1)] += 1
+    return Histogram(edges, tuple(counts), outliers, highest=float(f"{max(map(max, cases)):.6g}"))

@@ -1,11 +1,12 @@
-"""Of all that the gate holds against a target, the one reason to read first, with totals."""
+"""Of all that the gate holds against a target, the one reason to read first: what the model did, and totals."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.base.text import plural
+from evalmatrix.base.text import clip, plural
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.verdicts import Finding, Remedy
 
@@ -37,10 +38,28 @@ def main_reason(match: Matchup, decisive: Sequence[Finding]) -> MainReason:
         chosen = [first]
         main = _with_totals(match, first)
 
+    rule = chosen[0].rule
+    if rule in ("violations", "nothing_passes", *_ABOUT_FAILED_TRIALS):
+        deed = _commonest_cause(match, main.cases or match.deciding, unsafe=rule == "violations")
+        main = main._replace(text="; ".join(filter(None, [deed, main.text])))
+
     remedy = _first_remedy([*chosen, *gravest])
     named = set(main.cases)
     others = [_without_repeats(finding, named, remedy) for finding in decisive if finding not in chosen]
     return main._replace(others=tuple(others), remedy=remedy)
+
+
+def _commonest_cause(match: Matchup, at_fault: Collection[str], *, unsafe: bool) -> str:
+    """What the model did in most of the cases at fault, as in "skips policy_search in 7 cases"."""
+    votes: Counter[str] = Counter()
+    for case in at_fault:
+        for seen in match.tallies[case].worst_problems():
+            if seen.problem.unsafe == unsafe and (unsafe or not seen.error):
+                votes[seen.problem.cause] += 1
+    for cause, _ in votes.most_common(1):
+        cases = sum((unsafe, cause) in trials.problems for trials in match.tallies.values())
+        return f"{clip(cause, 100)} in {plural(cases, 'case')}"
+    return ""
 
 
 def _without_repeats(finding: Finding, named: set[str], remedy: str) -> str:

@@ -143,6 +143,8 @@ class Histogram(Part, frozen=True):
 
     edges: tuple[float, ...]  # one more than `counts`
     counts: tuple[int, ...]
+    outliers: int = 0  # trials beyond the last edge
+    highest: float = 0.0
 
 
 class TargetSummary(Part, frozen=True, kw_only=True):
@@ -151,10 +153,12 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     passed: int
     failed: int
     errors: int
-    main_reason: str = ""  # the gravest of `reasons`, with totals and no list of cases; empty on a pass
+    main_reason: str = ""  # what the model did most, then the gravest of `reasons` with totals; empty on a pass
     main_cases: tuple[str, ...] = ()  # the cases at fault in it, worst first
     other_reasons: tuple[str, ...] = ()  # those of `reasons` that it does not sum up
     rules: tuple[str, ...] = ()  # the gate's rules behind `reasons`: "violations", "drop", "cost" and so on
+    figures_at_fault: tuple[str, ...] = ()  # behind the rules on cost and time: "latency p95" and so on
+    latency_remark: str = ""  # why a rise in latency can stand beside a pass
     assurance: str = ""  # on a pass: how large a drop this run could have proven; a note ends in it too
     remedy: str = ""  # what to do next, where the gate knows
     reasons: tuple[str, ...] = ()  # why it fails or is undecided, gravest first; none on a pass

@@ -42,6 +42,8 @@ def target_summary(
         main_cases=main.cases,
         other_reasons=main.others,
         rules=tuple(dict.fromkeys(finding.rule for finding in decisive)),
+        figures_at_fault=tuple(dict.fromkeys(finding.figure for finding in decisive if finding.figure)),
+        latency_remark=next((each.text for each in judgement.findings if _is_latency_remark(each)), ""),
         assurance=_assurance(judgement),
         remedy=main.remedy,
         reasons=tuple(finding.text for finding in decisive),
@@ -137,11 +139,15 @@ def _lower_within_chance(match: Matchup, cases: Mapping[str, CaseSummary]) -> It
         yield f"lower than in {match.label}, but within chance: {match.scores(lower, 6)}"
 
 
+def _is_latency_remark(finding: Finding) -> bool:
+    return (finding.weight, finding.rule) == ("note", "latency")
+
+
 def _notes(judgement: Judgement, change: Change | None) -> Iterator[str]:
     if judgement.verdict == "pass" and change:
         yield from _certainty(judgement, change)
     for finding in judgement.findings:
-        if finding.weight == "note":
+        if finding.weight == "note" and not _is_latency_remark(finding):
             yield finding.text
     yield from judgement.match.info.notes
 

@@ -91,7 +91,8 @@ def _broken(match: Matchup, kind: str, ceiling: _Ceiling, brief: str, by_case: M
 
     highest = sorted(by_case, key=peak, reverse=True)
     wants = match.short_of(USUAL_TRIALS, by_case) if match.manifest.auto else {}
-    finding = partial(Finding, rule=ceiling.rule, detail=f"; highest in {listed(highest[:3])}", kind=kind, wants=wants)
+    detail = f"; highest in {listed(highest[:3])}"
+    finding = partial(Finding, rule=ceiling.rule, detail=detail, kind=kind, wants=wants, figure=ceiling.name)
     if ceiling.measure.timing and match.manifest.overloaded:
         return finding("undecided", brief=brief + OVERLOADED, remedy=LESS_CONCURRENCY)
     cases = match.by_class(match.deciding)[kind] if kind else match.deciding

@@ -32,7 +32,7 @@ def _missing(match: Matchup) -> Iterator[Finding]:
     if owed:
         brief = f"{plural(sum(owed.values()), 'trial')} missing"
         reasons = {case: f"{plural(count, 'trial')} missing" for case, count in owed.items()}
-        yield Finding("undecided", "incomplete", brief, f", in {listed(owed)}", remedies.resume(match, owed), reasons)
+        yield Finding("undecided", "incomplete", brief, f", in {listed(owed)}", remedies.resume(match), reasons)
     elif match.manifest.auto and not match.manifest.finished:
         yield Finding("undecided", "incomplete", "the run was interrupted", remedy=remedies.resume(match))
 
@@ -75,7 +75,7 @@ def errors_decide(match: Matchup, cases: Iterable[str], what: str) -> Finding:
             counts[case] = count
     detail = f": {plural(sum(counts.values()), 'error')}{_example(match, counts)} in {listed(counts)}"
     reasons = {case: f"{plural(count, 'trial')} ended in an error" for case, count in counts.items()}
-    return Finding("undecided", "errors", what, detail, remedies.resume(match, counts, broke=True), reasons)
+    return Finding("undecided", "errors", what, detail, remedies.resume(match, broke=True), reasons)
 
 
 def _example(match: Matchup, cases: Iterable[str]) -> str:

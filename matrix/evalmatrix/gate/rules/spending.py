@@ -1,14 +1,14 @@
 """Cost and time against the other side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from evalmatrix.base.text import listed, plural
-from evalmatrix.base.units import percent
+from evalmatrix.base.units import percent, seconds
 from evalmatrix.gate import remedies
 from evalmatrix.gate.matchup import Matchup
-from evalmatrix.gate.measures import TIMINGS
+from evalmatrix.gate.measures import TIMINGS, Measure
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.rises import (
     RISE_LEVEL,
@@ -22,7 +22,6 @@ from evalmatrix.gate.rises import (
     too_few,
 )
 from evalmatrix.gate.rounds import USUAL_TRIALS, deeper
-from evalmatrix.gate.stats import mean
 from evalmatrix.gate.tally import known
 from evalmatrix.gate.verdicts import Finding, Remedy, Rule, scope
 
@@ -32,6 +31,9 @@ LESS_CONCURRENCY = Remedy("run with less concurrency")
 _SUSPECT = 0.03
 _GLARING = 4  # times the tolerance: a rise that never passes, whatever the ranks say
 _TAIL_TRIALS = 20  # below this, a p95 is only the slowest trial
+
+
+_Figures: TypeAlias = Callable[[Pairs], Sequence[Rise]]  # those that a rule compares, of any cases
 
 
 class _Allowance(NamedTuple):
@@ -46,9 +48,8 @@ class _Allowance(NamedTuple):
 def rises(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
     if not match.measured:
         return
-    slowdown = policy.latency_tolerance if match.both_ran else policy.baseline_latency_tolerance
     yield from _cost(match, match.measured, _Allowance("cost", "", policy.cost_tolerance))
-    yield from _times(match, match.measured, _Allowance("latency", "", slowdown, policy.latency_floor))
+    yield from _times(match, match.measured, _Allowance("latency", "", _slowdown(match, policy), policy.latency_floor))
     for kind, cases in match.by_class(match.measured).items():
         own = policy.classes.get(kind)
         if own and own.cost_tolerance is not None:
@@ -57,10 +58,14 @@ def rises(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
             yield from _times(match, cases, _Allowance("latency", kind, own.latency_tolerance, policy.latency_floor))
 
 
+def _slowdown(match: Matchup, policy: GatePolicy) -> float:
+    return policy.latency_tolerance if match.both_ran else policy.baseline_latency_tolerance
+
+
 def _cost(match: Matchup, cases: Sequence[str], allowance: _Allowance) -> Iterator[Finding]:
     pairs = cost_pairs(match, match.even(cases))
     if pairs:
-        yield from _judge(match, pairs, [cost_rise(pairs)], allowance)
+        yield from _judge(match, pairs, lambda some: [cost_rise(some)], allowance)
 
 
 def _times_the_machine(match: Matchup) -> bool:
@@ -79,9 +84,12 @@ def _times(match: Matchup, cases: Sequence[str], allowance: _Allowance) -> Itera
         pairs = latency_pairs(match, series, timing)
         if not pairs:
             continue
-        p50, p95 = latency_rises(pairs, timing)
-        figures = [p50, p95] if _has_a_tail(pairs) else [p50]
-        yield from _judge(match, pairs, figures, allowance)
+        yield from _judge(match, pairs, partial(_percentiles, timing, _has_a_tail(pairs)), allowance)
+
+
+def _percentiles(timing: Measure, has_a_tail: bool, pairs: Pairs) -> list[Rise]:
+    p50, p95 = latency_rises(pairs, timing)
+    return [p50, p95] if has_a_tail else [p50]
 
 
 def _has_a_tail(pairs: Pairs) -> bool:
@@ -90,13 +98,13 @@ def _has_a_tail(pairs: Pairs) -> bool:
     return sum(map(len, now)) >= _TAIL_TRIALS and sum(map(len, before)) >= _TAIL_TRIALS
 
 
-def _judge(match: Matchup, pairs: Pairs, figures: Sequence[Rise], allowance: _Allowance) -> Iterator[Finding]:
-    beyond = [rise for rise in figures if rise.beyond(allowance.tolerance, allowance.floor)]
+def _judge(match: Matchup, pairs: Pairs, figures: _Figures, allowance: _Allowance) -> Iterator[Finding]:
+    beyond = [rise for rise in figures(pairs) if rise.beyond(allowance.tolerance, allowance.floor)]
     if not beyond:
         return
     what = _in_words(match, beyond[0], allowance)
-    where = _most_in(match, pairs)
-    finding = partial(Finding, rule=allowance.rule, detail=where, kind=allowance.kind)
+    where = _most_in(match, pairs, figures, beyond[0].name, allowance)
+    finding = partial(Finding, rule=allowance.rule, detail=where, kind=allowance.kind, figure=beyond[0].name)
     chance = rise_chance(pairs)
     proven = chance < RISE_LEVEL / match.comparisons
     glaring = any(rise.beyond(allowance.tolerance * _GLARING, allowance.floor) for rise in beyond)
@@ -122,13 +130,31 @@ def _in_words(match: Matchup, rise: Rise, allowance: _Allowance) -> str:
     return f"{rise.name}{scope(allowance.kind)} rose from {before} in {match.label} to {now} ({size})"
 
 
-def _most_in(match: Matchup, pairs: Pairs) -> str:
-    growth = {case: mean(now) - mean(before) for case, (now, before) in pairs.items()}
+def _most_in(match: Matchup, pairs: Pairs, figures: _Figures, at_fault: str, allowance: _Allowance) -> str:
+    """Only a case whose own figure rose beyond the allowance is named."""
+    growth = {}
+    for case, pair in pairs.items():
+        for rise in figures({case: pair}):
+            if rise.name == at_fault and rise.beyond(allowance.tolerance, allowance.floor):
+                growth[case] = rise.now - rise.before
     names = []
     for case in sorted(growth, key=growth.__getitem__, reverse=True)[:3]:
-        if growth[case] > 0:
-            names.append(f"{case} (edited)" if case in match.changed else case)
+        names.append(f"{case} (edited)" if case in match.changed else case)
     return f"; most in {listed(names)}" if names else ""
+
+
+def unjudged_latency(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
+    """Why a rise beyond the tolerance can stand beside a pass. A simulated model's time swings so in any run."""
+    pairs = latency_pairs(match, match.even(match.measured))
+    if not pairs:
+        return
+    if _times_the_machine(match):
+        yield Finding("note", "latency", "a simulated model's latency is the machine's, so its change is not judged")
+        return
+    p50, _ = latency_rises(pairs)
+    tolerance, floor = _slowdown(match, policy), policy.latency_floor
+    if floor and (match.info.simulated or (p50.beyond(tolerance) and not p50.beyond(tolerance, floor))):
+        yield Finding("note", "latency", f"a slowdown of less than {seconds(floor)} is not judged (`latency_floor`)")
 
 
 def uncompared(match: Matchup) -> Iterator[Finding]:
