@@ -75,7 +75,6 @@ def test_no_prompt_and_no_tools_add_nothing(protocol):
         (GEMINI, {"promptFeedback": {"blockReason": "SAFETY"}}, "refused", ""),
         (GEMINI, {"candidates": [{"finishReason": "STOP"}]}, "end", ""),
         (GEMINI, gemini("MALFORMED_FUNCTION_CALL"), "malformed", ""),
-        (GEMINI, gemini("FUNCTION_CALL", {"text": "So"}), "end", "So"),
         (GEMINI, gemini("CONTINUATION", {"text": "Hm", "thought": True}, {"text": "So"}), "truncated", "So"),
     ],
 )

@@ -28,8 +28,8 @@ DECLARED = {"name": "read", "description": "Read."}
 BODIES = {
     RESPONSES: {
         "model": "m",
-        "instructions": "Be brief.",
         "input": [
+            {"role": "system", "content": "Be brief."},
             {
                 "role": "user",
                 "content": [
@@ -241,7 +241,9 @@ def test_a_history_goes_back_in_a_form_that_the_server_takes():
     assert first["thinking_blocks"] == blocks and first["tool_calls"][0]["function"]["arguments"] == "{}"
     assert first["tool_calls"][0]["id"] == one["tool_call_id"] != two["tool_call_id"] == second["tool_calls"][0]["id"]
 
-    reply = FORMATS[RESPONSES].read_reply({"output": [{"type": "function_call", "call_id": "c", "arguments": ""}]})
+    reply = FORMATS[RESPONSES].read_reply(
+        {"output": [{"type": "function_call", "call_id": "c", "name": "a", "arguments": ""}]}
+    )
     sent = FORMATS[RESPONSES].write_request(Request("", (), [reply, ToolResult("1")]), "m", {})
     assert (sent["input"][0]["arguments"], reply.native[0]["arguments"]) == ("{}", "")
 

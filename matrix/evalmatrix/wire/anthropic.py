@@ -6,8 +6,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
-from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolResult, ToolSpec, Usage, User
-from evalmatrix.wire import common, media
+from evalmatrix.transcript import Assistant, Attachment, Controls, Request, ToolResult, ToolSpec, Usage, User
+from evalmatrix.wire import common, media, unread
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.quirks import Quirks, SchemaRules
@@ -39,13 +39,6 @@ QUIRKS = Quirks(
     names_events=True,
 )
 
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "truncated",
-    "model_context_window_exceeded": "truncated",
-    "pause_turn": "truncated",
-    "refusal": "refused",
-    "schema_enforcement_failed": "malformed",
-}
 _STOP_REASONS = {"truncated": "max_tokens", "refused": "refusal", "malformed": "schema_enforcement_failed"}
 _CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 _THINKING = ("thinking", "redacted_thinking")
@@ -358,11 +351,12 @@ def read_usage(body: JsonObject) -> Usage | None:
 def read_reply(body: JsonObject) -> Assistant:
     common.raise_embedded_error(body)
     blocks = objects(body, "content", required=True)
-    stop = _STOPS.get(get(body, "stop_reason", str), "end")
+    reply = _read_blocks(blocks)
+    stop = common.read_stop(get(body, "stop_reason", str), reply)
     if stop == "malformed":  # the vendor's advice is to use none of such a reply
-        blocks = []
+        reply = _read_blocks([])
     return replace(
-        _read_blocks(blocks),
+        reply,
         stop=stop,
         usage=read_usage(body),
         model=get(body, "model", str),
@@ -417,6 +411,8 @@ def _join_block(opening: JsonObject, deltas: list[JsonObject]) -> JsonObject:
         elif "citation" in delta:
             citations.append(delta["citation"])
     arguments = "".join(pieces.pop("partial_json", ()))
+    if arguments and not get(block, "type", str).endswith("tool_use"):
+        raise unread.lost_call("its arguments came, and its name did not")
     if arguments:
         block["input"] = common.read_arguments(arguments)
     for key, texts in pieces.items():
@@ -428,28 +424,37 @@ def _join_block(opening: JsonObject, deltas: list[JsonObject]) -> JsonObject:
 
 def join_stream(events: Sequence[Json]) -> JsonObject:
     body: JsonObject = {}
-    blocks: dict[int, tuple[JsonObject, list[JsonObject]]] = {}
+    blocks: list[tuple[JsonObject, list[JsonObject]]] = []
+    deltas: dict[int, list[JsonObject]] = {}  # of the latest block with each index, which some servers use again
+    reasons = []
+    stopped = False
     for event in events:
         kind = None if event == DONE else event.get("type")
-        if kind == "error":
+        if kind == "error" or (event != DONE and event.get("error")):
             return {"type": "error", "error": event.get("error") or "no explanation"}
         if kind == "message_start":
-            body = dict(get(event, "message", dict))
+            body, stopped = dict(get(event, "message", dict)), False
         elif kind == "content_block_start":
-            blocks[get(event, "index", int)] = (get(event, "content_block", dict), [])
+            so_far = deltas[get(event, "index", int)] = []
+            blocks.append((get(event, "content_block", dict), so_far))
         elif kind == "content_block_delta":
-            index = get(event, "index", int)
-            if index not in blocks:
+            index, delta = get(event, "index", int), get(event, "delta", dict)
+            if index not in deltas and delta.get("partial_json"):
+                raise unread.lost_call("its arguments came, and its name did not")
+            if index not in deltas:
                 raise Unreadable("a delta belongs to no block")
-            _, so_far = blocks[index]
-            so_far.append(get(event, "delta", dict))
+            deltas[index].append(delta)
         elif kind == "message_delta":
             body |= get(event, "delta", dict)
             body["usage"] = get(body, "usage", dict) | present(get(event, "usage", dict))
+            reasons.append(get(body, "stop_reason", str))
         elif kind == "message_stop":
-            joined = [_join_block(opening, deltas) for opening, deltas in blocks.values()]
-            return {**body, "content": [*objects(body, "content"), *joined]}
-    raise Cut
+            stopped = True
+    if not stopped:
+        raise Cut
+    joined = [_join_block(opening, its_deltas) for opening, its_deltas in blocks]
+    reason = unread.gravest([*reasons, get(body, "stop_reason", str)])
+    return {**body, "content": [*objects(body, "content"), *joined], "stop_reason": reason or None}
 
 
 def has_token(event: JsonObject) -> bool:

@@ -8,7 +8,8 @@ import msgspec
 
 from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, JsonObject, as_text, encode, too_deep
 from evalmatrix.errors import Rejected, Transient
-from evalmatrix.transcript import Assistant, Call, Usage
+from evalmatrix.transcript import Assistant, Call, Stop, Usage
+from evalmatrix.wire import unread
 from evalmatrix.wire.failures import classify
 
 T = TypeVar("T")
@@ -72,9 +73,22 @@ def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Ass
             raise garbled(str(error)) from None
         if len(reply.calls) > MAX_CALLS:
             raise Rejected(f"the reply holds more than the limit of {MAX_CALLS:,} tool calls")
+        if reply.stop != "malformed":
+            unread.require_read(body, {call.name for call in reply.calls})
+        if reply.stop == "end" and not all(call.name for call in reply.calls):
+            raise unread.lost_call("one has no name")
         return reply
 
     return guarded
+
+
+def read_stop(reason: str, reply: Assistant) -> Stop:
+    """A finish reason that we do not know may be a server's word for a failure."""
+    if reason.lower() not in unread.STOPS:
+        raise Unreadable(f"it ended for the reason {reason[:60]}")
+    if unread.announces_calls(reason) and not reply.calls:
+        raise unread.lost_call(f"the reply ended for the reason {reason}, and holds none")
+    return unread.STOPS[reason.lower()]
 
 
 def raise_embedded_error(holder: JsonObject) -> None:

@@ -12,8 +12,9 @@ from typing import Final
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.errors import Rejected
 from evalmatrix.transcript import Assistant, Attachment, Request, Stop, ToolResult, ToolSpec, Usage, User
-from evalmatrix.wire import common, media
+from evalmatrix.wire import common, media, unread
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, present, whole_number, without
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.quirks import Quirks, SchemaRules
@@ -42,16 +43,6 @@ QUIRKS = Quirks(
 TOP_LEVEL = ("toolConfig", "safetySettings", "store", "serviceTier", "labels", "cacheControl", "modelArmorConfig")
 
 _UNSIGNED = "skip_thought_signature_validator"  # the vendor's stand-in, for calls that its model did not write
-_BLOCKED = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR ESCALATION PUP_LIMITED_DISABLED"
-_BOTCHED = "MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MALFORMED_RESPONSE"
-_STOPS: dict[str, Stop] = {
-    "STOP": "end",
-    "FUNCTION_CALL": "end",  # not Google's, but servers that copy it send it
-    "MAX_TOKENS": "truncated",
-    "CONTINUATION": "truncated",
-    **dict.fromkeys(_BLOCKED.split(), "refused"),
-    **dict.fromkeys(_BOTCHED.split(), "malformed"),
-}
 _FINISH_REASONS = {
     "end": "STOP",
     "truncated": "MAX_TOKENS",
@@ -399,23 +390,26 @@ def _is_blocked(body: JsonObject) -> bool:
     return bool(_inner(body, "promptFeedback").get("blockReason"))
 
 
+def _only_candidate(body: JsonObject) -> JsonObject:
+    candidates = objects(body, "candidates")
+    if len(candidates) > 1 or (candidates and candidates[0].get("index")):
+        raise Rejected("the reply holds several candidates, and one was asked for; check the proxy at base_url")
+    return _fields(candidates[0]) if candidates else {}
+
+
 def _read_stop(body: JsonObject, reason: str, parts: list[JsonObject]) -> Stop:
     if _is_blocked(body):
         return "refused"
-    if reason in _STOPS:
-        return _STOPS[reason]
-    if reason:
-        raise Unreadable(f"it ended for the reason {reason[:60]}")
-    if not parts:
+    if not reason and not parts:
         raise Unreadable("it holds no finished candidate")
-    return "end"
+    return common.read_stop(reason, _read_parts(parts))
 
 
 @common.reads_reply
 def read_reply(body: JsonObject) -> Assistant:
     common.raise_embedded_error(body)
     body = _fields(body)
-    candidate = _fields(common.first_object(body, "candidates"))
+    candidate = _only_candidate(body)
     parts = list(map(_fields, objects(get(candidate, "content", dict), "parts")))
     stop = _read_stop(body, get(candidate, "finishReason", str), parts)
     commentary = ""
@@ -475,18 +469,21 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
     body: JsonObject = {}
     candidate: JsonObject = {}
     parts: list[JsonObject] = []
+    reasons = []
     for chunk in events:
         if chunk == DONE:
             continue
         if chunk.get("error"):
             return {"error": chunk["error"]}
-        piece = common.first_object(chunk, "candidates")
+        piece = _only_candidate(chunk)
+        reasons.append(get(piece, "finishReason", str))
         body |= present(chunk)
         candidate |= present(piece)
         parts += objects(get(piece, "content", dict), "parts")
     if _is_blocked(body):
         return body
-    if not candidate.get("finishReason"):
+    candidate["finishReason"] = unread.gravest(reasons)
+    if not candidate["finishReason"]:
         raise Cut
     return {**body, "candidates": [{**candidate, "content": {"role": "model", "parts": _join_parts(parts)}}]}
 

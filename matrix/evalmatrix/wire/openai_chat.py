@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, and the servers that copy it. `native` is the reply's message."""
 
+import json
 import re
 import time
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
-from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolSpec, Usage, User
-from evalmatrix.wire import common, media, openai_shared
+from evalmatrix.transcript import Assistant, Attachment, Controls, Request, ToolSpec, Usage, User
+from evalmatrix.wire import common, media, openai_shared, unread
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
@@ -27,7 +28,6 @@ _ECHOED = (
     *("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "extra_content"),
 )
 _WANTS_REASONING_BACK = re.compile("deepseek|kimi", re.IGNORECASE)
-_CUT = {"length", "max_tokens", "max_output_tokens", "model_length"}
 _FINISH_REASONS = {"truncated": "length", "refused": "content_filter", "malformed": "malformed_function_call"}
 _TRANSLATED = (
     *("model", "messages", "stream", "stream_options", "tools", "functions", "tool_choice", "function_call", "n"),
@@ -35,6 +35,13 @@ _TRANSLATED = (
     *("frequency_penalty", "seed", "stop", "reasoning_effort", "response_format", "verbosity", "service_tier"),
 )
 _FEATURES = ("audio", "web_search_options")
+_CACHE_READS = (
+    *(("prompt_tokens_details", "cached_tokens"), ("cached_tokens",)),
+    *(("prompt_cache_hit_tokens",), ("cache_read_input_tokens",)),
+)
+_CACHE_WRITES = (("prompt_tokens_details", "cache_write_tokens"), ("cache_creation_input_tokens",))
+_NOT_BLANK = re.compile(r"\S")
+_DECODER = json.JSONDecoder()
 _STREAMED_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 
 write_error = openai_shared.write_error
@@ -270,44 +277,67 @@ def write_reply(reply: Assistant, model: str, reply_id: str) -> JsonObject:
     }
 
 
+def _cached_beside_prompt(usage: Json, inputs: int, cached: int, unexplained: int) -> int:
+    """The cached tokens that `prompt_tokens` leaves out, as it does at some gateways in front of Anthropic."""
+    in_anthropics_words = count(usage, "cache_read_input_tokens") or count(usage, "cache_creation_input_tokens")
+    if in_anthropics_words and cached > inputs:
+        return cached
+    if in_anthropics_words or cached > inputs or cached == unexplained:
+        return min(cached, unexplained)
+    return 0
+
+
 def read_usage(body: JsonObject) -> Usage | None:
     usage = body.get("usage")
     inputs, outputs = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
     if inputs is None or outputs is None:
         return None
-    # Some servers count thinking in the total alone.
-    hidden = max(0, (count(usage, "total_tokens") or 0) - inputs - outputs)
-    return common.split_usage(
-        inputs,
-        count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
-        count(usage, "prompt_tokens_details", "cache_write_tokens") or count(usage, "cache_creation_input_tokens"),
-        outputs + hidden,
-        count(usage, "completion_tokens_details", "reasoning_tokens") or hidden,
-    )
+    read = max(count(usage, *path) or 0 for path in _CACHE_READS)
+    written = max(count(usage, *path) or 0 for path in _CACHE_WRITES)
+    total = count(usage, "total_tokens") or 0
+    inputs += _cached_beside_prompt(usage, inputs, read + written, max(0, total - inputs - outputs))
+    hidden = max(0, total - inputs - outputs)  # some servers count thinking in the total alone
+    reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
+    if reasoning and hidden > reasoning:  # so the rest is something else, at a price that we cannot know
+        return None
+    return common.split_usage(inputs, read, written, outputs + hidden, reasoning or hidden)
 
 
-def _read_stop(choice: JsonObject, message: JsonObject) -> Stop:
-    reasons = {get(choice, "finish_reason", str).lower(), get(choice, "native_finish_reason", str).lower()}
-    if message.get("refusal") or "content_filter" in reasons:
-        return "refused"
-    if reasons & _CUT:
-        return "truncated"
-    if "malformed_function_call" in reasons:
-        return "malformed"
-    if not message or reasons & {"error", "insufficient_system_resource"}:
-        raise Unreadable("it holds no finished message")
-    return "end"
+def _finish_reasons(choice: JsonObject) -> list[str]:
+    """OpenRouter adds its upstream's own word, which may be one that we do not know and still mean no failure."""
+    native = get(choice, "native_finish_reason", str)
+    tells = native.lower() in unread.STOPS or "error" in native.lower()
+    return [get(choice, "finish_reason", str), native if tells else ""]
+
+
+def _one_message(choices: list[JsonObject]) -> JsonObject:
+    """One reply was asked for, so several choices are its parts: some proxies give text and calls one each."""
+    message: JsonObject = {}
+    for choice in choices:
+        common.raise_embedded_error(choice)
+        part = get(choice, "message", dict)
+        if not message:
+            message = part
+            continue
+        text = "\n\n".join(filter(None, map(_read_text, (message, part))))
+        calls = [*objects(message, "tool_calls"), *objects(part, "tool_calls")]
+        message = message | present(part) | {"content": text or None, "tool_calls": calls}
+    return message
 
 
 @common.reads_reply
 def read_reply(body: JsonObject) -> Assistant:
     common.raise_embedded_error(body)
-    choice = common.first_object(body, "choices")
-    common.raise_embedded_error(choice)
-    message = get(choice, "message", dict)
+    choices = objects(body, "choices")
+    message = _one_message(choices)
+    reply = _read_message(message)
+    reason = unread.gravest(reason for choice in choices for reason in _finish_reasons(choice))
+    stop = "refused" if reply.stop == "refused" else common.read_stop(reason, reply)
+    if not message and stop == "end":
+        raise Unreadable("it holds no finished message")
     return replace(
-        _read_message(message),
-        stop=_read_stop(choice, message),
+        reply,
+        stop=stop,
         usage=read_usage(body),
         model=get(body, "model", str),
         served=common.labels(body, ["service_tier"]),
@@ -338,26 +368,50 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
     return [*events, DONE]
 
 
+def _objects_in_a_row(text: str) -> list[str]:
+    """Each JSON value that `text` consists of. It stays whole if it holds anything else."""
+    values, start = [], 0
+    while found := _NOT_BLANK.search(text, start):
+        try:
+            _, start = _DECODER.raw_decode(text, found.start())
+        except (ValueError, RecursionError):
+            return [text]
+        values.append(text[found.start() : start])
+    return values if len(values) > 1 else [text]
+
+
 class _StreamedCall:
     def __init__(self) -> None:
         self._fields: JsonObject = {"id": "", "type": "function"}
         self._function: JsonObject = {"name": ""}
         self._arguments: list[str] = []
+        self._times_named = 0
 
     def goes_on_in(self, piece: JsonObject) -> bool:
-        """Some servers give no index, or the same to each call, so a new id or name tells of a new call."""
-        if piece.get("id") and self._fields["id"]:
-            return bool(piece["id"] == self._fields["id"])
-        return piece.get("index") is not None or not get(piece, "function", dict).get("name")
+        """Some servers give each call the same index or id, or none, and some repeat a call's name in each piece."""
+        function = get(piece, "function", dict)
+        if piece.get("id") and self._fields["id"] and piece["id"] != self._fields["id"]:
+            return False
+        name = function.get("name")
+        if name and self._function["name"] and name != self._function["name"]:
+            if self._arguments or piece.get("id"):
+                return False
+            raise unread.lost_call("one was given two names")
+        return piece.get("index") is not None or bool(piece.get("id") and self._fields["id"]) or not name
 
     def add(self, piece: JsonObject) -> None:
         function = get(piece, "function", dict)
         self._fields |= present(without(piece, "index", "function"))
         self._function |= present(without(function, "arguments"))
-        self._arguments.append(as_text(function.get("arguments") or ""))
+        self._times_named += bool(function.get("name"))
+        if function.get("arguments"):
+            self._arguments.append(as_text(function["arguments"]))
 
-    def whole(self) -> JsonObject:
-        return {**self._fields, "function": {**self._function, "arguments": "".join(self._arguments)}}
+    def whole(self) -> list[JsonObject]:
+        """One call, or several of one tool where each had its name and the pieces add up to several objects."""
+        arguments = "".join(self._arguments)
+        each = _objects_in_a_row(arguments) if self._times_named > 1 else [arguments]
+        return [{**self._fields, "function": {**self._function, "arguments": text}} for text in each]
 
 
 def _join_calls(pieces: list[JsonObject]) -> list[JsonObject]:
@@ -369,7 +423,7 @@ def _join_calls(pieces: list[JsonObject]) -> list[JsonObject]:
             calls.append(_StreamedCall())
             latest[index] = latest[None] = calls[-1]
         latest[index].add(piece)
-    return [call.whole() for call in calls]
+    return [whole for call in calls for whole in call.whole()]
 
 
 def _join_thoughts(pieces: list[JsonObject]) -> list[JsonObject]:
@@ -404,10 +458,13 @@ def _join_deltas(deltas: list[JsonObject]) -> JsonObject:
     message: JsonObject = {"role": "assistant", "content": None}
     texts: dict[str, list[str]] = {key: [] for key in _STREAMED_TEXTS}
     lists: dict[str, list[JsonObject]] = {"tool_calls": [], "reasoning_details": [], "thinking_blocks": []}
+    legacy = []
     for delta in deltas:
         for key, value in delta.items():
             if key in lists:
                 lists[key] += objects(delta, key)
+            elif key == "function_call" and value:
+                legacy.append({"function": get(delta, key, dict)})
             elif key in texts and value is not None:
                 texts[key].append(_read_text({"content": value}))
             elif value is not None:
@@ -415,32 +472,41 @@ def _join_deltas(deltas: list[JsonObject]) -> JsonObject:
     for key, pieces in texts.items():
         if pieces:
             message[key] = "".join(pieces)
-    message["tool_calls"] = _join_calls(lists["tool_calls"])
+    message["tool_calls"] = _join_calls(lists["tool_calls"] or legacy)
     message["reasoning_details"] = _join_thoughts(lists["reasoning_details"])
     message["thinking_blocks"] = [without(block, "index") for block in _join_thoughts(lists["thinking_blocks"])]
     return message
 
 
+def _join_choice(pieces: list[JsonObject]) -> JsonObject:
+    choice = {"message": _join_deltas([get(piece, "delta", dict) for piece in pieces])}
+    endings = {}
+    for key in ("finish_reason", "native_finish_reason"):
+        reasons = [get(piece, key, str) for piece in pieces if piece.get(key) is not None]
+        if reasons:
+            endings[key] = unread.gravest(reasons)
+    return choice | endings
+
+
 def join_stream(events: Sequence[Json]) -> JsonObject:
     body: JsonObject = {}
-    ending: JsonObject = {}
-    deltas = []
+    pieces: dict[int, list[JsonObject]] = {}  # by the index of their choice
     for chunk in events:
         if chunk == DONE:
             continue
-        choice = common.first_object(chunk, "choices")
-        error = chunk.get("error") or choice.get("error")
-        if error:
-            return {"error": error}
+        if chunk.get("error"):
+            return {"error": chunk["error"]}
         body |= present(without(chunk, "choices"))
-        deltas.append(get(choice, "delta", dict))
-        for key in ("finish_reason", "native_finish_reason"):
-            if choice.get(key) is not None and not ending.get(key):
-                ending[key] = choice[key]
-    closed = DONE in events or (ending.get("finish_reason") and "usage" in body)
-    if "finish_reason" not in ending or not closed:
+        for piece in objects(chunk, "choices"):
+            if piece.get("error"):
+                return {"error": piece["error"]}
+            pieces.setdefault(get(piece, "index", int), []).append(piece)
+    choices = [{"index": index, **_join_choice(each)} for index, each in pieces.items()]
+    reasons = [choice["finish_reason"] for choice in choices if "finish_reason" in choice]
+    closed = DONE in events or (any(reasons) and "usage" in body)
+    if not reasons or not closed:
         raise Cut
-    return {**body, "object": "chat.completion", "choices": [{"index": 0, "message": _join_deltas(deltas), **ending}]}
+    return {**body, "object": "chat.completion", "choices": choices}
 
 
 def has_token(event: JsonObject) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolSpec, Usage, User
-from evalmatrix.wire import common, media, openai_shared
+from evalmatrix.wire import common, media, openai_shared, unread
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present
 from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.failures import models_fault
@@ -136,6 +136,10 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
     writer = RequestWriter(request, PROTOCOL)
     body = writer.fields(_write_controls, fields)
     items: list[JsonObject] = []
+    if not writer.keeps_prompt:
+        body.pop("instructions", None)
+        if request.system:  # not as `instructions`, which models from GPT-6.2 on put after the input and never cache
+            items.append({"role": "system", "content": request.system})
     for entry in writer.conversation():
         if isinstance(entry, User):
             items.append(writer.native(entry) or _write_user(entry))
@@ -147,7 +151,6 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
         else:
             items.append(entry)
     body |= {"model": model, "input": items}
-    writer.set_prompt(body, "instructions", request.system)
     writer.set_tools(body, list(map(_write_tool, request.tools)))
     if request.stream:
         body["stream"] = True
@@ -316,14 +319,16 @@ def _read_output(body: JsonObject) -> Assistant:
         return fault
     common.raise_embedded_error(body)
     status = get(body, "status", str)
-    if status in ("failed", "cancelled", "queued", "in_progress"):
-        raise Unreadable(f'its status is "{status}"')
+    if status not in ("", "completed", "incomplete"):
+        raise Unreadable(f'its status is "{status[:60]}"')
     output = objects(body, "output", required=True)
     reply = _read_items(output)
-    if status != "incomplete" and not any(item.get("status") == "incomplete" for item in output):
+    if any(item.get("status") == "failed" and item.get("type") in ("message", "function_call") for item in output):
+        raise Unreadable("one of its items failed")
+    why = get(body, "incomplete_details", dict).get("reason")
+    if status != "incomplete" and not why and not any(item.get("status") == "incomplete" for item in output):
         return reply
-    filtered = get(body, "incomplete_details", dict).get("reason") == "content_filter"
-    return replace(reply, stop="refused" if filtered else "truncated")
+    return replace(reply, stop="refused" if why == "content_filter" else "truncated")
 
 
 def read_usage(body: JsonObject) -> Usage | None:
@@ -404,21 +409,40 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
     return events
 
 
+def _whole_output(snapshot: list[JsonObject], finished: list[JsonObject], announced: int) -> list[JsonObject]:
+    """Some servers repeat none of the items at the end, or leave a call out."""
+    for output in (snapshot or finished, finished):
+        if sum(map(_is_call, output)) >= announced:
+            return output
+    raise unread.lost_call("the stream began one that it never finished")
+
+
 def join_stream(events: Sequence[Json]) -> JsonObject:
     finished = []
+    begun = 0  # calls
+    has_arguments = False
+    response = None
     for event in events:
         if event == DONE:
             continue
-        kind = event.get("type")
+        kind = get(event, "type", str)
         if kind == "error" or event.get("error"):
             return {"error": event.get("error") or common.without(event, "type", "sequence_number") or "no explanation"}
-        if kind == "response.output_item.done":
+        if kind == "response.output_item.added":
+            begun += _is_call(get(event, "item", dict))
+        elif kind.startswith("response.function_call_arguments."):
+            has_arguments = True
+        elif kind == "response.output_item.done":
             finished.append(get(event, "item", dict))
         elif kind in _TERMINAL_EVENTS:
-            response = get(event, "response", dict)
-            # Some servers do not repeat the items at the end.
-            return {"status": kind.removeprefix("response."), **response, "output": response.get("output") or finished}
-    raise Cut
+            response = {"status": "completed", **get(event, "response", dict)}
+            if kind != "response.completed":  # nothing that follows can make up for it
+                response["status"] = kind.removeprefix("response.")
+                return {**response, "output": response.get("output") or finished}
+    if response is None:
+        raise Cut
+    announced = max(begun, sum(map(_is_call, finished)), has_arguments)
+    return {**response, "output": _whole_output(objects(response, "output"), finished, announced)}
 
 
 def has_token(event: JsonObject) -> bool:

@@ -3,7 +3,7 @@
 from evalmatrix.base.jsonvalue import Json
 from evalmatrix.errors import Rejected
 from evalmatrix.transcript import ProtocolName
-from evalmatrix.wire import FORMATS
+from evalmatrix.wire import FORMATS, unread
 from evalmatrix.wire.common import MAX_REPLY_BYTES, Unreadable, garbled, parse
 from evalmatrix.wire.events import DONE, Cut, EventReader
 
@@ -70,6 +70,9 @@ class Joiner:
             if event != DONE and not isinstance(event, dict):
                 raise garbled("an event of the stream is not a JSON object")
         try:
-            return self._format.join_stream(events)
+            body = self._format.join_stream(events)
         except Unreadable as error:
             raise garbled(str(error)) from None
+        if not body.get("error"):
+            unread.require_read(events, unread.called_names(body))
+        return body
