@@ -199,9 +199,10 @@ REJECTIONS = {
         ({"tools.0.name": "a.b"}, "name: String should match"),
         ({"tools.0.input_schema.type": "array"}, "should be 'object'"),
         ({"tools.0.input_schema.oneOf": []}, "at the top level"),
-        ({"tools": [{"name": f"t{n}", "input_schema": SCHEMA, "strict": True} for n in range(21)]}, "strict tools"),
-        ({"tools.0.input_schema.properties": {f"p{n}": {} for n in range(25)}}, "optional parameters"),
-        ({"tools.0.input_schema.properties": {f"p{n}": {"anyOf": []} for n in range(17)}}, "union types"),
+        ({"tools": [{"name": f"t{n}", "input_schema": SCHEMA, "strict": True} for n in range(257)]}, "strict tools"),
+        ({"tools.0.input_schema.properties": {"a": {"oneOf": []}}}, "oneOf are not supported"),
+        ({"tools.0.input_schema.properties": {"a": {"minItems": 2}}}, "minItems"),
+        ({"tools.0.input_schema.properties": {"a": {"format": "regex"}}}, "format"),
         ({"tools.0.input_schema.$defs": {"A": {"$ref": "#/$defs/A"}}, "tools.0.input_schema.$ref": "A"}, "Circular"),
     ],
     gemini: [

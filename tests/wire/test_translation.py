@@ -149,7 +149,17 @@ OPENAI = (RESPONSES, CHAT)
         (closed(a={"type": "array", "items": {"maximum": 1}}), (ANTHROPIC,), '"maximum" is not taken'),
         (closed(maximum={"type": "string"}), (), ""),
         (closed(a={"format": "uri"}), OPENAI, '"uri"'),
-        (closed(a={"pattern": "(?!x)"}), OPENAI, "look ahead"),
+        (closed(a={"pattern": "(?!x)"}), (*OPENAI, ANTHROPIC), "look ahead"),
+        (closed(a={"pattern": r"(a)\1"}), (ANTHROPIC,), "backreference"),
+        (closed(a={"pattern": r"\\b\d"}), (), ""),
+        (closed(a={"oneOf": []}), (*OPENAI, ANTHROPIC), '"oneOf"'),
+        (closed(a={"format": "regex"}), (*OPENAI, ANTHROPIC), '"regex"'),
+        (closed(a={"minItems": 1}), (), ""),
+        (closed(a={"minItems": 2}), (ANTHROPIC,), "at most 1"),
+        (closed(a={"enum": [[1]]}), (ANTHROPIC,), "may not hold an object"),
+        (closed(a={"$ref": "other.json"}), (ANTHROPIC,), "out of the schema"),
+        (closed(a={"type": "string", "anyOf": [{}]}), (ANTHROPIC,), "may not stand beside"),
+        (closed(a={"allOf": [{"type": "string"}, {"anyOf": []}]}), (*OPENAI, ANTHROPIC), '"allOf"'),
         (closed(a={"$ref": "#"}), (ANTHROPIC,), "refer to itself"),
         ({**closed(), "$defs": {"A": closed(b={"$ref": "#/$defs/A"})}}, (ANTHROPIC,), "refer to itself"),
     ],
@@ -163,9 +173,39 @@ def test_a_schema_is_checked_against_each_vendors_limits(schema, refusing, words
         assert not review(target(protocol), [ToolSpec("t", "", schema)])[0]
 
 
-def test_limits_that_count_over_a_request_and_keywords_that_are_not_enforced():
-    tools = [ToolSpec(f"t{number}", "", closed(), strict=True) for number in range(21)]
-    assert not review(target(ANTHROPIC), tools[:20])[0] and "21 strict tools" in review(target(ANTHROPIC), tools)[0][0]
+@pytest.mark.parametrize(
+    ("model", "most"),
+    [
+        ("claude-haiku-4-5-20251001", 20),
+        ("us.anthropic.claude-opus-5", 20),
+        ("claude-fable-5-2", 20),
+        ("claude-sonnet-5-6", 256),
+        ("claude-opus-6", 256),
+    ],
+)
+def test_the_number_of_strict_tools_depends_on_the_model(model, most):
+    claude = Target(name="p:m", provider="p", protocol=ANTHROPIC, model=model)
+    tools = [ToolSpec(f"t{number}", "", closed(), strict=True) for number in range(most + 1)]
+    assert not review(claude, tools[:most])[0] and f"{most + 1} strict tools" in review(claude, tools)[0][0]
+
+
+def test_an_agents_output_schema_keeps_its_alternatives_on_anthropic():
+    schema = closed(a={"oneOf": [{"type": "string", "format": "regex"}, {"type": "array", "minItems": 2}]})
+    body, _ = sent(agents(GEMINI, generationConfig={"responseJsonSchema": schema}), ANTHROPIC)
+    assert body["output_config"]["format"]["schema"] == closed(a={"anyOf": [{"type": "string"}, {"type": "array"}]})
+
+
+def test_a_tool_search_crosses_as_text_and_its_deferred_tools_are_offered():
+    found = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "tool_reference", "tool_name": "read"}]}
+    search = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "search", "input": {}}]}
+    messages = [*HELLO, search, {"role": "user", "content": [found]}]
+    request = agents(ANTHROPIC, messages=messages, tools=[{"name": "read", "input_schema": {}, "defer_loading": True}])
+    body, _ = sent(request, RESPONSES)
+    assert (body["input"][-1]["output"], body["tools"][0]["name"]) == ("The tool read is now available.", "read")
+    assert sent(request, ANTHROPIC)[0]["messages"] == messages
+
+
+def test_keywords_that_are_not_enforced_get_a_note():
     problems, notes = review(target(GEMINI), [], output_schemas={"c": closed(a={"pattern": "x"})})
     assert not problems and 'does not enforce "pattern"' in notes[-1]
 

@@ -18,11 +18,11 @@ from evalmatrix.base.text import clip, printable
 from evalmatrix.errors import Fatal, InputError, ProviderError, Rejected, Transient
 from evalmatrix.providers.attempt import Attempt, TimedOut
 from evalmatrix.providers.credentials import api_key, header_values, secret_values, secrets_in
-from evalmatrix.providers.hosts.endpoint import Endpoint, Post
+from evalmatrix.providers.hosts.endpoint import Endpoint, Post, without_custom_headers
 from evalmatrix.providers.network import proxy_for, proxy_secrets
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import TRIAL_HEADER, Target
-from evalmatrix.providers.transport import SENT_AT, HttpClient, Offline, Transport, Unreachable
+from evalmatrix.providers.transport import SENT_AT, Offline, Transport, Unreachable
 from evalmatrix.transcript import Assistant, Request, Usage
 from evalmatrix.wire import FORMATS, anthropic, names
 from evalmatrix.wire.common import Unreadable, parse
@@ -82,7 +82,9 @@ class Connection:
         proxy = None if target.simulated else proxy_for(url)
         self._keep_secret(set(proxy_secrets(proxy)))
         self._transport = Transport(session, url, proxy)
-        self._post: Post = host.connect(Endpoint(target, url, api_key(target), HttpClient(self._transport)))
+        endpoint = Endpoint(target, url, api_key(target), self._transport)
+        with without_custom_headers(endpoint):
+            self._post: Post = host.connect(endpoint)
 
     def _keep_secret(self, secrets: set[str]) -> None:
         if not secrets <= self._scrubber.secrets:

@@ -216,7 +216,7 @@ class Params:
         return None
 
     def _fitted(self, request: Request) -> Crossing:
-        fitted, problems, notes = crossed(request, self._target.protocol)
+        fitted, problems, notes = crossed(request, self._target.protocol, self._target.model)
         return Crossing(fitted, [*_beyond_one_reply(request), *problems], notes)
 
     def _fields(self, request: Request, limit: int | None) -> JsonObject:

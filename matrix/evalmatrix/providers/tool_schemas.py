@@ -30,7 +30,8 @@ def _tool_refusals(tool: ToolSpec, sent_name: str, protocol: ProtocolName) -> It
             yield f"in a strict tool on {protocol}, {breach}, or set strict: false"
 
 
-def _review_tools(tools: Sequence[ToolSpec], protocol: ProtocolName, problems: list[str], notes: list[str]) -> None:
+def _review_tools(tools: Sequence[ToolSpec], target: Target, problems: list[str], notes: list[str]) -> None:
+    protocol = target.protocol
     quirks = FORMATS[protocol].QUIRKS
     sent = names.sent_names(tools, protocol)
     for tool in tools:
@@ -42,7 +43,8 @@ def _review_tools(tools: Sequence[ToolSpec], protocol: ProtocolName, problems: l
             notes.append(f'tool "{tool.name}" is sent as "{sent[tool.name]}"')
         if quirks.strict_unless_told and not tool.strict:
             notes.append("added strict: false to each tool, or the vendor would make optional arguments required")
-    for excess in schemas.excesses([tool.parameters for tool in tools if tool.strict], quirks.schemas):
+    strict = [tool.parameters for tool in tools if tool.strict]
+    for excess in schemas.excesses(strict, schemas.rules_for(quirks, target.model)):
         problems.append(f"on {protocol}, {excess}; make fewer tools strict")
 
 
@@ -92,7 +94,7 @@ def review(
     any_schema = next(iter(output_schemas.values()), None)
     if any_schema is not None and params.overridden(Request("", (), (), output_schema=any_schema)):
         problems.append("its params set a format for the answer, in place of each case's output_schema; remove one")
-    _review_tools(tools, target.protocol, problems, notes)
+    _review_tools(tools, target, problems, notes)
     _review_output_schemas(output_schemas, target.protocol, problems, notes)
     named = [f'target "{target.name}": {problem}' for problem in dict.fromkeys(problems)]
     return named, list(dict.fromkeys(notes))

@@ -17,6 +17,7 @@ from evalmatrix.wire.common import parse
 from evalmatrix.wire.events import write_events
 
 MAX_REQUEST_BYTES = 64 * 2**20
+KEY_IN_PATH = "/key/"  # an address may go on with this and a key, for a client that sends none of ours
 
 _KEY_HEADERS = (TRIAL_HEADER, "authorization", "x-api-key", "x-goog-api-key", "api-key")
 _ENDINGS: dict[str, ProtocolName] = {
@@ -25,6 +26,11 @@ _ENDINGS: dict[str, ProtocolName] = {
     "/messages": "anthropic",
 }
 _GEMINI_PATH = re.compile(r"/models/(.+):(generateContent|streamGenerateContent)$")
+_CLOUD_PATH = re.compile(r"/model/.+/(converse|invoke)[a-z-]*$|:(rawPredict|streamRawPredict)$")
+_NO_CLOUD_APIS = (
+    "Bedrock's and Vertex's own APIs are not served. In tests, give the agent its framework's Anthropic or OpenAI "
+    "client, such as AnthropicModel in place of BedrockModel in Strands; the target can still be bedrock:MODEL."
+)
 _UNKNOWN_KEY = "The request has no key that this server gave out; use the API key that evalmatrix gave for this trial."
 
 
@@ -56,6 +62,8 @@ def _keys(request: web.BaseRequest) -> Iterator[str]:
         if name in request.headers:
             yield request.headers[name].rpartition(" ")[2]
     yield from request.query.getall("key", ())
+    if request.path.startswith(KEY_IN_PATH):
+        yield request.path.removeprefix(KEY_IN_PATH).partition("/")[0]
 
 
 async def _read_body(request: web.BaseRequest) -> JsonObject:
@@ -148,6 +156,8 @@ class Server:
             return _json(await handler.other(request.path, None))
         try:
             body = await _read_body(request)
+            if _CLOUD_PATH.search(request.path):
+                raise HttpError(400, _NO_CLOUD_APIS, retry=False)
         except HttpError as error:
             handler.refused(error)
             raise

@@ -24,10 +24,17 @@ QUIRKS = Quirks(
     schemas=SchemaRules(
         closed_objects=True,
         recursion=False,
-        refused=frozenset((*_BOUNDS, "maxItems")),
-        most_tools=20,
-        most_optional=24,
-        most_unions=16,
+        refused=frozenset(
+            (*_BOUNDS, "oneOf", "not", "maxItems", "uniqueItems", "contains", "minContains", "maxContains")
+        ),
+        formats=frozenset(
+            ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+        ),
+        lookaround=False,
+        backreferences=False,
+        most_min_items=1,
+        plain_composition=True,
+        most_tools=256,
     ),
     controls=frozenset(("parallel_calls", "temperature", "top_p", "top_k", "stop")),
     efforts={"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "xhigh", "max": "max"},

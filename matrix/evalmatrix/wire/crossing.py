@@ -33,9 +33,9 @@ def _dropped_controls(controls: Controls, protocol: ProtocolName) -> Iterator[st
         yield f"reasoning effort {controls.effort}"
 
 
-def _fit_tools(request: Request, protocol: ProtocolName, notes: list[str]) -> Request:
+def _fit_tools(request: Request, protocol: ProtocolName, model: str, notes: list[str]) -> Request:
     """A tool that one vendor holds to its schema may be past the limits of another."""
-    rules = FORMATS[protocol].QUIRKS.schemas
+    rules = schemas.rules_for(FORMATS[protocol].QUIRKS, model)
     too_many = schemas.excesses([tool.parameters for tool in request.tools if tool.strict], rules)
     tools = []
     for tool in request.tools:
@@ -78,7 +78,7 @@ def _with_result_media(request: Request, written_in: ProtocolName, notes: list[s
     return replace(request, messages=messages)
 
 
-def crossed(request: Request, protocol: ProtocolName) -> Crossing:
+def crossed(request: Request, protocol: ProtocolName, model: str) -> Crossing:
     """A request that no agent wrote, or that was written in `protocol`, stays as it is."""
     original = request.original
     if original is None or original.protocol == protocol:
@@ -100,6 +100,6 @@ def crossed(request: Request, protocol: ProtocolName) -> Crossing:
     if not request.messages:  # only OpenAI takes a prompt alone
         request = replace(request, system="", messages=[User(request.system)])
     request = _with_result_media(request, original.protocol, notes)
-    request = _fit_tools(request, protocol, notes)
+    request = _fit_tools(request, protocol, model, notes)
     request = _fit_output_schema(request, protocol, problems, notes)
     return Crossing(request, problems, notes)

@@ -14,6 +14,9 @@ class SchemaRules(NamedTuple):
     refused: frozenset[str] = frozenset()  # keywords
     formats: frozenset[str] | None = None  # None: any
     lookaround: bool = True  # in a `pattern`
+    backreferences: bool = True  # likewise, with word boundaries
+    most_min_items: int | None = None
+    plain_composition: bool = False  # scalars in `enum`, `$ref`s within the schema, `anyOf` alone, a flat `allOf`
     enforced: frozenset[str] | None = None  # the vendor takes other keywords, but does not hold a reply to them
     most_tools: int | None = None  # these three count over one request
     most_optional: int | None = None

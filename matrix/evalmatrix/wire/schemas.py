@@ -10,6 +10,16 @@ from evalmatrix.wire.quirks import Quirks, SchemaRules
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "additionalProperties", "oneOf", "anyOf", "allOf")
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
+_ESCAPE = re.compile(r"\\(.)")
+_BACKREFERENCES = frozenset("123456789kbB")
+# Before 5.6, Claude takes less in one request. The list is closed, so no new model needs an entry.
+_EARLIER_CLAUDE = re.compile(r"claude-(?:3|[a-z]+-(?:4|5(?:-[0-5])?(?!-?\d\b))\b)")
+
+
+def rules_for(quirks: Quirks, model: str) -> SchemaRules:
+    if quirks.schemas.most_tools and _EARLIER_CLAUDE.search(model):
+        return quirks.schemas._replace(most_tools=20, most_optional=24, most_unions=16)
+    return quirks.schemas
 
 
 def _dict_at(schema: JsonObject, key: str) -> JsonObject:
@@ -80,6 +90,30 @@ def _is_recursive(schema: JsonObject) -> bool:
     return False
 
 
+def _list_at(schema: JsonObject, key: str) -> list[Json]:
+    value = schema.get(key)
+    return value if isinstance(value, list) else []
+
+
+def _has_too_many_min_items(schema: JsonObject, rules: SchemaRules) -> bool:
+    least = schema.get("minItems")
+    return rules.most_min_items is not None and isinstance(least, int) and least > rules.most_min_items
+
+
+def _composition_breaches(schema: JsonObject) -> Iterator[str]:
+    if any(isinstance(each, dict | list) for each in (*_list_at(schema, "enum"), schema.get("const"))):
+        yield '"enum" and "const" may not hold an object or an array; use "anyOf"'
+    if not str(schema.get("$ref", "#")).startswith("#"):
+        yield '"$ref" may not lead out of the schema; copy its target into "$defs"'
+    if "anyOf" in schema and schema.keys() & {"type", "properties"}:
+        yield '"anyOf" may not stand beside "type" or "properties"; move those into each of its schemas'
+    parts = [each for each in _list_at(schema, "allOf") if isinstance(each, dict)]
+    is_nested = len(parts) > 1 and any(each.keys() & {"$ref", "anyOf", "allOf"} for each in parts)
+    types = {each["type"] for each in parts if isinstance(each.get("type"), str)}
+    if is_nested or len(types) > 1:
+        yield 'the schemas of "allOf" may not differ in type, or hold "$ref", "anyOf" or "allOf"; merge them'
+
+
 def _own_breaches(schema: JsonObject, rules: SchemaRules) -> Iterator[str]:
     for keyword in sorted(rules.refused & schema.keys()):
         yield f'"{keyword}" is not taken; remove it'
@@ -93,6 +127,12 @@ def _own_breaches(schema: JsonObject, rules: SchemaRules) -> Iterator[str]:
         yield f'the format "{schema["format"]}" is not taken; remove it'
     if not rules.lookaround and _LOOKAROUND.search(str(schema.get("pattern"))):
         yield "a pattern may not look ahead or behind; simplify it"
+    if not rules.backreferences and _BACKREFERENCES.intersection(_ESCAPE.findall(str(schema.get("pattern")))):
+        yield "a pattern may not hold a backreference or a word boundary; simplify it"
+    if _has_too_many_min_items(schema, rules):
+        yield f'"minItems" may be at most {rules.most_min_items}; lower it'
+    if rules.plain_composition:
+        yield from _composition_breaches(schema)
 
 
 def breaches(schema: JsonObject, rules: SchemaRules) -> list[str]:
@@ -136,10 +176,15 @@ def unenforced(schema: JsonObject, rules: SchemaRules) -> list[str]:
 
 
 def fitted(schema: JsonObject, rules: SchemaRules) -> JsonObject:
-    """`schema` with its objects closed and the refused keywords left out."""
+    """`schema` with its objects closed, and without the constraints that are refused."""
 
     def fit(each: JsonObject) -> JsonObject:
         kept = {key: value for key, value in each.items() if key not in rules.refused}
+        if "oneOf" in each and "oneOf" not in kept:
+            kept.setdefault("anyOf", each["oneOf"])
+        for key in ("format", "pattern", "minItems"):
+            if key in kept and any(_own_breaches({key: kept[key]}, rules)):
+                del kept[key]
         if rules.closed_objects and "properties" in kept:
             kept["additionalProperties"] = False
         return kept

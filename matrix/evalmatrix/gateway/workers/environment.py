@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from evalmatrix.providers.scrub import HIDDEN
+from evalmatrix.server.serving import KEY_IN_PATH
 from evalmatrix.suites.agent import SECRET_NAME
 
 # What follows the gateway's address in each variable that redirects a client.
@@ -19,6 +20,18 @@ _ADDRESSES = {
     "GEMINI_API_BASE": "/v1beta",
     "EVALMATRIX_GATEWAY_URL": "",
 }
+# A cloud's client may sign in with the machine's own credentials, so its address carries the key.
+_CLOUD_ADDRESSES = (
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+    "AWS_BEDROCK_BASE_URL",
+    "ANTHROPIC_AWS_BASE_URL",
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+    "ANTHROPIC_VERTEX_BASE_URL",
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "ANTHROPIC_GOOGLE_CLOUD_BASE_URL",
+    "GOOGLE_VERTEX_BASE_URL",
+)
 _KEYS = (
     "OPENAI_API_KEY",
     "AZURE_OPENAI_API_KEY",
@@ -26,6 +39,8 @@ _KEYS = (
     "GOOGLE_API_KEY",
     "GEMINI_API_KEY",
     "GOOGLE_GENERATIVE_AI_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "ANTHROPIC_FOUNDRY_API_KEY",
     "EVALMATRIX_GATEWAY_KEY",
 )
 # Each is set, not just removed, so that a .env file cannot turn it on again.
@@ -58,7 +73,10 @@ _VENDOR_CREDENTIAL = re.compile(
 )
 _VENDOR_KEY = re.compile(r"sk-(ant|proj|or|svcacct|admin)-[\w-]{8,}")
 # These would send a client to a cloud or to another gateway, past ours.
-_DETOUR = re.compile(r"CLAUDE_CODE_USE_\w+|GOOGLE_GENAI_USE_\w+|LANGSMITH_GATEWAY\w*|OPENAI_WEBSOCKET_BASE_URL")
+_DETOUR = re.compile(
+    r"CLAUDE_CODE_USE_\w+|GOOGLE_GENAI_USE_\w+|LANGSMITH_GATEWAY\w*|OPENAI_WEBSOCKET_BASE_URL"
+    r"|ANTHROPIC_FOUNDRY_RESOURCE|AWS_BEDROCK_RUNTIME_ENDPOINT"
+)
 _SHORTEST_SECRET = 8  # a shorter "key", such as a local server's "none", is a word that other values may hold
 _PLACEHOLDER = re.compile(r"\$(gateway|key)\b|\$\{(\w+)\}")
 
@@ -107,6 +125,8 @@ def environment(own: Mapping[str, str], gateway: str, key: str, secrets: Collect
             variables[name] = _PLACEHOLDER.sub(filled, value)
     variables = _without_vendor_keys(variables, secrets)
     variables |= dict.fromkeys(_KEYS, key)
+    variables |= dict.fromkeys(_CLOUD_ADDRESSES, f"{gateway}{KEY_IN_PATH}{key}")
+    variables["AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"] = "false"
     direct = variables.get("no_proxy") or variables.get("NO_PROXY")
     variables["no_proxy"] = variables["NO_PROXY"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
     return variables

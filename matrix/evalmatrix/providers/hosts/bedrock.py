@@ -10,7 +10,6 @@ from anthropic import APIStatusError, AsyncAnthropicBedrock, AsyncAnthropicBedro
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.errors import Fatal
-from evalmatrix.providers.hosts import sdk_internals
 from evalmatrix.providers.hosts.endpoint import Endpoint, Post, client_options, need_extra, sdk_post
 from evalmatrix.providers.target import Target
 
@@ -49,6 +48,10 @@ def _credentials(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
+async def _unchanged(request: Any, call_next: Any) -> Any:
+    return await call_next(request)
+
+
 def _invoke(client: AsyncAnthropicBedrock, target: Target) -> Post:
     send = sdk_post(client, "/v1/messages", APIStatusError, rewritten=True)
     version = _OLDER_VERSION if _OLDER_MODEL.search(target.model) else {}
@@ -56,10 +59,7 @@ def _invoke(client: AsyncAnthropicBedrock, target: Target) -> Post:
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
         if stream:
             need_extra("botocore", "bedrock", "streaming from Bedrock")
-        response = await send(version | body, stream, headers)
-        if "amazon.eventstream" in response.headers.get("content-type", ""):
-            return sdk_internals.bedrock_events_as_sse(response)
-        return response
+        return await send(version | body, stream, headers)
 
     return post
 
@@ -68,8 +68,7 @@ def connect(endpoint: Endpoint) -> Post:
     options = client_options(endpoint) | _credentials(endpoint)
     if endpoint.target.cloud == "bedrock-mantle":
         mantle = AsyncAnthropicBedrockMantle(open_telemetry=False, **options)
-        sdk_internals.forget_custom_headers(mantle)
         return sdk_post(mantle, "/v1/messages", APIStatusError)
-    client = AsyncAnthropicBedrock(open_telemetry=False, **options)
-    sdk_internals.forget_custom_headers(client)
+    # With any middleware, the SDK turns AWS's binary event stream into the server-sent events of Anthropic's own API.
+    client = AsyncAnthropicBedrock(open_telemetry=False, middleware=[_unchanged], **options)
     return _invoke(client, endpoint.target)

@@ -9,7 +9,6 @@ from typing import Any
 from anthropic import APIStatusError, AsyncAnthropicFoundry
 
 from evalmatrix.errors import Fatal
-from evalmatrix.providers.hosts import sdk_internals
 from evalmatrix.providers.hosts.endpoint import Endpoint, Post, client_options, need_extra, sdk_post
 from evalmatrix.providers.target import CLOUD_NAME, Target
 
@@ -36,5 +35,4 @@ def _credentials(endpoint: Endpoint) -> dict[str, Any]:
 
 def connect(endpoint: Endpoint) -> Post:
     client = AsyncAnthropicFoundry(open_telemetry=False, **client_options(endpoint), **_credentials(endpoint))
-    sdk_internals.forget_custom_headers(client)
     return sdk_post(client, "/v1/messages", APIStatusError)

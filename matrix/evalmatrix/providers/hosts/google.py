@@ -4,14 +4,27 @@ import os
 import re
 import ssl
 from collections.abc import Mapping
+from typing import Any
 
 import httpx2
 from google.genai import Client, types
 
-from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.providers.hosts.endpoint import Endpoint, Post, post_as_addressed
-from evalmatrix.providers.hosts.sdk_internals import GeminiRoutes
+from evalmatrix.base.jsonvalue import JsonObject, plain
+from evalmatrix.providers.hosts.endpoint import Endpoint, Post
 from evalmatrix.providers.target import Target
+from evalmatrix.providers.transport import HttpClient
+
+
+class _Answered(Exception):
+    def __init__(self, response: httpx2.Response) -> None:
+        self.response = response
+
+
+class _RawClient(HttpClient):
+    """Raises the response past the SDK, which has no way to hand one back unread and drops fields it does not know."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        raise _Answered(await super().send(request, stream=True))
 
 
 def _api_version(target: Target) -> str | None:
@@ -32,18 +45,31 @@ def http_options(endpoint: Endpoint, api_version: str | None) -> types.HttpOptio
     return types.HttpOptions(
         base_url=endpoint.base_url,
         api_version=api_version,
-        httpx_async_client=endpoint.http,
+        httpx_async_client=_RawClient(endpoint.transport),
         httpx_client=httpx2.Client(transport=httpx2.BaseTransport(), trust_env=False),
         async_client_args={"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},
     )
 
 
 def gemini_post(client: Client, endpoint: Endpoint) -> Post:
-    routes = GeminiRoutes(client, endpoint.target.model)
+    model = endpoint.target.model
+    usual = types.GenerateContentConfig(
+        automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True), automatic_continuation=False
+    )
+    replaced = types.Content(parts=[types.Part(text="")])  # `extra_body` wins over the SDK's own fields
 
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
-        usual = list((await routes.headers()).items())
-        return await post_as_addressed(endpoint.http, routes.url(stream), usual, body, headers)
+        options = types.HttpOptions(extra_body=plain(body), headers=dict(headers))
+        config = usual.model_copy(update={"http_options": options})
+        models = client.aio.models
+        try:
+            if stream:
+                await anext(await models.generate_content_stream(model=model, contents=replaced, config=config))
+            else:
+                await models.generate_content(model=model, contents=replaced, config=config)
+        except _Answered as answered:
+            return answered.response
+        raise RuntimeError("google-genai did not use the HTTP client that it was given")
 
     return post
 

@@ -2,8 +2,7 @@
 
 from openai import APIStatusError, AsyncOpenAI
 
-from evalmatrix.providers.hosts import sdk_internals
-from evalmatrix.providers.hosts.endpoint import Endpoint, Post, client_options, repeating, sdk_post
+from evalmatrix.providers.hosts.endpoint import Endpoint, Post, client_options, sdk_post
 
 _PATHS = {"openai-responses": "/responses", "openai-chat": "/chat/completions"}
 
@@ -12,6 +11,5 @@ def connect(endpoint: Endpoint) -> Post:
     client = AsyncOpenAI(api_key=endpoint.key, **client_options(endpoint))
     if not endpoint.target.official:  # what the environment holds is meant for OpenAI alone
         client.organization = client.project = client.admin_api_key = None
-        sdk_internals.forget_custom_headers(client)
     url = endpoint.base_url + _PATHS[endpoint.target.protocol]
-    return repeating(sdk_post(client, url, APIStatusError), endpoint.http)
+    return sdk_post(client, url, APIStatusError)

@@ -7,7 +7,6 @@ import google.auth
 from google.oauth2.credentials import Credentials
 
 from evalmatrix.errors import Fatal
-from evalmatrix.providers.hosts import sdk_internals
 from evalmatrix.providers.hosts.endpoint import Endpoint, Post, client_options, sdk_post
 from evalmatrix.providers.target import Target
 
@@ -59,7 +58,6 @@ def _claude(endpoint: Endpoint, credentials: Any, project: str) -> Post:
         open_telemetry=False,
         **client_options(endpoint),
     )
-    sdk_internals.forget_custom_headers(client)
     return sdk_post(client, "/v1/messages", APIStatusError, rewritten=True)
 
 

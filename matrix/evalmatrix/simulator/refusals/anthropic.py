@@ -1,7 +1,6 @@
 """What Anthropic refuses."""
 
 import re
-from collections.abc import Iterator
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.simulator.refusals.rules import (
@@ -40,8 +39,10 @@ _USER_BLOCKS = ("text", "tool_result", "image", "document")
 _ASSISTANT_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
 _MEDIA_TYPES = {"image": ("image/jpeg", "image/png", "image/gif", "image/webp"), "document": ("application/pdf",)}
 _BOUNDS = words("minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength")
+_UNSUPPORTED = _BOUNDS | words("oneOf not maxItems uniqueItems")
+_FORMATS = words("date-time time date duration email hostname uri ipv4 ipv6 uuid")
 MAX_CACHE_MARKERS = 4
-MAX_STRICT_TOOLS, MAX_STRICT_OPTIONAL, MAX_STRICT_UNIONS = 20, 24, 16
+MAX_STRICT_TOOLS = 256
 
 
 def _check_settings(body: JsonObject) -> None:
@@ -66,41 +67,34 @@ def _check_settings(body: JsonObject) -> None:
     require(needed(body, "messages", list), "messages: at least one message is required")
 
 
-def _parameters(schema: Json, shared: JsonObject, trail: tuple[str, ...] = ()) -> Iterator[tuple[bool, bool]]:
-    """For each parameter at any depth, whether it is optional and whether it is a union."""
+def _check_references(schema: Json, shared: JsonObject, trail: tuple[str, ...] = ()) -> None:
     if not isinstance(schema, dict):
         return
     name = (optional(schema, "$ref", str) or "").rpartition("/")[2]
     if name:
         require(name not in trail, "Invalid schema: Circular reference detected in schema definitions.")
-        yield from _parameters(shared.get(name), shared, (*trail, name))
+        _check_references(shared.get(name), shared, (*trail, name))
     fields = optional(schema, "properties", dict) or {}
-    required = optional(schema, "required", list) or ()
-    for key, each in fields.items():
-        is_union = isinstance(each, dict) and ("anyOf" in each or isinstance(each.get("type"), list))
-        yield key not in required, is_union
     for inner in (*fields.values(), *(optional(schema, "anyOf", list) or ()), schema.get("items")):
-        yield from _parameters(inner, shared, trail)
+        _check_references(inner, shared, trail)
 
 
-def _check_enforced(schema: JsonObject) -> list[tuple[bool, bool]]:
-    """The parameters of a schema that the vendor is to compile."""
-    parameters = list(_parameters(schema, optional(schema, "$defs", dict) or {}))
+def _check_enforced(schema: JsonObject) -> None:
+    """A schema that the vendor is to compile."""
+    _check_references(schema, optional(schema, "$defs", dict) or {})
     for each in schemas_in(schema):
         closed = each.get("type") != "object" or each.get("additionalProperties") is False
         require(closed, "Invalid schema: For 'object' type, 'additionalProperties' must be explicitly set to false")
-        bounds = ", ".join(sorted(_BOUNDS & each.keys()))
-        require(not bounds, f"Invalid schema: properties {bounds} are not supported")
-    return parameters
+        unsupported = ", ".join(sorted(_UNSUPPORTED & each.keys()))
+        require(not unsupported, f"Invalid schema: properties {unsupported} are not supported")
+        require(each.get("minItems") in (None, 0, 1), "Invalid schema: minItems other than 0 or 1 is not supported")
+        require(str(each.get("format", "date")) in _FORMATS, "Invalid schema: this format is not supported")
 
 
 def _check_strict(schemas: list[JsonObject]) -> None:
     require(len(schemas) <= MAX_STRICT_TOOLS, "Too many strict tools.")
-    parameters = []
     for schema in schemas:
-        parameters += _check_enforced(schema)
-    require(sum(left_out for left_out, _ in parameters) <= MAX_STRICT_OPTIONAL, "Too many optional parameters.")
-    require(sum(union for _, union in parameters) <= MAX_STRICT_UNIONS, "Too many parameters with union types.")
+        _check_enforced(schema)
 
 
 def _checked_tools(body: JsonObject) -> list[JsonObject]:
