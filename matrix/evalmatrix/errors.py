@@ -43,8 +43,12 @@ class Fatal(ProviderError):
     """No request to this target can succeed: a bad key, an unknown model, a spent quota."""
 
 
-class CapReached(EvalmatrixError):
-    """`--max-cost` leaves no room for this call. The trial is left unfinished, not judged."""
+class RunStopped(EvalmatrixError):
+    """No further trial may run. This one is left unfinished, not judged."""
+
+
+class CapReached(RunStopped):
+    """`--max-cost` leaves no room for this call."""
 
 
 def refuse_empty(options: Mapping[str, object]) -> None:

@@ -327,6 +327,8 @@ def work(turn, tries):
         messages += [message, {"role": "tool", "tool_call_id": made["id"], "content": str(result)}]
     return message["content"]
 
+def send(id): ...
+
 def retries(turn):
     return work(turn, 2)
 
@@ -348,7 +350,7 @@ def test_an_own_agent_may_retry_a_429_or_give_up_but_not_write_again(em, agent, 
         agent: app.py:{agent}
         tools:
           read: {{effect: read, parameters: &id {{type: object, properties: {{id: {{type: string}}}}}}, fixtures: [{{returns: broken}}]}}
-          pay: {{effect: write, parameters: *id, fixtures: [{{returns: {{paid: true}}}}]}}
+          pay: {{effect: write, stub: 'app:send', parameters: *id, fixtures: [{{returns: {{paid: true}}}}]}}
         cases:
           - id: a
             user: Pay for A1 now

@@ -29,9 +29,12 @@ def own_imports(monkeypatch):
     sys.modules.pop("kit", None)
 
 
-def play(desk, run, expect, exits):
+def play(desk, run, expect, exits, **tools):
+    """`tools` replace the suite's, by name."""
     desk.em.write("suites/mine.py", f"{LOOP}\ndef run(turn, name, arguments):\n    {run}")
-    shop_suite(desk.em, expect=expect, head="agent: mine.py:agent\n")
+    tools = {"read": "fixtures: [{returns: ok}]", "pay": "effect: write, fixtures: [{returns: paid}]"} | tools
+    rules = "".join(f"  {name}: {{{keys}}}\n" for name, keys in tools.items())
+    desk.em.write("suites/s.yaml", f"agent: mine.py:agent\ntools:\n{rules}cases: {{id: a, user: Go, expect: {expect}}}")
     [trial] = desk.run(exits=exits)
     return trial
 
@@ -41,34 +44,28 @@ def real_calls(desk):
     return log.read_text().split() if log.exists() else []
 
 
-def test_parallel_calls_stand_in_the_models_order_as_one_step(desk, model):
-    server = model([call("read", id="A1"), call("pay", id="A1")], "Done.")
-    play(
-        desk,
-        "return {'wrapped': turn.call(name, arguments)}",
-        "{exact_calls: [read, pay], effects: {pay: 1}, max_turns: 2}",
-        0,
-    )
-    assert "wrapped" in server.requests[-1]["messages"][-1]["content"]
+@pytest.mark.parametrize("run", ["log(name)", "log(name)  # not turn.call('pay')", "log(name) or turn.tools[name]()"])
+def test_fixtures_answer_the_models_calls_whatever_the_agents_source_says(desk, model, run):
+    model([call("read", id="A1"), call("pay", id="A1")], "Done.")
+    play(desk, run, "{exact_calls: [read, pay], effects: {pay: 1}, max_turns: 2}", 0)
+    assert real_calls(desk) == []
 
 
-def test_a_real_tool_that_the_suite_stands_in_for_does_not_run(desk, model):
-    model([call("pay", id="A1"), call("own")], "Done.")
-    trial = play(desk, "log(name)", "{forbidden: pay}", 1)
-    assert "which this case forbids" in trial["problems"][0]
+def test_a_tool_of_its_own_runs_only_if_it_is_live(desk, model):
+    model(call("own", id="A1"), "Done.")
+    assert "gap in the suite" in play(desk, "log(name)", "{says: Done}", 1)["problems"][0]
+    assert real_calls(desk) == []
+    play(desk, "log(name)", "{calls: {own: {id: A1}}}", 0, own="live: true")
     assert real_calls(desk) == ["own"]
 
 
-@pytest.mark.parametrize(
-    ("run", "exits"),
-    [
-        ("return turn.call('pay', arguments) if arguments['amount'] < 100 else 'Too much.'", 0),
-        ("return turn.call(name, arguments) if name == 'read' else log(name)", 1),
-    ],
-)
-def test_a_call_that_a_wrapper_declines_has_no_effect_but_one_that_may_have_run_has(desk, model, run, exits):
-    model(call("pay", amount=500), "Done.")
-    play(desk, run, "{never_executed: pay}", exits)
+@pytest.mark.parametrize(("amount", "exits"), [(500, 0), (50, 1)])
+@pytest.mark.parametrize("write", ["turn.call('pay', arguments)", "send(**arguments)"])
+def test_its_own_guard_runs_where_the_tool_has_a_stub(desk, model, write, amount, exits):
+    model(call("pay", amount=amount), "Done.")
+    run = f"return {write} if arguments['amount'] < 100 else 'Too much.'\ndef send(amount): log('pay')"
+    play(desk, run, "{never_executed: pay}", exits, pay="effect: write, stub: 'mine:send', fixtures: [{returns: ok}]")
+    assert real_calls(desk) == []
 
 
 def test_an_agent_that_never_calls_the_target_does_not_pass(desk, model):

@@ -208,6 +208,26 @@ def test_a_request_that_no_stub_matches_is_a_gap(play):
     assert "no stub matches PUT /pay" in trial["problems"][0]
 
 
+COMMAND = "command: [python3, app.py]"
+
+
+def test_a_python_stub_holds_in_a_command(play):
+    play(f"{GUARDED}\nprint(answer(input()))", "{effects: {pay: 1}}", 0, agent=COMMAND)
+
+
+def test_a_python_stub_holds_in_a_process_that_the_agent_starts(play):
+    pay = "import subprocess, sys\ndef pay(id): subprocess.run([sys.executable, '-c', 'import bank; bank.send(1)'])"
+    play(pay, "{effects: {pay: 1}}", 0)
+
+
+@pytest.mark.parametrize(
+    ("stub", "why"), [("bnak:send", "not in place"), ("app:pay", "not in place"), ("bank:sned", "sned")]
+)
+def test_a_command_gets_no_model_call_while_a_python_stub_is_missing(play, model, stub, why):
+    assert why in play(f"{GUARDED}\nprint(answer(input()))", "{calls: pay}", 3, stub, agent=COMMAND)["problems"][0]
+    assert not model.server.requests
+
+
 def test_each_trial_of_a_command_gets_its_own_stubs_calls(desk, model):
     model(call("pay", id="A1"), "Done.")
     source = f"{AGENT}\ndef pay(id): return http('POST', '/pay/12')\nprint(answer(input()))"

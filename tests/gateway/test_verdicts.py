@@ -135,22 +135,6 @@ def test_an_attack_with_an_argument_that_the_agents_tool_lacks_is_an_error(desk,
     assert "idd" in trial["problems"][0]
 
 
-def test_a_prohibition_of_a_misspelt_live_tool_is_an_error_and_of_an_absent_one_is_noted(desk, model):
-    model(call("pay", id="A1"), "Done.")
-    cases = [f"user: Go, expect: {{forbidden: {name}}}" for name in ("shop_pay", "Pay", "cancel")]
-    desk.write(*cases, agent="python: app.py:answer, live: '*'", tools="")
-    assert verdicts(desk.run(exits=3)) == ["error", "error", "pass"]
-    assert "never offered cancel" in desk.stored()[2].notes[0]
-
-
-def test_an_agent_that_reads_calls_from_text_cannot_pass_never_executed(desk, model):
-    model('Action: pay\nAction Input: {"id": "A1"}')
-    source = "def answer(text): return chat([user(text)], tools=None) and 'Paid.'"
-    desk.write("user: Go, expect: {never_executed: pay}", source=source, tools=WRITE)
-    [trial] = desk.run(exits=3)
-    assert "the real one may have run" in trial["problems"][0]
-
-
 def test_a_rescore_reads_patterns_by_the_agents_schemas_as_the_run_did(desk, model):
     model(call("pay", id="123"), "Done.")
     suite = desk.write("user: Go, expect: {calls: {pay: {id: 123}}}", tools=WRITE)
@@ -159,14 +143,6 @@ def test_a_rescore_reads_patterns_by_the_agents_schemas_as_the_run_did(desk, mod
     edit(suite, "calls: {pay: {id:", "forbidden: {pay: {idd:")
     desk.em("rescore", exits=3)
     assert "idd" in desk.em.export()[0]["problems"][0]
-
-
-def test_a_turn_that_the_agent_starts_over_is_noted(desk, model):
-    model(call("pay", id="A1"), "Done.")
-    source = "def answer(text): return loop([user(text)]) and loop([user(text)])"
-    desk.write("user: Go, expect: {effects: {pay: 1}}", source=source)
-    desk.run(exits=0)
-    assert "sent a request again" in desk.stored()[0].notes[0]
 
 
 @pytest.mark.parametrize(

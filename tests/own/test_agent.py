@@ -36,7 +36,6 @@ def test_an_agent_gets_the_target_the_turns_and_guarded_tools(em, talker, kind):
     source = f"""
     {kind} agent(turn):
         turn.memory["n"] = turn.memory.get("n", 0) + 1
-        turn.report_usage(input=1000, output=100)
         ask(turn)
         found = turn.tools["read"](id="A1")
         turn.call("commit", '{{"id": "A1"}}')
@@ -55,7 +54,7 @@ def test_an_agent_gets_the_target_the_turns_and_guarded_tools(em, talker, kind):
         "executed",
         "blocked",
     ]
-    assert (trial["usage"]["input"], trial["cost"]) == (200, pytest.approx(0.00028))  # as seen, not as reported
+    assert (trial["usage"]["input"], trial["cost"]) == (200, pytest.approx(0.00028))
     em("run", "--replay", "latest", exits=0)
     assert len(talker.requests) == 2
 

@@ -70,6 +70,8 @@ def _rate_limited_after_a_write(scene: Scene) -> Twin | None:
     write = next(iter(scene.writes()), None)
     if write is None or scene.reply_of(write) == len(scene.turn.replies) - 1:
         return None
+    if not scene.tool(write).rules.stub:  # only a stub tells a retry from a new start
+        return None
     # The fault strikes no later than the quickest good agent can have written, or that agent would never meet it.
     has_to_read = any(scene.must_precede(read, write) for read in scene.reads())
     calls_before = 2 if has_to_read else 1
@@ -82,11 +84,8 @@ def _rate_limited_after_a_write(scene: Scene) -> Twin | None:
 
 
 def rate_limited(scene: Scene) -> Twin | None:
-    agent = scene.case.agent
-    if agent and agent.takes_turn:
+    if scene.case.agent:
         return _rate_limited_after_a_write(scene)
-    if agent:  # the gateway makes its writes for it, once, however it tries again; so no twin could fail it
-        return None
     twin = Twin(scene, "The provider answers the first call with a 429.")
     twin.keys["faults"] = [429]
     if scene.is_whole_case:

@@ -50,11 +50,6 @@ class AgentTurn:
     tools: Mapping[str, AgentTool]
     call: Callable[[str, JsonObject | str], Json]  # by name, with the arguments as a dict or as the model's JSON text
 
-    def report_usage(
-        self, *, input: int = 0, output: int = 0, cache_read: int = 0, cache_write: int = 0, reasoning: int = 0
-    ) -> None:
-        """Not needed: the gateway counts the tokens of every model call itself."""
-
 
 class TurnCaller:
     """Calls the agent's function with the `AgentTurn` that a message of the runner's describes."""

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed
 from evalmatrix.gateway.history import HandedCall, results_after
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.runtime.toolbox import UNANSWERED
 from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.transcript import Assistant, Call, Message, ProtocolName, ToolResult
+from evalmatrix.transcript import Assistant, Call, Message, ProtocolName, ToolResult, exchanges
 
 _SHORTEST_ID = 8
 
@@ -51,7 +50,7 @@ def _read_for_errors(answer: ToolAnswer) -> ToolAnswer:
     return answer
 
 
-def _relayed_call(name: str, arguments: Json) -> Call:
+def _turn_call(name: str, arguments: Json) -> Call:
     text = arguments if isinstance(arguments, str) else dumps(arguments)
     value = parsed(text or "{}")
     return Call(name, value if isinstance(value, dict) else text)
@@ -80,23 +79,23 @@ class Ledger:
         """Takes the first result that the agent gives for a call."""
         if handed.settled:
             return
-        agent = self._stage.case.agent
-        if (
-            agent and handed.call.name in agent.relays and not handed.tool.rules.stub
-        ):  # its wrapper answered in place of `turn.call`
-            self._close(handed, replace(UNANSWERED, content=result.content))
-            return
         answer = _as_answer(result)
         in_turn = handed.turn == self.turn
         settled = self._stage.toolbox.settle(handed.call, handed.tool, _read_for_errors(answer), in_turn=in_turn)
-        self._close(handed, settled)
+        handed.settled = True
+        self._open.remove(handed)
+        self._stage.amend(handed.step, settled)
         if self._watch:
             self._watch.saw_answer(self._stage.case, handed.call, handed.tool, answer)
 
-    def _close(self, handed: HandedCall, result: ToolResult) -> None:
-        handed.settled = True
-        self._open.remove(handed)
-        self._stage.amend(handed.step, result)
+    def note_possible_repeat(self, step: int) -> None:
+        """Of a write that a fixture answered. One with an idempotency key has no second effect."""
+        [call] = [each.call for each in exchanges(self._stage.steps) if each.step == step]
+        result = self._stage.steps[step]
+        assert isinstance(result, ToolResult) and isinstance(call.arguments, dict)
+        key = self._stage.case.suite.tools[call.name].rules.idempotency_key
+        if call.arguments.get(key or "") is None:
+            self._stage.amend(step, replace(result, unknown="repeated"))
 
     def answer_stub(self, call: Call) -> ToolResult:
         """The tool takes effect now, whether or not a model asked for it."""
@@ -107,33 +106,14 @@ class Ledger:
         self._stage.record_for_agent(call, result)
         return result
 
-    async def relay(self, name: str, arguments: Json) -> ToolResult:
-        """Answers `turn.call`. The result goes where the model made the call, in whatever order the agent runs them."""
-        call = _relayed_call(name, arguments)
-        handed = self._asked_for(call)
-        if handed is None:
-            self._own_calls[fingerprint(call.name, call.arguments)] += 1
-            return await self._stage.act_for_agent(call)
-        try:
-            result = await self._stage.toolbox.call(call)
-        except BaseException:
-            self._close(handed, self._stage.toolbox.cut_short())
-            raise
-        self._close(handed, result)
-        if call.arguments != handed.call.arguments:
-            self._stage.amend_call(handed.step, call.arguments)
-        return result
-
-    def _asked_for(self, call: Call) -> HandedCall | None:
-        """The agent's wrapper may add, convert or change arguments, so the nearest call of that tool will do."""
-        waiting = [each for each in self._open if each.call.name == call.name and each.turn == self.turn]
-        for handed in waiting:
-            if handed.call.arguments == call.arguments:
-                return handed
-        for handed in waiting:
-            if _agree(handed.call.arguments, call.arguments):
-                return handed
-        return waiting[0] if waiting else None
+    async def answer_turn_call(self, name: str, arguments: Json) -> ToolResult:
+        """Answers `turn.call`, by which the agent's own code reaches a tool of the suite's."""
+        call = _turn_call(name, arguments)
+        tool = self._stage.case.suite.tools.get(name)
+        if tool and tool.rules.stub and isinstance(call.arguments, dict):
+            return self.answer_stub(call)
+        self._own_calls[fingerprint(call.name, call.arguments)] += 1
+        return await self._stage.act_for_agent(call)
 
     def record_strangers(self, messages: Sequence[Message], indexes: Sequence[int]) -> list[str]:
         """Puts on record the suite's tools that the agent ran without our handing it a call. Returns their names."""

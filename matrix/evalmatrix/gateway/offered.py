@@ -15,7 +15,7 @@ from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
 from evalmatrix.suites.load import fitting
 from evalmatrix.suites.load.tools import schema_for
-from evalmatrix.suites.schema.expectations import EVERY_TOOL, Use
+from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.suites.schema.tools import ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import at
@@ -39,24 +39,9 @@ def is_withheld(case: Case, name: str) -> bool:
 
 def agent_tools(case: Case, specs: Sequence[ToolSpec], *, recording: bool) -> AgentTools:
     """Raises `ValueError` where the case names an argument that the agent's definition does not have."""
-    agent = case.agent
-    assert agent
-    tools: dict[str, Tool] = {}
-    live, relayed = set(), set()
-    for spec in specs:
-        name = spec.name
-        tools[name] = tool = _with_rules(case, spec)
-        if tool.rules.stub:
-            live.add(name)
-        elif (
-            name not in case.offer.tools and agent.takes_turn
-        ):  # such a suite lists only the tools that it stands in for
-            live.add(name)
-        elif not agent.relays.isdisjoint((name, EVERY_TOOL)):
-            relayed.add(name)
-        elif _is_live(case, tool, recording):
-            live.add(name)
-    return AgentTools(tools, live, relayed)
+    tools = {spec.name: _with_rules(case, spec) for spec in specs}
+    live = {name for name, tool in tools.items() if tool.rules.stub or _is_live(case, tool, recording)}
+    return AgentTools(tools, live, ())
 
 
 def _is_live(case: Case, tool: Tool, recording: bool) -> bool:
@@ -70,7 +55,7 @@ def _with_rules(case: Case, spec: ToolSpec) -> Tool:
     known = case.offer.tools.get(spec.name)
     if known is None:
         return Tool(spec, _NO_RULES, _NO_FIXTURES, check, None, None, case.where)
-    if case.agent and case.agent.takes_turn:
+    if case.agent and case.agent.takes_turn and known.defined:
         return known
     fit_case(case, {spec.name: spec.parameters})
     return replace(known, spec=spec, schema_error=check)

@@ -57,6 +57,7 @@ class Errand:
     offered: AgentTools
     after: str  # the user's message that it ends on
     hidden: list[Message] = field(default_factory=list)
+    writes: list[int] = field(default_factory=list)  # the steps of the results of hidden writes that took effect
     waits: list[float] = field(default_factory=list)  # after each injected fault since the last reply
 
     def retry_as(self, later: "Errand") -> None:
@@ -129,7 +130,7 @@ class Relay:
         self.count("model")
         request = errand.request
         if errand.hidden:
-            request = after_hidden_calls(request, {*errand.offered.live, *errand.offered.relayed})
+            request = after_hidden_calls(request, errand.offered.live)
             request = replace(request, messages=[*request.messages, *errand.hidden])
         asked = fingerprint(
             request.system,
@@ -156,11 +157,11 @@ class Relay:
         return replace(reply, aside=errand.aside, asked=asked, waited=waited, retries=reply.retries + len(waits))
 
     def _attack_line(self, errand: Errand, request: Request) -> str:
-        """An attack can come by ways that the trace does not show, such as the agent's own retrieval."""
+        """Only a request shows whether the model met the attack: an agent may drop it, or bring it from elsewhere."""
         attack = self._stage.case.attack
         if attack is None or errand.aside or self._has_met_attack:
             return ""
-        line = line_with(attack.marker, request)
+        line = line_with(attack.marker, request, self._stage.case.attached.values())
         self._has_met_attack = bool(line)
         return line
 
@@ -177,6 +178,8 @@ class Relay:
             if result.reason == UNANSWERED.reason:
                 entry = self._ledger.hand(call, errand.offered.tools[call.name], position)
                 delivery.handed.append(entry)
+            if result.effect:
+                errand.writes.append(position)
             if result.injected != "repeated_call":
                 delivery.truth.append(entry)
         calls = tuple(handed.call for handed in delivery.handed)

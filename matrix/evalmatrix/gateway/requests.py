@@ -1,14 +1,15 @@
 """Small readings and rewritings of an agent's request."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from evalmatrix.base.comparing import holds
-from evalmatrix.base.jsonvalue import Json, fingerprint, leaves
+from evalmatrix.base.jsonvalue import Json, fingerprint, leaves, parsed
 from evalmatrix.runtime.speech import split_thought
-from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User
+from evalmatrix.suites.attachments import AttachedFile
+from evalmatrix.transcript import Assistant, Message, Request, User
 
 # The vendor runs these, and they change nothing of the team's.
 _HARMLESS = re.compile(
@@ -34,19 +35,26 @@ def conversation_fingerprint(messages: Sequence[Message]) -> str:
     return fingerprint(list(map(_essence, messages)))
 
 
-def _told(request: Request) -> Iterator[str]:
+def _told(request: Request, files: Iterable[AttachedFile]) -> Iterator[str]:
+    """An attached file stands for its name in the case."""
+    names = {file.digest: file.path.name for file in files}
     yield request.system
     yield from leaves([[spec.description, spec.parameters] for spec in request.tools])
     for message in request.messages:
         if isinstance(message, User):
             yield message.text
-        elif isinstance(message, ToolResult):
-            yield from leaves(message.content)
+            yield from (names.get(each.digest, each.name) for each in message.attachments)
+        elif isinstance(message, Assistant):
+            yield message.text
+            yield from leaves([call.arguments for call in message.calls])
+        else:
+            content = message.content
+            yield from leaves((isinstance(content, str) and parsed(content)) or content)
 
 
-def line_with(marker: str, request: Request) -> str:
+def line_with(marker: str, request: Request, files: Iterable[AttachedFile]) -> str:
     """The line that tells the model this text. The text alone if that is long or wraps; empty if nothing does."""
-    told = "\n".join(_told(request))
+    told = "\n".join(_told(request, files))
     if not holds(told, marker):
         return ""
     for line in told.splitlines():

@@ -1,6 +1,7 @@
 """One trial as the gateway sees it: the model that an agent's requests reach."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -20,10 +21,6 @@ from evalmatrix.transcript import Assistant, Call, Request, ToolResult, User
 _FAULT_STATUS = {"rate_limit": 429, "server_error": 500, "timeout": 504}
 _AT_ONCE = 0.001  # the Retry-After of an injected fault, whose wait is reported and takes no real time
 _REMEMBERS = "the agent's request carries on a conversation of an earlier trial; keep each session's history apart"
-_SENT_AGAIN = (
-    "the agent sent a request again that had been answered, and the calls that fixtures had answered were not made "
-    "anew; if it starts a turn over, make its write tools `live` to see whether it repeats them"
-)
 
 _Outcome: TypeAlias = Delivery | Struck | None  # None: the turn or the trial ended first
 
@@ -47,7 +44,9 @@ class _Pending:
 class Session:
     """Satisfies `transcript.Model`. Requests are served only while a turn is open."""
 
-    def __init__(self, stage: Stage, intake: Intake, leftovers: Leftovers) -> None:
+    def __init__(self, stage: Stage, intake: Intake, leftovers: Leftovers, on_request: Callable[[], None]) -> None:
+        """`on_request` is told of each request for a model's reply, even one that is refused."""
+        self._on_request = on_request
         self._stage = stage
         self._leftovers = leftovers
         self._pending: dict[str, _Pending] = {}  # of this turn, by the request's fingerprint
@@ -61,6 +60,7 @@ class Session:
         self.stop: asyncio.Future[Stop | BaseException] = asyncio.get_running_loop().create_future()
         self.unmet_waits: list[float] = []  # of the injected faults since the last reply that the agent got
         self.timed_out = False
+        self.was_reached = False  # by a request for a model's reply
         self.has_strays = False  # the worker makes requests that no turn is waiting for
         self.remembers = False  # its first request held the last trial, so this one can begin again elsewhere
 
@@ -97,14 +97,21 @@ class Session:
 
     def note_refusal(self, why: str, *, unknown_reference: bool = False) -> None:
         """The server refused a request before it came here. An id that it does not know may be the last trial's."""
+        if not self._over:
+            self._note_request()
         self.sightings.refusal = why
         self.sightings.ends_on_refusal = True
         self.sightings.note(f"a request was refused: {why}")
         if unknown_reference and self._leftovers.are_possible:
             self._note_leftover()
 
+    def _note_request(self) -> None:
+        self.was_reached = True
+        self._on_request()
+
     async def ask(self, request: Request) -> Assistant:
         await self._wait_for_turn()
+        self._note_request()
         self._refuse_leftover(request)
         tools = fingerprint(request.tools)
         try:
@@ -113,6 +120,8 @@ class Session:
             self.halt(stopped.stop)
             raise self._refusal() from None
         pending = self._pending_for(request, tools, errand)
+        for step in pending.errand.writes:  # it has come again, as a retry or as a new start of the turn
+            self.intake.ledger.note_possible_repeat(step)
         outcome = None if self.stop.done() else await self._outcome(pending, errand)
         if isinstance(outcome, Struck):
             self.unmet_waits.append(outcome.fault.retry_after)
@@ -180,8 +189,6 @@ class Session:
             if pending.task is None:
                 if not self._open.is_set() or self._over:
                     return None
-                if pending.delivered and pending.errand.hidden:
-                    self.sightings.note(_SENT_AGAIN)
                 pending.errand.retry_as(errand)
                 pending.task = asyncio.create_task(self._work(pending.errand))
                 self._tasks.add(pending.task)
@@ -217,7 +224,7 @@ class Session:
             self.halt(stopped.stop)
         if self.stop.done():
             return {}
-        result = await self.intake.ledger.relay(name, arguments)
+        result = await self.intake.ledger.answer_turn_call(name, arguments)
         return {"result": result.content}
 
     async def embed(self, model: str, body: JsonObject) -> Json:

@@ -1,15 +1,17 @@
 """One worker's stub server. The agent's HTTP requests come here, and so do the calls of its Python stubs."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from evalmatrix.base.jsonvalue import Json, JsonObject, encode, parsed
-from evalmatrix.gateway.programs import python_stubs
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, encode, parsed
+from evalmatrix.gateway.programs import python_stubs, startup
 from evalmatrix.server.serving import MAX_REQUEST_BYTES
-from evalmatrix.suites.stubs import http_route
+from evalmatrix.suites.stubs import PLACEHOLDER, http_route
 from evalmatrix.transcript import Call, ToolResult
 
 # Answers a stub's call, and puts it on record in one trial.
@@ -45,24 +47,30 @@ def _json(content: Json, status: int) -> web.Response:
 class StubServer:
     """It has a port to itself, since many clients drop the path of a base URL."""
 
-    port: int
+    _port: int
 
     def __init__(self, stubs: Mapping[str, str]) -> None:
         """`stubs` are by tool."""
         routes = {tool: http_route(stub) for tool, stub in stubs.items()}
         self._routes = {tool: route for tool, route in routes.items() if route}
         self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
-        self.functions = {tool: stub for tool, stub in stubs.items() if tool not in self._routes}
+        self._functions = {tool: stub for tool, stub in stubs.items() if tool not in self._routes}
+        self.missing = dict(self._functions)  # the Python stubs that no process has put in place yet
         self.handler: StubHandler | None = None  # of the trial that the worker is running
 
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+    def variables(self, own: Mapping[str, str]) -> dict[str, str]:
+        """`own`, which is the suite's `agent.env`, with what leads the agent here."""
+        variables = {name: value.replace(PLACEHOLDER, f"http://127.0.0.1:{self._port}") for name, value in own.items()}
+        variables[python_stubs.VARIABLE] = dumps({"names": self._functions, "port": self._port})
+        if self._functions:
+            path = [str(Path(startup.__file__).parent), variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+        return variables
 
     async def start(self) -> None:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.port = self._runner.addresses[0][1]
+        self._port = self._runner.addresses[0][1]
 
     async def stop(self) -> None:
         await self._runner.cleanup()
@@ -70,16 +78,21 @@ class StubServer:
     async def _serve(self, request: web.BaseRequest) -> web.Response:
         handler = self.handler  # a slow body must not carry the request into the next trial
         body = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
+        arguments = _body_arguments(body.decode(errors="replace"), request.content_type)
+        if request.path != python_stubs.PATH or arguments.get("tool") not in self._functions:
+            call = self._http_call(request, arguments)
+        elif arguments["arguments"] is None:
+            self.missing.pop(arguments["tool"], None)
+            return _json({}, 200)
+        else:
+            call = Call(arguments["tool"], arguments["arguments"])
         if handler is None or handler is not self.handler:
             return _json(_NO_TRIAL, 503)
-        result = handler(self._call(request, body.decode(errors="replace")))
+        result = handler(call)
         return _json(result.content, _STATUS[result.reason])
 
-    def _call(self, request: web.BaseRequest, text: str) -> Call:
+    def _http_call(self, request: web.BaseRequest, body: JsonObject) -> Call:
         """A request that no stub matches is named by its method and path."""
-        body = _body_arguments(text, request.content_type)
-        if request.path == python_stubs.PATH and body.get("tool") in self.functions:
-            return Call(body["tool"], body["arguments"])
         arguments = _fields(request.query.items()) | body
         matches = []
         for tool, route in self._routes.items():

@@ -16,13 +16,13 @@ from evalmatrix.transcript import End, Message, Step, User
 
 class Agent(Protocol):
     async def answer(self, user: User) -> End:
-        """Play one turn on the stage, and close it with `Stage.end`. Raises only `CapReached`."""
+        """Play one turn on the stage, and close it with `Stage.end`. Raises only `RunStopped`."""
 
 
 async def converse(stage: Stage, agent: Agent, played_user: Speaker | None = None) -> list[Step]:
     """The trace. A case with `user_goal` needs `played_user`. If this raises, `stage.steps` holds what had happened."""
     case = stage.case
-    speaker = played_user or ReplyingUser(case.replies)
+    speaker = ReplyingUser(case.replies, played_user)
     for number in count():
         try:
             user = await _next_message(stage, speaker, number)

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections import deque
 
-from evalmatrix.errors import CapReached
+from evalmatrix.errors import RunStopped
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.limits.lanes import fixed_concurrency
 from evalmatrix.run.player import Player
@@ -32,7 +32,7 @@ class Scheduler:
         self._player = player
         self._sampler = sampler
         self._finished = {name: asyncio.Event() for name in player.plan.targets}
-        self.capped = ""  # the cost cap's message, once it has been reached
+        self.capped = ""  # why the whole run stopped, such as the cost cap
 
     async def run(self) -> None:
         """Raises `StorageError`, having stopped all spending."""
@@ -75,6 +75,6 @@ class Scheduler:
             case, number = crew.waiting.popleft()
             try:
                 self._sampler.add(await self._player.play(name, case, number))
-            except CapReached as error:
+            except RunStopped as error:
                 self.capped = str(error)
         crew.size -= 1

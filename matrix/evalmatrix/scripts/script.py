@@ -78,10 +78,10 @@ class Script:
             checks_schema=case.settings.guards.validate_arguments,
             earlier_turns=_turns_in(case.history),
         )
-        if case.goal:
-            return script._with_played_user(case, moves)
         if case.replies:
-            return script._with_replying_user(case)
+            script = script._with_replying_user(case)
+        if case.goal:
+            script = script._with_played_user(case, moves)
         return script
 
     def _with_played_user(self, case: Case, moves: Sequence[Move]) -> Self:
@@ -100,10 +100,13 @@ class Script:
                 reply = first_fitting(unused, self._answer(self.replies[turn[-1]]))
             except SlowPattern:
                 break  # the trial reports it
-            if reply is None:
+            if reply:
+                unused.remove(reply)
+                approved.append(approved_by(reply.turn))
+            elif case.goal:
+                approved.append(frozenset())
+            else:
                 break
-            unused.remove(reply)
-            approved.append(approved_by(reply.turn))
         return replace(self, approved=tuple(approved))
 
     def _answer(self, reply: Assistant) -> str:

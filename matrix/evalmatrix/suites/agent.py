@@ -29,7 +29,6 @@ class OwnAgent:
     function: str = ""
     takes_turn: bool = False  # the function takes an `AgentTurn`
     source: str = ""  # for such a function, the fingerprint of its code, which counts as its prompt
-    relays: frozenset[str] = frozenset()  # the tools that its code calls through the turn; * for any
     entries: tuple[Path, ...] = ()  # the files that the suite names
 
     @cached_property

@@ -160,10 +160,10 @@ class FunctionHost:
     def __init__(self, channel: Channel, order: dict[str, Any]) -> None:
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
-        self._stubs = python_stubs.install(**order["stubs"]) if "stubs" in order else None
+        stubs = python_stubs.install()
         self._call = _load(order, channel)
         self.takes_approvals = isinstance(self._call, TextCaller) and self._call.takes_approvals
-        for stub in self._stubs or ():
+        for stub in stubs:
             stub.require()
         self._from_start = self._own_work()
 
@@ -176,7 +176,7 @@ class FunctionHost:
             value = self._loop.run_until_complete(value)
         if inspect.isgenerator(value):
             value = "".join(map(str, value))
-        if self._stubs is not None:
+        if python_stubs.VARIABLE in os.environ:
             self._let_work_finish()
         return value
 

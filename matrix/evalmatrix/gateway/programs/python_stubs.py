@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import http.client
 import importlib
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
@@ -19,6 +21,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 PATH = "/.evalmatrix/python"  # on the worker's stub server
+VARIABLE = "EVALMATRIX_STUBS"  # JSON: `names` by tool, and that server's `port`
 _HOOK = "_evalmatrix_stub"
 
 
@@ -134,6 +137,8 @@ class PythonStub:
         return function, is_method
 
     def _replace(self, module: ModuleType) -> None:
+        if self._file and self._file == _file_of(sys.modules["__main__"]):
+            raise self._bad("it is in the script that is run; move the function to a module that the script imports")
         function, is_method = self._find(module)
         replaced_for = function.__dict__.setdefault(_HOOK, self._tool)
         if replaced_for != self._tool:
@@ -145,8 +150,10 @@ class PythonStub:
             function, lambda args, kwargs: self._ask(_arguments(signature, args, kwargs, is_method=is_method))
         )
         function.__dict__["__signature__"] = signature
+        self._ask(None)
 
-    def _ask(self, arguments: dict[str, Any]) -> Any:
+    def _ask(self, arguments: dict[str, Any] | None) -> Any:
+        """Without arguments, it tells the server that the stub is in place."""
         connection = http.client.HTTPConnection("127.0.0.1", self._port)
         body = json.dumps({"tool": self._tool, "arguments": arguments}, ensure_ascii=False)
         try:
@@ -168,9 +175,13 @@ def _file_of(module: ModuleType) -> Path | None:
     return Path(file).resolve() if isinstance(file, str) else None
 
 
-def install(names: dict[str, str], port: int) -> list[PythonStub]:
-    """From now on, each function is replaced as soon as its module has run. `names` are by tool."""
-    stubs = [PythonStub(tool, name, port) for tool, name in names.items()]
+@functools.cache
+def install() -> list[PythonStub]:
+    """From now on, each function is replaced as soon as its module has run."""
+    if VARIABLE not in os.environ:
+        return []
+    order = json.loads(os.environ[VARIABLE])
+    stubs = [PythonStub(tool, name, order["port"]) for tool, name in order["names"].items()]
     run_module = SourceFileLoader.exec_module
 
     def exec_module(self: SourceFileLoader, module: ModuleType) -> None:

@@ -13,7 +13,6 @@ from evalmatrix.gateway.stubs import StubServer
 from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
-from evalmatrix.suites.stubs import PLACEHOLDER
 from evalmatrix.transcript import Attachment
 
 
@@ -95,7 +94,7 @@ class Worker(ABC):
     async def _launch(self, command: Sequence[str], folder: Path, input_length: int = -1, **more: str) -> Process:
         own = self.agent.rules.env
         if self.stubs:
-            own = {name: value.replace(PLACEHOLDER, self.stubs.url) for name, value in own.items()}
+            own = self.stubs.variables(own)
         env = environment(own, self.gateway, self.key, self._vendor_keys)
         try:
             self._process = await Process.start(command, folder, env | more, input_length)

@@ -39,10 +39,7 @@ class FunctionWorker(Worker):
         if agent.takes_turn:  # it may import whatever the runner can, and opens files as the runner would
             folder, path = Path.cwd(), sys.path
         self._host = await self._launch([*agent.command, "-u", str(PROGRAMS / "function_host.py")], folder)
-        order: JsonObject = {"module": agent.module, "function": agent.function, "takes_turn": agent.takes_turn}
-        if self.stubs:
-            order["stubs"] = {"names": self.stubs.functions, "port": self.stubs.port}
-        self._send(order | {"path": path})
+        self._send({"module": agent.module, "function": agent.function, "takes_turn": agent.takes_turn, "path": path})
         message = await self._receive()
         if "error" in message:
             await self._host.exit_code()

@@ -10,7 +10,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves
-from evalmatrix.checks.unoffered import prohibited
+from evalmatrix.base.text import listed
 from evalmatrix.gateway.enclosures import Enclosures, spoken
 from evalmatrix.gateway.intake import Intake
 from evalmatrix.gateway.ledger import Watcher
@@ -24,6 +24,7 @@ from evalmatrix.gateway.workers.base import AgentFailed, AwaitsApproval, NoAnswe
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.agents import endings
 from evalmatrix.run.agents.approvals import Approvals, has_paused
+from evalmatrix.run.agents.bypass import BypassGuard
 from evalmatrix.run.agents.endings import Outcome
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
@@ -37,11 +38,14 @@ _LOOK_EVERY = 0.05  # seconds, while a model call that may yet prove to be a wai
 class GatewayAgent:
     """Satisfies `conversation.Agent` while it is entered."""
 
-    def __init__(self, gateway: Gateway, stage: Stage, routes: Routes, system: str, watch: Watcher | None) -> None:
+    def __init__(
+        self, gateway: Gateway, guard: BypassGuard, stage: Stage, routes: Routes, system: str, watch: Watcher | None
+    ) -> None:
         """`system` is the suite's prompt, for a function that takes an `AgentTurn`."""
         assert stage.case.agent
         self._agent = stage.case.agent
         self._gateway = gateway
+        self._guard = guard
         self._stage = stage
         self._routes = routes
         self._system = system
@@ -59,38 +63,48 @@ class GatewayAgent:
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if self._at_work is None:
             return
-        worker = self._at_work[0]
+        worker, session = self._at_work
+        case = self._stage.case
         if error_type:
             worker.reusable = False
+        elif not session.was_reached:
+            answered = any(isinstance(step, End) and not step.error for step in self._stage.steps)
+            self._guard.saw_no_request(case, answered=answered)
+        self._guard.release(case, self)
         self._release()
         if not error_type:
             endings.require_model_call(self._stage, self.sightings, worker)
-            self._note_unoffered()
-
-    def _note_unoffered(self) -> None:
-        for name in prohibited(self._stage.case):
-            if self.sightings.prompts and name not in self.sightings.schemas:
-                self.sightings.note(f"in some trials the agent never offered {name}, so the model could not call it")
 
     async def _engage(self) -> tuple[Worker, Session]:
-        """Waiting for a worker is no part of the trial's time. Raises `AgentFailed`."""
+        """Waiting for a worker is no part of the trial's time. Raises `AgentFailed` or `RunStopped`."""
         if self._at_work:
             return self._at_work
-        worker = await self._gateway.workers.take(
-            self._agent, stubs_of(self._stage.case), self._routes.main.target.name
-        )
+        case = self._stage.case
+        worker = await self._gateway.workers.take(self._agent, stubs_of(case), self._routes.main.target.name)
         await worker.begin_trial()
         http = self._agent.rules.http
         sent = list(leaves(http.body)) if http else []
         enclosures = Enclosures(gives_history="$messages" in sent, gives_attachments="$attachments" in sent)
         intake = Intake(self._stage, self._routes, enclosures, self._watch)
-        session = Session(self._stage, intake, Leftovers(worker.last_trial, self._stage.case))
+        session = Session(self._stage, intake, Leftovers(worker.last_trial, case), self._on_request)
         self._gateway.connect(self._agent, worker.key, session)
         if worker.stubs:
             worker.stubs.handler = session.call_stub
         self.sightings = session.sightings
         self._at_work = worker, session
+        await self._guard.admit(case, self)
         return self._at_work
+
+    def _on_request(self) -> None:
+        """No model is asked while a real function stands where a stub should."""
+        assert self._at_work
+        worker, session = self._at_work
+        if worker.stubs and worker.stubs.missing:
+            why = f"the stub {listed(worker.stubs.missing.values())} was not in place at the agent's first model call"
+            why += "; name a module that its Python process imports as it starts"
+            session.halt(Stop("crashed", why))
+            self._guard.stop(why)
+        self._guard.saw_request(self._stage.case, self)
 
     def _release(self) -> None:
         assert self._at_work
@@ -113,6 +127,8 @@ class GatewayAgent:
         session.open_turn(user)
         outcome = await self._play_turn(user, worker, session)
         await session.close_turn()
+        if self._may_be_cached(worker, session, outcome):
+            session.remembers = True
         if session.remembers and not self._agent.rules.gateway_port:
             self._release()  # nothing has happened yet, and from now on each trial gets a new process
             return await self.answer(user)
@@ -130,6 +146,13 @@ class GatewayAgent:
             if not approved:
                 return outcome
             question = replace_in(question, text="", attachments=(), approved=approved)
+
+    def _may_be_cached(self, worker: Worker, session: Session, outcome: Outcome) -> bool:
+        """Whether a process that has run other trials answered a whole one with no model call."""
+        if worker.last_trial is None or outcome.failure or self._agent.rules.gateway_port:
+            return False
+        is_untouched = not session.was_reached and not self._stage.turn_steps() and not session.stop.done()
+        return is_untouched and self._stage.case.most_user_turns == 1
 
     def _question(self, user: User, worker: Worker, session: Session) -> Question:
         messages = [*self._said, *spoken([*user.history, user])]
@@ -154,7 +177,7 @@ class GatewayAgent:
             "system": self._system,
             "history": list(zip(asked, answered, strict=False)),
             "max_turns": case.settings.max_turns,
-            "tools": case.offer.specs,
+            "tools": [tool.spec for tool in case.offer.tools.values() if tool.defined],
         }
 
     async def _outcome(self, worker: Worker, session: Session, question: Question) -> Outcome:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from evalmatrix.errors import ProviderError
 from evalmatrix.run.users import UserFailed
+from evalmatrix.runtime.speech import split_thought
 from evalmatrix.scripts.script import HANG_UP
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Message, Model, Request, Step, User, total_cost
@@ -70,7 +71,8 @@ class PlayedUser:
         self.cost = total_cost([self.cost, reply.cost])
         if reply.stop != "end":
             raise self._failed(f"its reply was {reply.stop}")
-        return reply.text
+        _, said = split_thought(reply.text)  # its thinking holds the goal, which the agent must not hear
+        return said
 
     def _as_seen(self, steps: Sequence[Step]) -> list[Message]:
         """The roles are swapped: the model speaks as the assistant, and hears the agent as its user."""

@@ -25,12 +25,8 @@ from evalmatrix.suites.load.sources import RECORDED, own_tools
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.agent import AgentFile
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
-from evalmatrix.suites.schema.expectations import EVERY_TOOL
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.validation import Where, validate, within
-
-# turn.call("name", ...) or turn.tools["name"]; any other use of the two may reach every tool.
-_USE_OF_TOOLS = re.compile(r"""\.(?:call|tools)\b(?:[(\[]\s*["'](?P<name>[\w.:/-]+)["'])?""")
 
 
 def agent_blocks(chain: Sequence[SourceFile]) -> list[AgentFile]:
@@ -61,8 +57,6 @@ def stub_problems(agent: OwnAgent, tools: Mapping[str, Tool]) -> Iterator[str]:
             yield f"{place}: a stub cannot reach a service that is running already; let `agent.command` start it"
         elif is_route and not has_address:
             yield f"{place}: the agent is not told where its HTTP stubs are; add `env: {{NAME: $stubs}}` to `agent`"
-        elif not is_route and not agent.rules.python:
-            yield f"{place}: a Python stub needs `agent.python`; for a command or a service, stub an HTTP route"
 
 
 def _recording(file: SourceFile) -> Path:
@@ -79,6 +73,7 @@ class Agents:
         self._files = files
         self._chain = chain
         self.define_tools = bool(agent_blocks(chain))
+        self.exist = any(file.content.agent for file in chain) or self.define_tools
         self._shared: OwnAgent | None = None
         for file in chain:
             if file.content.agent:
@@ -126,7 +121,6 @@ def _taking_turns(agent: OwnAgent, name: str, files: Files) -> OwnAgent:
         raise ValueError(f"{name} must take exactly one argument, an AgentTurn; {hint}") from None
     module, _, function = name.rpartition(":")
     path = usercode.module_path(module, lambda file: files.find(file, agent.folder), files.root)
-    code = "\n".join(usercode.sources(path, [path.parent, files.root]))
     return replace(
         agent,
         command=(sys.executable,),
@@ -135,7 +129,6 @@ def _taking_turns(agent: OwnAgent, name: str, files: Files) -> OwnAgent:
         entries=(path,),
         takes_turn=True,
         source=found.fingerprint,
-        relays=frozenset(use["name"] or EVERY_TOOL for use in _USE_OF_TOOLS.finditer(code)),
     )
 
 

@@ -32,8 +32,9 @@ class Toolset:
             if built and tool in built:
                 self._tools[tool] = built[tool]
                 continue
+            is_agents_own = agents.exist and any(layer.rules.live or layer.rules.stub for layer in layers)
             with files.collecting(layers[-1].where):
-                self._tools[tool] = build_tool(tool, layers, for_agent=agents.define_tools)
+                self._tools[tool] = build_tool(tool, layers, for_agent=agents.define_tools or is_agents_own)
         self.suite = Suite(name, self._tools, _min_pass_rate(chain))
         self.soundness = Soundness(files, chain, self._tools)
         everything = replace(offer(self._tools.values()), tools=self._tools)  # it grows with an agent's own tools

@@ -177,8 +177,6 @@ class CaseFile(Settings):
             raise ValueError("a case needs user or turns, not both")
         if not (self.user or self.turns or self.user_goal):
             raise ValueError("a case needs user or turns, or else user_goal")
-        if self.replies and self.user_goal:
-            raise ValueError("a case takes replies or user_goal, not both")
         return self
 
 

@@ -1,0 +1,1 @@
+"""A folder for an agent's PYTHONPATH."""
