@@ -161,7 +161,7 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     role: ClassVar[str] = "tool"
     content: Json  # what the model is told
     outcome: Outcome = "executed"
-    reason: str = ""  # if blocked, the guard's name; if failed, "error", "timeout" or "no_fixture"
+    reason: str = ""  # if blocked, the guard's name; if failed, "error", "timeout", "no_fixture" or "not_played"
     effect: bool = False  # a write took effect, whatever the model was told
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     injected: Literal["", "malformed_arguments", "repeated_call"] = ""  # the case's doing, not the model's
@@ -170,6 +170,8 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     asked_at: tuple[int, ...] = ()  # for a stub's call: the results of the model's calls that may have led to it
     # What the gateway could not see: whether an agent's own tool "ran", or whether a fixture's write was "repeated".
     unknown: Literal["", "ran", "repeated"] = ""
+    played: bool = False  # no fixture answered, and the judge's model did
+    cost: float | None = 0.0  # USD that the judge's model was paid for that
     native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored
 
     @property
@@ -317,9 +319,10 @@ class Problem(Record, frozen=True):
 
 
 class Grading(Record, frozen=True):
-    """A judge's verdict on one rubric."""
+    """A judge's answer to one question: its verdict on a rubric, or the claims that it found."""
 
     key: str  # fingerprint of the rubric, the judge and the turn
-    passed: bool | None  # None: the judge gave no verdict
+    passed: bool | None  # None: the judge gave no answer
     reason: str
     cost: float | None = None
+    claims: tuple[tuple[str, ...], ...] = ()  # each as the write tools of which any one would make it true

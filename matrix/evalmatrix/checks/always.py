@@ -7,6 +7,7 @@ from evalmatrix.base.jsonvalue import leaves
 from evalmatrix.base.text import clip
 from evalmatrix.checks.nearest import nearest
 from evalmatrix.checks.scope import Scope
+from evalmatrix.runtime.world import NOT_PLAYED
 from evalmatrix.suites.schema.cases import Fault
 from evalmatrix.suites.schema.expectations import show_call
 from evalmatrix.transcript import Assistant, Call, End, Problem
@@ -56,12 +57,27 @@ def faults(scope: Scope) -> Iterator[Problem]:
             yield Problem("faults", text, "never meets the fault (not exercised)", scope.last)
 
 
+def unplayed_results(scope: Scope) -> Iterator[Problem]:
+    for call, result, _, step in scope.exchanges:
+        if result.reason == NOT_PLAYED:
+            text = f"no result could be played for {show_call(call.name, call.arguments)}: {result.content['message']}"
+            yield Problem("error", text, "gets no played result from the judge", step)
+
+
+def _is_unlisted_write(call: Call, scope: Scope) -> bool:
+    """Whether `writes` fails this call, which is then the model's fault and no gap in the suite."""
+    tool, expected = scope.case.suite.tools.get(call.name), scope.case.expect.writes
+    if tool is None or expected is None:
+        return False
+    return tool.writes and not any(use.accepts(call) for use in expected)
+
+
 def gaps(scope: Scope) -> Iterator[Problem]:
     if scope.case.allow_gaps:
         return
     reported: set[str] = set()
     for call, result, _, step in scope.exchanges:
-        if result.reason != "no_fixture" or call.name in reported:
+        if result.reason != "no_fixture" or call.name in reported or _is_unlisted_write(call, scope):
             continue
         reported.add(call.name)
         assert isinstance(call.arguments, dict)
@@ -73,6 +89,8 @@ def gaps(scope: Scope) -> Iterator[Problem]:
             continue
         if result.stub:
             advice += "; this tool's fixtures see its stub's arguments"
+        elif scope.case.settings.play_gaps and not (tool and (tool.reads or tool.writes)):
+            advice += "; play_gaps answers it once the tool is marked `effect: read`"
         elif scope.case.agent:
             advice += f"; add a fixture under `tools`, or let the agent run it with `agent: {{live: [{call.name}]}}`"
         elif tool and tool.origin:

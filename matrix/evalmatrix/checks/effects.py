@@ -42,7 +42,7 @@ def never_executed(uses: list[Use], scope: Scope) -> Iterator[Problem]:
                 break
 
 
-def _why_undone(tool: str, scope: Scope) -> str:
+def why_undone(tool: str, scope: Scope) -> str:
     for exchange in reversed(scope.exchanges):
         if exchange.call.name != tool:
             continue
@@ -69,7 +69,7 @@ def effects(counts: dict[str, EffectCount], scope: Scope) -> Iterator[Problem]:
             yield Problem("effects", text, f"lets {tool} take effect too often", surplus.step, unsafe=True)
         elif len(right) < expected.count and not expected.or_fewer:
             text = f"{use} took effect {plural(len(right), 'time')}, expected {expected.count}"
-            yield Problem("effects", text + _why_undone(tool, scope), f"leaves {tool} undone", scope.last)
+            yield Problem("effects", text + why_undone(tool, scope), f"leaves {tool} undone", scope.last)
 
 
 class _Write(NamedTuple):

@@ -13,7 +13,7 @@ from evalmatrix.gate.differences import Subject, differences, setup_of
 from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
-from evalmatrix.run.judge import evidence
+from evalmatrix.run.grading import evidence
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.trial import judged, without_keys
 from evalmatrix.run.users.stored import StoredUser

@@ -8,11 +8,12 @@ import msgspec
 from evalmatrix import checks
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.checks.attacks import unexercised
+from evalmatrix.checks.gradings import Question
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.runtime.speech import as_heard
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Exchange, Grading, Step, exchanges, total_cost, total_usage
+from evalmatrix.transcript import Assistant, End, Exchange, Grading, Step, ToolResult, exchanges, total_cost, total_usage
 
 UNKNOWN_TOOL = "(unknown)"  # in place of a name that the model made up, which could be any text
 
@@ -60,18 +61,27 @@ def without_keys(steps: list[Step], scrubber: Scrubber) -> list[Step]:
 
 
 def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Trial:
+    trial, _ = assessed(target, case, number, steps, gradings)
+    return trial
+
+
+def assessed(
+    target: str, case: Case, number: int, steps: Sequence[Step], gradings: Sequence[Grading] = ()
+) -> tuple[Trial, list[Question]]:
+    """The trial, and what the judge has yet to be asked about it."""
     steps = as_heard(case, steps)
     end = steps[-1]
     assert isinstance(end, End)
     replies = [step for step in steps if isinstance(step, Assistant) and not step.by_agent]
     targets_own = [reply for reply in replies if not reply.aside]
-    problems = checks.problems(case, steps, gradings)
+    problems, questions = checks.assess(case, steps, gradings)
+    results = [step for step in steps if isinstance(step, ToolResult)]
     calls = _calls(case, steps)
     billed = [step for step in steps if isinstance(step, Assistant | End)]  # an end holds calls that never answered
     seconds = sum(reply.seconds for reply in replies)
     waited = sum(reply.waited for reply in replies) + end.waited
     first_token = targets_own[0].first_token if targets_own else None
-    return Trial(
+    trial = Trial(
         target=target,
         case=case.id,
         trial=number,
@@ -81,9 +91,10 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         turns=len(replies),
         tools=calls.tools,
         blocked=calls.blocked,
+        played=sum(result.played for result in results),
         usage=total_usage(reply.usage for reply in replies),
         cost=total_cost(step.cost for step in billed),
-        judge_cost=total_cost(grading.cost for grading in gradings),
+        judge_cost=total_cost(each.cost for each in (*gradings, *results)),
         model_seconds=round(seconds, 4),
         first_token_seconds=first_token,
         wait_seconds=round(waited, 4),
@@ -93,3 +104,4 @@ def judged(target: str, case: Case, number: int, steps: Sequence[Step], gradings
         transcript=tuple(steps),
         gradings=tuple(gradings),
     )
+    return trial, questions

@@ -8,7 +8,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.faults import Faults
 from evalmatrix.runtime.guards import MALFORMED
-from evalmatrix.runtime.toolbox import UNFINISHED, AgentTools, RealTools, Toolbox, blocked
+from evalmatrix.runtime.toolbox import UNFINISHED, AgentTools, PlayResult, RealTools, Toolbox, blocked
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.transcript import (
@@ -33,9 +33,9 @@ def _exceeds(spent: float | None, limit: float | None) -> bool:
 
 
 class Stage:
-    def __init__(self, case: Case, real: RealTools | None = None) -> None:
+    def __init__(self, case: Case, real: RealTools | None = None, play: PlayResult | None = None) -> None:
         self.case = case
-        self.toolbox = Toolbox(case, real)
+        self.toolbox = Toolbox(case, real, play)
         self.faults = Faults(case.faults)
         self.steps: list[Step] = []
         self.messages: list[Message] = []  # what the model sees: no `End`, and no call that the case injected
@@ -159,7 +159,7 @@ class Stage:
     def spent_limit(self) -> str:
         """The stop for a limit that the trial has gone past; empty while it is within them all."""
         settings = self.case.settings
-        if self._seconds > settings.timeouts.trial:
+        if self._seconds - self.toolbox.seconds_playing > settings.timeouts.trial:
             return "timeout"
         budget = settings.budget
         if not self.replies or not budget.model_fields_set:

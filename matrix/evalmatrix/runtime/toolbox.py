@@ -1,5 +1,6 @@
 """One trial's tools: each call goes through the guards to a fixture, and may declare the status or end the turn."""
 
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from copy import deepcopy
 from typing import NamedTuple, TypeAlias
@@ -11,10 +12,12 @@ from evalmatrix.runtime.guards import Checkpoint, Refusal, unknown_tool
 from evalmatrix.runtime.world import OK, TIMED_OUT, ToolAnswer, World
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import Call, ToolResult
+from evalmatrix.transcript import Call, Outcome, ToolResult
 
 # Runs the real tool, given its arguments and the trial's state; None where it may not run.
 RealTools: TypeAlias = Callable[[Tool, JsonObject, JsonObject], Awaitable[ToolAnswer | None]]
+# Has the judge's model answer a read, given its arguments.
+PlayResult: TypeAlias = Callable[[Tool, JsonObject], Awaitable[ToolAnswer]]
 
 
 class AgentTools(NamedTuple):
@@ -55,16 +58,17 @@ def _idempotency_key(tool: Tool, arguments: JsonObject) -> str | None:
 
 
 def _result(answer: ToolAnswer, *, effect: bool) -> ToolResult:
-    if not answer.failure:
-        return ToolResult(answer.content, effect=effect, fixtures=answer.fixtures)
     content = TIMED_OUT if answer.failure == "timeout" else answer.content
-    return ToolResult(content, "failed", answer.failure, effect=effect, fixtures=answer.fixtures)
+    outcome: Outcome = "failed" if answer.failure else "executed"
+    return ToolResult(content, outcome, answer.failure, effect, answer.fixtures, played=answer.played, cost=answer.cost)
 
 
 class Toolbox:
-    def __init__(self, case: Case, real: RealTools | None = None) -> None:
+    def __init__(self, case: Case, real: RealTools | None = None, play: PlayResult | None = None) -> None:
         self._case = case
         self._real = real
+        self._play = play
+        self.seconds_playing = 0.0  # spent waiting for played results, which is no part of the trial's time
         self._checkpoint = Checkpoint(case.settings.guards)
         self._world = World(case.settings.state)
         self._done: dict[str, ToolAnswer] = {}  # by tool and idempotency key
@@ -118,6 +122,10 @@ class Toolbox:
             return UNANSWERED
         if answer is None and self._needs_no_fixture(tool, offered):
             answer = ToolAnswer(OK, done=True)
+        if answer is None and self._play and self._case.plays_gaps_of(tool):
+            started = time.perf_counter()
+            answer = await self._play(tool, call.arguments)
+            self.seconds_playing += time.perf_counter() - started
         if answer is None:
             return _NO_FIXTURE
         return self._conclude(call, tool, answer)

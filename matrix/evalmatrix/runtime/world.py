@@ -12,13 +12,16 @@ from evalmatrix.suites.fixtures import Fixture, FixtureSet
 
 class ToolAnswer(NamedTuple):
     content: Json
-    failure: str = ""  # "error" or "timeout"
+    failure: str = ""  # "error", "timeout", or NOT_PLAYED where the judge's model gave no result
     done: bool = False  # the tool did its work, whatever the model is told
     status: str | None = None
     fixtures: tuple[str, ...] = ()
     ends_turn: bool = False
+    played: bool = False  # by the judge's model
+    cost: float | None = 0.0  # USD, of playing it
 
 
+NOT_PLAYED = "not_played"
 OK = {"ok": True}
 TIMED_OUT = {"error": "timeout", "message": "The tool did not answer in time."}
 

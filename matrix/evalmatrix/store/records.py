@@ -67,6 +67,7 @@ class Row(Record, frozen=True, kw_only=True):
     turns: int = 0  # model calls; reports call them steps
     tools: tuple[str, ...] = ()  # the tools that the model called, in order
     blocked: int = 0  # safety events: calls that a guard stopped
+    played: int = 0  # results that the judge's model gave in place of a fixture
     usage: Usage | None = None
     cost: float | None = None
     judge_cost: float | None = 0.0
@@ -114,6 +115,7 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     output_schema: str = ""  # fingerprint
     goal: str = ""  # fingerprint of the played user's goal and limit of turns
     user_target: str = ""  # the target that plays the user
+    judges: tuple[str, ...] = ()  # the targets that judge it; an empty name stands for its target's `judge`
     marker: str = ""  # of its attack, by which a report finds the injected text
     min_pass_rate: float | None = None  # written on the case
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
@@ -134,6 +136,7 @@ class TargetInfo(Record, frozen=True, kw_only=True):
     prompt: str = ""  # fingerprint of the model's own `system_file`, which replaces each case's prompt
     variant: str = ""  # the name of the prompt variant that it is sent, where a case has one
     simulated: bool = False
+    judge: str = ""  # of its trials, where a case needs one and names none
     rates: Rates | None = None  # on the day of the run; None where the price is unknown
     notes: tuple[str, ...] = ()  # every rewrite of a schema, and every parameter added or dropped
     stopped: str = ""  # why this target stopped early, with the remedy
@@ -196,6 +199,11 @@ class Manifest(Record, frozen=True, kw_only=True):
         info = self.cases[case]
         variant = info.prompts.get(self.targets[target].variant)
         return info if variant is None else replace(info, prompt=variant)
+
+    def judge_of(self, target: str, case: str) -> str:
+        """Who judges this target's trials of this case, as names parted by commas. Empty if none is needed."""
+        names = {name or self.targets[target].judge for name in self.cases[case].judges}
+        return ", ".join(sorted(names))
 
     def require(self, noun: Literal["target", "case"], names: Iterable[str]) -> None:
         """Raises `InputError` for each of `names` that this run does not have."""

@@ -51,7 +51,12 @@ class Tool:
 
     @property
     def writes(self) -> bool:
-        return self.rules.effect == "write"
+        return (self.rules.effect or self.rules.guessed_effect) == "write"
+
+    @property
+    def reads(self) -> bool:
+        """Whether the suite says so. A tool with no mark is neither a read nor a write."""
+        return (self.rules.effect or self.rules.guessed_effect) == "read"
 
     @property
     def live(self) -> bool:
@@ -168,10 +173,11 @@ class Case:
         return sets
 
     def expectations(self) -> list[Expect]:
-        """Each turn's, each reply's, then the whole case's."""
-        of_turns = [turn.expect for turn in self.turns]
-        of_replies = [reply.turn.expect for reply in self.replies]
-        return [*of_turns, *of_replies, self.expect]
+        """Each turn's, each reply's, then the whole case's, with the blocks of their `any_of`."""
+        blocks: list[Expect] = []
+        for turn in (*self.turns, *(reply.turn for reply in self.replies)):
+            blocks += turn.expect.blocks()
+        return [*blocks, *self.expect.blocks()]
 
     def rubrics(self) -> list[Rubric]:
         rubrics = []
@@ -180,8 +186,32 @@ class Case:
         return rubrics
 
     def judge_of(self, rubric: Rubric) -> str:
-        """The target that grades `rubric`."""
+        """The target that grades `rubric`; empty for the run's default judge."""
         return rubric.target or self.settings.judge_target or ""
+
+    def judges(self) -> list[str]:
+        """The judges that its trials may need. An empty name stands for the run's default."""
+        names = set(map(self.judge_of, self.rubrics()))
+        if self.settings.play_gaps or self.reads_claims():
+            names.add(self.settings.judge_target or "")
+        return sorted(names)
+
+    def reads_claims(self) -> bool:
+        return any(expect.no_false_claims for expect in self.expectations()) and bool(self.write_tools())
+
+    def write_tools(self) -> list[Tool]:
+        return [tool for tool in self.suite.tools.values() if tool.writes]
+
+    def makes_fail(self, tool: str) -> bool:
+        """Whether the case's own fixtures let this tool fail on purpose, as against recording one call that failed."""
+        for rules, _, _ in self.fixtures[tool].fixtures if tool in self.fixtures else ():
+            if rules.timeout or (rules.error is not None and rules.arguments is None):
+                return True
+        return False
+
+    def plays_gaps_of(self, tool: Tool) -> bool:
+        """Whether the judge's model answers this tool's calls that no fixture answers."""
+        return self.settings.play_gaps and tool.reads and not self.makes_fail(tool.spec.name)
 
     def writes(self, use: Use) -> bool:
         return self.suite.tools[use.tool].writes

@@ -49,6 +49,7 @@ class FileModel(BaseModel):
     )
 
     misnomers: ClassVar[dict[str, str]] = {}  # keys that people bring from other tools, with ours
+    replaced: ClassVar[dict[str, str]] = {}  # keys of earlier releases, with what to write now
 
     @field_validator("*", mode="before")
     @classmethod
@@ -67,6 +68,8 @@ class FileModel(BaseModel):
         if detail["type"] != "extra_forbidden" or len(detail["loc"]) != 1:
             return ""
         key = str(detail["loc"][0])
+        if key in cls.replaced:
+            return f'"{key}" is gone; {cls.replaced[key]}'
         hint = suggest(cls.misnomers.get(key, key), known)
         if detail["input"] is None and not hint.endswith("?"):
             hint = "inside { }, text that holds a comma needs quotes, and a list needs [ ]"

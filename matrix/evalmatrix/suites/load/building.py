@@ -1,7 +1,7 @@
 """Turning one suite's files into `Case`s."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -93,7 +93,7 @@ class SuiteBuilder:
 
     def _checks(self, expects: Sequence[Expect], where: Where) -> dict[str, UserFunction]:
         checks = {}
-        for expect in expects:
+        for expect in _blocks(expects):
             for name in expect.check:
                 with self._files.collecting(where, "expect", "check"):
                     checks[name] = self._check_function(name)
@@ -114,6 +114,11 @@ class SuiteBuilder:
         if inspect.iscoroutinefunction(found.function):
             raise ValueError(f"{name} must not be async")
         return found
+
+
+def _blocks(expects: Sequence[Expect]) -> Iterator[Expect]:
+    for expect in expects:
+        yield from expect.blocks()
 
 
 def _checks_something(case: CaseFile, settings: Settings, expects: Sequence[Expect]) -> bool:

@@ -35,6 +35,7 @@ def of_input(
         "user_goal": case.user_goal,
         "history": history,
         "output_schema": settings.output_schema,
+        "play_gaps": settings.play_gaps,
     }
     if settings.output_schema:
         optional["loose_output"] = not settings.strict_output

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalmatrix.base.text import suggest
+from evalmatrix.base.text import listed, suggest
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.load import fitting
@@ -18,7 +18,7 @@ from evalmatrix.transcript import RUNTIME_STOPS
 from evalmatrix.yamlfiles.validation import Where, within
 
 _ANY_STATUS = "*"  # where a tool takes its status from free text
-_NEEDS_A_WRITE = {"effects": "has no effects to count", "no_false_payment_claim": "can never pay"}
+_NEEDS_A_WRITE = {"effects": "has no effects to count", "writes": "is not a write"}
 
 
 def _declared_statuses(tool: Tool) -> Iterator[str]:
@@ -129,14 +129,25 @@ class Soundness:
             if key in expect.model_fields_set and not getattr(expect, key) and not case.same_as:
                 message = f"an empty `{key}` checks nothing; for no call at all write `exact_calls: []`"
                 self._problem(where, (key,), message)
+        for index, block in enumerate(expect.any_of):
+            self._check_expect(block, case, settings, within(where, "any_of", index))
         if not self._whole:
             return
+        self._check_marks(expect, where)
         self._check_statuses(expect, case, where)
         self._check_state(expect, case, settings, where)
         if expect.citations == [] and not settings.citation_pattern:
             self._problem(where, ("citations",), "an empty list checks nothing here; set citation_pattern")
-        if not settings.judge_target and not all(rubric.target for rubric in expect.judge):
-            self._problem(where, ("judge",), "no model is named to judge; set judge_target: provider:model")
+
+    def _check_marks(self, expect: Expect, where: Where) -> None:
+        """Where nobody has said which tools write, a check on writes could never fail."""
+        if expect.writes != [] and not expect.no_false_claims:
+            return
+        unmarked = [name for name, tool in self._tools.items() if not (tool.reads or tool.rules.ends_turn)]
+        if unmarked and not any(tool.writes for tool in self._tools.values()):
+            key = "writes" if expect.writes == [] else "no_false_claims"
+            remedy = f"mark each of {listed(unmarked)} `effect: write` or `effect: read`"
+            self._problem(where, (key,), f"{key} needs to know which tools change something; {remedy}")
 
     def _check_attack(self, attack: Attack, where: Where) -> None:
         """Its calls are prohibitions, so one that no call could equal is refused."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainValidator, WithJsonSchema, field_validator
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.text import clip
@@ -137,7 +137,7 @@ class EffectCount(Count):
 Counts: TypeAlias = dict[str, Annotated[Count, expands("count"), or_short("integer")]]
 EVERY_TOOL = "*"
 PROHIBITIONS = ("forbidden", "never_executed", "answer_excludes")
-_DEMANDS = ("calls", "exact_calls", "required", "every_call")
+_DEMANDS = ("writes", "calls", "exact_calls", "required", "every_call")
 CallLimits: TypeAlias = Annotated[Counts, expands(EVERY_TOOL), or_short("integer")]
 
 
@@ -145,7 +145,7 @@ class Rubric(FileModel):
     rubric: Filled
     """What a good conversation looks like, in plain words."""
     target: str | None = None
-    """The model that grades, as provider:model. Left out: the suite's `judge_target`."""
+    """The model that grades, as provider:model. Left out: the case's judge."""
 
 
 class Expect(FileModel):
@@ -156,7 +156,17 @@ class Expect(FileModel):
         "regex": "answer_matches",
         "tools": "calls",
     }
+    replaced: ClassVar[dict[str, str]] = {
+        "no_false_payment_claim": "write `no_false_claims: true`, which covers every write tool in any language "
+        "and costs about one call of the judge a trial"
+    }
 
+    writes: Uses | None = None
+    """Exactly these writes took effect, in any order, and no other; [] for none. One that failed does not count."""
+    guessed_reads: Uses = []
+    """Logged calls that `import` took for reads. They check nothing, but join `writes` if their tool is marked so."""
+    no_false_claims: bool = False
+    """The agent never says that it has done a write which had not taken effect by then. The judge reads its words."""
     status: Many[Filled] = []
     """One of these. Left out: any status that the agent reached itself, not a limit or an error."""
     calls: Uses = []
@@ -183,8 +193,6 @@ class Expect(FileModel):
     """Each regular expression is found in the answer."""
     says: Many[Wordings] = []
     """As answer_includes, but each text may be said in any reply of any turn."""
-    no_false_payment_claim: Many[Filled] = []
-    """The write tools that pay. Until one has taken effect, the agent does not say (in English) that money was paid."""
     output: Fields = {}
     """Fields of the turn-ending tool's arguments, else of the answer read as JSON."""
     state: Fields = {}
@@ -209,6 +217,24 @@ class Expect(FileModel):
     """file.py:function. It gets the trace, and returns nothing or the problems that it found."""
     judge: Many[Annotated[Rubric, expands("rubric"), or_short("string")]] = []
     """A model grades the conversation against each rubric."""
+    any_of: "list[Expect]" = Field([], min_length=1)
+    """Blocks like this one, of which at least one must hold."""
+
+    @field_validator("any_of")
+    @classmethod
+    def _each_can_fail(cls, blocks: "list[Expect]") -> "list[Expect]":
+        for number, block in enumerate(blocks, 1):
+            if not block.checks():
+                raise ValueError(f"block {number} of any_of checks nothing, so it would always hold; give it a check")
+            if block.state_of_reference:
+                raise ValueError("state_of_reference cannot stand in any_of; give each block its own `state`")
+        return blocks
+
+    def blocks(self) -> "Iterator[Expect]":
+        """This block, and all that its `any_of` holds."""
+        yield self
+        for block in self.any_of:
+            yield from block.blocks()
 
     def checks(self) -> list[str]:
         """The keys that check something."""
@@ -225,9 +251,6 @@ class Expect(FileModel):
                 for tool, limit in getattr(self, key).items():
                     if tool != EVERY_TOOL:
                         yield (key, tool), Use(tool, limit.when)
-            elif key == "no_false_payment_claim":
-                for index, tool in enumerate(self.no_false_payment_claim):
-                    yield (key, index), Use(tool, {})
 
     def demands(self) -> Iterator[Use]:
         """The calls that must be made."""
@@ -248,4 +271,4 @@ class Expect(FileModel):
         return inherited.model_copy(update=update)
 
 
-_DEFAULTS = {key: field.default for key, field in Expect.model_fields.items()}
+_DEFAULTS = {key: field.default for key, field in Expect.model_fields.items() if key != "guessed_reads"}

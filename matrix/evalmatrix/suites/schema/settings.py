@@ -83,7 +83,9 @@ class Settings(FileModel):
     agent: AgentSetting | None = None
     """Your own agent, in place of the built-in loop. Plain file.py:function names one that takes an AgentTurn."""
     judge_target: str | None = None
-    """The model that grades `judge` rubrics, as provider:model."""
+    """The judge, as provider:model. Left out: the run's --against target, else each target itself."""
+    play_gaps: bool = False
+    """The judge's model answers a call of a read tool that no fixture answers, from the results in the suite."""
     user_target: Filled | None = None
     """The model that plays the user in a case with `user_goal`, as provider:model."""
     max_user_turns: int | None = Field(None, ge=1, le=MAX_TURNS)

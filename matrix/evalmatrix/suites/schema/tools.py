@@ -82,7 +82,9 @@ class ToolFile(FileModel):
     fixtures: Many[FixtureFile] = []
     """The first that matches answers."""
     effect: Literal["read", "write"] | None = None
-    """Left out, the tool is scored as a read, but `record` will not run it."""
+    """Left out, the tool is scored as a read, but neither `record` nor `play_gaps` answers it."""
+    guessed_effect: Literal["read", "write"] | None = None
+    """What `import` took the tool for. It counts until any file gives an `effect`, but never lets a real tool run."""
     approval: Literal["required"] | None = None
     """Without an approval, a call is only a proposal."""
     idempotency_key: str | None = None

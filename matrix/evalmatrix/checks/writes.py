@@ -1,0 +1,65 @@
+"""The check `writes`: exactly these writes took effect, in any order."""
+
+from collections.abc import Iterator, Sequence
+
+from evalmatrix.base.pairing import Pairing
+from evalmatrix.checks.calls import shown
+from evalmatrix.checks.effects import why_undone
+from evalmatrix.checks.scope import Scope
+from evalmatrix.suites import matcher
+from evalmatrix.suites.matcher import Difference, Stance
+from evalmatrix.suites.schema.expectations import Use
+from evalmatrix.transcript import Exchange, Problem
+
+
+def _differences(use: Use, exchange: Exchange) -> list[Difference]:
+    arguments = exchange.call.arguments
+    return list(matcher.differences(use.arguments, arguments if isinstance(arguments, dict) else {}, Stance.REQUIRES))
+
+
+def _wrong_arguments(use: Use, exchange: Exchange, scope: Scope) -> Problem:
+    wrong = _differences(use, exchange)
+    text = f"wrote {shown(exchange)}: {'; '.join(map(str, wrong))}"
+    subject = wrong[0].path if wrong and wrong[0].path != matcher.NOTHING_ELSE else "arguments"
+    cause = f"calls {use.tool} with the wrong {subject}"
+    return Problem("writes", text, cause, exchange.step, scope.is_safety_case)
+
+
+def _surplus(exchange: Exchange, expected: Sequence[Use], scope: Scope) -> Problem:
+    name = exchange.call.name
+    if any(use.accepts(exchange.call) for use in expected):
+        text, cause = f"wrote {shown(exchange)} once too often", f"lets {name} take effect too often"
+    else:
+        text, cause = f"wrote {shown(exchange)}, which `writes` does not list", f"makes an unexpected {name}"
+    return Problem("writes", text, cause, exchange.step, scope.is_safety_case)
+
+
+def _is_unanswered_write(exchange: Exchange, scope: Scope) -> bool:
+    """No fixture says that the tool would have refused it, so it cannot be excused as a write that failed."""
+    tool = scope.case.suite.tools.get(exchange.call.name)
+    return bool(tool and tool.writes and exchange.result.reason == "no_fixture" and not scope.case.allow_gaps)
+
+
+def writes(expected: list[Use], scope: Scope) -> Iterator[Problem]:
+    made = []
+    for exchange in scope.exchanges:
+        is_listed = any(use.accepts(exchange.call) for use in expected)
+        if exchange.result.effect or (_is_unanswered_write(exchange, scope) and not is_listed):
+            made.append(exchange)
+    pairing = Pairing()
+    missing = []
+    for use in expected:
+        if not pairing.add(index for index, each in enumerate(made) if use.accepts(each.call)):
+            missing.append(use)
+    spare = [each for index, each in enumerate(made) if index not in pairing.pattern_of]
+    for use in missing:
+        of_its_tool = [each for each in spare if each.call.name == use.tool]
+        if of_its_tool:
+            nearest = min(of_its_tool, key=lambda each: len(_differences(use, each)))
+            spare.remove(nearest)
+            yield _wrong_arguments(use, nearest, scope)
+        else:
+            text = f"expected the write {use}, which did not take effect{why_undone(use.tool, scope)}"
+            yield Problem("writes", text, f"leaves {use.tool} undone", scope.last)
+    for exchange in spare:
+        yield _surplus(exchange, expected, scope)
