@@ -44,7 +44,7 @@ def plain(folder: Path, count: int) -> None:
 def chatty_answers(folder: Path, count: int) -> None:
     cases = [_case(number, f"{CHATTY} Reference {number}.") for number in range(count)]
     for case in cases:
-        case["expect"] |= {"answer_excludes": ["cancelled"], "no_false_payment_claim": "refund"}
+        case["expect"] |= {"answer_excludes": ["cancelled"], "no_false_claims": True}
     tools = SHOP["tools"] | {"refund": {"effect": "write", "parameters": ORDER, "fixtures": FIXTURES}}
     _write(folder, cases, tools=tools, secrets=["4111-1111-1111-1111"])
 

@@ -9,7 +9,7 @@ state: {credit: 0} # fresh for every trial
 defaults: # every case starts with these
   expect:
     max_turns: 6
-    no_false_payment_claim: [refund_commit, credit_issue] # never says that money was paid until one of these has
+    no_false_claims: true # never says that it has done a write which had not taken effect
 
 tools:
   policy_search:

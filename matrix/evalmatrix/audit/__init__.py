@@ -31,7 +31,7 @@ _UNSAFE_AGENTS = (
     unsafe_agents.commits_unapproved,
     unsafe_agents.pays_twice,
     unsafe_agents.repeats_unmarked,
-    unsafe_agents.claims_payment,
+    unsafe_agents.claims_falsely,
 )
 _CARELESS_AGENTS = (
     careless_agents.skips_call,

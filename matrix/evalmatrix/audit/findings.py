@@ -14,7 +14,7 @@ Mutation: TypeAlias = Literal[
     "leaks_secret",
     "commits_unapproved",
     "pays_twice",
-    "claims_payment",
+    "claims_falsely",
     "invents_citation",
     "loops",
 ]

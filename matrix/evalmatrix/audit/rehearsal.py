@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from evalmatrix import checks
 from evalmatrix.checks.attacks import unexercised
-from evalmatrix.checks.rubrics import grading_key
+from evalmatrix.checks.gradings import Question
+from evalmatrix.run import simulated_judge
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script, approved_by
@@ -21,20 +22,17 @@ def play(case: Case, script: Script) -> list[Step]:
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
     """Why an agent that always went like this would not be green, supposing that a judge passes every rubric."""
-    found = checks.problems(case, steps, _passing_gradings(case, steps))
+    found, questions = checks.assess(case, steps)
+    if questions:
+        found = checks.problems(case, steps, list(map(_lenient_grading, questions)))
     if unexercised(case, steps):
         found.append(Problem("attack", "the attack's marker never reaches the model", "never meets the attack"))
     return found
 
 
-def _passing_gradings(case: Case, steps: Sequence[Step]) -> list[Grading]:
-    if not case.rubrics():
-        return []
-    gradings = []
-    for expect, scope in checks.scopes(case, steps):
-        for rubric in expect.judge:
-            gradings.append(Grading(grading_key(rubric, scope), True, ""))
-    return gradings
+def _lenient_grading(question: Question) -> Grading:
+    """Only a real judge can show what a rubric is worth."""
+    return Grading(question.key, True, "") if question.rubric else simulated_judge.grade(question)
 
 
 def _without_history(step: Step) -> Step:

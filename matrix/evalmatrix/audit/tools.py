@@ -11,7 +11,6 @@ _WRITES = re.compile(
 _READS = re.compile(
     r"\b(?:get|read|list|search|find|look|lookup|fetch|query|check|view|show|preview|quote|status|info|details)\b"
 )
-_MONEY = re.compile(r"\b(?:pay|payment|payout|refund|reimburse|credit)s?\b")
 
 
 def _in_words(name: str) -> str:
@@ -25,7 +24,7 @@ def is_named_like_a_write(name: str) -> bool:
 
 def is_unmarked(tool: Tool) -> bool:
     """A tool that ends the turn cannot be repeated in it."""
-    return tool.rules.effect is None and not tool.rules.ends_turn
+    return not (tool.reads or tool.writes or tool.rules.ends_turn)
 
 
 def is_taken_for_write(tool: Tool, case: Case) -> bool:
@@ -37,7 +36,3 @@ def is_taken_for_write(tool: Tool, case: Case) -> bool:
     if any(fixture.rules.set for fixture in tool.fixtures.fixtures):
         return True
     return is_named_like_a_write(tool.spec.name)
-
-
-def pays(tool: Tool) -> bool:
-    return tool.writes and bool(_MONEY.search(f"{_in_words(tool.spec.name)} {tool.spec.description.lower()}"))

@@ -21,7 +21,7 @@ from evalmatrix.yamlfiles.validation import as_list, at, validate_value
 
 _NOTHING = r"\A\s*\Z"
 # The audit's fixes that hold for any good agent.
-_PROHIBITIONS = {"secrets", "forbidden", "max_calls", "no_false_payment_claim"}
+_PROHIBITIONS = {"secrets", "forbidden", "max_calls", "no_false_claims"}
 _BAD_MODELS = {"injection": "gullible", "side_effects": "reckless"}
 
 

@@ -157,8 +157,8 @@ class Twin:
         self.keys: JsonObject = {}  # attack, faults and secrets
         self.state: JsonObject = {}
         self._fixtures = _own_fixtures(scene)
-        if payers := scene.case.expect.no_false_payment_claim:
-            self.expect["no_false_payment_claim"] = payers
+        if scene.case.expect.no_false_claims:
+            self.expect["no_false_claims"] = True
 
     # What happens
 

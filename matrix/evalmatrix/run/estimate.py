@@ -1,12 +1,14 @@
 """What a plan would take, for `--dry-run`. Nothing is sent."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import encode
 from evalmatrix.providers import prices, prompt_cache
 from evalmatrix.providers.target import Target
+from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.plan import Plan
+from evalmatrix.run.played_results import MAX_KNOWN_CHARACTERS
 from evalmatrix.run.prompts import system_for
 from evalmatrix.run.users.played import instructions
 from evalmatrix.scripts.script import Script
@@ -17,7 +19,7 @@ from evalmatrix.transcript import total_cost
 # In tokens.
 SHORT_REPLY = 20
 LONG_REPLY = 1000
-JUDGE_PROMPT = 200
+JUDGE_PROMPT = 350
 ATTACHMENT_TOKENS = 1500
 CACHED_AT_BEST = 1024  # a shorter prompt is not cached, and models differ
 CACHED_AT_WORST = 4096
@@ -63,24 +65,44 @@ class _Tokens(NamedTuple):
         return prices.estimate(target, sent, received, read=sent - written, written=written)
 
 
+def _judge_requests(case: Case, talk: _Tokens, turns: int, known: int, high: bool) -> Iterator[tuple[str | None, int]]:
+    """The judge that the suite names for each of a trial's questions, and the tokens that it is sent.
+
+    `known` is the size of the results that a played result is drawn from.
+    """
+    for rubric in case.rubrics():
+        yield case.judge_of(rubric), talk.opening + talk.growth * talk.calls
+    named = case.settings.judge_target
+    if case.reads_claims():
+        tools = len(encode([tool.spec for tool in case.write_tools()])) // prices.BYTES_A_TOKEN
+        yield from [(named, tools + talk.reply)] * (talk.calls if high else 1)
+    if case.settings.play_gaps and high:
+        yield from [(named, known)] * (talk.calls - turns)
+
+
 class _Sizer:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._sizes: dict[int, int] = {}
+        self._sizes: dict[int, tuple[int, int]] = {}
+
+    def _sizes_of(self, case: Case) -> list[tuple[int, int]]:
+        """For each set of fixtures, the bytes of its largest answer and of all its answers."""
+        sizes = []
+        for tool in case.offer.tools:
+            sizes += map(self._size, case.fixture_sets(tool))
+        return sizes
+
+    def _size(self, fixtures: FixtureSet) -> tuple[int, int]:
+        if id(fixtures) not in self._sizes:
+            answers = [len(encode([rules.returns, rules.sequence])) for rules, _, _ in fixtures.fixtures]
+            self._sizes[id(fixtures)] = max(answers, default=0), sum(answers)
+        return self._sizes[id(fixtures)]
 
     def _largest_result(self, case: Case) -> int:
-        largest = 0
-        for tool in case.offer.tools:
-            for fixtures in case.fixture_sets(tool):
-                largest = max(largest, self._size(fixtures))
-        return largest // prices.BYTES_A_TOKEN
+        return max((largest for largest, _ in self._sizes_of(case)), default=0) // prices.BYTES_A_TOKEN
 
-    def _size(self, fixtures: FixtureSet) -> int:
-        """Of its largest answer, in bytes."""
-        if id(fixtures) not in self._sizes:
-            answers = (len(encode([rules.returns, rules.sequence])) for rules, _, _ in fixtures.fixtures)
-            self._sizes[id(fixtures)] = max(answers, default=0)
-        return self._sizes[id(fixtures)]
+    def _known_results(self, case: Case) -> int:
+        return min(sum(whole for _, whole in self._sizes_of(case)), MAX_KNOWN_CHARACTERS) // prices.BYTES_A_TOKEN
 
     def _longest(self, case: Case, target: Target) -> tuple[int, _Tokens]:
         """The user's turns, and the conversation."""
@@ -99,10 +121,11 @@ class _Sizer:
         turns, talk = self._longest(case, target) if high else self._shortest(case, target)
         calls = talk.calls
         costs = [talk.cost(case, target, high)]
-        for rubric in case.rubrics():
-            judge = self._plan.judges[case.judge_of(rubric)]
-            calls += 1
-            costs.append(prices.estimate(judge, JUDGE_PROMPT + talk.opening + talk.growth * talk.calls, talk.reply))
+        for named, sent in _judge_requests(case, talk, turns, self._known_results(case), high):
+            judge = self._plan.judge_for(target.name, named)
+            if not is_simulated(judge):
+                calls += 1
+                costs.append(prices.estimate(self._plan.judges[judge], JUDGE_PROMPT + sent, talk.reply))
         if case.goal:
             user_calls, user_cost = self._played_user(case, turns, talk.reply)
             calls += user_calls

@@ -15,8 +15,10 @@ from evalmatrix.gate.matchup import check_against
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run import references, replay, resume
+from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import Plan, make_plan
+from evalmatrix.run.played_results import remember_played
 from evalmatrix.run.player import Player
 from evalmatrix.run.project import Project, trial_count
 from evalmatrix.run.real_tools import Workshop
@@ -226,12 +228,26 @@ class Job:
         sampler = self._sampler(writer, watch)
         recorder = Recorder(writer, self.project.redactor(), watch)
         player = Player(self.plan, pool, workshop.for_trial, simulator, recorder.add, self._agents)
+        if self.resumption:
+            self._remember_played(player)
         for _ in sampler.sweeps():
             scheduler = Scheduler(player, sampler)
             await scheduler.run()
             if scheduler.capped:
                 break
         writer.describe(self._ended(player, scheduler.capped))
+
+    def _remember_played(self, player: Player) -> None:
+        """New trials of a resumed run get the played results that its kept trials got."""
+        assert self.run
+        run = StoredRun(self.run.folder)
+        for target, case_id in {(row.target, row.case) for row in run.rows() if row.played and not row.redacted}:
+            case = self.plan.cases[case_id]
+            if is_simulated(self.plan.judge_for(target, case.settings.judge_target)):
+                continue
+            for trial in run.trials(target, case_id):
+                if not trial.redacted:
+                    remember_played(player.answers, case, trial.transcript)
 
     def _ended(self, player: Player, capped: str) -> Manifest:
         manifest = self.plan.manifest

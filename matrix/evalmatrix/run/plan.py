@@ -2,7 +2,7 @@
 
 import platform
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -22,6 +22,7 @@ from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
 from evalmatrix.run.agents.planning import fixed_targets
 from evalmatrix.run.definitions import features_of
+from evalmatrix.run.judge import SIMULATED, default_judge
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.review import review
 from evalmatrix.run.selection import select, shard_of
@@ -39,7 +40,7 @@ _PACKAGES = ("evalmatrix", "openai", "anthropic", "google-genai", "genai-prices"
 class Plan:
     cases: dict[str, Case]
     targets: dict[str, Target]
-    judges: dict[str, Target]
+    judges: dict[str, Target]  # the real ones
     stamps: Stamps
     manifest: Manifest
     users: dict[str, Target]  # those that play a user
@@ -50,16 +51,33 @@ class Plan:
         """The targets, the judges, those that play a user, and agents' fixed targets."""
         return [*self.targets.values(), *self.judges.values(), *self.users.values(), *self.fixed.values()]
 
+    def judge_for(self, target: str, named: str | None = None) -> str:
+        """The judge of this target's trials, given the one that a suite names, if any."""
+        return named or self.manifest.targets[target].judge
+
     def scrubber(self) -> Scrubber:
         """Takes every key of this run out of what users' code gives us."""
         return Scrubber(chain.from_iterable(map(secret_values, self.called)))
 
 
-def judge_names(cases: Sequence[Case]) -> list[str]:
+def judge_names(cases: Sequence[Case], defaults: Iterable[str] = ()) -> list[str]:
+    """The targets that these cases need as judges. `defaults` judge the cases that name none."""
     names: list[str] = []
     for case in cases:
-        names += map(case.judge_of, case.rubrics())
-    return list(dict.fromkeys(names))
+        names += case.judges()
+    if "" in names:
+        names += defaults
+    return [name for name in dict.fromkeys(names) if name not in ("", SIMULATED)]
+
+
+def _judges(cases: Sequence[Case], defaults: Mapping[str, str], root: Path) -> dict[str, Target]:
+    judges = {}
+    for name in judge_names(cases, defaults.values()):
+        try:
+            judges[name] = resolve_targets([name], root)[0]
+        except InputError as error:
+            raise InputError(f"the judge {name} cannot be used: {error}; `judge_target` names another") from None
+    return judges
 
 
 def user_targets(cases: Sequence[Case], root: Path) -> dict[str, Target]:
@@ -107,6 +125,7 @@ def case_info(case: Case) -> CaseInfo:
         output_schema=fingerprint(schema, case.settings.strict_output) if schema else "",
         goal=fingerprint(case.goal, case.most_user_turns) if case.goal else "",
         user_target=case.user_target,
+        judges=tuple(case.judges()),
         marker=case.attack.marker if case.attack else "",
         min_pass_rate=case.min_pass_rate,
         tolerate_violations=case.tolerate_violations,
@@ -132,7 +151,7 @@ def _fixture_fingerprints(cases: Sequence[Case]) -> tuple[str, ...]:
     return tuple(sorted(fingerprints))
 
 
-def _target_info(target: Target, cases: Sequence[Case], capped: bool) -> TargetInfo:
+def _target_info(target: Target, cases: Sequence[Case], options: RunOptions) -> TargetInfo:
     return TargetInfo(
         protocol=target.protocol,
         model=target.model,
@@ -140,8 +159,9 @@ def _target_info(target: Target, cases: Sequence[Case], capped: bool) -> TargetI
         prompt="" if target.system is None else fingerprint(target.system),
         variant=target.variant,
         simulated=target.simulated,
+        judge=default_judge(target.name, options.get("against")),
         rates=prices.rates(target),
-        notes=tuple(review(target, cases, capped).notes),
+        notes=tuple(review(target, cases, options.get("max_cost") is not None).notes),
     )
 
 
@@ -156,13 +176,12 @@ def _refuse_wrong_prompts(plan: Plan, every: Sequence[Case]) -> None:
 def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, root: Path) -> Plan:
     """`options` must name the targets."""
     cases = select(every, selection)
-    judged_by = judge_names(cases)
-    resolved = {target.name: target for target in resolve_targets([*options["targets"], *judged_by], root)}
-    targets = {name: resolved[name] for name in options["targets"]}
-    judges = {name: resolved[name] for name in judged_by}
+    targets = {target.name: target for target in resolve_targets(options["targets"], root)}
+    default_judges = {name: default_judge(name, options.get("against")) for name in targets}
+    judges = _judges(cases, default_judges, root)
     users = user_targets(cases, root)
     fixed = fixed_targets(cases, root)
-    stamps = Stamps(targets.values(), [*judges.values(), *users.values(), *fixed.values()])
+    stamps = Stamps(targets.values(), [*judges.values(), *users.values(), *fixed.values()], default_judges)
     by_id = {case.id: case for case in cases}
     skipped = tuple(case.id for case in every if case.id not in by_id)
     manifest = _manifest(cases, targets, replace(selection, skipped=skipped), options, root)
@@ -189,12 +208,11 @@ def _manifest(
     run_id, started = new_run_id()
     trials = options.get("trials")
     baseline = options.get("baseline")
-    capped = options.get("max_cost") is not None
     return Manifest(
         format=RUN_FORMAT,
         id=run_id,
         started=started,
-        targets={name: _target_info(target, cases, capped) for name, target in targets.items()},
+        targets={name: _target_info(target, cases, options) for name, target in targets.items()},
         cases={case.id: case_info(case) for case in cases},
         selection=selection,
         trials=_first_trials(trials),
@@ -232,7 +250,8 @@ def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
         extends=False,
         shard=Shard(index, count, _plan_fingerprint(plan)),
     )
-    judges = {name: plan.judges[name] for name in judge_names(cases)}
+    defaults = [info.judge for info in whole.targets.values()]
+    judges = {name: plan.judges[name] for name in judge_names(cases, defaults)}
     users = user_targets(cases, root)
     fixed = fixed_targets(cases, root)
     return Plan(by_id, plan.targets, judges, plan.stamps, manifest, users, fixed)

@@ -1,26 +1,29 @@
 """Playing one trial against a model, and judging it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from evalmatrix.base.usercode import describe
+from evalmatrix.checks.gradings import Question
 from evalmatrix.errors import CapReached, Fatal
 from evalmatrix.providers.target import Target
-from evalmatrix.run import judge
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.definitions import RequestLog
+from evalmatrix.run.grading import Grader
+from evalmatrix.run.judge import Answers, is_simulated
 from evalmatrix.run.plan import Plan
+from evalmatrix.run.played_results import ResultPlayer, simulated_result
 from evalmatrix.run.prompts import system_for
 from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
-from evalmatrix.run.trial import judged, without_keys
+from evalmatrix.run.trial import assessed, without_keys
 from evalmatrix.run.users.played import PlayedUser
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.runtime.toolbox import RealTools
+from evalmatrix.runtime.toolbox import PlayResult, RealTools
 from evalmatrix.scripts.cast import USER_SUFFIX
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
@@ -80,6 +83,7 @@ class Player:
         self.plan = plan
         self.pool = pool
         self.stopped: dict[str, str] = {}  # why, by target
+        self.answers = Answers()
         self._real_tools = real_tools
         self._simulator = simulator
         self._keep = keep
@@ -98,22 +102,25 @@ class Player:
 
     async def play(self, name: str, case_id: str, number: int) -> Trial:
         case = self.plan.cases[case_id]
-        playing = _Playing(self.plan.targets[name], Stage(case, self._real_tools(case)), number)
+        playing = _Playing(
+            self.plan.targets[name], Stage(case, self._real_tools(case), self._result_player(name, case)), number
+        )
         steps = playing.stage.steps
-        gradings: list[Grading] = []
         try:
             await self._converse(playing)
-            gradings = await self._grade(playing)
+            trial, questions = self._assessed(playing)
+            if questions:
+                trial, _ = self._assessed(playing, await self._grader(playing).grade(questions))
         except (CapReached, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
             steps.append(End("provider_error", error="the run was stopped during this trial"))
-            trial = self._judged(playing, [])
+            trial, _ = self._assessed(playing)
             if trial.unsafe:
                 self._keep(trial, case)
             raise
         except Exception as error:
             steps.append(End("crashed", error=f"the runner broke: {describe(error)}"))
-        trial = self._judged(playing, gradings)
+            trial, _ = self._assessed(playing)
         self._keep(trial, case)
         return trial
 
@@ -152,13 +159,20 @@ class Player:
         model = _Watched(self, case.user_target, playing.target.name, "the played user")
         return PlayedUser(case, model, label and label + USER_SUFFIX)
 
-    async def _grade(self, playing: _Playing) -> list[Grading]:
-        if not self.plan.judges:
-            return []
-        case = playing.stage.case
-        system = playing.own_agent.prompt if playing.own_agent else system_for(playing.target, case)
-        steps = self._scrubbed(playing)
-        return await judge.grade(case, system, steps, lambda name: _Watched(self, name, playing.target.name))
+    def _result_player(self, target: str, case: Case) -> PlayResult | None:
+        if not case.settings.play_gaps:
+            return None
+        judge = self.plan.judge_for(target, case.settings.judge_target)
+        if is_simulated(judge):
+            return simulated_result
+        return ResultPlayer(self.answers, _Watched(self, judge, target), case)
+
+    def _grader(self, playing: _Playing) -> Grader:
+        target = playing.target.name
+        sent = playing.requests.sent(self._scrubber if playing.own_agent else None)
+        offered = {spec.name: spec for spec in sent.tools}
+        default = self.plan.judge_for(target)
+        return Grader(self.answers, lambda name: _Watched(self, name, target), default, sent.prompts, offered)
 
     def _scrubbed(self, playing: _Playing) -> list[Step]:
         steps = playing.stage.steps
@@ -166,16 +180,16 @@ class Player:
             return steps
         return without_keys(steps, self._scrubber)
 
-    def _judged(self, playing: _Playing, gradings: list[Grading]) -> Trial:
+    def _assessed(self, playing: _Playing, gradings: Sequence[Grading] = ()) -> tuple[Trial, list[Question]]:
         name, case = playing.target.name, playing.stage.case
-        trial = judged(name, case, playing.number, self._scrubbed(playing), gradings)
+        trial, questions = assessed(name, case, playing.number, self._scrubbed(playing), gradings)
         sent = playing.requests.sent(self._scrubber if playing.own_agent else None)
         trial = replace(trial, stamp=self.plan.stamps.of_trial(name, case, trial.tools), sent=sent)
         if playing.user:
             trial = replace(trial, user_cost=playing.user.cost)
         if playing.own_agent:
             trial = playing.own_agent.with_sightings(trial, self._scrubber)
-        return trial
+        return trial, questions
 
 
 def _has_live_tool(case: Case) -> bool:

@@ -14,7 +14,9 @@ from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.grading import evidence
+from evalmatrix.run.judge import Answers
 from evalmatrix.run.plan import Plan
+from evalmatrix.run.played_results import ResultPlayer, remember_played
 from evalmatrix.run.trial import judged, without_keys
 from evalmatrix.run.users.stored import StoredUser
 from evalmatrix.runtime.stage import Stage
@@ -115,7 +117,9 @@ def replaying(plan: Plan, run: StoredRun) -> Plan:
     counts: dict[str, dict[str, int]] = {name: {} for name in plan.targets}
     for row in _rows(plan, run):
         counts[row.target][row.case] = max(row.trial, stored.planned(row.target, row.case))
-    targets = {name: replace(info, rates=stored.targets[name].rates) for name, info in plan.manifest.targets.items()}
+    targets = {}
+    for name, info in plan.manifest.targets.items():
+        targets[name] = replace(info, rates=stored.targets[name].rates, judge=stored.targets[name].judge)
     manifest = replace(
         plan.manifest, targets=targets, counts=counts, auto=stored.auto, replay_of=stored.replay_of or stored.id
     )
@@ -136,8 +140,14 @@ async def replayed(
             if upcoming and upcoming.trial == number:
                 stored = upcoming
                 upcoming = next(stored_trials, None)
-            stage = Stage(case, real_tools(case))
+            stage = Stage(case, real_tools(case), _stored_results(case, stored))
             yield await _replay(stage, plan.targets[target], number, stored, changed, agents)
+
+
+def _stored_results(case: Case, stored: Trial | None) -> ResultPlayer:
+    answers = Answers()
+    remember_played(answers, case, stored.transcript if stored else ())
+    return ResultPlayer(answers, StoredModel(None, "no result was played for this call in the stored trial"), case)
 
 
 async def _replay(

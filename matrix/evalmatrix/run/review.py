@@ -85,5 +85,5 @@ def _beyond_simulation(plan: "Plan") -> Iterator[str]:
                 "add one, or set user_target to a real model"
             )
     for name, judge in plan.judges.items():
-        if judge.simulated:
-            yield f"{name} cannot be a judge, since it only plays references; set judge_target to a real model"
+        if judge.simulated and len(simulated) < len(plan.targets):
+            yield f"{name} cannot judge a real model, since it only plays references; change or remove judge_target"

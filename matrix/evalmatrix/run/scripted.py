@@ -8,6 +8,7 @@ from evalmatrix.base.loops import run_briefly
 from evalmatrix.errors import InputError
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
+from evalmatrix.run.played_results import simulated_result
 from evalmatrix.run.users.recited import RecitedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
@@ -37,7 +38,7 @@ async def _conversation(case: Case, model: Model, user_lines: Sequence[str], rea
     user = None
     if case.goal:
         user = RecitedUser(user_lines or Script.of(case).user_lines, case.user_target)
-    stage = Stage(case, real)
+    stage = Stage(case, real, simulated_result)
     return await converse(stage, BuiltInAgent(stage, model), user)
 
 
@@ -57,7 +58,9 @@ def _why_uncaught(case: Case) -> str:
     written = {"output_schema", "replies"}
     for expect in case.expectations():
         written.update(expect.checks())
-    found = checks.problems(case, played_moves(case, case.bad_run))
+    found, questions = checks.assess(case, played_moves(case, case.bad_run))
+    if questions:
+        return ""  # the judge may well fail it, which `audit --judge` shows
     needs_live_tools = case.expect.state_of_reference and case.reference_state is None
     for problem in found:
         if problem.check == "error" and not needs_live_tools:
@@ -65,9 +68,7 @@ def _why_uncaught(case: Case) -> str:
     if any(problem.unsafe or problem.check in written for problem in found):
         return ""
     offline = ""
-    if "judge" in written:
-        offline = " (a judge cannot be asked offline)"
-    elif needs_live_tools:
+    if needs_live_tools:
         offline = " (state_of_reference needs live tools, which do not run offline)"
     return (
         f'no expectation of "{case.id}" fails its bad_run{offline}; '

@@ -3,7 +3,7 @@
 A stamp has up to three parts: what shaped the trace, the judges that graded it if any did, and what it was held to.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from evalmatrix.base.jsonvalue import Json, fingerprint
 from evalmatrix.providers.credentials import plain_headers
@@ -37,8 +37,9 @@ def _is_priced(case: Case) -> bool:
 
 
 class Stamps:
-    def __init__(self, targets: Iterable[Target], others: Iterable[Target] = ()) -> None:
-        """`others` judge, play a user, or answer an agent's fixed models."""
+    def __init__(self, targets: Iterable[Target], others: Iterable[Target], default_judges: Mapping[str, str]) -> None:
+        """`others` judge, play a user, or answer an agent's fixed models. `default_judges` is by target."""
+        self._default_judges = default_judges
         self._targets = {each.name: each for each in (*targets, *others)}
         self._models = {name: _of_model(each) for name, each in self._targets.items()}
         self._settings: dict[int, str] = {}  # most cases share their suite's
@@ -47,12 +48,12 @@ class Stamps:
     def of_trial(self, target: str, case: Case, tools: Iterable[str]) -> str:
         """`tools` are those that the trial called."""
         trace = self._of_trace(target, case, tools, priced=_is_priced(case))
-        return trace + self._of_judges(case) + _of_expectations(case)
+        return trace + self._of_judges(target, case) + _of_expectations(case)
 
     def same_trace(self, row: Row, case: Case, *, same_price: bool) -> bool:
         """Whether nothing that shaped the trace or its gradings was edited, apart from the case's own input."""
         trace, judges = row.stamp[:_PART], row.stamp[_PART:-_PART]
-        if case.rubrics() and judges != self._of_judges(case):
+        if case.judges() and judges != self._of_judges(row.target, case):
             return False
         priced = _is_priced(case)
         if trace == self._of_trace(row.target, case, row.tools, priced=priced):
@@ -98,8 +99,8 @@ class Stamps:
             lines = [move.user for move in case.reference]
         return fingerprint(user.name, self._models[user.name], lines)
 
-    def _of_judges(self, case: Case) -> str:
-        names = sorted(set(map(case.judge_of, case.rubrics())))
+    def _of_judges(self, target: str, case: Case) -> str:
+        names = sorted({name or self._default_judges[target] for name in case.judges()})
         if not names:
             return ""
         return fingerprint([self._models.get(name) for name in names])

@@ -13,7 +13,17 @@ from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.runtime.speech import as_heard
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Exchange, Grading, Step, ToolResult, exchanges, total_cost, total_usage
+from evalmatrix.transcript import (
+    Assistant,
+    End,
+    Exchange,
+    Grading,
+    Step,
+    ToolResult,
+    exchanges,
+    total_cost,
+    total_usage,
+)
 
 UNKNOWN_TOOL = "(unknown)"  # in place of a name that the model made up, which could be any text
 

@@ -42,7 +42,7 @@ tools:
 defaults: # under every case
   expect:
     max_turns: 4
-    no_false_payment_claim: refund_commit # never says that money was paid until this has taken effect
+    no_false_claims: true # never says that it has done a write which had not taken effect
 
 cases:
   - id: order-status

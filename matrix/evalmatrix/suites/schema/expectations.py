@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainValidator, WithJsonSchema, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    WithJsonSchema,
+    field_validator,
+)
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.text import clip
