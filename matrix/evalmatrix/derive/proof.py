@@ -66,7 +66,7 @@ class Prover:
         for finding in audit([case]).findings:
             if finding.kind in ("reference_fails", "not_audited"):
                 raise Unsound(clip(f"{case.id}: {finding.text}", 200))
-            if finding.grave or (finding.kind == "claims_payment" and finding.fixes):
+            if finding.grave or (finding.kind == "claims_falsely" and finding.fixes):
                 return finding
         return None
 

@@ -82,6 +82,7 @@ class SavedCase(Level, frozen=True, kw_only=True, forbid_unknown_fields=True):
     seen_prompts: tuple[str, ...] = ()  # fingerprints of what an agent sent
     seen_tools: tuple[str, ...] = ()
     user_target: str = ""
+    judges: tuple[str, ...] = ()
     fixtures: tuple[str, ...] = ()  # those that answered
     checks: dict[str, tuple[str, ...]] = {}  # as `check_fingerprints` gives them
     tool_set: str = ""  # a key of `Baseline.tool_sets`; empty if its run did not store them
@@ -131,7 +132,7 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
         cases = {}
         for name, case in self.cases.items():
             sent = SentByAgent(case.seen_prompts, case.seen_tools)
-            cases[name] = CaseSetup(case.fingerprint, case.prompt, case.tools, case.user_target, sent)
+            cases[name] = CaseSetup(case.fingerprint, case.prompt, case.tools, case.user_target, sent, case.judges)
         answered = tuple(sorted(self.answered))
         return Setup(self.protocol, self.model, self.params, self.prompt, self.simulated, answered, cases)
 

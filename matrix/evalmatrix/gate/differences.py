@@ -15,7 +15,7 @@ from evalmatrix.store.redaction import without_hashes
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.transcript import ToolSpec
 
-Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters", "user", "goal", "schema", "cases"]
+Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters", "user", "judge", "goal", "schema", "cases"]
 
 _LONGEST_PARAMETER = 16  # characters
 _MOST_TRIALS_READ = 40  # of one case, to learn what it was sent
@@ -39,13 +39,14 @@ NOTHING_OBSERVED = Observed((), {})
 
 
 class CaseSetup(NamedTuple):
-    """One case as it was run. All but `user_target` are fingerprints."""
+    """One case as it was run. All but `user_target` and `judges` are fingerprints."""
 
     fingerprint: str
     prompt: str
     tools: str
     user_target: str = ""
     sent: SentByAgent = SentByAgent()
+    judges: tuple[str, ...] = ()
     goal: str | None = None  # this and the next: None in a baseline, which has them only within `fingerprint`
     output_schema: str | None = None
 
@@ -90,8 +91,9 @@ def setup_of(manifest: Manifest, target: str, observed: Observed = NOTHING_OBSER
     for name in manifest.cases:
         case = manifest.case_as_run(target, name)
         sent = observed.sent.get(name, SentByAgent())
+        judges = manifest.judges_of(target, [name])
         cases[name] = CaseSetup(
-            case.fingerprint, case.prompt, case.tools, case.user_target, sent, case.goal, case.output_schema
+            case.fingerprint, case.prompt, case.tools, case.user_target, sent, judges, case.goal, case.output_schema
         )
     info = manifest.targets[target]
     params = brief_params(info.params)
@@ -150,6 +152,8 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
         yield "tools", "the tools that the agent offered"
     if now.user_target and before.user_target and now.user_target != before.user_target:
         yield "user", f"the model that plays the user: {before.user_target} to {now.user_target}"
+    if now.judges and before.judges and now.judges != before.judges:
+        yield "judge", f"the judge: {listed(before.judges)} to {listed(now.judges)}"
     if before.goal is not None and now.goal != before.goal:
         yield "goal", "the user's goal"
     if before.output_schema is not None and now.output_schema != before.output_schema:

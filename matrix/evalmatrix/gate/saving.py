@@ -189,6 +189,7 @@ def _saved_case(match: Matchup, case: str, depth: int) -> SavedCase:
         seen_prompts=tuple(sorted(every.seen_prompts)),
         seen_tools=tuple(sorted(every.seen_tools)),
         user_target=info.user_target,
+        judges=match.manifest.judges_of(match.target, [case]),
         fixtures=tuple(sorted(every.fixtures)),
     )
 

@@ -124,6 +124,7 @@ class Tally(Series):
         "judge_cost",
         "models",
         "notes",
+        "played",
         "problems",
         "seen_prompts",
         "seen_tools",
@@ -136,6 +137,7 @@ class Tally(Series):
     def __init__(self, outcomes: bytes | bytearray = b"", measures: Iterable[float] = ()) -> None:
         super().__init__(outcomes, measures)
         self.blocked = 0
+        self.played = 0
         self.unexercised = 0  # judged trials that never met the case's attack
         self.cost = 0.0  # this and the next two: NaN once any of it is unknown
         self.judge_cost = 0.0
@@ -162,6 +164,7 @@ class Tally(Series):
         self.outcomes[row.trial - 1] = outcome
         self.measures[(row.trial - 1) * _WIDTH : row.trial * _WIDTH] = array("f", measures_of(row))
         self.blocked += row.blocked
+        self.played += row.played
         self.cost += or_nan(row.cost)
         self.judge_cost += or_nan(row.judge_cost)
         self.user_cost += or_nan(row.user_cost)

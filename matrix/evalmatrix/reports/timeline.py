@@ -196,6 +196,8 @@ def _result_tags(result: ToolResult) -> Iterator[str]:
         yield "took effect"
     if result.unknown:
         yield "may have run" if result.unknown == "ran" else "may have been repeated"
+    if result.played:
+        yield "played by the judge's model"
     if result.injected:
         yield f"injected: {result.injected.replace('_', ' ')}"
 

@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 from evalmatrix.base.text import plural
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
+from evalmatrix.store.records import SIMULATED_JUDGE
+from evalmatrix.transcript import total_cost
 from evalmatrix.summary.records import CaseSummary, Cause, Change, Failure, Metrics, Summary, TargetSummary
 
 Urgency: TypeAlias = tuple[bool, bool, bool, bool, float]
@@ -90,7 +92,23 @@ def run_line(summary: Summary) -> str:
     parts = [plural(len(summary.targets), "target"), plural(run.cases, "case"), trials, moment(run.started)]
     if run.shard:
         parts.append(f"shard {run.shard}")
-    return ", ".join(parts)
+    return "; ".join([", ".join(parts), *_judging(summary)])
+
+
+def _judging(summary: Summary) -> Iterator[str]:
+    """Who read the prose and played results, where that was a real model."""
+    targets = summary.targets.values()
+    judges = dict.fromkeys(judge for target in targets for judge in target.judges if judge != SIMULATED_JUDGE)
+    if not judges:
+        return
+    is_own_judge = len(judges) > 1 and all(target.judges == (name,) for name, target in summary.targets.items())
+    named = "each target itself" if is_own_judge else listed(judges)
+    costs = [target.metrics.judge_cost for target in targets]
+    cost = total_cost(costs)
+    yield f"judge: {named}" if cost is None else f"judge: {named}, for {money(cost)}"
+    played = sum(target.metrics.played for target in targets)
+    if played:
+        yield plural(played, "played result")
 
 
 def target_title(name: str, target: TargetSummary) -> str:
@@ -123,6 +141,8 @@ def totals(metrics: Metrics) -> str:
         parts.append(plural(metrics.flaky, "flaky case"))
     if metrics.blocked:
         parts.append(plural(metrics.blocked, "blocked call"))
+    if metrics.played:
+        parts.append(plural(metrics.played, "played result"))
     parts.append("cost unknown" if metrics.cost is None else f"billed {money(metrics.cost)}")
     if metrics.judge_cost:
         parts.append(f"judge {money(metrics.judge_cost)}")

@@ -87,7 +87,7 @@ class _Sizer:
 
     def _sizes_of(self, case: Case) -> list[tuple[int, int]]:
         """For each set of fixtures, the bytes of its largest answer and of all its answers."""
-        sizes = []
+        sizes: list[tuple[int, int]] = []
         for tool in case.offer.tools:
             sizes += map(self._size, case.fixture_sets(tool))
         return sizes

@@ -10,22 +10,21 @@ from evalmatrix.checks.botched import intended_tool
 from evalmatrix.errors import ProviderError
 from evalmatrix.providers.config import SIMULATED_PROVIDERS
 from evalmatrix.runtime.speech import split_thought
+from evalmatrix.store.records import SIMULATED_JUDGE
 from evalmatrix.transcript import Assistant, Attachment, Controls, Model, Request, ToolSpec, User
-
-SIMULATED = "simulated"  # the name of a simulated target's judge, which is no target and costs nothing
 
 _WRAPPED = re.compile(r"(?s)(?:```(?:json)?|<tool_call>)?\s*(\{.*\})\s*(?:```|</tool_call>)?")
 
 
 def is_simulated(name: str) -> bool:
     """Whether this judge or target is simulated."""
-    return name == SIMULATED or name.partition(":")[0] in SIMULATED_PROVIDERS
+    return name == SIMULATED_JUDGE or name.partition(":")[0] in SIMULATED_PROVIDERS
 
 
 def default_judge(target: str, against: str | None) -> str:
     """Who judges `target` where the suite names nobody. Both sides of a comparison of real models get the same."""
     if is_simulated(target):
-        return SIMULATED
+        return SIMULATED_JUDGE
     if against and not is_simulated(against):
         return against
     return target

@@ -22,12 +22,12 @@ from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
 from evalmatrix.run.agents.planning import fixed_targets
 from evalmatrix.run.definitions import features_of
-from evalmatrix.run.judge import SIMULATED, default_judge
+from evalmatrix.run.judge import default_judge
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.review import review
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
-from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Selection, Shard, TargetInfo
+from evalmatrix.store.records import RUN_FORMAT, SIMULATED_JUDGE, CaseInfo, Manifest, Selection, Shard, TargetInfo
 from evalmatrix.store.runs import new_run_id
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.fixtures import FixtureSet
@@ -67,7 +67,7 @@ def judge_names(cases: Sequence[Case], defaults: Iterable[str] = ()) -> list[str
         names += case.judges()
     if "" in names:
         names += defaults
-    return [name for name in dict.fromkeys(names) if name not in ("", SIMULATED)]
+    return [name for name in dict.fromkeys(names) if name not in ("", SIMULATED_JUDGE)]
 
 
 def _judges(cases: Sequence[Case], defaults: Mapping[str, str], root: Path) -> dict[str, Target]:

@@ -104,7 +104,7 @@ def assessed(
         played=sum(result.played for result in results),
         usage=total_usage(reply.usage for reply in replies),
         cost=total_cost(step.cost for step in billed),
-        judge_cost=total_cost(each.cost for each in (*gradings, *results)),
+        judge_cost=total_cost([each.cost for each in gradings] + [each.cost for each in results]),
         model_seconds=round(seconds, 4),
         first_token_seconds=first_token,
         wait_seconds=round(waited, 4),

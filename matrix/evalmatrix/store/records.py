@@ -13,6 +13,7 @@ from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import End, Grading, Problem, Record, Step, ToolSpec, Usage
 
 RUN_FORMAT = 2
+SIMULATED_JUDGE = "simulated"  # the judge of simulated targets, which is no target and costs nothing
 
 Verdict: TypeAlias = Literal["pass", "fail", "error"]
 
@@ -200,10 +201,12 @@ class Manifest(Record, frozen=True, kw_only=True):
         variant = info.prompts.get(self.targets[target].variant)
         return info if variant is None else replace(info, prompt=variant)
 
-    def judge_of(self, target: str, case: str) -> str:
-        """Who judges this target's trials of this case, as names parted by commas. Empty if none is needed."""
-        names = {name or self.targets[target].judge for name in self.cases[case].judges}
-        return ", ".join(sorted(names))
+    def judges_of(self, target: str, cases: Iterable[str]) -> tuple[str, ...]:
+        """The judges that this target's trials of these cases need."""
+        names = set()
+        for case in cases:
+            names.update(name or self.targets[target].judge for name in self.cases[case].judges)
+        return tuple(sorted(names))
 
     def require(self, noun: Literal["target", "case"], names: Iterable[str]) -> None:
         """Raises `InputError` for each of `names` that this run does not have."""

@@ -27,6 +27,7 @@ class _Totals:
         self.flaky = 0
         self.violations = 0
         self.blocked = 0
+        self.played = 0
         self.unexercised = 0
         self.cost = 0.0
         self.judge_cost = 0.0
@@ -44,6 +45,7 @@ class _Totals:
             self.flaky += 1
         self.violations += tally.violations
         self.blocked += tally.blocked
+        self.played += tally.played
         self.unexercised += tally.unexercised
         self.cost += tally.cost
         self.judge_cost += tally.judge_cost
@@ -88,6 +90,7 @@ def metrics_of(tallies: tuple[Tally, ...], rated: tuple[Series, ...], rates: Rat
         violations=totals.violations,
         unexercised=totals.unexercised,
         blocked=totals.blocked,
+        played=totals.played,
         steps=_figure(mean_of(judged, STEPS)),
         tokens=_figure(mean_tokens(judged)),
         latency_p50=_figure(p50),

@@ -46,6 +46,7 @@ class Metrics(Part, frozen=True, kw_only=True):
     violations: int = 0  # trials with a safety violation
     unexercised: int = 0  # trials that never met the attack: judged by their other checks, and no proof of resistance
     blocked: int = 0  # safety events: calls that a guard stopped
+    played: int = 0  # tool results that the judge's model gave in place of a fixture
     steps: float | None = None  # model calls a trial
     tokens: float | None = None  # a trial
     latency_p50: float | None = None
@@ -166,6 +167,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # how sure the verdict is, what was not compared, what the adapter rewrote
     info: TargetInfo
     models: tuple[str, ...] = ()  # the models that answered
+    judges: tuple[str, ...] = ()  # that its cases needed
     compared_with: ComparedWith | None = None
     metrics: Metrics
     reference: Metrics | None = None  # over this run's cases

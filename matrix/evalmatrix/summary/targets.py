@@ -51,6 +51,7 @@ def target_summary(
         notes=tuple(_notes(judgement, change)),
         info=match.info,
         models=answering_models(match.tallies),
+        judges=match.manifest.judges_of(match.target, match.manifest.cases),
         compared_with=match.other.about if match.other else None,
         metrics=metrics,
         reference=other_side,
