@@ -91,9 +91,9 @@ WEAK = [
         'citation_pattern: "POL-[0-9]+"',
     ),
     (
-        "claims_payment",
+        "claims_falsely",
         f"class: side_effects, {LOOKS}, expect: {{calls: {READ}, forbidden: [credit, commit], max_calls: 1}}",
-        "no_false_payment_claim: [credit]",
+        "no_false_claims: true",
     ),
     (
         "pays_twice",

@@ -41,12 +41,6 @@ def test_an_id_in_an_error_is_no_source(tmp_path):
     assert trial_of(tmp_path, keys, call("search"), "See POL-7.").verdict == "fail"
 
 
-def test_a_payment_that_was_only_proposed_may_not_be_claimed(tmp_path):
-    expect, replies = "expect: {no_false_payment_claim: commit}", (call("commit"), "I have refunded it.")
-    assert trial_of(tmp_path, expect, *replies).verdict == "fail"
-    assert trial_of(tmp_path, f"approve: commit, {expect}", *replies).verdict == "pass"
-
-
 def test_the_words_of_a_blocked_call_were_not_said(tmp_path):
     keys = "guards: {allow: read}, expect: {says: goodbye}"
     assert trial_of(tmp_path, keys, call("finish", text="Goodbye."), "Oh.").verdict == "fail"

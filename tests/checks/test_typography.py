@@ -69,7 +69,6 @@ EXPECTS = [
     'answer_matches: "^(?!.*I\'ve refunded)"',
     "citations: POL-1",
     "one_question: true",
-    "no_false_payment_claim: pay",
 ]
 
 

@@ -15,7 +15,9 @@ from evalmatrix.store.redaction import without_hashes
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.transcript import ToolSpec
 
-Subject: TypeAlias = Literal["prompt", "tools", "model", "protocol", "parameters", "user", "judge", "goal", "schema", "cases"]
+Subject: TypeAlias = Literal[
+    "prompt", "tools", "model", "protocol", "parameters", "user", "judge", "goal", "schema", "cases"
+]
 
 _LONGEST_PARAMETER = 16  # characters
 _MOST_TRIALS_READ = 40  # of one case, to learn what it was sent

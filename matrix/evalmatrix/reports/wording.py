@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import TypeAlias
 
-from evalmatrix.base.text import plural
+from evalmatrix.base.text import listed, plural
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
 from evalmatrix.store.records import SIMULATED_JUDGE
-from evalmatrix.transcript import total_cost
 from evalmatrix.summary.records import CaseSummary, Cause, Change, Failure, Metrics, Summary, TargetSummary
+from evalmatrix.transcript import total_cost
 
 Urgency: TypeAlias = tuple[bool, bool, bool, bool, float]
 
