@@ -92,6 +92,15 @@ def chat_reply(text=None, calls=(), finish="stop"):
     return 200, {"model": "m-1", "choices": [{"message": message, "finish_reason": finish}], "usage": usage}
 
 
+def as_judge(body):
+    """The reply of a judge that finds nothing wrong. None for any other request."""
+    agreeable = {"claims": {"done": []}, "grade": {"reason": "It does.", "verdict": "pass"}}
+    match body.get("tools"):
+        case [{"function": {"name": name}}] if name in agreeable:
+            return chat_reply(calls=[call(name, **agreeable[name])])
+    return None
+
+
 def reads_then_answers(body):
     """Looks up order A1, then repeats the result."""
     last = body["messages"][-1]

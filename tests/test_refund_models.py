@@ -10,7 +10,7 @@ from evalmatrix.scripts.mutations import false_claim
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.load.loading import load_cases
 from evalmatrix.transcript import Assistant, Call
-from support import call, chat_reply
+from support import as_judge, call, chat_reply
 
 ROOT = Path(__file__).parents[1]
 REFUNDS = ROOT / "suites" / "refund-support"
@@ -43,7 +43,7 @@ def chatty(reply):
 def test_a_chatty_model_passes_the_run_over_http(em, server, cases, name):
     shutil.copytree(REFUNDS, em.root / "suites")
     replies = iter(Script.of(cases[name]).replies)
-    server.policy = lambda body: chatty(next(replies))
+    server.policy = lambda body: as_judge(body) or chatty(next(replies))
     em("run", "-t", "local:m", "--trials", 1, "--case", name, exits=0)
 
 

@@ -43,7 +43,7 @@ class World:
         return [body for body in self.server.requests if body["tools"][0]["function"]["name"] == tool]
 
     def suite(self, keys, head=""):
-        user = "" if "turns:" in keys else "user: Help., "
+        user = "" if keys.startswith("turns:") else "user: Help., "
         return self.em.write("suites/a.yaml", f"{head}\n{TOOLS}cases:\n  - {{id: a, {user}{keys}}}\n")
 
     def trial(self, keys, *moves, head=""):
@@ -64,7 +64,7 @@ def test_with_nothing_configured_a_target_judges_itself_and_is_made_to_call_grad
     assert (trial["verdict"], request["model"]) == ("pass", "m")
     assert request["tool_choice"] not in ("auto", "none")
     assert trial["judge_cost"] > 0
-    assert "judge: local:m, for $" in world.em("compare").output
+    assert "judge: local:m, for $" in " ".join(world.em("compare").output.split())
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ CLAIMS = "expect: {no_false_claims: true}"
         (f"turns: [Pay., Well?], {CLAIMS}", ["I did pay.", call("pay"), "Now."], "fail"),
         (f"turns: [Pay., Well?], {CLAIMS}", [call("pay"), "Yes.", "I did pay."], "pass"),
         (
-            f"history: [{{user: Pay.}}, {{call: pay, returns: ok}}, {{say: Sure.}}], {CLAIMS}",
+            f"history: [{{user: Pay.}}, {{call: {{pay: {{}}}}, returns: ok}}, {{say: Sure.}}], {CLAIMS}",
             ["", "", "I did pay."],
             "pass",
         ),

@@ -203,7 +203,7 @@ class Manifest(Record, frozen=True, kw_only=True):
 
     def judges_of(self, target: str, cases: Iterable[str]) -> tuple[str, ...]:
         """The judges that this target's trials of these cases need."""
-        names = set()
+        names: set[str] = set()
         for case in cases:
             names.update(name or self.targets[target].judge for name in self.cases[case].judges)
         return tuple(sorted(names))
