@@ -8,38 +8,51 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
+
+import json_stream
+from json_stream.base import StreamingJSONList, StreamingJSONObject
 
 from evalmatrix.base.files import shown
-from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, too_deep
+from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, encode, too_deep
+from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
 
 MAX_RECORD = 2**28  # characters
 _CHUNK = 2**20
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".gz")
-# A document that is one long list, bare or under the key that a tracing tool gives it.
-_LIST_START = re.compile(r'(?:\{\s*"(data|resourceSpans|batches|observations|runs)"\s*:\s*)?\[')
-_SPACE = re.compile(r"\s*")
+_LIST_KEYS = ("data", "resourceSpans", "batches", "observations", "runs")  # under which tracing tools put a long list
+_LONGEST_ESCAPE = len(r"\ud83d\ude00")
+_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f][0-9a-f]{2})")
 _DECODER = json.JSONDecoder(parse_constant=str, strict=False)
 
 
 class LogRecord(NamedTuple):
     value: Json
-    place: str  # file:line
+    place: str  # the file, and the line or the number of the record
     problem: str = ""  # why there is no value
 
 
-def _record(value: Json, text: str, place: str) -> LogRecord:
+def _without_half_characters(text: str) -> str:
+    """A logger that cuts a text can leave half of a character's escape, which becomes a question mark."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    return _ESCAPE.sub(lambda escape: "?" if escape["half"] else escape[0], text)
+
+
+def _record(value: Json, place: str) -> LogRecord:
     if too_deep(value):
         return LogRecord(None, place, f"it nests deeper than the limit of {MAX_DEPTH} levels")
-    if "\\ud" in text or "\\uD" in text:  # a logger that cuts a text can leave half of a character
-        value = _DECODER.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace").decode())
+    try:
+        encode(value)
+    except ValueError:
+        return LogRecord(None, place, "it holds a number that is too long")
     return LogRecord(value, place)
 
 
 def _line(text: str, place: str) -> LogRecord:
     try:
-        return _record(_DECODER.decode(text), text, place)
+        return _record(_DECODER.decode(_without_half_characters(text)), place)
     except (ValueError, RecursionError):
         return LogRecord(None, place, "the line is not valid JSON")
 
@@ -59,90 +72,71 @@ def _is_json_lines(file: TextIO) -> bool:
     return any(line[0] in "[{" and not _line(line, "").problem for line in lines[:2])
 
 
+def _parts(document: Any) -> Iterator[Json]:
+    """A long list is given item by item, each in its document's wrapping. Any other document is given whole."""
+    if isinstance(document, StreamingJSONList):
+        yield from map(json_stream.to_standard_types, document)
+        return
+    if not isinstance(document, StreamingJSONObject):
+        yield document
+        return
+    rest = {}
+    is_list = False
+    for position, (key, value) in enumerate(document.items()):
+        if position == 0 and key in _LIST_KEYS and isinstance(value, StreamingJSONList):
+            is_list = True
+            yield from ({key: [item]} for item in _parts(value))
+        else:
+            rest[key] = json_stream.to_standard_types(value)
+    if not is_list or "resourceLogs" in rest:  # else only a page's counts follow the list
+        yield rest
+
+
 class _Documents:
-    """JSON documents, one after another. A long list is given item by item, each in its document's wrapping."""
+    """JSON documents, one after another."""
 
     def __init__(self, file: TextIO, name: str) -> None:
         self._file = file
         self._name = name
-        self._text = ""
-        self._position = 0
-        self._line = 1
+        self._number = 1  # of the record that is being read
+        self._size = 0  # of what has been read of it
+        self._failure: Exception | None = None  # json_stream passes on only the text of what reading raises
+
+    @property
+    def _place(self) -> str:
+        return f"{self._name}, record {self._number}"
+
+    def _read(self) -> str:
+        try:
+            if self._size > MAX_RECORD:
+                limit = f"the limit of {MAX_RECORD // 2**20} MiB"
+                raise InputError(f"{self._place}: is over {limit}; export it as JSON Lines, or in smaller parts")
+            self._size += _CHUNK
+            return self._file.read(_CHUNK)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    def _chunks(self) -> Iterator[bytes]:
+        """None ends inside an escape."""
+        pieces = []
+        for text in iter(self._read, ""):
+            pieces.append(text)
+            if "\\" not in text[-_LONGEST_ESCAPE:]:
+                yield _without_half_characters("".join(pieces)).encode()
+                pieces = []
+        yield _without_half_characters("".join(pieces)).encode()
 
     def __iter__(self) -> Iterator[LogRecord]:
-        while self._peek():
-            if len(self._text) - self._position < 100:
-                self._read_more()
-            start = _LIST_START.match(self._text, self._position)
-            if start is None:
-                yield self._value()
-                continue
-            self._advance(start.end())
-            yield from self._items(start[1])
-            if start[1]:
-                yield from self._other_keys()
-
-    def _items(self, key: str | None) -> Iterator[LogRecord]:
-        while self._peek() != "]":
-            item = self._value()
-            yield item._replace(value={key: [item.value]}) if key else item
-            if self._peek() == ",":
-                self._advance(self._position + 1)
-        self._advance(self._position + 1)
-
-    def _other_keys(self) -> Iterator[LogRecord]:
-        """What follows the list is a page's counts, or OTLP's log records."""
-        if self._peek() == ",":
-            self._position += 1
-        self._text = "{" + self._text[self._position :]
-        self._position = 0
-        rest = self._value()
-        if rest.problem or "resourceLogs" in rest.value:
-            yield rest
-
-    def _read_more(self) -> bool:
-        unread = self._text[self._position :]
-        if len(unread) > MAX_RECORD:
-            raise InputError(
-                f"{self._name}:{self._line}: one record is over the limit of {MAX_RECORD // 2**20} MiB; "
-                "export it as JSON Lines, or in smaller parts"
-            )
-        more = self._file.read(max(_CHUNK, len(unread)))
-        if more:
-            self._text = unread + more
-            self._position = 0
-        return bool(more)
-
-    def _advance(self, position: int) -> None:
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
-
-    def _peek(self) -> str:
-        """The next character that is not a space; empty at the end of the file."""
-        while True:
-            space = _SPACE.match(self._text, self._position)
-            assert space
-            self._advance(space.end())
-            if self._position < len(self._text) or not self._read_more():
-                return self._text[self._position : self._position + 1]
-
-    def _value(self) -> LogRecord:
-        place = f"{self._name}:{self._line}"
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._position)
-            except json.JSONDecodeError as error:
-                cut_off = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 20
-                if cut_off and self._read_more():
-                    continue
-                line = self._line + self._text.count("\n", self._position, error.pos)
-                hint = "the file seems to be cut off" if cut_off else "a log is JSON or JSON Lines"
-                raise InputError(f"{self._name}:{line}: not valid JSON: {error.msg}; {hint}") from None
-            except (ValueError, RecursionError):
-                raise InputError(f"{place}: nests too deeply, or holds a number that is too long") from None
-            record = _record(value, self._text[self._position : end], place)
-            self._advance(end)
-            return record
+        try:
+            for document in json_stream.load_many(self._chunks()):
+                for value in _parts(document):
+                    yield _record(value, self._place)
+                    self._number += 1
+                    self._size = 0
+        except (ValueError, OSError, RecursionError) as error:
+            problem = f"{self._place}: not valid JSON: {clip(str(error))}; a log is whole JSON, or JSON Lines"
+            raise self._failure or InputError(problem) from None
 
 
 def _rows(file: TextIO, name: str) -> Iterator[LogRecord]:
