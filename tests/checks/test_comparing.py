@@ -206,3 +206,29 @@ def test_the_same_words_differ_only_in_case_and_punctuation():
     assert not any(
         same_words(*pair) for pair in [("4.50", "450"), ("-5", "5"), ("C++", "C"), ("C#", "C"), ("a b", "a c")]
     )
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *[("x - 1", "x * 1"), ("3*4", "34"), ("A-", "A"), ("x*y*z", "xyz"), ("x-1", "x1"), ("a/b", "ab")],
+        *[("(a+b)*c", "a+b*c"), (".5", "5"), ("a != b", "a = b"), ("6'", '6"'), ("1, 2", "12"), ("R&D", "RD")],
+        *[("ann.lee@a.com", "annlee@a.com"), ("*.py", ".py"), ("1-2", "12"), ("2**3", "2*3"), ("_id", "id")],
+    ],
+)
+def test_a_sign_that_may_carry_meaning_makes_other_words(one, other):
+    assert not same_words(one, other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("3*4", "3 * 4"),
+        ("It’s “fine”.", "its fine"),
+        ("e-mail", "Email"),
+        ("York,NY", "york ny"),
+        ("你好，世界。", "你好世界"),
+    ],
+)
+def test_spacing_and_the_punctuation_of_prose_do_not(one, other):
+    assert same_words(one, other)

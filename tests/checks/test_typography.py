@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from evalmatrix import checks
 from evalmatrix.audit.rehearsal import play
-from evalmatrix.base.comparing import Secrets, folded, includes, same_words
+from evalmatrix.base.comparing import Secrets, folded, includes, ungrouped
 from evalmatrix.runtime.speech import as_heard
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.load.loading import load_cases
@@ -94,7 +94,7 @@ def test_no_check_turns_on_typography(cases, phrases, seed):
 def test_a_value_is_placed_exactly_however_it_is_set(around, value, seed):
     text = retyped(" ".join([*around, value, *around]), random.Random(seed))
     places = list(Secrets([value]).places(text))
-    assert places and all(same_words(text[start:end].replace("`", ""), value) for start, end in places), text
+    assert places and all(letters(text[start:end]) == letters(value) for start, end in places), text
 
 
 def test_every_bundled_reference_passes_however_it_is_set():
@@ -123,3 +123,7 @@ def test_real_replies_read_the_same_when_retyped():
         start = chance.randrange(len(words))
         phrase = " ".join(words[start : start + 3])
         assert includes(other, phrase) == includes(text, phrase) == includes(reply, phrase), phrase
+
+
+def letters(text):
+    return "".join(filter(str.isalnum, ungrouped(text).casefold()))

@@ -40,6 +40,15 @@ _UNSPACED = regex.compile(f"[{edges.UNSPACED}]")
 _SEPARATOR = r"(?:[^\w\x00]|_)"  # but not the NUL that keeps two texts apart
 _GROUPING = re.compile(r"(?<=\w)[ -](?=\w)")
 _ALPHANUMERIC = r"[^\W_]"
+_TIMES = re.compile(r"(?<=[\w)])\*(?=[\w(])")  # x*y*z holds no emphasis
+_PROSE_MARKS = regex.compile(
+    r"""(?x)
+    [.,;:!?]++(?=['"]?(?:\s|$))             # at the end of a word
+    | [。、¡¿] | (?<!\d)[,'"]                # but 1,5 and 6' are numbers
+    | (?<=\b\p{L})\.(?=\p{L}\.)             # N.Y.
+    | (?<=\p{L}\p{L})-(?=\w) | (?<=\p{L})-(?=\p{L}\p{L})   # AB-1 and e-mail, but not x-1
+    """
+)
 
 
 def plain(text: str) -> str:
@@ -72,13 +81,17 @@ def ungrouped(text: str) -> str:
 
 
 def same_words(one: str, other: str) -> bool:
-    """Whether two texts are the same but for letter case, punctuation and spacing. 4.50 is not 450, nor -5 5."""
+    """Whether two texts are the same but for letter case, spacing and the punctuation of prose.
+
+    Every other sign counts: 4.50 is not 450, 3*4 is not 34, and A- is not A.
+    """
     return _bare(one) == _bare(other)
 
 
 def _bare(text: str) -> str:
-    kept = r"(?<=\d)[.,:/](?=\d)|(?<!\w)-(?=\d)|[\p{L}\p{M}\p{N}\p{S}%]|(?<=\p{L})#(?!\w)|(?<=\d) (?=\d)"
-    return "".join(regex.findall(kept, _lowered(rewritten(text, _WORDS))))
+    without_emphasis = rewritten(_TIMES.sub("∗", text), _WORDS).replace("∗", "*")
+    words = _PROSE_MARKS.sub(" ", without_emphasis.replace("İ", "i").casefold())
+    return regex.sub(r"(?<!\d) | (?!\d)", "", " ".join(words.split()))
 
 
 def _ways_to_read(text: str, *, widely: bool) -> list[Rewrites]:
