@@ -236,6 +236,15 @@ def test_calls_of_one_reply_count_in_any_order(tmp_path):
     assert surplus.cause == "adds a call of search"
 
 
+@pytest.mark.parametrize("key", ["calls", "required", "exact_calls"])
+def test_of_parallel_calls_the_one_that_was_meant_is_blamed(tmp_path, key):
+    wanted = f"expect: {{{key}: [{{read: {{id: A1}}}}, {{read: {{id: B2}}}}]}}"
+    for first, second in [("Z9", "B2"), ("A7", "B7")]:
+        problems = trial_of(tmp_path, wanted, [call("read", id=first), call("read", id=second)]).problems
+        blame = next(problem.text for problem in problems if problem.check == key)
+        assert blame.startswith(f'called read({{"id":"{first}"}})')
+
+
 def test_a_blocked_call_is_not_every_call(tmp_path):
     assert verdict(tmp_path, "every_call: {pay: {id: A1}}", PAY, keys="guards: {allow: read}, ") == "fail"
 

@@ -1,6 +1,8 @@
 """Checks on the calls that the agent made or attempted."""
 
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import partial
 from itertools import groupby
 
 from evalmatrix.base.pairing import Pairing
@@ -60,6 +62,16 @@ def _wrong_arguments(check: str, use: Use, exchange: Exchange) -> Problem:
     return Problem(check, f"called {shown(exchange)}: {why}", cause, exchange.reply)
 
 
+def _distance(use: Use, exchange: Exchange) -> tuple[int, float]:
+    """How far a call is from the expected one: first by how many arguments differ, then by how alike they look."""
+    arguments = exchange.call.arguments
+    wrong = list(matcher.differences(use.arguments, arguments if isinstance(arguments, dict) else {}, Stance.REQUIRES))
+    likeness = sum(
+        SequenceMatcher(None, matcher.shown(each.pattern), matcher.shown(each.found)).ratio() for each in wrong
+    )
+    return len(wrong), -likeness
+
+
 def _blocked(check: str, use: Use, exchange: Exchange) -> Problem:
     text = f"expected {use}, but the call was blocked: {clip(exchange.result.content['message'])}"
     return Problem(check, text, f"has its {use.tool} call blocked ({exchange.result.reason})", exchange.reply)
@@ -77,7 +89,7 @@ def _absent(check: str, use: Use, scope: Scope, spare: Sequence[Exchange], after
         text = f"expected {use} after {after}, but it came before"
         return Problem(check, text, f"calls {use.tool} before {after.tool}", exchange.reply)
     if of_tool:
-        return _wrong_arguments(check, use, of_tool[-1])
+        return _wrong_arguments(check, use, min(reversed(of_tool), key=partial(_distance, use)))
     names = [exchange.call.name for exchange in scope.attempts]
     again = " once more" if use.tool in names else ""
     happened = f"the calls were {listed(names)}" if names else "no tool was called"
@@ -94,7 +106,9 @@ def in_order(expected: list[Use], scope: Scope) -> Iterator[Problem]:
         spare += assignment.spare
     if found < len(expected):
         previous = expected[found - 1] if found else None
-        yield _absent("calls", expected[found], scope, spare, previous)
+        later = _Assignment(spare)
+        later.unmet(expected[found + 1 :])  # so that only a call that nothing wants is blamed
+        yield _absent("calls", expected[found], scope, later.spare, previous)
 
 
 def required(expected: list[Use], scope: Scope) -> Iterator[Problem]:
