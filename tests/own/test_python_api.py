@@ -84,6 +84,14 @@ def test_pytest_does_not_pass_over_suites_that_it_was_given(em, server):
     assert (ignored.returncode, "collected no case" in ignored.stdout + ignored.stderr) == (4, True)
 
 
+@pytest.mark.parametrize("arguments", [[], ["."]])
+def test_pytest_at_the_root_names_the_suites_that_it_skips(em, arguments):
+    em.write("evals/suites/s.yaml", "cases: [{id: a, user: Hi, expect: {answer_includes: x}}]")
+    em.write("tests/test_other.py", "def test(): assert 1 + 1 == 2")
+    assert "the suites in evals/suites were not run" in run_pytest(*arguments).stdout
+    assert "were not run" not in run_pytest("tests").stdout
+
+
 def test_the_plugin_loads_nothing_in_other_test_runs(em):
     shop_suite(em)
     em.write(

@@ -1,5 +1,6 @@
 """The pytest entry point. It imports nothing of evalmatrix until a session asks for suites."""
 
+import os
 import re
 from pathlib import Path
 
@@ -73,6 +74,28 @@ def _named_suites(config: pytest.Config) -> list[Path]:
     return named
 
 
+class _SkippedSuites:
+    """Suites cost money, so `pytest .` runs none. It says so, or its green would seem to cover them."""
+
+    def __init__(self, folders: list[Path]) -> None:
+        self._folders = folders
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for folder in self._folders:
+            name = os.path.relpath(folder)
+            message = f"evalmatrix: the suites in {name} were not run; to run them: pytest {name}"
+            terminalreporter.line(message, yellow=True)
+
+
+def _suite_folders(config: pytest.Config) -> list[Path]:
+    """Each `suites/` in the folders that pytest was pointed at, or up to two levels below."""
+    found: list[Path] = []
+    for argument in config.args:
+        for pattern in ("suites", "[!.]*/suites", "[!.]*/[!.]*/suites"):
+            found += (folder for folder in Path(argument).glob(pattern) if any(map(_is_suite, folder.rglob("*"))))
+    return found
+
+
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.help or config.option.version:
         return
@@ -82,3 +105,5 @@ def pytest_configure(config: pytest.Config) -> None:
         from evalmatrix.pytest_plugin.suites import Suites
 
         config.pluginmanager.register(Suites(config, named), "evalmatrix-suites")
+    elif skipped := _suite_folders(config):
+        config.pluginmanager.register(_SkippedSuites(skipped), "evalmatrix-skipped-suites")
