@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalmatrix.yamlfiles.reading import Document
+from support import call
 
 
 @pytest.fixture
@@ -55,3 +56,45 @@ def test_the_agents_own_model_takes_part_where_its_vendors_key_is_set(shop, serv
     shop("init", "--agent", "kit.py:answer", exits=0)
     assert [body["model"] for body in server.requests] == ["mine"]
     assert suite(shop)["cases"][0]["reference"] == [{"say": "Orders."}]
+
+
+def test_no_tool_becomes_live_by_its_name(shop, model):
+    source = """
+import kit
+def answer(text):
+    names = ["transfer_to_account", "final_result", "balance"]
+    tools = [{"type": "function", "function": {"name": name, "parameters": kit.ORDER}} for name in names]
+    return kit.loop([kit.user(text)], tools=tools)
+"""
+    shop.write("bank.py", source)
+    model(call("transfer_to_account", id="A1"), call("final_result", id="A1"), "Sent.")
+    told = shop("init", "--agent", "bank.py:answer", "-t", "local:m", exits=0).stderr
+    assert "may be such: transfer_to_account, final_result. To let one run" in " ".join(told.split())
+    assert "live" not in suite(shop, "bank")["agent"]
+    shop("run", "--trials", 1, "-t", "local:m", exits=0)
+    assert not (shop.root / "ran.log").exists()
+
+
+def test_a_typed_answer_is_asked_for_before_any_model_is_paid(shop, model):
+    source = """
+from pydantic import BaseModel
+from pydantic_ai import Agent, ToolOutput
+
+class Reply(BaseModel):
+    words: str
+
+def read(id: str) -> str:
+    return "shipped"
+
+agent = Agent("openai:gpt-4.1", tools=[read], output_type=ToolOutput(Reply, name="reply"))
+
+def answer(text):
+    return agent.run_sync(text).output
+"""
+    shop.write("typed.py", source)
+    init = ("init", "--agent", "typed.py:answer", "--say", "Hello", "--say", "Goodbye")
+    assert "--live reply" in shop(*init, "-t", "local:m", exits=2).stderr
+    assert not model.server.requests
+    shop(*init, "--live", "reply", exits=0)
+    assert suite(shop, "typed")["tools"]["reply"] == {"ends_turn": True}
+    shop("run", "--trials", 1, "-t", "sim-anthropic:careful", exits=0)

@@ -55,7 +55,7 @@ class Intake:
         aside = route is not self.routes.main
         self.sightings.see(request, tools, route.target, aside=aside)
         if self._watch:
-            self._watch.saw_model(request.original.protocol, request.original.model)
+            self._watch.saw_request(request)
         kept = tuple(spec for spec in request.tools if not is_withheld(self._case, spec.name))
         if tools not in self._offered:
             self._offered[tools] = self._read_tools(kept)

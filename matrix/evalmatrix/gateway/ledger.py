@@ -13,7 +13,7 @@ from evalmatrix.gateway.history import HandedCall, results_after
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.transcript import Assistant, Call, Message, ProtocolName, ToolResult, exchanges
+from evalmatrix.transcript import Assistant, Call, Message, Request, ToolResult, exchanges
 
 _SHORTEST_ID = 8
 
@@ -24,7 +24,7 @@ _ERROR_TEXT = re.compile(r"Error(?::| executing tool| invoking tool)|An error oc
 class Watcher(Protocol):
     """What `record` is told of an agent's model and real tools."""
 
-    def saw_model(self, protocol: ProtocolName, model: str) -> None: ...
+    def saw_request(self, request: Request) -> None: ...
 
     def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None: ...
 

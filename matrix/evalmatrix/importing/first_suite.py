@@ -12,6 +12,7 @@ from pathlib import Path
 from evalmatrix.base.files import replace_file
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.credentials import missing_credentials
@@ -26,8 +27,8 @@ from evalmatrix.yamlfiles.writing import to_yaml
 SIMULATED = "sim-openai:careful"
 _FUNCTION = re.compile(r"[^\s:]+:[\w.]+|.+\.py:[\w.]+")
 _PROVIDERS = {"openai-responses": "openai", "openai-chat": "openai", "anthropic": "anthropic", "gemini": "google"}
-_HANDOFFS = "transfer_to_*"
-_TYPED_ANSWERS = "final_result*"
+# How frameworks name handoffs and typed answers. It only words a hint, since a bank has a transfer_to_account too.
+_LIKELY_LIVE = ("transfer_*", "handoff*", "final_*", "ask_*", "*_agent")
 _STAND_IN_WORDS = "This reply stands in for a model's."
 _STAND_IN_RESULT = {"replace_me": "with what this tool returns"}
 _COMMENT = """\
@@ -35,6 +36,7 @@ yaml-language-server: $schema=../schemas/suite.json
 Written by `evalmatrix init --agent`. To make it yours:
 - Give each tool real `fixtures`, or remove them, mark it `effect: read` and run `evalmatrix record`.
 - Mark each tool that changes something `effect: write`.
+- A handoff, a sub-agent or a typed answer must reach the agent: remove its fixtures and list it in `agent.live`.
 - Add to `expect` what must hold, such as answer_includes or forbidden, and add cases."""
 
 
@@ -107,12 +109,14 @@ def _reference(trial: Trial) -> list[JsonObject]:
         move: JsonObject = {"call": calls} if calls else {}
         if step.text or not calls:
             move["say"] = step.text
+        if step.under is not None and not calls:
+            move["subagent"] = True
         moves.append(move)
     return moves
 
 
 class FirstSuite:
-    """No real tool runs but those that `--read` and `--live` name, and the frameworks' own handoffs and answers."""
+    """No real tool runs but those that `--read` and `--live` name."""
 
     def __init__(self, project: Project, wishes: Wishes, tell: Callable[[str], None]) -> None:
         self._project = project
@@ -121,6 +125,7 @@ class FirstSuite:
         self.path = suite_path(wishes, project.root)
         self._agent = _agent_block(wishes, self.path)
         self._recording = Recording(project.redactor())
+        self._answer_tool = ""  # that carries the agent's typed answer
         self._expect: JsonObject = {"status": "completed"}
         self._reference: list[JsonObject] = [{"say": _STAND_IN_WORDS} for _ in wishes.says]
 
@@ -129,14 +134,15 @@ class FirstSuite:
         first = self._play(SIMULATED)  # shows the agent's model and tools, and costs nothing
         if not first.turns:
             raise InputError(f"the agent cannot be tested yet: {first.problems[0].text}")
+        if first.status == "crashed":
+            self._answer_by_a_tool(first)
         target = self._real_target()
         if target and not self._record(target):
             target = ""
-        if not target:
-            self._answer_in_the_agents_form(failed=first.verdict == "error")
         check = self._play(SIMULATED)
         if check.problems:
             self._tell(f"The suite does not pass on the simulator yet: {check.problems[0].text}")
+        self._tell_what_may_need_to_run()
         return target
 
     def _real_target(self) -> str:
@@ -158,7 +164,7 @@ class FirstSuite:
     def _record(self, target: str) -> bool:
         self._tell(f"Recording one conversation on {target}.")
         trial = self._play(target)
-        if trial.verdict == "error":
+        if trial.verdict == "error" or trial.status == "crashed":
             problem = f"the conversation on {target} broke: {trial.problems[0].text}"
             if self._wishes.target:
                 raise InputError(problem)
@@ -170,14 +176,36 @@ class FirstSuite:
             self._expect = {"calls": made}
         return True
 
-    def _answer_in_the_agents_form(self, *, failed: bool) -> None:
-        """An agent with a typed answer takes no plain text: the stand-in must call its answer tool."""
-        for name, definition in self._definitions().items():
-            is_named = failed and _matches(name, self._wishes.live) and not _matches(name, [_HANDOFFS])
-            if is_named or _matches(name, [_TYPED_ANSWERS]):
-                move = {"call": {name: sample(definition.get("parameters"), {})}}
-                self._reference = [move for _ in self._wishes.says]
+    def _answer_by_a_tool(self, broken: Trial) -> None:
+        """An agent with a typed answer breaks on plain text. Frameworks offer its answer tool after their others."""
+        definitions = self._definitions()
+        required = [name for name in self._recording.required if name in definitions]
+        live = [name for name in required or list(definitions)[-1:] if _matches(name, self._wishes.live)]
+        plain_text = self._reference
+        if live:
+            self._answer_tool = live[-1]
+            arguments = sample(definitions[self._answer_tool].get("parameters"), {})
+            self._reference = [{"call": {self._answer_tool: arguments}} for _ in self._wishes.says]
+            if not self._play(SIMULATED).problems or required[-1:] == live[-1:]:
                 return
+        self._answer_tool, self._reference = "", plain_text
+        if required:
+            raise InputError(
+                f"the agent requires a tool call ({listed(required)}), and broke on a reply in plain text; "
+                f"let it run the tool that carries its typed answer, as with --live {shlex.quote(required[-1])}. "
+                f"It broke so: {broken.problems[0].text}"
+            )
+
+    def _tell_what_may_need_to_run(self) -> None:
+        held = [name for name in self._definitions() if not _matches(name, [*self._wishes.live, *self._wishes.reads])]
+        likely = [name for name in held if _matches(name, _LIKELY_LIVE)]
+        if not held:
+            return
+        self._tell(
+            "A handoff, a sub-agent or a typed answer works only if the agent really runs that tool. "
+            f"{'Going by their names, these may be such' if likely else 'Fixtures answer'}: {listed(likely or held)}. "
+            "To let one run, delete the suite and init again with --live TOOL, or see the suite's first lines."
+        )
 
     def _definitions(self) -> dict[str, JsonObject]:
         return self._recording.definitions(self.path.with_suffix(".recorded.yaml"))
@@ -201,12 +229,11 @@ class FirstSuite:
     def _save(self) -> None:
         names = list(self._definitions())
         live = list(self._wishes.live)
-        for pattern in (_HANDOFFS, _TYPED_ANSWERS):
-            if pattern not in live and any(fnmatchcase(name, pattern) for name in names):
-                live.append(pattern)
         tools: dict[str, JsonObject] = {}
         for name in names:
-            if _matches(name, self._wishes.reads):
+            if name == self._answer_tool:
+                tools[name] = {"ends_turn": True}
+            elif _matches(name, self._wishes.reads):
                 tools[name] = {"effect": "read"}
             elif not _matches(name, live):
                 tools[name] = {"fixtures": [{"returns": _STAND_IN_RESULT}]}

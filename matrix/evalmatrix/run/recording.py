@@ -17,7 +17,7 @@ from evalmatrix.store.redaction import MakeRedactor
 from evalmatrix.suites.case import Case, Origin, Tool
 from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.load import definitions
-from evalmatrix.transcript import Call, ProtocolName
+from evalmatrix.transcript import Call, ProtocolName, Request
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.writing import to_yaml
 
@@ -54,6 +54,7 @@ class Recording(Workshop):
         self._answers: dict[tuple[Path, str, str], asyncio.Future[ToolAnswer | None]] = {}
         self.withheld: dict[str, None] = {}  # tools that were called, and not run
         self.models: list[tuple[ProtocolName, str]] = []  # that agents asked for
+        self.required: list[str] = []  # the tools of which an agent last required the model to call one
 
     def list_tools(self, origin: Origin) -> Json:
         async def ask() -> Json:
@@ -88,9 +89,13 @@ class Recording(Workshop):
         if tool.origin or case.agent_sends_setup:
             self.withheld[tool.spec.name] = None
 
-    def saw_model(self, protocol: ProtocolName, model: str) -> None:
-        if (protocol, model) not in self.models:
-            self.models.append((protocol, model))
+    def saw_request(self, request: Request) -> None:
+        assert request.original
+        model = request.original.protocol, request.original.model
+        if model not in self.models:
+            self.models.append(model)
+        if request.controls.tool_choice == "required":
+            self.required = list(request.controls.tool_names or (spec.name for spec in request.tools))
 
     def definitions(self, recording: Path) -> dict[str, JsonObject]:
         """Of the tools seen so far, by name."""
