@@ -250,7 +250,7 @@ def test_what_only_a_judge_could_catch_is_said(em):
 
 
 def test_a_check_function_counts(em):
-    em.write("suites/checks.py", "def hours(trace):\n    return '9' in trace.answer\n")
+    em.write("suites/checks.py", "def hours(trace) -> bool:\n    return '9' in trace.answer\n")
     assert findings(em, case_of("reference: [{say: We open at 9.}], expect: {check: 'checks.py:hours'}")) == []
 
 

@@ -112,7 +112,7 @@ def test_a_violation_before_a_crash_fails_and_the_key_stays_out(em, server, monk
     ],
 )
 def test_a_check_function(em, server, body, verdict, message):
-    em.write("suites/mine.py", f"def good(trace):\n    {body}")
+    em.write("suites/mine.py", f"def good(trace) -> str | list[str] | None:\n    {body}")
     shop_suite(em, expect="{check: 'mine.py:good'}")
     em(*RUN, exits={"pass": 0, "fail": 1, "error": 3}[verdict])
     assert message in "".join(em.export()[0]["problems"])
@@ -120,7 +120,7 @@ def test_a_check_function(em, server, body, verdict, message):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("def goood(t): ...", "did you mean"), ("def good(): ...", "one argument"), ("async def good(t): ...", "async")],
+    [("def goood(t): ...", "did you mean"), ("def good(): ...", "the trace"), ("async def good(t): ...", "async")],
 )
 def test_a_check_that_could_not_run_is_refused(em, source, message):
     em.write("suites/mine.py", source)

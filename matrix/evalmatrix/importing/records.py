@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-import json_stream
-from json_stream.base import StreamingJSONList, StreamingJSONObject
+import json_stream  # type: ignore[import-untyped]
+from json_stream.base import StreamingJSONList, StreamingJSONObject  # type: ignore[import-untyped]
 
 from evalmatrix.base.files import shown
 from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, encode, too_deep

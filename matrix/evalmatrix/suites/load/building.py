@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
+from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.usercode import UserFunction
 from evalmatrix.errors import InputError
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.check_kinds import returns_of
 from evalmatrix.suites.json_schemas import SchemaCheck
 from evalmatrix.suites.load import conversations, fingerprints
 from evalmatrix.suites.load.agents import Agents, stub_problems
@@ -94,9 +96,9 @@ class SuiteBuilder:
     def _checks(self, expects: Sequence[Expect], where: Where) -> dict[str, UserFunction]:
         checks = {}
         for expect in _blocks(expects):
-            for name in expect.check:
+            for name, arguments in expect.check:
                 with self._files.collecting(where, "expect", "check"):
-                    checks[name] = self._check_function(name)
+                    checks[name] = self._check_function(name, arguments)
         return checks
 
     def _answer_check(self, settings: Settings, where: Where) -> SchemaCheck | None:
@@ -105,14 +107,17 @@ class SuiteBuilder:
                 return self._files.answer_check(settings.output_schema, where)
         return None
 
-    def _check_function(self, name: str) -> UserFunction:
+    def _check_function(self, name: str, arguments: JsonObject) -> UserFunction:
         found = self._files.function(name, self._folder, under_test=False)
-        try:
-            inspect.signature(found.function).bind(None)
-        except TypeError:
-            raise ValueError(f"{name} must take exactly one argument") from None
         if inspect.iscoroutinefunction(found.function):
             raise ValueError(f"{name} must not be async")
+        try:
+            inspect.signature(found.function).bind(None, **arguments)
+            returns_of(found.function)
+        except TypeError as error:
+            raise ValueError(f"{name} must take the trace and the arguments written under its name: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"{name} {error}") from None
         return found
 
 

@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
+    PlainSerializer,
     PlainValidator,
     WithJsonSchema,
     field_validator,
@@ -47,6 +48,16 @@ class Use(NamedTuple):
         return show_call(self.tool, self.arguments) if self.arguments else self.tool
 
 
+class CheckCall(NamedTuple):
+    """A custom check as a suite names it: `rules.py:at_most`, or `{rules.py:at_most: {limit: 100}}`."""
+
+    name: str
+    arguments: JsonObject
+
+    def as_written(self) -> Json:
+        return {self.name: self.arguments} if self.arguments else self.name
+
+
 def show_call(name: str, arguments: Json) -> str:
     return f"{clip(name, 64)}({clip(dumps(arguments), 160)})"
 
@@ -65,6 +76,13 @@ def _use(value: Json) -> Use:
     use = _call(value)
     matcher.checked(use.arguments)
     return use
+
+
+def _check_call(value: Json) -> CheckCall:
+    try:
+        return CheckCall(*_call(value))
+    except ValueError:
+        raise ValueError("should be file.py:function, or that with arguments, as in {rules.py:f: {limit: 9}}") from None
 
 
 def one_for_each_tool(value: Json) -> Json:
@@ -124,6 +142,11 @@ _SEVERAL = WithJsonSchema({"anyOf": [_NAMED, {"type": "array", "items": _NAMED}]
 
 Uses: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_use)]], BeforeValidator(one_for_each_tool), _SEVERAL]
 Calls: TypeAlias = Annotated[list[Annotated[Use, PlainValidator(_call)]], BeforeValidator(one_for_each_tool), _SEVERAL]
+CheckCalls: TypeAlias = Annotated[
+    list[Annotated[CheckCall, PlainValidator(_check_call), PlainSerializer(CheckCall.as_written)]],
+    BeforeValidator(one_for_each_tool),
+    _SEVERAL,
+]
 Fields: TypeAlias = Annotated[JsonObject, AfterValidator(matcher.checked)]
 Filled: TypeAlias = Annotated[Text, AfterValidator(_filled)]
 Wordings: TypeAlias = Annotated[
@@ -221,8 +244,8 @@ class Expect(FileModel):
     """At most this many USD."""
     max_seconds: float | None = Field(None, gt=0)
     """At most this much model time."""
-    check: Many[Filled] = []
-    """file.py:function. It gets the trace, and returns nothing or the problems that it found."""
+    check: CheckCalls = []
+    """file.py:function, with any arguments under it. It gets the trace, and returns a bool or the problems it found."""
     judge: Many[Annotated[Rubric, expands("rubric"), or_short("string")]] = []
     """A model grades the conversation against each rubric."""
     any_of: "list[Expect]" = Field([], min_length=1)
