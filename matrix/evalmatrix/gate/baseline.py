@@ -119,6 +119,8 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     answered: tuple[str, ...] = ()  # the models that answered
     params: JsonObject = {}  # as `brief_params` gives them
     prompt: str = ""
+    appended: str = ""  # this and the next: as in `TargetInfo`
+    env: dict[str, str] = {}
     simulated: bool = False
     rates: Rates | None = None
     fixtures: tuple[str, ...] = ()  # every one that the cases could use
@@ -134,7 +136,17 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
             sent = SentByAgent(case.seen_prompts, case.seen_tools)
             cases[name] = CaseSetup(case.fingerprint, case.prompt, case.tools, case.user_target, sent, case.judges)
         answered = tuple(sorted(self.answered))
-        return Setup(self.protocol, self.model, self.params, self.prompt, self.simulated, answered, cases)
+        return Setup(
+            self.protocol,
+            self.model,
+            self.params,
+            self.prompt,
+            self.simulated,
+            answered,
+            cases,
+            self.appended,
+            self.env,
+        )
 
 
 class Baseline(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):

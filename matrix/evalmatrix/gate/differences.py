@@ -16,7 +16,7 @@ from evalmatrix.store.runs import StoredRun
 from evalmatrix.transcript import ToolSpec
 
 Subject: TypeAlias = Literal[
-    "prompt", "tools", "model", "protocol", "parameters", "user", "judge", "goal", "schema", "cases"
+    "prompt", "tools", "model", "protocol", "parameters", "user", "judge", "goal", "schema", "cases", "env"
 ]
 
 _LONGEST_PARAMETER = 16  # characters
@@ -63,6 +63,8 @@ class Setup(NamedTuple):
     simulated: bool
     answered: tuple[str, ...]  # the models that answered, sorted; empty if that is not known
     cases: Mapping[str, CaseSetup]
+    appended: str = ""  # this and the next: as in `TargetInfo`
+    env: Mapping[str, str] = {}
 
 
 class SetupDifference(NamedTuple):
@@ -99,7 +101,17 @@ def setup_of(manifest: Manifest, target: str, observed: Observed = NOTHING_OBSER
         )
     info = manifest.targets[target]
     params = brief_params(info.params)
-    return Setup(info.protocol, info.model, params, info.prompt, info.simulated, observed.answered, cases)
+    return Setup(
+        info.protocol,
+        info.model,
+        params,
+        info.prompt,
+        info.simulated,
+        observed.answered,
+        cases,
+        info.appended,
+        info.env,
+    )
 
 
 def differences(now: Setup, before: Setup) -> list[SetupDifference]:
@@ -118,6 +130,11 @@ def _of_model(now: Setup, before: Setup) -> Iterator[SetupDifference]:
         yield SetupDifference("model", "one side is simulated and the other is not")
     if now.prompt != before.prompt:
         yield SetupDifference("prompt", "the model's own system prompt (`system_file`)")
+    if now.appended != before.appended:
+        yield SetupDifference("prompt", "the text added to the system prompt (`append_prompt`)")
+    for name in sorted(now.env.keys() | before.env.keys()):
+        if now.env.get(name) != before.env.get(name):
+            yield SetupDifference("env", f"the agent's variable {name} (`env`)")
 
 
 def _of_parameters(now: Setup, before: Setup) -> Iterator[SetupDifference]:

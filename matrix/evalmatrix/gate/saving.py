@@ -143,6 +143,8 @@ def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, r
         answered=answering_models(match.tallies),
         params=dict(sorted(brief_params(info.params).items())),
         prompt=info.prompt,
+        appended=info.appended,
+        env=dict(sorted(info.env.items())),
         simulated=info.simulated,
         rates=info.rates,
         fixtures=tuple(sorted(fixtures)),

@@ -16,6 +16,7 @@ from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import AgentTools
 from evalmatrix.transcript import Assistant, Message, Request, ToolSpec, User
+from evalmatrix.wire.appending import with_appended_prompt
 
 
 class Intake:
@@ -62,8 +63,19 @@ class Intake:
         timeouts = self._case.settings.timeouts
         request = replace(request, messages=messages, tools=kept, timeout=min(timeouts.model, timeouts.trial))
         if not aside:
-            request = self.enclosures.add_to(request)
+            request = self._with_appended_prompt(self.enclosures.add_to(request))
         return Errand(request, route, aside, self._offered[tools], after)
+
+    def _with_appended_prompt(self, request: Request) -> Request:
+        """Where the agent has tools, a request with neither tools nor their results is a side call."""
+        text = self.routes.main.target.appended
+        if not text:
+            return request
+        has_tools = self._case.offer.tools or self.sightings.schemas
+        if has_tools and not request.tools and not any(map(_makes_calls, request.messages)):
+            self.sightings.note("append_prompt is not added to side calls, which are requests without tools")
+            return request
+        return with_appended_prompt(request, text)
 
     def _read_tools(self, specs: Sequence[ToolSpec]) -> AgentTools:
         try:

@@ -137,12 +137,12 @@ def _key_variables(provider: ProviderFile, host: Host) -> tuple[str, ...]:
     return host.key_variables
 
 
-def _system(root: Path, file: str | None, name: str) -> str | None:
+def _prompt_file(root: Path, key: str, file: str | None, name: str) -> str | None:
     if not file:
         return None
     path = root / file
     if "\0" in file or not path.resolve().is_relative_to(root.resolve()) or not path.is_file():
-        raise InputError(f'target "{name}": system_file "{file}" is no file in the project; give it from the root')
+        raise InputError(f'target "{name}": {key} "{file}" is no file in the project; give it from the root')
     return read_text(path)
 
 
@@ -216,7 +216,9 @@ def _resolve(name: str, providers: dict[str, ProviderFile], root: Path) -> Targe
         model=model,
         params=provider.params | entry.params,
         param_places=_param_places(root, provider_name, provider, alias),
-        system=_system(root, entry.system_file, name),
+        system=_prompt_file(root, "system_file", entry.system_file, name),
+        appended=(_prompt_file(root, "append_prompt", entry.append_prompt, name) or "").strip(),
+        env=entry.env,
         variant=entry.prompt,
         simulated=simulated,
         base_url=base_url,

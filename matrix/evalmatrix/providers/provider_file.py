@@ -78,6 +78,10 @@ class ModelEntry(_Settings):
     """A file, from the project's root, that replaces the system prompt. Only for cases that share one prompt."""
     prompt: Text = ""
     """The name of the variant, under a suite's `prompts`, that this model is sent."""
+    append_prompt: str | None = None
+    """A file, from the project's root, whose text is added to the end of the system prompt, even an agent's own."""
+    env: dict[str, Text] = {}
+    """Environment variables for an agent's workers, over those of `agent.env`."""
     price: PriceEntry | None = None
     """Replaces the list price."""
 

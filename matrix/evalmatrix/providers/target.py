@@ -26,6 +26,8 @@ class Target(Record, frozen=True, kw_only=True):
     param_places: dict[str, str] = {}  # the file and line of each key in `params`, at any depth
     system: str | None = None  # replaces each case's prompt
     variant: str = ""  # picks one of a suite's `prompts`
+    appended: str = ""  # added to the system prompt when it is under test; not when it judges or plays a user
+    env: dict[str, str] = {}  # for an agent's workers
     simulated: bool = False
     base_url: str = ""  # empty for a simulated target, and for a cloud at its usual address
     official: bool = False  # the file names no endpoint, so the vendor's usual environment variables apply

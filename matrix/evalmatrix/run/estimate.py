@@ -9,7 +9,7 @@ from evalmatrix.providers.target import Target
 from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import MAX_KNOWN_CHARACTERS
-from evalmatrix.run.prompts import system_for
+from evalmatrix.run.prompts import full_prompt
 from evalmatrix.run.users.played import instructions
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
 
 
 def _opening_tokens(case: Case, target: Target, said: list[str]) -> int:
-    sent = [system_for(target, case), case.offer.specs, said]
+    sent = [full_prompt(target, case), case.offer.specs, said]
     extras = [extra for extra in (case.history, case.settings.output_schema) if extra]
     return len(encode(sent + extras)) // prices.BYTES_A_TOKEN + ATTACHMENT_TOKENS * len(case.attached)
 
@@ -61,7 +61,7 @@ class _Tokens(NamedTuple):
             return prices.estimate(target, sent, received)
         written = self.opening + self.growth * (self.calls - 1)
         if not high:
-            written -= len(encode([system_for(target, case), case.offer.specs])) // prices.BYTES_A_TOKEN
+            written -= len(encode([full_prompt(target, case), case.offer.specs])) // prices.BYTES_A_TOKEN
         return prices.estimate(target, sent, received, read=sent - written, written=written)
 
 

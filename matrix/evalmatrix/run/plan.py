@@ -29,6 +29,7 @@ from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
 from evalmatrix.store.records import RUN_FORMAT, SIMULATED_JUDGE, CaseInfo, Manifest, Selection, Shard, TargetInfo
 from evalmatrix.store.runs import new_run_id
+from evalmatrix.suites.agent import env_fingerprints
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.load.loading import from_root
@@ -158,6 +159,8 @@ def _target_info(target: Target, cases: Sequence[Case], options: RunOptions) -> 
         params=target.params,
         prompt="" if target.system is None else fingerprint(target.system),
         variant=target.variant,
+        appended=fingerprint(target.appended) if target.appended else "",
+        env=env_fingerprints(target.env),
         simulated=target.simulated,
         judge=default_judge(target.name, options.get("against")),
         rates=prices.rates(target),

@@ -18,7 +18,7 @@ from evalmatrix.run.grading import Grader
 from evalmatrix.run.judge import Answers, is_simulated
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import ResultPlayer, simulated_result
-from evalmatrix.run.prompts import system_for
+from evalmatrix.run.prompts import full_prompt
 from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
 from evalmatrix.run.trial import assessed, without_keys
 from evalmatrix.run.users.played import PlayedUser
@@ -28,6 +28,7 @@ from evalmatrix.scripts.cast import USER_SUFFIX
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step
+from evalmatrix.wire.appending import without_appended
 
 if TYPE_CHECKING:
     from evalmatrix.gateway.routes import Route
@@ -131,7 +132,7 @@ class Player:
             playing.user = self._played_user(playing)
         if case.agent is None:
             model = playing.requests.watching(_Watched(self, target.name, target.name))
-            agent = BuiltInAgent(stage, model, system=system_for(target, case), label=self._label(target, playing))
+            agent = BuiltInAgent(stage, model, system=full_prompt(target, case), label=self._label(target, playing))
             await converse(stage, agent, playing.user)
             return
         assert self._agents
@@ -172,7 +173,9 @@ class Player:
         sent = playing.requests.sent(self._scrubber if playing.own_agent else None)
         offered = {spec.name: spec for spec in sent.tools}
         default = self.plan.judge_for(target)
-        return Grader(self.answers, lambda name: _Watched(self, name, target), default, sent.prompts, offered)
+        # Every variant is held to the same instructions, and none can address its own judge.
+        prompts = without_appended(sent.prompts, playing.target.appended)
+        return Grader(self.answers, lambda name: _Watched(self, name, target), default, prompts, offered)
 
     def _scrubbed(self, playing: _Playing) -> list[Step]:
         steps = playing.stage.steps

@@ -6,12 +6,18 @@ from evalmatrix.base.comparing import holds
 from evalmatrix.base.text import listed, plural, suggest
 from evalmatrix.providers.target import Target
 from evalmatrix.suites.case import Case
+from evalmatrix.wire.appending import appended
 
 
 def system_for(target: Target, case: Case) -> str:
     if target.system is not None:
         return target.system
     return case.settings.prompts.get(target.variant, case.settings.system)
+
+
+def full_prompt(target: Target, case: Case) -> str:
+    """With the target's `append_prompt`. The gateway adds that to an agent's own prompt."""
+    return appended(system_for(target, case), target.appended)
 
 
 def problems(target: Target, chosen: Sequence[Case], every: Sequence[Case]) -> Iterator[str]:

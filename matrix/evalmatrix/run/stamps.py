@@ -9,6 +9,7 @@ from evalmatrix.base.jsonvalue import Json, fingerprint
 from evalmatrix.providers.credentials import plain_headers
 from evalmatrix.providers.target import Target
 from evalmatrix.store.records import Row
+from evalmatrix.suites.agent import env_fingerprints
 from evalmatrix.suites.case import Case
 
 _PART = len(fingerprint())
@@ -63,7 +64,9 @@ class Stamps:
 
     def _of_trace(self, name: str, case: Case, tools: Iterable[str], *, priced: bool) -> str:
         target = self._targets[name]
-        model = self._models[name] + case.variant_fingerprints.get(target.variant, "")
+        model = self._models[name] + case.variant_fingerprints.get(target.variant, "") + target.appended
+        if case.agent and target.env:
+            model += fingerprint(sorted(env_fingerprints(target.env).items()))
         fixtures = []
         for tool in sorted(set(tools)):
             fixtures += [each.fingerprint for each in case.fixture_sets(tool)]

@@ -136,6 +136,8 @@ class TargetInfo(Record, frozen=True, kw_only=True):
     params: JsonObject = {}
     prompt: str = ""  # fingerprint of the model's own `system_file`, which replaces each case's prompt
     variant: str = ""  # the name of the prompt variant that it is sent, where a case has one
+    appended: str = ""  # fingerprint of its `append_prompt`
+    env: dict[str, str] = {}  # fingerprints of the values of its `env`
     simulated: bool = False
     judge: str = ""  # of its trials, where a case needs one and names none
     rates: Rates | None = None  # on the day of the run; None where the price is unknown

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +31,12 @@ class OwnAgent:
     source: str = ""  # for such a function, the fingerprint of its code, which counts as its prompt
     entries: tuple[Path, ...] = ()  # the files that the suite names
 
+    def with_env(self, env: Mapping[str, str]) -> "OwnAgent":
+        """As a target with this `env` starts it."""
+        if not env:
+            return self
+        return replace(self, rules=self.rules.model_copy(update={"env": {**self.rules.env, **env}}))
+
     @cached_property
     def work_tree(self) -> WorkTree:
         folders = {self.root, self.folder}
@@ -44,6 +50,11 @@ class OwnAgent:
         files = self.work_tree.inputs | {os.path.relpath(entry, self.root): entry for entry in self.entries}
         digests = sorted((os.fsencode(name).hex(), digest(path)) for name, path in files.items())
         return fingerprint(rules, digests, _variables_named(self.rules.env))
+
+
+def env_fingerprints(env: Mapping[str, str]) -> dict[str, str]:
+    """Of each value, with the runner's variables that it names."""
+    return {name: fingerprint(value, _variables_named({name: value})) for name, value in env.items()}
 
 
 def _variables_named(env: Mapping[str, str]) -> dict[str, str]:

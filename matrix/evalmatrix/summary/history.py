@@ -21,7 +21,7 @@ from evalmatrix.transcript import Part, Record
 
 DIGEST = "history.json"
 DIGEST_FROM = 1_000_000  # bytes of trials; a smaller run is read in a few milliseconds
-_CHANGES = ("prompt", "tools", "model", "parameters", "user", "cases")
+_CHANGES = ("prompt", "tools", "model", "parameters", "env", "user", "cases")
 
 
 class Point(Part, frozen=True, kw_only=True):

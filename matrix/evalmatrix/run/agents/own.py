@@ -80,7 +80,8 @@ class GatewayAgent:
         if self._at_work:
             return self._at_work
         case = self._stage.case
-        worker = await self._gateway.workers.take(self._agent, stubs_of(case), self._routes.main.target.name)
+        target = self._routes.main.target
+        worker = await self._gateway.workers.take(self._agent.with_env(target.env), stubs_of(case), target.name)
         await worker.begin_trial()
         http = self._agent.rules.http
         sent = list(leaves(http.body)) if http else []

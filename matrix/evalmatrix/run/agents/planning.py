@@ -26,8 +26,14 @@ def fixed_targets(cases: Iterable[Case], root: Path) -> dict[str, Target]:
 
 
 def unsent_prompts(target: Target, cases: Iterable[Case]) -> Iterator[str]:
-    """A report would name a change of prompt that no request carried."""
+    """A report would name a change that never reached the agent."""
     for case in cases:
+        if target.env and case.agent and case.agent.rules.gateway_port:
+            yield (
+                f"{target.name} has `env`, which cannot reach the running service of {case.suite.name}; "
+                "start the service with `agent.command`, or run this suite on a model entry without env"
+            )
+            return
         if case.agent is None or case.agent.takes_turn:
             continue
         if target.system is not None or target.variant in case.settings.prompts:
