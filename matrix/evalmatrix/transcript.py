@@ -132,6 +132,7 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     first_token: float | None = None  # seconds until a streamed reply began
     waited: float = 0.0  # queueing, back-off and attempts that failed
     retries: int = 0
+    changes: tuple[str, ...] = ()  # to the agent's request, which the model had refused: "stop sending temperature"
     model: str = ""  # the model that answered, as the vendor names it
     served: dict[str, str] = {}  # what the reply says of how it was served, where that sets the price: service_tier
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user

@@ -25,11 +25,10 @@ def test_params_that_would_break_the_comparison_stop_the_run(protocol, params):
 
 
 def test_what_is_dropped_added_or_renamed_is_reported():
-    params = {"temperature": 0, "stream": True, "max_output_tokens": 50}
+    params = {"stream": True, "max_output_tokens": 50}
     notes, body = reviewed("anthropic", params=params)[1], sent("anthropic", params=params)
-    assert all(part in notes for part in ("dropped temperature", "dropped stream", "is sent as max_tokens"))
+    assert all(part in notes for part in ("dropped stream", "is sent as max_tokens"))
     assert not params.keys() & body.keys() and body["max_tokens"] == 50
-    assert sent("anthropic", params=params, headers={"Anthropic-Version": "2023-06-01"})["temperature"] == 0
     assert "added max_tokens: 32000" in reviewed("anthropic")[1]
     assert "--max-cost" in reviewed("gemini", capped=True)[1]
     assert "--max-cost" not in reviewed("gemini")[1]

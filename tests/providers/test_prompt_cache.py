@@ -9,15 +9,19 @@ from evalmatrix.providers.account import Account
 from evalmatrix.providers.attempt import Attempt
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.limits.cost_cap import CostCap
+from evalmatrix.run.judge import judge_request
 from evalmatrix.transcript import Assistant, Usage
-from providers.loopback import HELLO, Server, ask, reply, target
+from providers.loopback import HELLO, TOOL, Server, ask, reply, target
 
 MARK = {"type": "ephemeral"}
+EXPLICIT = {"mode": "explicit"}
+LONG = "Grade it. " * 500
+JUDGES = judge_request(LONG, TOOL, {"said": "Hello"}, 60)
 
 
-def sent(request=HELLO, **fields):
-    server = Server(reply("anthropic"))
-    ask(server, "anthropic", request, **fields)
+def sent(request=HELLO, protocol="anthropic", **fields):
+    server = Server(reply(protocol))
+    ask(server, protocol, request, **fields)
     return server.seen[0].body
 
 
@@ -32,6 +36,35 @@ def test_another_server_gets_marks_only_if_asked_and_only_on_blocks():
     body = sent(replace(HELLO, system=""), prompt_cache=True)
     assert "cache_control" not in body and body["tools"][-1]["cache_control"] == MARK
     assert body["messages"] == [{"role": "user", "content": [{"type": "text", "text": "Hello", "cache_control": MARK}]}]
+
+
+def test_anthropic_caches_a_judges_tool_and_prompt_but_not_its_question():
+    body = sent(JUDGES, official=True)
+    assert body["system"] == [{"type": "text", "text": LONG, "cache_control": MARK}]
+    assert json.dumps(body).count("cache_control") == 1
+
+
+@pytest.mark.parametrize(
+    ("protocol", "history", "kind"), [("openai-responses", "input", "input_text"), ("openai-chat", "messages", "text")]
+)
+def test_openai_is_told_where_a_shared_prompt_ends(protocol, history, kind):
+    prompt = {"role": "system", "content": [{"type": kind, "text": LONG, "prompt_cache_breakpoint": EXPLICIT}]}
+    judges = sent(JUDGES, protocol, official=True)
+    assert judges[history][0] == prompt and judges["prompt_cache_options"] == EXPLICIT
+    cases = sent(replace(HELLO, system=LONG), protocol, official=True)
+    assert cases[history][0] == prompt and "prompt_cache_options" not in cases
+
+
+@pytest.mark.parametrize(
+    ("request_", "fields"),
+    [
+        (HELLO, {"official": True}),
+        (JUDGES, {}),
+        (JUDGES, {"official": True, "params": {"prompt_cache_options": None}}),
+    ],
+)
+def test_openai_gets_no_mark_on_a_short_prompt_at_another_server_or_against_params(request_, fields):
+    assert "prompt_cache" not in json.dumps(sent(request_, "openai-responses", **fields))
 
 
 def test_a_conversation_that_cannot_go_on_is_not_written():
@@ -56,8 +89,8 @@ def test_marks_of_the_users_own_are_left_alone():
 
 def test_a_models_setting_beats_its_providers(em):
     em.write("providers/anthropic.yaml", "prompt_cache: false\nmodels: {a: {prompt_cache: true}}")
-    targets = resolve_targets(["anthropic:a", "anthropic:b", "openai:c"], em.root)
-    assert [prompt_cache.caches(each) for each in targets] == [True, False, False]
+    targets = resolve_targets(["anthropic:a", "anthropic:b", "openai:c", "google:d"], em.root)
+    assert [prompt_cache.caches(each) for each in targets] == [True, False, True, False]
 
 
 def test_a_judges_question_is_not_written():

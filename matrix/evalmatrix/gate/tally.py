@@ -119,6 +119,7 @@ class Tally(Series):
 
     __slots__ = (
         "blocked",
+        "changes",
         "cost",
         "fixtures",
         "judge_cost",
@@ -145,6 +146,7 @@ class Tally(Series):
         self.fixtures: set[str] = set()
         self.models: tuple[str, ...] = ()
         self.notes: tuple[str, ...] = ()
+        self.changes: tuple[str, ...] = ()  # to an agent's requests
         self.seen_prompts: tuple[str, ...] = ()  # fingerprints of what an agent sent
         self.seen_tools: tuple[str, ...] = ()
         self.statuses: dict[str, int] = {}
@@ -185,6 +187,8 @@ class Tally(Series):
             self.seen_tools = _including(self.seen_tools, tools)
         for note in row.notes:
             self.notes = _including(self.notes, note)
+        for change in row.changes:
+            self.changes = _including(self.changes, change)
 
     def _add_sequence(self, row: Row, passed: bool) -> None:
         key = passed, row.tools

@@ -63,9 +63,11 @@ class FreeChoice(Change):
 
     key: str
     refused: str  # the request's `tool_choice` that this replaces
+    named: bool  # whether it names tools, which some servers refuse though they take "required"
 
     def apply(self, body: JsonObject, request: Request) -> JsonObject:
-        if self.key not in body or request.controls.tool_choice != self.refused:
+        controls = request.controls
+        if self.key not in body or (controls.tool_choice, bool(controls.tool_names)) != (self.refused, self.named):
             return body
         choice = body[self.key]
         if self.refused == "required" and isinstance(choice, dict) and choice.get("disable_parallel_tool_use"):
@@ -117,7 +119,7 @@ class NoCacheMarks(Change):
         return prompt_cache.unmarked(body)
 
     def advice(self, request: Request) -> str:
-        return "stop sending cache_control"
+        return "stop sending prompt cache marks"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Calling models: queueing, the cost cap, retries, clocks and prices, once for all protocols."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, nullcontext
@@ -21,6 +22,7 @@ from evalmatrix.providers.limits.lanes import Lane, Turnstile
 from evalmatrix.providers.limits.load import LoadWatch
 from evalmatrix.providers.limits.warming import Warming
 from evalmatrix.providers.network import open_session
+from evalmatrix.providers.refusals import Refusals
 from evalmatrix.providers.retries import Tries
 from evalmatrix.providers.sender import Sender
 from evalmatrix.providers.target import Target
@@ -39,7 +41,8 @@ class Client:
         self._pool = pool
         self._health = Health()
         self._stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._sender = Sender(target, connection, pool.budget, self._stopped, lane.charge)
+        self._refusals = Refusals()
+        self._sender = Sender(target, connection, self._refusals, pool.budget, self._stopped, lane.charge)
         self._warming = Warming() if prompt_cache.caches(target) else None
 
     @property
@@ -83,15 +86,24 @@ class Client:
         return attempt.outcome
 
     async def _enter(self, tries: Tries) -> Ticket:
-        """Waits for the lane to let one attempt go."""
+        """Waits for the lane to let one attempt go, at a time when no refusal is being learnt."""
+        while True:
+            if self._refusals.holds_back(tries.search):
+                await self._refusals.settled()
+            ticket = None if self._stopped.done() else await self._lane.enter(self._priority(tries))
+            if ticket is None:
+                raise Fatal(self._stopped.result())
+            if not self._refusals.holds_back(tries.search):
+                return ticket
+            self._lane.leave()
+
+    def _priority(self, tries: Tries) -> int:
+        if self._refusals.is_searching(tries.search):  # all the others wait for it
+            return sys.maxsize
         # Under a cap the longer conversations go first, or a small one would begin many trials and finish none.
-        priority = 1
         if self._pool.budget.cap is not None and not tries.count:
-            priority = len(tries.request.messages)
-        ticket = None if self._stopped.done() else await self._lane.enter(priority)
-        if ticket is None:
-            raise Fatal(self._stopped.result())
-        return ticket
+            return len(tries.request.messages)
+        return 1
 
     def _report(self, ticket: Ticket, attempt: Attempt) -> None:
         """Tells the lane what came of an attempt that it let go."""

@@ -27,8 +27,6 @@ _REFUSED = {
 }
 _REPLY_COUNTS = ("n", "candidateCount", "best_of")
 _STREAM_KEYS = ("stream", "stream_options", "streamOptions")
-_SAMPLING = ("temperature", "top_p", "top_k")
-_NO_SAMPLING = "Anthropic's current API refuses it"
 _MOST_KEPT_TOOLS = 4096
 
 
@@ -96,8 +94,6 @@ class Params:
         self._format = FORMATS[target.protocol]
         self._quirks = self._format.QUIRKS
         self._tools: dict[int, tuple[ToolSpec, ToolSpec]] = {}
-        versioned = "anthropic-version" in map(str.lower, target.headers)
-        self.known_refusals = _SAMPLING if self._quirks.refuses_sampling and not versioned else ()
         # Flat, whatever the protocol. A null takes out the field that an agent or we would send.
         self._values = _flat_gemini(target.params) if self._quirks.nests_settings else dict(target.params)
         self._check()
@@ -118,10 +114,9 @@ class Params:
 
     def _drop_and_rename(self) -> None:
         values = self._values
-        reasons = dict.fromkeys(_STREAM_KEYS, '"stream: true" belongs beside "params"')
-        reasons |= dict.fromkeys(self.known_refusals, _NO_SAMPLING)
-        for key, why in reasons.items():
+        for key in _STREAM_KEYS:
             if key in values:
+                why = '"stream: true" belongs beside "params"'
                 self.notes.append(f"dropped {key}: {dumps(values.pop(key))}, because {why}")
         if self._quirks.nests_effort and "reasoning_effort" in values and "reasoning" not in values:
             values["reasoning"] = {"effort": values.pop("reasoning_effort")}

@@ -1,49 +1,66 @@
-"""Asking for Anthropic's prompt cache, which the other vendors apply unasked."""
+"""Asking for the prompt cache.
+
+Anthropic caches only up to a mark. OpenAI, from GPT-5.6 on, places one mark itself, and takes others where a prefix
+that conversations share ends. Google caches unasked.
+"""
 
 from collections.abc import Iterator
 
-from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject, encode
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request
 from evalmatrix.wire.common import without
 
 _FIELD = "cache_control"
 _MARK: JsonObject = {_FIELD: {"type": "ephemeral"}}
+_BREAKPOINT: JsonObject = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+_ONLY_BREAKPOINTS: JsonObject = {"prompt_cache_options": {"mode": "explicit"}}
+_OPENAIS_LEAST_BYTES = 3000  # it caches no fewer than 1,024 tokens
+
+FIELDS = (*_MARK, *_BREAKPOINT, *_ONLY_BREAKPOINTS)
 
 
 def caches(target: Target) -> bool:
-    """We mark this target's requests for the cache. A `cache_control` in params is the user's own choice."""
-    if target.protocol != "anthropic" or _FIELD in target.params:
+    """We mark this target's requests for the cache. A cache setting in params is the user's own choice."""
+    if target.protocol == "gemini" or not target.params.keys().isdisjoint(FIELDS):
         return False
     if target.prompt_cache is None:
         return target.official
     return target.prompt_cache
 
 
+def _history_key(body: JsonObject) -> str:
+    return "input" if "input" in body else "messages"
+
+
 def _blocks(body: JsonObject) -> Iterator[Json]:
     contents = [body.get("tools"), body.get("system")]
-    contents += [message.get("content") for message in body["messages"]]
+    contents += [message.get("content") for message in body[_history_key(body)]]
     for content in contents:
         if isinstance(content, list):
             yield from content
 
 
 def _is_marked(body: JsonObject) -> bool:
-    return _FIELD in body or any(isinstance(block, dict) and _FIELD in block for block in _blocks(body))
+    holders = (body, *_blocks(body))
+    return any(isinstance(holder, dict) and not holder.keys().isdisjoint(FIELDS) for holder in holders)
 
 
-def _without_marks(content: Json) -> Json:
-    if not isinstance(content, list):
-        return content
-    return [without(block, _FIELD) if isinstance(block, dict) else block for block in content]
+def _without_marks(holder: JsonObject, *keys: str) -> JsonObject:
+    """A copy with no marks on the blocks under these keys."""
+    holder = dict(holder)
+    for key in keys:
+        if isinstance(holder.get(key), list):
+            holder[key] = [without(block, *FIELDS) if isinstance(block, dict) else block for block in holder[key]]
+    return holder
 
 
 def unmarked(body: JsonObject) -> JsonObject:
     if not _is_marked(body):
         return body
-    messages = [message | {"content": _without_marks(message.get("content"))} for message in body["messages"]]
-    prefix = {key: _without_marks(body[key]) for key in ("tools", "system") if key in body}
-    return without(body, _FIELD) | prefix | {"messages": messages}
+    history = _history_key(body)
+    messages = [_without_marks(message, "content") for message in body[history]]
+    return _without_marks(without(body, *FIELDS), "tools", "system") | {history: messages}
 
 
 def longest_mark(body: JsonObject) -> JsonObject:
@@ -70,12 +87,29 @@ def _may_go_on(request: Request) -> bool:
 
 
 def marked(body: JsonObject, request: Request, target: Target) -> JsonObject:
-    """`body` with two marks: after the tools and prompt, which cases share, and after the conversation so far.
-
-    An agent that places marks of its own is left alone, as a request may hold only four.
-    """
+    """An agent that places marks of its own is left alone, as a request may hold only four."""
     if _is_marked(body):
         return body
+    if target.protocol == "anthropic":
+        return _marked_for_anthropic(body, request, target)
+    return _marked_for_openai(body, request)
+
+
+def _marked_for_openai(body: JsonObject, request: Request) -> JsonObject:
+    """With a mark after the tools and prompt. A one-off request is spared the dearer write of what follows them."""
+    history = _history_key(body)
+    prompt = body[history][0] if body[history] else {}
+    if prompt.get("role") not in ("system", "developer") or not isinstance(prompt.get("content"), str):
+        return body
+    if len(encode([prompt, body.get("tools")])) < _OPENAIS_LEAST_BYTES:
+        return body
+    part = {"type": "input_text" if history == "input" else "text", "text": prompt["content"], **_BREAKPOINT}
+    body = body | {history: [prompt | {"content": [part]}, *body[history][1:]]}
+    return body | _ONLY_BREAKPOINTS if request.one_off else body
+
+
+def _marked_for_anthropic(body: JsonObject, request: Request, target: Target) -> JsonObject:
+    """With two marks: after the tools and prompt, which cases share, and after the conversation so far."""
     body = dict(body)
     if request.system.strip() and body.get("system"):
         body["system"] = _with_mark(body["system"])

@@ -66,7 +66,7 @@ class _Settings(FileModel):
     stream: bool | None = None
     """Have replies streamed, which also measures the time to the first token."""
     prompt_cache: bool | None = None
-    """Anthropic's protocol only: ask for the prompt cache. Left out: yes, unless the file has a `base_url`."""
+    """Mark requests for Anthropic's or OpenAI's prompt cache. Left out: yes, unless the file has a `base_url`."""
 
 
 class ModelEntry(_Settings):

@@ -43,8 +43,8 @@ class Search:
 class Refusals:
     """What one target is known to refuse."""
 
-    def __init__(self, known: Iterable[Change]) -> None:
-        self.changes = list(known)
+    def __init__(self) -> None:
+        self.changes: list[Change] = []
         self._first_calls: dict[object, asyncio.Event] = {}  # by their settings; set as each ends
         self._searches: set[Search] = set()
         self._settled = asyncio.Event()
@@ -52,7 +52,7 @@ class Refusals:
 
     @asynccontextmanager
     async def call(self, settings: object, search: Search) -> AsyncIterator[None]:
-        """Make the call inside this. The first with these settings gets a head start, and none begins in a search."""
+        """Make the call inside this. The first with these settings gets a head start."""
         is_first = settings not in self._first_calls
         if is_first:
             self._first_calls[settings] = asyncio.Event()
@@ -62,7 +62,6 @@ class Refusals:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), HEAD_START)
                 ended.set()
-            await self._settled.wait()
             yield
         finally:
             if is_first:
@@ -71,7 +70,17 @@ class Refusals:
             if not self._searches:
                 self._settled.set()
 
-    def searching(self, search: Search) -> None:
+    def is_searching(self, search: Search) -> bool:
+        return search in self._searches
+
+    def holds_back(self, search: Search) -> bool:
+        """While one call looks for a way past a refusal, the others would only meet it too."""
+        return bool(self._searches) and not self.is_searching(search)
+
+    async def settled(self) -> None:
+        await self._settled.wait()
+
+    def begin(self, search: Search) -> None:
         self._searches.add(search)
         self._settled.clear()
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
+from evalmatrix.providers import prompt_cache
 from evalmatrix.providers.changes import (
     Change,
     DropStaleThinking,
@@ -76,8 +77,10 @@ class Refusal:
 
     def remedies(self, may_change: Callable[[Path], bool], limit: int | None, least_limit: int) -> Iterator[Remedy]:
         """The likeliest first. `limit` is the output limit that was sent."""
+        if self._names_cache_marks() and all(may_change((key,)) for key in prompt_cache.FIELDS):
+            yield (NoCacheMarks(),)
         if self._protocol == "anthropic":
-            for change in self._anthropic_changes(may_change):
+            for change in self._anthropic_changes():
                 yield (change,)
         named = self.named()
         for path in filter(may_change, named):
@@ -93,11 +96,12 @@ class Refusal:
         if family:
             yield tuple(map(self._dropped, family))
 
-    def _anthropic_changes(self, may_change: Callable[[Path], bool]) -> Iterator[Change]:
+    def _names_cache_marks(self) -> bool:
+        return self._protocol != "gemini" and any(map(self._says, ("cache control", "prompt cache", "breakpoint")))
+
+    def _anthropic_changes(self) -> Iterator[Change]:
         if self._says("block binding"):
             yield DropStaleThinking()
-        if self._says("cache control") and may_change(("cache_control",)):
-            yield NoCacheMarks()
         if self._says("role") or re.search(r"messages\.\d+\.output_config", self._message):
             yield JoinSystemMessages()
 
@@ -109,8 +113,9 @@ class Refusal:
         if key in LIMIT_KEYS:  # never left out, since the cost cap relies on it
             yield from self._other_limits(path, limit or 0, max(least_limit, _LOWEST_LIMIT))
         elif key in CHOICE_KEYS:
-            if self._request.controls.tool_choice != "none":  # or the model could call what the agent ruled out
-                yield FreeChoice(key, self._request.controls.tool_choice)
+            controls = self._request.controls
+            if controls.tool_choice != "none":  # or the model could call what the agent ruled out
+                yield FreeChoice(key, controls.tool_choice, bool(controls.tool_names))
         else:
             if is_effort(path):
                 yield from self._other_efforts(path)

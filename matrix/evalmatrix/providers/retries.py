@@ -23,6 +23,7 @@ class Tries:
     def __init__(self, request: Request, health: Health) -> None:
         self.request = request
         self.search = Search()
+        self.advice: list[str] = []  # what an agent would have to change to send the latest attempt itself
         self.was_cut = False  # by a modest limit under the cost cap, so the full one is needed
         self._health = health
         self._attempts: list[Attempt] = []
@@ -92,6 +93,7 @@ class Tries:
             seconds=round(last.seconds, 4),
             waited=round(max(0.0, elapsed - last.seconds), 4),
             retries=len(lost),
+            changes=tuple(self.advice),
         )
 
 

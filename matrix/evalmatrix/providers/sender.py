@@ -12,7 +12,7 @@ from evalmatrix.providers import prompt_cache
 from evalmatrix.providers.account import Account
 from evalmatrix.providers.added_limit import AddedLimit, may_be_cut, reached
 from evalmatrix.providers.attempt import Amended, Attempt
-from evalmatrix.providers.changes import Change, NoCacheMarks, Replace
+from evalmatrix.providers.changes import Change, FreeChoice, NoCacheMarks
 from evalmatrix.providers.connection import Connection
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.params import prepare
@@ -41,6 +41,7 @@ class Sender:
         self,
         target: Target,
         connection: Connection,
+        refusals: Refusals,
         budget: CostCap,
         stopped: asyncio.Future[str],
         charge_tokens: Callable[[int], None],
@@ -54,7 +55,7 @@ class Sender:
         self._account = Account(target, budget)
         self._params = prepare(target, capped=budget.cap is not None)
         self._added = AddedLimit(self._params.limit or 0, self._params.least_limit)
-        self._refusals = Refusals(Replace((key,), "") for key in self._params.known_refusals)
+        self._refusals = refusals
         self._caches = prompt_cache.caches(target)
         self._counts_tokens = bool(target.provider_limits.tokens_per_minute or target.model_limits.tokens_per_minute)
 
@@ -71,7 +72,7 @@ class Sender:
         """The outcome is a reply that can be judged, or `Amended` where a changed request may give one."""
         request = tries.request
         limit = self._limit(tries)
-        body, _ = self._body(tries, self._params.limit_for(request))
+        body, tries.advice = self._body(tries, self._params.limit_for(request))
         size = self._measure(request, body)
         self._count_tokens(size.likely)
         held = await self._reserve(tries, body, size, limit)
@@ -93,7 +94,12 @@ class Sender:
         return self._params.limit is not None and self._params.adds_limit(request)
 
     def _changes(self, tries: Tries) -> list[Change]:
-        return [*self._refusals.changes, *tries.search.changes.values()]
+        changes = [*self._refusals.changes, *tries.search.changes.values()]
+        return [change for change in changes if self._applies(change, tries.request)]
+
+    def _applies(self, change: Change, request: Request) -> bool:
+        """What was learnt of a judge's tool choice must not take out the one in params."""
+        return not isinstance(change, FreeChoice) or self._params.may_change((change.key,), request)
 
     def _limit(self, tries: Tries) -> int | None:
         limit = self._params.limit_for(tries.request)
@@ -175,7 +181,7 @@ class Sender:
         refusal = Refusal(message, params.body(request, limit), request, self._target.protocol)
         remedies = refusal.remedies(lambda path: params.may_change(path, request), limit, params.least_for(request))
         if tries.search.go_on(message, remedies):
-            self._refusals.searching(tries.search)
+            self._refusals.begin(tries.search)
             return Amended(message)
         for path in refusal.named() or refusal.family():
             if place := params.place_of(path):

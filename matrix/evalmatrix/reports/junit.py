@@ -36,6 +36,8 @@ def render(summary: Summary, baseline: str | None = None) -> bytes:
 def _gate_test(name: str, target: TargetSummary) -> TestCase:
     verdict = "skipped" if target.verdict == "reference" else target.verdict
     details = [*target.reasons, wording.totals(target.metrics), *target.warnings, *target.notes]
+    if target.request_changes:
+        details.append(wording.to_ship(target))
     return _test(name, "gate", verdict, details[0], details)
 
 

@@ -111,10 +111,12 @@ def _rate(cell: MatrixCell, change: str = "") -> str:
 
 
 def _outcome(name: str, target: TargetSummary) -> Iterator[str]:
-    if target.verdict == "reference" and not target.warnings:
+    if target.verdict == "reference" and not (target.warnings or target.request_changes):
         return
     verdict = wording.capitalized(wording.VERDICT_WORDS[target.verdict])
     yield f"**{verdict}:** {code(name)}: {text(overview.outcome(target))}"
+    if target.request_changes:
+        yield f"- {text(wording.capitalized(wording.to_ship(target)))}"
     if target.main_cases:
         yield f"- {overview.before_cases(target)} {_names(target.main_cases, 6)}"
     if target.differences:

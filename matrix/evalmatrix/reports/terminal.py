@@ -163,9 +163,12 @@ class _TargetReport:
 
     def draw(self) -> None:
         target = self._target
-        if target.verdict == "reference" and not (target.warnings or target.causes or self._verbose):
+        to_ship = wording.to_ship(target)
+        if target.verdict == "reference" and not (target.warnings or target.causes or to_ship or self._verbose):
             return
         self._headline()
+        if to_ship:
+            self._bullet(to_ship)
         if target.main_cases:
             cases = listed(map(self._scored, target.main_cases), self._listed)
             self._bullets([f"{overview.before_cases(target)} {cases}"], _FIRST)

@@ -47,6 +47,13 @@ def pass_rate(metrics: Metrics) -> str:
     return percent(metrics.pass_rate if metrics.passed or metrics.failed else None)
 
 
+def to_ship(target: TargetSummary) -> str:
+    """The verdict is on requests with these changes, so the agent needs them too. Empty if there were none."""
+    if not target.request_changes:
+        return ""
+    return f"to ship on this model, {'; '.join(target.request_changes)}"
+
+
 def rate_change(metrics: Metrics, change: Change | None) -> float | None:
     return change.pass_rate if change and (metrics.passed or metrics.failed) else None
 

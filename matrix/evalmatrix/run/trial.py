@@ -1,6 +1,6 @@
 """From a trace to the trial that is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -63,6 +63,12 @@ def _answering_model(replies: Sequence[Assistant]) -> str:
     return ""
 
 
+def _changes(replies: Sequence[Assistant]) -> Iterator[str]:
+    for reply in replies:
+        for change in reply.changes:
+            yield f"{change} in side calls" if reply.aside else change
+
+
 def without_keys(steps: list[Step], scrubber: Scrubber) -> list[Step]:
     """An agent's answers and results do not pass through our adapters, which take keys out of what comes back."""
     written = plain(steps)
@@ -109,6 +115,7 @@ def assessed(
         first_token_seconds=first_token,
         wait_seconds=round(waited, 4),
         model=_answering_model(targets_own),
+        changes=tuple(dict.fromkeys(_changes(replies))),
         fixtures=calls.fixtures,
         unexercised=unexercised(case, steps),
         transcript=tuple(steps),

@@ -83,6 +83,7 @@ class Row(Record, frozen=True, kw_only=True):
     seen_prompt: str = ""  # fingerprints of the prompts that an agent sent to the gateway, joined by spaces
     seen_tools: str = ""  # likewise, of its tool definitions
     notes: tuple[str, ...] = ()  # what the gateway could not send as the agent wrote it
+    changes: tuple[str, ...] = ()  # the `changes` of its replies, each once
     redacted: bool = False  # `redact` changed something in this trial
     definitions: str = ""  # the key under which its run stores `Trial.sent` and `Trial.criteria`
 

@@ -161,6 +161,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     figures_at_fault: tuple[str, ...] = ()  # behind the rules on cost and time: "latency p95" and so on
     latency_remark: str = ""  # why a rise in latency can stand beside a pass
     assurance: str = ""  # on a pass: how large a drop this run could have proven; a note ends in it too
+    request_changes: tuple[str, ...] = ()  # what the model refused of an agent's: "stop sending temperature"
     remedy: str = ""  # what to do next, where the gate knows
     reasons: tuple[str, ...] = ()  # why it fails or is undecided, gravest first; none on a pass
     warnings: tuple[str, ...] = ()  # what did not decide but must not be missed; show these beside the reasons

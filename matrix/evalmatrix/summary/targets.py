@@ -45,6 +45,7 @@ def target_summary(
         figures_at_fault=tuple(dict.fromkeys(finding.figure for finding in decisive if finding.figure)),
         latency_remark=next((each.text for each in judgement.findings if _is_latency_remark(each)), ""),
         assurance=_assurance(judgement),
+        request_changes=_request_changes(match),
         remedy=main.remedy,
         reasons=tuple(finding.text for finding in decisive),
         warnings=(*_lost_expectations(edits), *_warnings(judgement, cases)),
@@ -97,6 +98,13 @@ def _classes(
 
 def _verdict(judgement: Judgement, weights: Sequence[str]) -> TargetVerdict:
     return "reference" if judgement.verdict is None else worst(weights)
+
+
+def _request_changes(match: Matchup) -> tuple[str, ...]:
+    changes: set[str] = set()
+    for trials in match.tallies.values():
+        changes.update(trials.changes)
+    return tuple(sorted(changes))
 
 
 def _differences(match: Matchup) -> list[SetupDifference]:

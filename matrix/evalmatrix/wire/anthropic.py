@@ -41,7 +41,6 @@ QUIRKS = Quirks(
     limit_keys=("max_tokens",),
     needs_limit=True,
     has_store=False,
-    refuses_sampling=True,
     passed_headers=("anthropic-beta",),
     names_events=True,
 )

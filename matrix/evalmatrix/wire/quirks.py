@@ -40,6 +40,5 @@ class Quirks(NamedTuple):
     strict_unless_told: bool = False  # a tool that does not say is made strict
     has_store: bool = True  # the vendor may keep a conversation, unless it is sent `store: false`
     stores_by_default: bool = False  # so `store: false` also goes to the servers that copy the format
-    refuses_sampling: bool = False  # temperature and the like, in the vendor's current version
     passed_headers: tuple[str, ...] = ()  # of an agent's request, which change what its fields mean
     names_events: bool = False  # each event of a stream has an `event:` line
