@@ -117,6 +117,7 @@ class HttpClient(httpx2.AsyncClient):
 
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport=transport, trust_env=False)
+        self._direct = transport
         self._parsed_url = lru_cache(httpx2.URL)
         self._parsed_headers = lru_cache(httpx2.Headers)
 
@@ -127,3 +128,11 @@ class HttpClient(httpx2.AsyncClient):
             headers = self._parsed_headers(tuple(headers))
         body = httpx2.ByteStream(options["content"])
         return httpx2.Request(method, self._parsed_url(url), headers=headers, stream=body)
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """A stream that needs no signing goes straight to the transport, since no redirect or cookie is wanted."""
+        if options.get("auth") or not options.get("stream"):
+            return await super().send(request, **options)
+        response = await self._direct.handle_async_request(request)
+        response.request = request
+        return response

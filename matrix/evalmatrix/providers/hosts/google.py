@@ -53,14 +53,15 @@ def http_options(endpoint: Endpoint, api_version: str | None) -> types.HttpOptio
 
 def gemini_post(client: Client, endpoint: Endpoint) -> Post:
     model = endpoint.target.model
-    usual = types.GenerateContentConfig(
-        automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True), automatic_continuation=False
-    )
-    replaced = types.Content(parts=[types.Part(text="")])  # `extra_body` wins over the SDK's own fields
+    usual: dict[str, Any] = {  # the SDK would make a deep copy of a `GenerateContentConfig`, with the whole body
+        "automatic_function_calling": types.AutomaticFunctionCallingConfig(disable=True),
+        "automatic_continuation": False,
+    }
+    replaced = types.Content(parts=[])  # `extra_body` wins over the SDK's own fields
 
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
         options = types.HttpOptions(extra_body=plain(body), headers=dict(headers))
-        config = usual.model_copy(update={"http_options": options})
+        config: Any = usual | {"http_options": options}
         models = client.aio.models
         try:
             if stream:
