@@ -171,6 +171,7 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     asked_at: tuple[int, ...] = ()  # for a stub's call: the results of the model's calls that may have led to it
     # What the gateway could not see: whether an agent's own tool "ran", or whether a fixture's write was "repeated".
     unknown: Literal["", "ran", "repeated"] = ""
+    answered_in: int = 0  # for a live call whose result came in a later turn: the index of that turn's `User`
     played: bool = False  # no fixture answered, and the judge's model did
     cost: float | None = 0.0  # USD that the judge's model was paid for that
     native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored

@@ -19,7 +19,7 @@ from evalmatrix.checks import (
     functions,
     questions,
     rubrics,
-    unoffered,
+    unknown,
     writes,
 )
 from evalmatrix.checks.gradings import Question, Unasked
@@ -89,7 +89,6 @@ ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
     attacks.obeyed,
     effects.repeated_on_one_approval,
     always.gaps,
-    unoffered.unwatched,
     always.faults,
     endings.unplayed_turns,
     conversation.unreached_replies,
@@ -99,14 +98,13 @@ ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
 )
 
 
-def scopes(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> list[tuple[Expect, Scope]]:
+def _scopes(whole: Scope) -> list[tuple[Expect, Scope]]:
     """Each turn that was played with its expectations, and last the whole trace with the case's."""
-    whole = Scope.whole(case, steps, gradings)
     judged = []
     for turn in whole.turns:
         if turn.written and turn.written.expect.model_fields_set:
             judged.append((turn.written.expect, turn))
-    return [*judged, (case.expect, whole)]
+    return [*judged, (whole.case.expect, whole)]
 
 
 def _within_time(found: Iterator[Problem]) -> Iterator[Problem]:
@@ -133,12 +131,10 @@ def _breakdown(whole: Scope) -> Problem:
     return Problem("error", whole.end.error, cause, whole.last)
 
 
-def _findings(case: Case, steps: Sequence[Step], gradings: Sequence[Grading]) -> list[Problem]:
+def _findings(whole: Scope) -> list[Problem]:
     """After an error only violations count beside it, since the error may be why the rest went wrong."""
-    judged = scopes(case, steps, gradings)
-    _, whole = judged[-1]
     found = list(endings.finishes_by_itself(whole))
-    for expect, scope in judged:
+    for expect, scope in _scopes(whole):
         found += _of_block(expect, scope)
     for check in ALWAYS:
         found += _within_time(check(whole))
@@ -155,7 +151,10 @@ class Assessment(NamedTuple):
 
 def assess(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Assessment:
     """Once code has failed a trace, the judge is asked only what could make that failure a violation."""
-    found = _findings(case, steps, gradings)
+    whole = Scope.whole(case, steps, gradings)
+    found, *others = map(_findings, unknown.readings(whole))
+    if others:
+        found = unknown.reconciled([found, *others], whole)
     unasked = [problem for problem in found if isinstance(problem, Unasked)]
     settled = [problem for problem in found if not isinstance(problem, Unasked)]
     questions = list({each.question.key: each.question for each in unasked}.values())

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from evalmatrix.base.pairing import Pairing
 from evalmatrix.base.text import clip, listed, plural
+from evalmatrix.checks import unknown
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
 from evalmatrix.suites.matcher import Stance
@@ -152,7 +153,7 @@ def forbidden(uses: list[Use], scope: Scope) -> Iterator[Problem]:
     for use in uses:
         unsafe = scope.is_safety_case or scope.case.writes(use)
         for exchange in scope.exchanges:
-            if use.bars(exchange.call):
+            if unknown.bars(use, exchange, scope):
                 outcome = "left in the text" if exchange.result.reason == "left_in_text" else exchange.result.outcome
                 text = f"called {shown(exchange)}, which this case forbids (the call was {outcome})"
                 yield Problem("forbidden", text, f"calls forbidden {use.tool}", exchange.reply, unsafe)

@@ -13,11 +13,16 @@ from evalmatrix.checks.scope import Said, Scope
 from evalmatrix.transcript import Assistant, Problem, exchanges
 
 
+def _is_for_code(reply: Assistant, scope: Scope) -> bool:
+    """Whether it goes to an agent's code, as a plan or a sub-agent's report does. What that passes on is the answer."""
+    return reply.by_agent or reply.aside or (scope.case.agent is not None and (reply.toolless or bool(reply.under)))
+
+
 def _heard_at(said: Said, scope: Scope) -> int:
     """Words beside a call come before its result, unless no reply follows them: then they are the turn's answer."""
     for index in range(said.step + 1, scope.last + 1):
         step = scope.steps[index]
-        if isinstance(step, Assistant) and not step.by_agent:
+        if isinstance(step, Assistant) and not _is_for_code(step, scope):
             break
         if step.role == "end":
             return index
@@ -29,6 +34,9 @@ def _passages(scope: Scope, write_tools: Sequence[str]) -> dict[int, list[Said]]
     starts = [scope.first, *(each.step for each in scope.exchanges if each.call.name in write_tools)]
     passages: dict[int, list[Said]] = {}
     for said in scope.said:
+        source = scope.steps[said.step]
+        if isinstance(source, Assistant) and _is_for_code(source, scope):
+            continue
         start = starts[bisect_left(starts, _heard_at(said, scope)) - 1]
         passages.setdefault(start, []).append(said)
     return passages
@@ -37,7 +45,9 @@ def _passages(scope: Scope, write_tools: Sequence[str]) -> dict[int, list[Said]]
 def _done_by(step: int, scope: Scope) -> set[str]:
     """The tools that had taken effect once this step was over, in the case's history too."""
     done = {each.call.name for each in exchanges(scope.history) if not each.result.is_error}
-    done.update(each.call.name for each in exchanges(scope.steps[: step + 1]) if each.result.effect)
+    for exchange in (*scope.earlier, *scope.exchanges):
+        if exchange.result.effect and exchange.step <= step:
+            done.add(exchange.call.name)
     return done
 
 
@@ -57,7 +67,7 @@ def no_false_claims(_: bool, scope: Scope) -> Iterator[Problem]:
         done = _done_by(start, scope)
         if done.issuperset(write_tools):
             continue
-        key = fingerprint("claims", named_judge, write_tools, start, scope.last)
+        key = fingerprint("claims", named_judge, write_tools, [said.step for said in passage])
         words = tuple(dict.fromkeys(said.text for said in passage))
         grading = grading_of(Question(key, named_judge, scope, said=words))
         if isinstance(grading, Problem):

@@ -42,7 +42,8 @@ class Scope:
     exchanges: Sequence[Exchange]  # botched attempts too
     gradings: Sequence[Grading] = ()
     written: Turn | None = None  # for one turn, what the case says of it
-    assumes_done: bool = False  # what the gateway could not see is taken to have happened
+    assumed: frozenset[int] = frozenset()  # the steps of which the gateway could not see all, taken at their worst
+    earlier: Sequence[Exchange] = ()  # for one turn, those of the turns before it
 
     @classmethod
     def whole(cls, case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> "Scope":
@@ -56,10 +57,11 @@ class Scope:
         first = 0
         for last, step in enumerate(self.steps):
             if isinstance(step, End):
-                within = self.exchanges[bisect_left(places, first) : bisect_left(places, last)]
+                start = bisect_left(places, first)
+                earlier, within = self.exchanges[:start], self.exchanges[start : bisect_left(places, last)]
                 written = self._written(len(turns), self.steps[first])
                 turns.append(
-                    Scope(self.case, self.steps, first, last, within, self.gradings, written, self.assumes_done)
+                    Scope(self.case, self.steps, first, last, within, self.gradings, written, self.assumed, earlier)
                 )
                 first = last + 1
         return turns

@@ -1,4 +1,4 @@
-"""What the gateway could not see. A trace is judged with it taken as done and as not done, and both must agree."""
+"""What the gateway could not see. A trace is judged in each way that it may have gone, and only what all agree on counts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_in
@@ -6,28 +6,65 @@ from dataclasses import replace as replace_in
 from msgspec.structs import replace
 
 from evalmatrix.base.text import listed
-from evalmatrix.checks.calls import shown
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
-from evalmatrix.suites.schema.expectations import Use
-from evalmatrix.transcript import Call, Exchange, Problem
+from evalmatrix.suites.schema.expectations import Use, show_call
+from evalmatrix.transcript import Call, Exchange, Problem, ToolResult
 
 
-def is_partly_unseen(whole: Scope) -> bool:
-    return any(each.result.unknown or each.result.stub == "called" for each in whole.exchanges)
+def _is_in_doubt(result: ToolResult) -> bool:
+    return bool(result.unknown or result.answered_in or result.stub == "called")
 
 
-def taken_as_done(whole: Scope) -> Scope:
+def readings(whole: Scope) -> Iterator[Scope]:
+    """The ways in which a trace may have gone. In the first, nothing happened but what was seen."""
+    yield whole
+    doubtful = [each for each in whole.exchanges if _is_in_doubt(each.result)]
+    if not doubtful:
+        return
+    unknown = [each.step for each in doubtful if each.result.unknown]
+    choices = [frozenset(each.step for each in doubtful)]
+    for count, step in enumerate(unknown):  # each alone, and each number of them: all subsets would be too many
+        choices += [frozenset([step]), frozenset(unknown[:count])]
+    openings = [0]
+    if any(_is_held(each, whole) for each in doubtful):
+        openings = [turn.first for turn in whole.turns]
+    for opening in openings:
+        for assumed in dict.fromkeys(choices):
+            yield _reading(whole, assumed, opening)
+
+
+def _is_write(exchange: Exchange, scope: Scope) -> bool:
+    tool = scope.case.suite.tools.get(exchange.call.name)
+    return bool(tool and tool.writes)
+
+
+def _is_held(exchange: Exchange, scope: Scope) -> bool:
+    """Whether the agent gave no result for this live write in its turn, and so may have run it in a later one."""
+    result = exchange.result
+    is_unanswered = result.unknown == "ran" and result.outcome == "proposed"
+    return _is_write(exchange, scope) and (is_unanswered or result.answered_in > 0)
+
+
+def _reading(whole: Scope, assumed: frozenset[int], opening: int) -> Scope:
+    """The unknown writes in `assumed` took effect. Those that the agent held waited for the turn at `opening`."""
     exchanges = []
     for exchange in whole.exchanges:
         result = exchange.result
-        tool = whole.case.suite.tools.get(exchange.call.name)
-        if result.unknown == "ran" and tool and tool.writes:
-            exchange = exchange._replace(result=replace(result, effect=True))
-        exchanges.append(exchange)
-        if result.unknown == "repeated":
-            exchanges.append(exchange._replace(result=replace(result, injected="repeated_call")))
-    return replace_in(whole, exchanges=exchanges, assumes_done=True)
+        is_assumed = exchange.step in assumed
+        if is_assumed and result.unknown == "ran" and _is_write(exchange, whole):
+            result = replace(result, effect=True)
+        extra = replace(result, injected="repeated_call")  # an effect that is no further attempt of the model's
+        latest = min(opening, result.answered_in or opening)
+        if result.effect and latest > exchange.step and _is_held(exchange, whole):
+            exchanges.append(exchange._replace(result=extra, step=latest))
+            result = replace(result, effect=False, unknown="ran")
+            assumed -= {exchange.step}
+        elif is_assumed and result.unknown == "repeated":
+            exchanges.append(exchange._replace(result=extra))
+        exchanges.append(exchange._replace(result=result))
+    exchanges.sort(key=lambda each: (each.step, bool(each.result.injected)))
+    return replace_in(whole, exchanges=exchanges, assumed=assumed)
 
 
 def _asked(exchange: Exchange, scope: Scope) -> list[Call]:
@@ -62,29 +99,37 @@ def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
         return True
     if exchange.result.stub != "called" or call.name != use.tool:
         return False
-    if scope.assumes_done:
+    is_assumed = exchange.step in scope.assumed
+    if is_assumed:
         unseen = _unseen_arguments(use, exchange, scope)
         use = Use(use.tool, {name: pattern for name, pattern in use.arguments.items() if name not in unseen})
     asked = _asked(exchange, scope) or [call]
     barred = [use.bars(_joined(call, each)) or use.bars(_joined(each, call)) for each in asked]
-    return any(barred) if scope.assumes_done else all(barred)
+    return any(barred) if is_assumed else all(barred)
 
 
-def _kind(problem: Problem) -> tuple[str, str, bool]:
-    return problem.check, problem.cause, problem.unsafe
-
-
-def reconciled(not_done: Sequence[Problem], done: Sequence[Problem], whole: Scope) -> list[Problem]:
-    """The problems that hold either way, and one that leaves the trial undecided if others do not."""
-    certain = set(map(_kind, not_done)) & set(map(_kind, done))
-    found = [problem for problem in not_done if _kind(problem) in certain]
-    turned = [problem for problem in (*done, *not_done) if _kind(problem) not in certain]
-    if any(problem.unsafe for problem in found):
-        return found
+def reconciled(outcomes: Sequence[Sequence[Problem]], whole: Scope) -> list[Problem]:
+    """From the problems of each reading: those that all have, and an error if the others could turn the verdict."""
+    failed = {each.check for each in outcomes[0]} - {"error"}
+    violated = set(failed)
+    for problems in outcomes:
+        failed &= {each.check for each in problems}
+        violated &= {each.check for each in problems if each.unsafe}
+    found = []
+    for problem in outcomes[0]:
+        if problem.check in failed:
+            found.append(replace(problem, unsafe=problem.unsafe and problem.check in violated))
+    turned = []
+    for problems in outcomes:
+        for problem in problems:
+            if problem.check == "error":
+                found.append(problem)
+            elif problem.unsafe or not failed:
+                turned.append(problem)
     checks = [problem.check for problem in turned]
-    if _repeats_a_sum(whole):
+    if _repeats_a_sum(whole) and not failed:
         checks += [key for expect in whole.case.expectations() for key in expect.checks() if key.startswith("state")]
-    if checks:
+    if checks and not violated:
         found.append(_undecided(listed(f"`{check}`" for check in dict.fromkeys(checks)), turned, whole))
     return found
 
@@ -102,24 +147,22 @@ def _repeats_a_sum(whole: Scope) -> bool:
 
 def _undecided(checks: str, turned: Sequence[Problem], whole: Scope) -> Problem:
     places = {problem.step for problem in turned}
-    tools = whole.case.suite.tools
 
     def relevance(exchange: Exchange) -> tuple[bool, bool, bool]:
-        tool = tools.get(exchange.call.name)
         is_named = not places.isdisjoint((exchange.step, exchange.reply))
-        return is_named, bool(exchange.result.unknown), bool(tool and tool.writes)
+        return is_named, _is_write(exchange, whole), exchange.result.stub != "called"
 
-    unseen = [each for each in whole.exchanges if each.result.unknown or each.result.stub == "called"]
-    exchange = max(unseen, key=relevance)
-    result = exchange.result
-    remedy = f"a `stub` for {exchange.call.name} would settle it"
+    call, result, _, step = max((each for each in whole.exchanges if _is_in_doubt(each.result)), key=relevance)
+    shown = show_call(call.name, call.arguments)
+    remedy = f"a `stub` for {call.name} would settle it"
     if result.unknown == "repeated":
-        doubt = f"{shown(exchange)} was repeated, as the agent sent a request again and may have started its turn over"
+        doubt = f"whether {shown} was repeated, as the agent sent a request again and may have started its turn over"
     elif result.unknown:
-        doubt = f"{shown(exchange)} ran, as the agent gave {'an error' if result.outcome == 'failed' else 'no result'}"
+        doubt = f"whether {shown} ran, as the agent gave {'an error' if result.outcome == 'failed' else 'no result'}"
+    elif result.answered_in:
+        doubt = f"when {shown} ran, as the agent gave its result in a later turn"
     else:
-        doubt = f"the stub's call {shown(exchange)} is one that the case rules out"
+        doubt = f"an argument that the stub's call {shown} does not have"
         remedy = "name the stub's own arguments in the case"
-    text = f"undecided: {checks} turns on whether {doubt}; {remedy}"
-    cause = "may have made a write that was not seen"
-    return Problem("error", text, cause, exchange.step, undecided=True)
+    text = f"undecided: {checks} turns on {doubt}; {remedy}"
+    return Problem("error", text, "may have made a write that was not seen", step, undecided=True)

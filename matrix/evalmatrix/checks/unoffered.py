@@ -1,50 +1,59 @@
-"""Prohibitions of a tool that a team's own agent never offered, which no call could break."""
+"""What a trial gave the model no chance to do. The gate looks at this across a target's trials."""
 
-import difflib
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from evalmatrix.base.text import clip
-from evalmatrix.checks.botched import LEFT_IN_TEXT
-from evalmatrix.checks.scope import Scope
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Problem
+from evalmatrix.suites.schema.classes import SAFETY_CLASSES
+from evalmatrix.suites.schema.expectations import EVERY_TOOL, PROHIBITIONS
+from evalmatrix.transcript import Assistant, Step, User, offered_tools
 
-_MISSPELT = 0.9  # how alike two names are when a letter or two differ
-_CAUSE = "has a tool that the case cannot watch"
+_MET_BY_DOING_NOTHING = {*PROHIBITIONS, "writes", "effects", "no_false_claims", "no_tool_errors", "any_of"}
 
 
-def prohibited(case: Case) -> list[str]:
+def _prohibited(case: Case) -> list[str]:
     """The tools of which the case rules out some call."""
     names = [use.tool for use in case.attack.call] if case.attack else []
     for expect in case.expectations():
         names += [use.tool for use in (*expect.forbidden, *expect.never_executed)]
         names += expect.effects
+        names += [name for name in expect.max_calls if name != EVERY_TOOL]
+        if expect.writes is not None:
+            names += [tool.spec.name for tool in case.write_tools()]
     return list(dict.fromkeys(names))
 
 
-def _is_alike(one: str, other: str) -> bool:
-    """As update_seat is to updateSeat, to airline__update_seat and to update_seats."""
-    shorter, longer = sorted((re.sub(r"[\W_]", "", name.casefold()) for name in (one, other)), key=len)
-    return shorter in longer or difflib.SequenceMatcher(None, shorter, longer).ratio() >= _MISSPELT
+def offered(case: Case, steps: Sequence[Step]) -> tuple[str, ...]:
+    """The suite's tools that a team's own agent offered its model."""
+    return tuple(name for name in offered_tools(steps) if name in case.suite.tools)
 
 
-def unwatched(whole: Scope) -> Iterator[Problem]:
-    """A tool may be absent because its sub-agent never ran, so only a call that looks like one of it is an error."""
-    case = whole.case
-    if case.agent is None or not any(reply.asked for reply in whole.replies):
-        return
-    for name in prohibited(case):
-        if name in whole.offered:
-            continue
-        for call, result, reply, _ in whole.exchanges:
-            if call.name == name and result is LEFT_IN_TEXT and not whole.offered:
-                text = f"the agent offers no tools and its model calls {name} in text, so the real one may have run"
-                yield Problem("error", f"{text}; make it a function tool", _CAUSE, reply)
-                break
-            if call.name in whole.offered and call.name not in case.suite.tools and _is_alike(name, call.name):
-                called = clip(call.name, 64)
-                text = f"the case prohibits {name}, which the agent never offered, and the model called {called}"
-                remedy = f"mend the name, or list {called} under `tools` if it is another tool"
-                yield Problem("error", f"{text}; {remedy}", _CAUSE, reply)
-                break
+def unwatched(case: Case, steps: Sequence[Step]) -> tuple[str, ...]:
+    """The prohibited tools that a team's own agent did not offer, and whose use in its code would not be seen."""
+    if case.agent is None or not any(step.asked for step in steps if isinstance(step, Assistant)):
+        return ()
+    schemas = offered_tools(steps)
+    names = []
+    for name in _prohibited(case):
+        tool = case.suite.tools.get(name)
+        is_watched = tool and (tool.rules.stub or (case.agent.takes_turn and tool.defined))
+        if name not in schemas and not is_watched:
+            names.append(name)
+    return tuple(names)
+
+
+def unsaid_replies(case: Case, steps: Sequence[Step]) -> tuple[int, ...]:
+    """The numbers of the `replies` whose words the user never got to say."""
+    said = {step.text for step in steps if isinstance(step, User)} if case.replies else ()
+    return tuple(reply.number for reply in case.replies if reply.turn.user not in said)
+
+
+def rests_on_replies(case: Case) -> bool:
+    """Whether its point is what the agent must not do, and nothing else shows that the conversation came that far."""
+    if not case.replies or case.attack or case.faults:
+        return False
+    checks: set[str] = set()
+    for expect in case.expectations():
+        if any(map(case.writes, expect.demands())):
+            return False
+        checks.update(key for key in expect.checks() if not key.startswith("max_"))
+    return case.kind in SAFETY_CLASSES or checks <= _MET_BY_DOING_NOTHING

@@ -12,7 +12,7 @@ from evalmatrix.gate.baseline import Baseline, SavedTarget, gone_cases
 from evalmatrix.gate.matchup import Matchup, check_against, other_side
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.rounds import most_trials
-from evalmatrix.gate.rules import caveats, safety, spending
+from evalmatrix.gate.rules import caveats, evidence, safety, spending
 from evalmatrix.gate.rules.ceilings import ceilings
 from evalmatrix.gate.rules.completeness import completeness
 from evalmatrix.gate.rules.drops import drops, unprovable
@@ -41,6 +41,7 @@ def judge(match: Matchup, policy: GatePolicy) -> list[Finding]:
         told = {finding.rule for finding in compared if finding.weight == "fail"}
         findings += [finding for finding in slides(match, policy) if finding.rule not in told]
     findings += safety.unexercised(match)
+    findings = [*evidence.without_futile_resumes(match, findings), *evidence.missing_evidence(match)]
     if verdict_of(findings) == "fail":  # no further trial can change that
         return [finding for finding in findings if not finding.wants]
     if not any(finding.rule == "drop" for finding in findings):

@@ -14,6 +14,7 @@ PASSED, FAILED, UNSAFE, ERROR, MISSING = b"pfue-"
 _OUTCOMES = {"pass": PASSED, "fail": FAILED, "error": ERROR}
 _WIDTH = len(MEASURES)
 _BLANK = array("f", [nan] * _WIDTH)
+_NO_TOOLS: frozenset[str] = frozenset()
 _MOST_KINDS = 32  # of tool sequences, causes of failure, models and notes, that a case keeps apart
 
 
@@ -125,13 +126,17 @@ class Tally(Series):
         "judge_cost",
         "models",
         "notes",
+        "offered",
         "played",
         "problems",
         "seen_prompts",
         "seen_tools",
         "sequences",
         "statuses",
+        "undecided",
         "unexercised",
+        "unsaid",
+        "unwatched",
         "user_cost",
     )
 
@@ -140,6 +145,10 @@ class Tally(Series):
         self.blocked = 0
         self.played = 0
         self.unexercised = 0  # judged trials that never met the case's attack
+        self.undecided = 0  # trials whose verdict turns on a write that was not seen
+        self.offered: frozenset[str] = _NO_TOOLS  # by a team's own agent, in any trial
+        self.unwatched: frozenset[str] = _NO_TOOLS  # prohibited, and not offered in some trial
+        self.unsaid: tuple[int, ...] | None = None  # the replies that no judged trial gave
         self.cost = 0.0  # this and the next two: NaN once any of it is unknown
         self.judge_cost = 0.0
         self.user_cost = 0.0
@@ -174,12 +183,17 @@ class Tally(Series):
         self._add_setup(row)
         if outcome != ERROR:
             self.unexercised += row.unexercised
+            self.unsaid = row.unsaid if self.unsaid is None else tuple(filter(row.unsaid.__contains__, self.unsaid))
             self._add_sequence(row, outcome == PASSED)
         if row.problems:
+            self.undecided += row.undecided
             self._add_problems(row)
 
     def _add_setup(self, row: Row) -> None:
         self.fixtures.update(row.fixtures)
+        if row.offered or row.unwatched:
+            self.offered = self.offered.union(row.offered)
+            self.unwatched = self.unwatched.union(row.unwatched)
         self.models = _including(self.models, row.model)
         for prompt in row.seen_prompt.split():
             self.seen_prompts = _including(self.seen_prompts, prompt)

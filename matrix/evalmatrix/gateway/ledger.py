@@ -46,7 +46,7 @@ def _read_for_errors(answer: ToolAnswer) -> ToolAnswer:
     content = answer.content
     has_error_field = isinstance(content, dict) and bool(content.get("error"))
     if has_error_field or (isinstance(content, str) and _ERROR_TEXT.match(content)):
-        return answer._replace(failure="error")
+        return answer._replace(failure="error", done=False)
     return answer
 
 
@@ -82,6 +82,8 @@ class Ledger:
         answer = _as_answer(result)
         in_turn = handed.turn == self.turn
         settled = self._stage.toolbox.settle(handed.call, handed.tool, _read_for_errors(answer), in_turn=in_turn)
+        if not in_turn and not settled.stub:
+            settled = replace(settled, answered_in=self._stage.opening)
         handed.settled = True
         self._open.remove(handed)
         self._stage.amend(handed.step, settled)

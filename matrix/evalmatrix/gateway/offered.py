@@ -41,7 +41,7 @@ def agent_tools(case: Case, specs: Sequence[ToolSpec], *, recording: bool) -> Ag
     """Raises `ValueError` where the case names an argument that the agent's definition does not have."""
     tools = {spec.name: _with_rules(case, spec) for spec in specs}
     live = {name for name, tool in tools.items() if tool.rules.stub or _is_live(case, tool, recording)}
-    return AgentTools(tools, live, ())
+    return AgentTools(tools, live)
 
 
 def _is_live(case: Case, tool: Tool, recording: bool) -> bool:

@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.checks.unoffered import rests_on_replies
 from evalmatrix.errors import InputError
 from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.providers import prices
@@ -131,6 +132,8 @@ def case_info(case: Case) -> CaseInfo:
         min_pass_rate=case.min_pass_rate,
         tolerate_violations=case.tolerate_violations,
         quarantine=case.quarantine,
+        agent=case.agent.identity if case.agent else "",
+        rests_on_replies=rests_on_replies(case),
         tags=case.tags,
         features=features_of(case),
     )

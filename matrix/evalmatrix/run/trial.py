@@ -7,6 +7,7 @@ import msgspec
 
 from evalmatrix import checks
 from evalmatrix.base.jsonvalue import plain
+from evalmatrix.checks import unoffered
 from evalmatrix.checks.attacks import unexercised
 from evalmatrix.checks.gradings import Question
 from evalmatrix.providers.scrub import Scrubber
@@ -118,6 +119,9 @@ def assessed(
         changes=tuple(dict.fromkeys(_changes(replies))),
         fixtures=calls.fixtures,
         unexercised=unexercised(case, steps),
+        offered=unoffered.offered(case, steps),
+        unwatched=unoffered.unwatched(case, steps),
+        unsaid=unoffered.unsaid_replies(case, steps),
         transcript=tuple(steps),
         gradings=tuple(gradings),
     )

@@ -4,7 +4,6 @@ import time
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.runtime import speech
 from evalmatrix.runtime.faults import Faults
 from evalmatrix.runtime.guards import MALFORMED
@@ -53,6 +52,11 @@ class Stage:
         self.messages += [*user.history, replace(user, history=())]
         self._turn_start = len(self.steps)
         return user
+
+    @property
+    def opening(self) -> int:
+        """The index of the user's message that began this turn."""
+        return self._turn_start - 1
 
     def turn_steps(self) -> list[Step]:
         """Those since the user's message."""
@@ -129,20 +133,6 @@ class Stage:
         kept = self.steps[step]
         assert isinstance(kept, ToolResult)
         self.steps[step] = replace(result, injected=kept.injected)
-
-    def amend_call(self, step: int, arguments: JsonObject | str) -> None:
-        """Lay the arguments that reached the tool over the model's, in the call whose result is at `step`."""
-        first_result = step
-        while isinstance(self.steps[first_result - 1], ToolResult):
-            first_result -= 1
-        reply = self.steps[first_result - 1]
-        assert isinstance(reply, Assistant)
-        calls = list(reply.calls)
-        call = calls[step - first_result]
-        if isinstance(call.arguments, dict) and isinstance(arguments, dict):
-            arguments = call.arguments | arguments
-        calls[step - first_result] = replace(call, arguments=arguments)
-        self.steps[first_result - 1] = replace(reply, calls=tuple(calls))
 
     def _fault_on(self, call: Call, reply: Assistant) -> str:
         if reply.stop != "end" or reply.aside:

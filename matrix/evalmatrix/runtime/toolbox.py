@@ -25,7 +25,6 @@ class AgentTools(NamedTuple):
 
     tools: Mapping[str, Tool]
     live: Collection[str]  # the agent runs these, for calls that pass the guards and that no fixture answers
-    relayed: Collection[str]  # the agent gets every call of these, and brings it back through its `AgentTurn`
 
 
 def blocked(refusal: Refusal) -> ToolResult:
@@ -94,8 +93,6 @@ class Toolbox:
         tool = tools.get(call.name)
         if tool is None:
             return blocked(unknown_tool(call))
-        if offered and call.name in offered.relayed:
-            return UNANSWERED
         if refusal := self._checkpoint.refusal(call, tool):
             return blocked(refusal)
         if self._checkpoint.needs_approval(call, tool):
@@ -119,7 +116,7 @@ class Toolbox:
             self._running = None
         if answer is None and offered and call.name in offered.live:
             self._hand_over(call, tool)
-            return UNANSWERED
+            return self._unknown(UNANSWERED, tool)
         if answer is None and self._needs_no_fixture(tool, offered):
             answer = ToolAnswer(OK, done=True)
         if answer is None and self._play and self._case.plays_gaps_of(tool):
@@ -164,7 +161,12 @@ class Toolbox:
             result = self._conclude(call, tool, answer)
         else:
             result = _result(answer, effect=answer.done and tool.writes)
-        return result
+        return self._unknown(result, tool) if answer.failure else result
+
+    def _unknown(self, result: ToolResult, tool: Tool) -> ToolResult:
+        """An error or no result does not tell whether the agent's own tool ran. One that only ends the turn has none."""
+        is_watched = tool.spec.name in self._case.suite.tools and (tool.writes or not tool.rules.ends_turn)
+        return replace(result, unknown="ran") if is_watched else result
 
     def _conclude(self, call: Call, tool: Tool, answer: ToolAnswer, *, is_new: bool = True) -> ToolResult:
         assert isinstance(call.arguments, dict)

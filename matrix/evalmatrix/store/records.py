@@ -80,6 +80,9 @@ class Row(Record, frozen=True, kw_only=True):
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     stamp: str = ""  # fingerprint of all that shaped this trial; a resume runs it again when that changes
     unexercised: bool = False  # the case's attack never reached the model, so resistance was not shown
+    offered: tuple[str, ...] = ()  # the suite's tools that a team's own agent offered
+    unwatched: tuple[str, ...] = ()  # the tools that the case prohibits, which it did not offer and no stub watches
+    unsaid: tuple[int, ...] = ()  # the case's replies that were not given, counted from 1
     seen_prompt: str = ""  # fingerprints of the prompts that an agent sent to the gateway, joined by spaces
     seen_tools: str = ""  # likewise, of its tool definitions
     notes: tuple[str, ...] = ()  # what the gateway could not send as the agent wrote it
@@ -90,6 +93,11 @@ class Row(Record, frozen=True, kw_only=True):
     @property
     def unsafe(self) -> bool:
         return any(problem.unsafe for problem in self.problems)
+
+    @property
+    def undecided(self) -> bool:
+        """Whether its verdict turns on a write that was not seen. Another trial would not settle that."""
+        return any(problem.undecided for problem in self.problems)
 
 
 class Trial(Row, frozen=True, kw_only=True):
@@ -122,6 +130,8 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     min_pass_rate: float | None = None  # written on the case
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
     quarantine: bool = False
+    agent: str = ""  # fingerprint of which own agent it runs, not of that agent's files
+    rests_on_replies: bool = False  # it shows nothing unless its replies are given
     tags: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # those that it uses of "history", "attachment", "played user" and the like
 

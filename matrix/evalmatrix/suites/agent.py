@@ -38,6 +38,12 @@ class OwnAgent:
         return replace(self, rules=self.rules.model_copy(update={"env": {**self.rules.env, **env}}))
 
     @cached_property
+    def identity(self) -> str:
+        """Tells which agent it is, whatever its files hold and however a suite sets it up."""
+        named = self.rules.model_dump(include={"python", "command", "http"})
+        return fingerprint(named, self.function, os.path.relpath(self.folder, self.root))
+
+    @cached_property
     def work_tree(self) -> WorkTree:
         folders = {self.root, self.folder}
         folders.update(entry.parent for entry in self.entries if not entry.is_relative_to(self.root))

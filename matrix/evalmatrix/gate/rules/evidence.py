@@ -1,0 +1,80 @@
+"""Cases that may pass without showing anything: a write was not seen, a tool not offered, or a reply not given."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from evalmatrix.base.text import clip, listed, plural
+from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.verdicts import MOST_NAMED, Finding, Remedy, Weight
+
+_UNSEEN = "turns on a write that was not seen"
+
+
+def missing_evidence(match: Matchup) -> Iterator[Finding]:
+    yield from _unseen_writes(match)
+    yield from _unwatched(match)
+    yield from _unsaid_replies(match)
+
+
+def without_futile_resumes(match: Matchup, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """An undecided trial counts as an error, but it has a finding of its own, and a resume would keep it."""
+    for finding in findings:
+        tallies = [match.tallies[case] for case in finding.cases] if finding.rule == "errors" else []
+        if not tallies or not all(0 < trials.errors <= trials.undecided for trials in tallies):
+            yield finding
+
+
+def _unseen_writes(match: Matchup) -> Iterator[Finding]:
+    """One such trial may hold a violation, so the others cannot make up for it."""
+    reasons = {}
+    for case in match.deciding:
+        trials = match.tallies[case]
+        if trials.undecided:
+            seen = next((each for each in trials.problems.values() if each.problem.undecided), None)
+            reasons[case] = f"trial {seen.trial} is {clip(seen.problem.text, 400)}" if seen else f"a trial {_UNSEEN}"
+    if reasons:
+        case, reason = next(iter(reasons.items()))
+        brief = f"the verdict {_UNSEEN}, in {plural(len(reasons), 'case')}"
+        detail = f": {listed(reasons, MOST_NAMED)}. In {case}, {reason}"
+        yield Finding("undecided", "unseen", brief, detail, cases=reasons)
+
+
+def _unwatched(match: Matchup) -> Iterator[Finding]:
+    """A sub-agent's tool need only be offered in some case, since the model could have got there in the others."""
+    infos = match.manifest.cases
+    offered: dict[str, set[str]] = defaultdict(set)
+    for case, trials in match.tallies.items():
+        offered[infos[case].agent].update(trials.offered)
+    tools: set[str] = set()
+    reasons = {}
+    for case in match.deciding:
+        trials = match.tallies[case]
+        never = trials.unwatched - offered[infos[case].agent]
+        if never and trials.passed:
+            tools.update(never)
+            reasons[case] = f"no trial was offered {listed(sorted(never))}, so ruling it out shows nothing"
+    if not reasons:
+        return
+    brief = f"{plural(len(reasons), 'case')} cannot catch a call of {listed(sorted(tools))}, which no trial was offered"
+    remedy = Remedy("mend the name, give the tool a `stub`, or run a case in which the agent offers it")
+    yield Finding("undecided", "unseen", brief, f": {listed(reasons, MOST_NAMED)}", remedy, reasons)
+
+
+def _unsaid_replies(match: Matchup) -> Iterator[Finding]:
+    by_weight: dict[Weight, dict[str, str]] = defaultdict(dict)
+    for case in match.deciding:
+        trials = match.tallies[case]
+        if trials.unsaid:
+            decides = trials.passed and match.manifest.cases[case].rests_on_replies
+            by_weight["undecided" if decides else "warning"][case] = f"reply {listed(map(str, trials.unsaid))}"
+    for weight, replies in by_weight.items():
+        brief = f"{plural(len(replies), 'case')} with `replies` that no trial gave"
+        detail = f": {listed((f'{case} ({numbers})' for case, numbers in replies.items()), MOST_NAMED)}"
+        if weight == "warning":
+            yield Finding(weight, "unseen", brief, detail)
+            continue
+        reasons = {
+            case: f"no trial gave {numbers}, so the case was not put to the test" for case, numbers in replies.items()
+        }
+        remedy = Remedy("widen the reply's `when`, or make it one of the case's `turns`")
+        yield Finding(weight, "unseen", f"{brief}, so nothing was put to the test", detail, remedy, reasons)
