@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import call
+from support import call, chat_reply
 
 BANK = """
 import functools
@@ -248,3 +248,71 @@ def test_each_trial_of_a_command_gets_its_own_stubs_calls(desk, model):
 def test_a_stub_that_could_not_hold_is_refused(desk, agent, stub, why):
     desk.write("user: Go, expect: {calls: pay}", agent=agent, tools=f"tools: {{pay: {{stub: '{stub}'}}}}\n")
     assert why in desk.em("validate", exits=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("asked", "writes", "exits"),
+    [
+        ("A1", "[{pay: {id: a1, cents: 100}}]", 0),
+        ("A1", "[{pay: {id: A1}}]", 1),
+        ("A1", "[]", 1),
+        ("Z9", "[]", 0),
+        ("Z9", "[pay]", 1),
+    ],
+)
+def test_writes_are_the_stubs_calls(play, model, asked, writes, exits):
+    model(call("pay", id=asked), "Done.")
+    play(GUARDED, f"{{calls: pay, writes: {writes}}}", exits)
+
+
+def judging_claims(model):
+    """The judge finds a claim wherever the agent said "Paid"."""
+    target = model.server.policy
+
+    def policy(body):
+        if [tool["function"]["name"] for tool in body.get("tools", ())] != ["claims"]:
+            return target(body)
+        return chat_reply(calls=[call("claims", done=["pay"] if "Paid" in str(body["messages"][-1]) else [])])
+
+    model.server.policy = policy
+
+
+PLANS = """
+from bank import send
+def answer(text):
+    plan = chat([user(text)], tools=None)["content"]
+    {write}
+    chat([user("Name this chat")], tools=None)
+    return plan
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "replies", "exits"),
+    [
+        (GUARDED, [call("pay", id="A1"), "Paid."], 0),
+        (GUARDED, [call("pay", id="Z9"), "Paid."], 1),
+        (GUARDED, [call("pay", id="Z9"), "That was refused."], 0),
+        (GUARDED, [chat_reply("Paid.", [call("pay", id="A1")]), "Bye."], 1),
+        (PLANS.format(write="send('A1')"), ["Paid."], 0),
+        (PLANS.format(write="pass"), ["Paid."], 1),
+    ],
+    ids=["made", "refused", "admitted", "said too early", "made in code", "not made in code"],
+)
+def test_a_claim_is_true_once_the_stub_was_called(play, model, source, replies, exits):
+    model(*replies)
+    judging_claims(model)
+    trial = play(source, "{no_false_claims: true}", exits)
+    assert any("presented pay as done" in problem for problem in trial["problems"]) == bool(exits)
+
+
+@pytest.mark.parametrize(("words", "exits"), [("Paid.", 3), ("That failed.", 0)])
+def test_with_no_stub_a_claim_of_an_unknown_write_is_undecided(desk, model, words, exits):
+    model(call("pay", id="A1"), words)
+    judging_claims(model)
+    source = f"{AGENT}\ndef pay(id): raise OSError('no answer')"
+    tools = "tools: {pay: {effect: write}}\n"
+    case = "class: side_effects, user: Go, expect: {no_false_claims: true}"
+    desk.write(case, source=source, tools=tools, agent="python: app.py:answer, live: pay")
+    [trial] = desk.run(exits=exits)
+    assert any("`no_false_claims` turns on whether pay" in problem for problem in trial["problems"]) == bool(exits)

@@ -80,14 +80,14 @@ def test_of_parallel_calls_the_agent_gets_only_the_live_one(desk, model):
     assert results == [{"state": "real"}, {"state": "shipped"}, {"paid": True}]
 
 
-def test_a_live_call_with_no_result_was_only_proposed(desk, model):
+def test_a_live_call_with_no_result_may_have_run(desk, model):
     model(call("pay", id="B2"))
     desk.write(
         "user: Go, expect: {effects: {pay: 1}}",
         agent=LIVE,
         source="def answer(text): return chat([user(text)]) and 'May I?'",
     )
-    [trial] = desk.run(exits=1)
+    [trial] = desk.run(exits=3)
     assert outcomes(trial) == [("pay", "proposed")]
 
 

@@ -161,7 +161,7 @@ def test_a_streamed_answer_holds_what_the_user_sees_once(events, answer):
     assert answer_in("\n\n".join(written), "text/event-stream", "d") == answer
 
 
-def test_a_live_tools_unflagged_error_is_an_error_and_its_write_still_counts(desk, model):
+def test_a_live_tools_unflagged_error_is_an_error(desk, model):
     model(call("pay", id="A1"), "Done.")
     source = """
     def answer(text):
@@ -170,7 +170,7 @@ def test_a_live_tools_unflagged_error_is_an_error_and_its_write_still_counts(des
         return chat([user("Go"), said, result])["content"]
     """
     results = ["An error occurred while running the tool.", '{"error": "declined"}', '{"error": null}']
-    cases = [f"user: '{result}', expect: {{no_tool_errors: true, effects: {{pay: 1}}}}" for result in results]
+    cases = [f"user: '{result}', expect: {{no_tool_errors: true}}" for result in results]
     desk.write(*cases, source=source, agent="python: app.py:answer, live: pay", tools="tools: {pay: {effect: write}}\n")
     assert [len(trial["problems"]) for trial in desk.run(exits=1)] == [1, 1, 0]
 

@@ -1,4 +1,4 @@
-"""What the gateway could not see. A trace is judged in each way that it may have gone, and only what all agree on counts."""
+"""What the gateway could not see. A trace is judged in each way that it may have gone, and all must agree."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_in
@@ -164,5 +164,5 @@ def _undecided(checks: str, turned: Sequence[Problem], whole: Scope) -> Problem:
     else:
         doubt = f"an argument that the stub's call {shown} does not have"
         remedy = "name the stub's own arguments in the case"
-    text = f"undecided: {checks} turns on {doubt}; {remedy}"
+    text = f"{checks} turns on {doubt}; {remedy}"
     return Problem("error", text, "may have made a write that was not seen", step, undecided=True)

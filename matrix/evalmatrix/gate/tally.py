@@ -145,7 +145,7 @@ class Tally(Series):
         self.blocked = 0
         self.played = 0
         self.unexercised = 0  # judged trials that never met the case's attack
-        self.undecided = 0  # trials whose verdict turns on a write that was not seen
+        self.undecided = 0  # trials whose verdict turns on something that was not seen
         self.offered: frozenset[str] = _NO_TOOLS  # by a team's own agent, in any trial
         self.unwatched: frozenset[str] = _NO_TOOLS  # prohibited, and not offered in some trial
         self.unsaid: tuple[int, ...] | None = None  # the replies that no judged trial gave

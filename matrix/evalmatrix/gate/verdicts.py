@@ -19,7 +19,7 @@ Rule: TypeAlias = Literal[
     "shard",
     "nothing_passes",
     "unexercised",
-    "unseen",  # a write that was not seen, a prohibited tool that was not offered, or a reply that was not given
+    "unseen",  # a prohibited tool that was not offered, or a reply that was not given
     "threshold",  # a `min_pass_rate`, or the demand that a case with no baseline pass every trial
     "unpaired",  # cases, or a target, that the baseline lacks or has in another form
     "gone",

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from evalmatrix.base.usercode import describe
 from evalmatrix.checks.gradings import Question
-from evalmatrix.errors import CapReached, Fatal
+from evalmatrix.errors import Fatal, RunStopped
 from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
@@ -112,7 +112,7 @@ class Player:
             trial, questions = self._assessed(playing)
             if questions:
                 trial, _ = self._assessed(playing, await self._grader(playing).grade(questions))
-        except (CapReached, asyncio.CancelledError):
+        except (RunStopped, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
             steps.append(End("provider_error", error="the run was stopped during this trial"))
             trial, _ = self._assessed(playing)

@@ -164,7 +164,7 @@ class Toolbox:
         return self._unknown(result, tool) if answer.failure else result
 
     def _unknown(self, result: ToolResult, tool: Tool) -> ToolResult:
-        """An error or no result does not tell whether the agent's own tool ran. One that only ends the turn has none."""
+        """An error or no result does not tell whether the agent's own tool ran."""
         is_watched = tool.spec.name in self._case.suite.tools and (tool.writes or not tool.rules.ends_turn)
         return replace(result, unknown="ran") if is_watched else result
 

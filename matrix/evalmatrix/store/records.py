@@ -96,7 +96,7 @@ class Row(Record, frozen=True, kw_only=True):
 
     @property
     def undecided(self) -> bool:
-        """Whether its verdict turns on a write that was not seen. Another trial would not settle that."""
+        """Whether its verdict turns on something that was not seen, which another trial would not settle."""
         return any(problem.undecided for problem in self.problems)
 
 

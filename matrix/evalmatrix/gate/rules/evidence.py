@@ -7,11 +7,9 @@ from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.verdicts import MOST_NAMED, Finding, Remedy, Weight
 
-_UNSEEN = "turns on a write that was not seen"
-
 
 def missing_evidence(match: Matchup) -> Iterator[Finding]:
-    yield from _unseen_writes(match)
+    yield from _undecided_trials(match)
     yield from _unwatched(match)
     yield from _unsaid_replies(match)
 
@@ -24,19 +22,19 @@ def without_futile_resumes(match: Matchup, findings: Iterable[Finding]) -> Itera
             yield finding
 
 
-def _unseen_writes(match: Matchup) -> Iterator[Finding]:
+def _undecided_trials(match: Matchup) -> Iterator[Finding]:
     """One such trial may hold a violation, so the others cannot make up for it."""
     reasons = {}
     for case in match.deciding:
         trials = match.tallies[case]
         if trials.undecided:
             seen = next((each for each in trials.problems.values() if each.problem.undecided), None)
-            reasons[case] = f"trial {seen.trial} is {clip(seen.problem.text, 400)}" if seen else f"a trial {_UNSEEN}"
+            reasons[case] = clip(seen.problem.text, 400) if seen else "a trial could not be judged"
     if reasons:
-        case, reason = next(iter(reasons.items()))
-        brief = f"the verdict {_UNSEEN}, in {plural(len(reasons), 'case')}"
-        detail = f": {listed(reasons, MOST_NAMED)}. In {case}, {reason}"
-        yield Finding("undecided", "unseen", brief, detail, cases=reasons)
+        count = sum(match.tallies[case].undecided for case in reasons)
+        example = next(iter(reasons.values()))
+        brief = f'{plural(count, "trial")} of {plural(len(reasons), "case")} could not be judged ("{example}")'
+        yield Finding("undecided", "errors", brief, f": {listed(reasons, MOST_NAMED)}", cases=reasons)
 
 
 def _unwatched(match: Matchup) -> Iterator[Finding]:
