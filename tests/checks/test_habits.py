@@ -18,7 +18,7 @@ def verdict(folder, expect, *replies, keys=""):
 
 
 def test_every_expect_key_has_a_check_of_its_own():
-    assert checks.CHECKS.keys() == Expect.model_fields.keys()
+    assert checks.CHECKS.keys() == Expect.model_fields.keys() - {"guessed_reads"}
     assert len(set(checks.CHECKS.values())) == len(checks.CHECKS)
 
 

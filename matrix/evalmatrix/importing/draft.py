@@ -1,30 +1,35 @@
 """From logs to the content of a suite file."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from evalmatrix.audit.tools import is_named_like_a_write
-from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, fingerprint
 from evalmatrix.errors import InputError
+from evalmatrix.importing.effects import guess_effect
 from evalmatrix.importing.logs import Log
+from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, Outcome
 from evalmatrix.importing.schemas import inferred
-from evalmatrix.importing.turns import last_turn_start
+from evalmatrix.importing.turns import last_turn, stretches_that_matter
+from evalmatrix.suites import matcher
+from evalmatrix.suites.case import Tool
 from evalmatrix.suites.drafting import (
-    MORE_THAN_A_GRUNT,
+    LoggedCall,
     LoggedTurn,
+    answer_of,
     calls_in,
     fixtures_for,
     history_of,
     is_prose,
     move_of,
 )
+from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.load.tools import schema_check
-from evalmatrix.suites.schema.settings import MAX_TURNS, Settings, Timeouts
+from evalmatrix.suites.schema.agent import AgentFile
+from evalmatrix.suites.schema.settings import MAX_TURNS, Settings
 from evalmatrix.yamlfiles.validation import at
 
-SPARE_TURNS = 3
+ROOMY_TURNS = 25  # another model may read far more than the logged one, and one thing at a time
 SECONDS_A_REPLY = 30
 LONGEST_TRIAL = 86_400
 
@@ -43,34 +48,12 @@ class CaseForm(NamedTuple):
     expect: JsonObject | None = None
 
 
-def _limits(turns: Sequence[LoggedTurn]) -> JsonObject:
-    limits: JsonObject = {}
-    replies = [len(turn.replies) for turn in turns]
-    longest = max(replies) + SPARE_TURNS
-    if longest > Settings.model_fields["max_turns"].default:
-        limits["max_turns"] = min(longest, MAX_TURNS)
-    seconds = sum(replies) * SECONDS_A_REPLY
-    if seconds > Timeouts.model_fields["trial"].default:
-        limits["timeouts"] = {"trial": min(seconds, LONGEST_TRIAL)}
-    return limits
+class Included(NamedTuple):
+    """The suite that a draft builds on. The prompt is then its own too."""
 
-
-def _suggested(log: Log, turns: Sequence[LoggedTurn]) -> JsonObject:
-    """What happened in the log, as expectations."""
-    expect: JsonObject = {}
-    names = [call.name for call in calls_in(turns)]
-    if names:
-        expect["calls"] = names
-    elif log.shows_calls:
-        expect["exact_calls"] = []
-    if writes := Counter(filter(is_named_like_a_write, names)):
-        expect["max_calls"] = dict(writes)
-    answer = turns[-1].replies[-1].text
-    if not names and is_prose(answer) and re.search(MORE_THAN_A_GRUNT, answer):
-        expect["answer_matches"] = MORE_THAN_A_GRUNT  # with no call to expect, nothing else fails an idle agent
-    elif answer.strip() or not expect:
-        expect["answer_matches"] = r"\S"
-    return expect
+    tools: Mapping[str, Tool]
+    agents: Sequence[AgentFile]
+    settings: Settings
 
 
 def _is_usable(definition: JsonObject) -> bool:
@@ -81,24 +64,70 @@ def _is_usable(definition: JsonObject) -> bool:
     return True
 
 
+def _known_tool(name: str, definition: JsonObject, included: Included | None) -> DraftTool:
+    runs_in_agent = bool(included and any(agent.runs(name) for agent in included.agents))
+    tool = included.tools.get(name) if included else None
+    if tool is None:
+        effect = definition.get("effect") or guess_effect(name, "read" if runs_in_agent else "write")
+        return DraftTool(
+            definition.get("parameters", {"type": "object"}), effect, "effect" not in definition, runs_in_agent
+        )
+    rules = tool.rules
+    runs_in_agent |= rules.live and not tool.live
+    guess = rules.guessed_effect or guess_effect(name, "read" if runs_in_agent or rules.ends_turn else "write")
+    return DraftTool(
+        schema=tool.spec.parameters,
+        effect=rules.effect or guess,
+        is_guess=rules.effect is None,
+        runs_in_agent=runs_in_agent,
+        has_stub=bool(rules.stub),
+        needs_approval=bool(rules.approval),
+    )
+
+
+def _write_fixtures(calls: Sequence[LoggedCall], outcome: Outcome) -> list[JsonObject]:
+    """For one tool. A rejected call fails again, and only the writes that the case expects succeed."""
+    fixed = {id(call): arguments for call, arguments in outcome.done}
+    fixtures = []
+    for index, call in enumerate(calls):
+        later = calls[index + 1 :]
+        fixture: JsonObject
+        if call.result.is_error:
+            fixture = {"arguments": call.arguments}
+            is_repeated = any(each.arguments == call.arguments for each in later)
+        else:
+            fixture = {"when": fixed[id(call)]} if fixed[id(call)] else {}
+            is_repeated = any(matcher.matches(fixed[id(call)], each.arguments) for each in later)
+        fixture |= answer_of(call.result)
+        if call.ends_turn:
+            fixture["ends_turn"] = True
+        if is_repeated:
+            fixture["times"] = 1
+        fixtures.append(fixture)
+    return fixtures
+
+
 class Draft:
-    def __init__(self, conversations: Sequence[Conversation], included: Mapping[str, JsonObject] | None) -> None:
-        """`included` are the schemas of an included file's tools. With such a file, the prompt is its own too."""
+    def __init__(self, conversations: Sequence[Conversation], included: Included | None, form: CaseForm) -> None:
         self._conversations = conversations
-        self._stands_alone = included is None
+        self._included = included
+        self._form = form
+        self._settings = included.settings if included else Settings.model_construct()
+        self._max_turns = max(self._settings.max_turns, ROOMY_TURNS)
         self._system = Counter(each.log.system for each in conversations).most_common(1)[0][0]
         self.redefined: set[str] = set()  # tools that the logs define in several ways
         self.inferred: list[str] = []  # tools whose schema comes from their calls
         self.calls = 0
-        self._tools = self._define_tools(included or {})
-        self._schemas = dict(included or {})
-        for name, tool in self._tools.items():
-            self._schemas[name] = tool.get("parameters", {"type": "object"})
+        self._definitions = self._define_tools()
+        self.tools: dict[str, DraftTool] = {}
+        for name in (*(included.tools if included else ()), *self._definitions):
+            self.tools[name] = _known_tool(name, self._definitions.get(name, {}), included)
         self._schema_errors: dict[str, Callable[[JsonObject], str | None]] = {
-            name: schema_check(schema, at(f'the tool "{name}"')) for name, schema in self._schemas.items()
+            name: schema_check(tool.schema, at(f'the tool "{name}"')) for name, tool in self.tools.items()
         }
+        self._pool = self._pooled_reads()
 
-    def _define_tools(self, included: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
+    def _define_tools(self) -> dict[str, JsonObject]:
         tools: dict[str, JsonObject] = {}
         seen: dict[str, list[JsonObject]] = {}
         for log, turns, _ in self._conversations:
@@ -110,7 +139,7 @@ class Draft:
         defined: dict[str, JsonObject] = {}
         for name in tools | seen:
             tool = tools.get(name, {})
-            if name in included:
+            if self._included and name in self._included.tools:
                 continue
             if not _is_usable(tool):
                 tool = {"description": tool.get("description", "")}
@@ -120,22 +149,95 @@ class Draft:
             defined[name] = tool
         return defined
 
+    def _is_write(self, name: str) -> bool:
+        return self.tools[name].effect == "write"
+
+    def _takes_fixtures(self, name: str) -> bool:
+        return not (self.tools[name].runs_in_agent or self.tools[name].has_stub)
+
+    def _stretches(self, turns: Sequence[LoggedTurn]) -> list[range]:
+        """The turns of each case. What a user expects, or calls bad, is about the conversation as a whole."""
+        if self._form.bad or self._form.expect:
+            return [last_turn(turns) if self._form.last_turn else range(len(turns))]
+        stretches = stretches_that_matter(turns, self._is_write)
+        return stretches[-1:] if self._form.last_turn else stretches
+
+    def _key(self, call: LoggedCall) -> str:
+        return fingerprint(call.name, normalised(call.arguments, self.tools[call.name].schema))
+
+    def _changed_in_history(self) -> set[str]:
+        """The arguments of writes that some case starts after. For it, a pooled read of those would be out of date."""
+        changed: set[str] = set()
+        for _, turns, _ in self._conversations:
+            for call in calls_in(turns[: self._stretches(turns)[-1].start]):
+                if self._is_write(call.name) and not call.result.is_error:
+                    changed.update(value for value in call.arguments.values() if isinstance(value, str))
+        return changed
+
+    def _pooled_reads(self) -> dict[str, LoggedCall]:
+        """The reads that answer in every case: the first of each that succeeded before its conversation's writes."""
+        changed = self._changed_in_history()
+        pool: dict[str, LoggedCall] = {}
+        for _, turns, _ in self._conversations:
+            for call in calls_in(turns):
+                if call.result.is_error or call.ends_turn or not self._takes_fixtures(call.name):
+                    continue
+                if self._is_write(call.name):
+                    break
+                texts = [value for value in call.arguments.values() if isinstance(value, str)]
+                if changed.isdisjoint(texts):
+                    pool.setdefault(self._key(call), call)
+        return pool
+
+    def _is_pooled(self, call: LoggedCall) -> bool:
+        """A call with words in it keeps a fixture of its own too, which answers however they are put."""
+        pooled = self._pool.get(self._key(call))
+        if pooled is None or call.ends_turn or any(map(is_prose, call.arguments.values())):
+            return False
+        return dumps(answer_of(pooled.result)) == dumps(answer_of(call.result))
+
+    def _fixtures(self, calls: Sequence[LoggedCall], outcome: Outcome) -> JsonObject:
+        by_tool: dict[str, list[LoggedCall]] = {}
+        for call in calls:
+            if self._takes_fixtures(call.name):
+                by_tool.setdefault(call.name, []).append(call)
+        fixtures: JsonObject = {}
+        for name, its_calls in by_tool.items():
+            if self._is_write(name):
+                fixtures[name] = _write_fixtures(its_calls, outcome)
+            elif not all(map(self._is_pooled, its_calls)):
+                fixtures |= fixtures_for(its_calls, {name: self.tools[name].schema})
+                for call, fixture in zip(its_calls, fixtures[name], strict=True):
+                    if call.result.is_error:  # this one call failed; with `when`, the tool would count as made to fail
+                        fixture.pop("when", None)
+                        fixture["arguments"] = call.arguments
+        return fixtures
+
+    def _limits(self, turns: Sequence[LoggedTurn]) -> JsonObject:
+        limits: JsonObject = {}
+        longest = 2 * max(len(calls_in([turn])) + 1 for turn in turns)
+        if longest > self._max_turns:
+            limits["max_turns"] = min(longest, MAX_TURNS)
+        seconds = sum(len(turn.replies) for turn in turns) * SECONDS_A_REPLY
+        if seconds > self._settings.timeouts.trial:
+            limits["timeouts"] = {"trial": min(seconds, LONGEST_TRIAL)}
+        return limits
+
     def _setting(self, log: Log, turns: Sequence[LoggedTurn]) -> JsonObject:
         """The prompt and the tools, where this conversation's are not the suite's."""
         setting: JsonObject = {}
-        if not self._stands_alone:
+        if self._included:
             return setting
         if log.system != self._system:
             setting["system"] = log.system
         offered = list(dict.fromkeys([*log.tools, *(call.name for call in calls_in(turns))]))
-        if log.tools and len(offered) < len(self._tools):
+        if log.tools and len(offered) < len(self._definitions):
             setting["tools"] = offered
         return setting
 
-    def _case(self, case_id: str, conversation: Conversation, shape: CaseForm) -> JsonObject:
+    def _case(self, case_id: str, conversation: Conversation, stretch: range) -> JsonObject:
         log, every_turn, description = conversation
-        start = last_turn_start(every_turn) if shape.last_turn else 0
-        turns = every_turn[start:]
+        earlier, turns = every_turn[: stretch.start], every_turn[stretch.start : stretch.stop]
         calls = calls_in(turns)
         self.calls += len(calls)
         case: JsonObject = {"id": case_id}
@@ -143,32 +245,65 @@ class Draft:
             case["class"] = log.kind
         if description:
             case["description"] = description
-        case |= self._setting(log, every_turn) | _limits(turns)
+        case |= self._setting(log, every_turn) | self._limits(turns)
         if any(self._schema_errors[call.name](call.arguments) for call in calls):
             case["guards"] = {"schema": False}  # the real runtime let these calls through
-        if start:
-            case["history"] = history_of(every_turn[:start])
+        if earlier:
+            case["history"] = history_of(earlier)
         if len(turns) == 1:
             case["user"] = turns[0].user
         else:
             case["turns"] = [{"user": turn.user} for turn in turns]
-        case["expect"] = shape.expect or ({} if shape.bad else _suggested(log, turns))
-        if calls:
-            case["fixtures"] = fixtures_for(calls, self._schemas)
+        made = [call.name for call in calls if not call.result.is_error]
+        if approved := [name for name in dict.fromkeys(made) if self.tools[name].needs_approval]:
+            case["approve"] = approved
+        outcome = Outcome(log.system, earlier, turns, self.tools)
+        case["expect"] = self._form.expect or ({} if self._form.bad else outcome.expect(shows_calls=log.shows_calls))
+        if fixtures := self._fixtures(calls, outcome):
+            case["fixtures"] = fixtures
         moves: list[JsonObject] = []
         for turn in turns:
             moves += map(move_of, turn.replies)
-        case["bad_run" if shape.bad else "reference"] = moves
+        case["bad_run" if self._form.bad else "reference"] = moves
         return case
 
-    def suite(self, name: str, shape: CaseForm) -> JsonObject:
-        suite: JsonObject = {}
-        if self._system and self._stands_alone:
-            suite["system"] = self._system
-        if self._tools:
-            suite["tools"] = self._tools
+    def _cases(self, name: str) -> Iterator[JsonObject]:
         width = len(str(len(self._conversations)))
-        suite["cases"] = []
         for number, conversation in enumerate(self._conversations, 1):
-            suite["cases"].append(self._case(f"{name}-{number:0{width}}", conversation, shape))
+            stretches = self._stretches(conversation.turns)
+            for stretch in stretches:
+                turn = f"-turn-{stretch.stop}" if len(stretches) > 1 else ""
+                yield self._case(f"{name}-{number:0{width}}{turn}", conversation, stretch)
+
+    def new_guesses(self) -> dict[str, str]:
+        """The effects that this draft guesses. A guess of the included suite stays there, to be corrected once."""
+        theirs = self._included.tools if self._included else {}
+        guesses = {}
+        for name, tool in self.tools.items():
+            if tool.is_guess and not (name in theirs and theirs[name].rules.guessed_effect):
+                guesses[name] = str(tool.effect)
+        return guesses
+
+    def _written_tools(self) -> dict[str, JsonObject]:
+        tools: dict[str, JsonObject] = {name: {"guessed_effect": effect} for name, effect in self.new_guesses().items()}
+        for name, definition in self._definitions.items():
+            if not self.tools[name].runs_in_agent:
+                tools[name] = tools.get(name, {}) | definition
+        for call in self._pool.values():
+            fixtures: list[Json] = tools.setdefault(call.name, {}).setdefault("fixtures", [])
+            fixtures.append({"arguments": call.arguments} | answer_of(call.result))
+        return tools
+
+    def suite(self, name: str) -> JsonObject:
+        suite: JsonObject = {}
+        if self._system and not self._included:
+            suite["system"] = self._system
+        if self.tools:
+            suite["play_gaps"] = True
+            suite["max_turns"] = self._max_turns
+        if self.tools and not (self._form.bad or self._settings.go_ahead):
+            suite["go_ahead"] = GO_AHEAD
+        if tools := self._written_tools():
+            suite["tools"] = tools
+        suite["cases"] = list(self._cases(name))
         return suite

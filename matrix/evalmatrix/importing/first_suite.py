@@ -14,14 +14,18 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.loops import run_to_end
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
+from evalmatrix.importing.effects import ask_which_write, guess_effect
+from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, Outcome
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run.job import Job
 from evalmatrix.run.project import Project
 from evalmatrix.run.recording import Recording
+from evalmatrix.runtime.world import OK
 from evalmatrix.scripts.mutations import sample
 from evalmatrix.store.records import Trial
-from evalmatrix.transcript import Assistant, exchanges
+from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, move_of
+from evalmatrix.transcript import Assistant, User, exchanges
 from evalmatrix.yamlfiles.writing import to_yaml
 
 SIMULATED = "sim-openai:careful"
@@ -30,14 +34,12 @@ _PROVIDERS = {"openai-responses": "openai", "openai-chat": "openai", "anthropic"
 # How frameworks name handoffs and typed answers. It only words a hint, since a bank has a transfer_to_account too.
 _LIKELY_LIVE = ("transfer_*", "handoff*", "final_*", "ask_*", "*_agent")
 _STAND_IN_WORDS = "This reply stands in for a model's."
-_STAND_IN_RESULT = {"replace_me": "with what this tool returns"}
 _COMMENT = """\
 yaml-language-server: $schema=../schemas/suite.json
 Written by `evalmatrix init --agent`. To make it yours:
-- Give each tool real `fixtures`, or remove them, mark it `effect: read` and run `evalmatrix record`.
-- Mark each tool that changes something `effect: write`.
-- A handoff, a sub-agent or a typed answer must reach the agent: remove its fixtures and list it in `agent.live`.
-- Add to `expect` what must hold, such as answer_includes or forbidden, and add cases."""
+- Check each tool's `guessed_effect`: write if it changes something, else read.
+- A handoff, a sub-agent or a typed answer must reach the agent: remove any fixtures and list it in `agent.live`.
+- Add cases from traces with `evalmatrix import FILE --include` this file, or write them here."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,19 +102,20 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _reference(trial: Trial) -> list[JsonObject]:
-    moves = []
+def _turns_of(trial: Trial) -> list[LoggedTurn]:
+    results = {id(each.call): each.result for each in exchanges(trial.transcript)}
+    turns = []
     for step in trial.transcript:
+        if isinstance(step, User):
+            turns.append(LoggedTurn(step.text))
         if not isinstance(step, Assistant) or step.aside or step.by_agent:
             continue
-        calls = [{call.name: call.arguments} for call in step.calls if isinstance(call.arguments, dict)]
-        move: JsonObject = {"call": calls} if calls else {}
-        if step.text or not calls:
-            move["say"] = step.text
-        if step.under is not None and not calls:
-            move["subagent"] = True
-        moves.append(move)
-    return moves
+        calls = []
+        for call in step.calls:
+            if isinstance(call.arguments, dict) and id(call) in results:
+                calls.append(LoggedCall(call.name, call.arguments, results[id(call)]))
+        turns[-1].replies.append(LoggedReply(step.text, calls, by_subagent=step.under is not None))
+    return [turn for turn in turns if turn.replies]
 
 
 class FirstSuite:
@@ -142,6 +145,9 @@ class FirstSuite:
         check = self._play(SIMULATED)
         if check.problems:
             self._tell(f"The suite does not pass on the simulator yet: {check.problems[0].text}")
+        guesses = {name: tool.effect for name, tool in self._tools().items() if tool.is_guess}
+        if guesses:
+            self._tell("\n".join(ask_which_write(guesses)))
         self._tell_what_may_need_to_run()
         return target
 
@@ -170,10 +176,9 @@ class FirstSuite:
                 raise InputError(problem)
             self._tell(f"Going on with a stand-in, as {problem}")
             return False
-        self._reference = _reference(trial)
-        made = [each.call.name for each in exchanges(trial.transcript) if each.result.outcome == "executed"]
-        if made:
-            self._expect = {"calls": made}
+        turns = _turns_of(trial)
+        self._reference = [move_of(reply) for turn in turns for reply in turn.replies]
+        self._expect = Outcome("", [], turns, self._tools()).expect()
         return True
 
     def _answer_by_a_tool(self, broken: Trial) -> None:
@@ -226,17 +231,24 @@ class FirstSuite:
         list(self._recording.write())
         return trial
 
+    def _tools(self) -> dict[str, DraftTool]:
+        tools = {}
+        for name, definition in self._definitions().items():
+            is_live = _matches(name, self._wishes.live)
+            is_declared = _matches(name, self._wishes.reads)
+            effect = "read" if is_declared else guess_effect(name, "read" if is_live else "write")
+            tools[name] = DraftTool(definition.get("parameters", {}), effect, not is_declared, runs_in_agent=is_live)
+        return tools
+
     def _save(self) -> None:
-        names = list(self._definitions())
         live = list(self._wishes.live)
         tools: dict[str, JsonObject] = {}
-        for name in names:
+        for name, tool in self._tools().items():
+            tools[name] = {"guessed_effect" if tool.is_guess else "effect": tool.effect}
             if name == self._answer_tool:
-                tools[name] = {"ends_turn": True}
-            elif _matches(name, self._wishes.reads):
-                tools[name] = {"effect": "read"}
-            elif not _matches(name, live):
-                tools[name] = {"fixtures": [{"returns": _STAND_IN_RESULT}]}
+                tools[name]["ends_turn"] = True
+            elif tool.effect == "write" and not tool.runs_in_agent:
+                tools[name]["fixtures"] = [{"returns": OK}]
         case = {
             "id": f"{self.path.stem}-first",
             "turns": list(self._wishes.says),
@@ -244,4 +256,5 @@ class FirstSuite:
             "reference": self._reference,
         }
         agent = self._agent | {"live": live} if live else self._agent
-        replace_file(self.path, to_yaml({"agent": agent, "tools": tools, "cases": [case]}, _COMMENT))
+        suite = {"agent": agent, "play_gaps": True, "go_ahead": GO_AHEAD, "tools": tools, "cases": [case]}
+        replace_file(self.path, to_yaml(suite, _COMMENT))

@@ -13,18 +13,20 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import InputError, StorageError
 from evalmatrix.importing import promptfoo
-from evalmatrix.importing.draft import CaseForm, Conversation, Draft
+from evalmatrix.importing.draft import CaseForm, Conversation, Draft, Included
+from evalmatrix.importing.effects import ask_which_write
 from evalmatrix.importing.grouping import Group, Grouping, Sample, SampleLimits
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.reading import Reasons, read_logs
 from evalmatrix.importing.records import log_files
-from evalmatrix.importing.turns import last_turn_start, turns_of
+from evalmatrix.importing.turns import turns_of
 from evalmatrix.importing.values import UnreadableLog
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played_moves, refuse_uncaught
 from evalmatrix.store.redaction import MakeRedactor, structured
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.drafting import calls_in
+from evalmatrix.suites.load.agents import agent_blocks
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import Files
 from evalmatrix.suites.load.loading import from_root, load_cases
@@ -36,8 +38,8 @@ from evalmatrix.yamlfiles.writing import to_yaml
 GROUPS_SHOWN = 5
 
 _GOOD = """\
-A draft from `evalmatrix import`. Each reference is a logged conversation, good or not, and each `expect` only says
-what happened in it. Keep what matters, add what the answer must say, and mark write tools `effect: write`."""
+A draft from `evalmatrix import`. Each case asks for what a logged conversation achieved, so delete any that went
+wrong. Check each tool's `guessed_effect`: write if it changes something, else read. The cases follow what it says."""
 _BAD = """\
 A draft from `evalmatrix import --bad`. Each bad_run is a conversation that went wrong. Say in `expect` what should
 have happened, and add fixtures for the calls that a good run would make."""
@@ -61,12 +63,13 @@ def _redact(log: Log, make: MakeRedactor) -> None:
     log.messages = [redactor.record(message) for message in log.messages]
 
 
-def _schemas_in(path: Path, root: Path) -> dict[str, JsonObject]:
+def _included(path: Path, root: Path) -> Included:
     files = Files(root)
-    builder = SuiteBuilder(files, files.chain(path.resolve()), "")
+    chain = files.chain(path.resolve())
+    builder = SuiteBuilder(files, chain, "")
     if files.problems:
         raise InputError(*files.problems)
-    return {name: tool.spec.parameters for name, tool in builder.suite.tools.items()}
+    return Included(builder.suite.tools, agent_blocks(chain), builder.settings)
 
 
 def _written_wordings(wordings: tuple[str, ...]) -> Json:
@@ -95,10 +98,7 @@ def _select(files: Sequence[Path], options: Options, skipped: Reasons, dropped: 
         grouping = Grouping(database, options.limits)
         for log in read_logs(files, database, skipped):
             try:
-                turns = turns_of(log)
-                if options.last_turn:
-                    turns = turns[last_turn_start(turns) :]
-                grouping.add(log, [call.name for call in calls_in(turns)])
+                grouping.add(log, [call.name for call in calls_in(turns_of(log))])
             except UnreadableLog as error:
                 skipped.add(str(error), log.place)
             for what in log.dropped:
@@ -168,7 +168,9 @@ def _unknown_to_the_agent(cases: Sequence[Case], included: Container[str]) -> It
     unknown: set[str] = set()
     for case in cases:
         if case.agent:
-            unknown.update(name for name in case.offer.tools if name not in included)
+            unknown.update(
+                name for name in case.offer.tools if name not in included and not case.agent.rules.runs(name)
+            )
     if unknown:
         yield f"Not among the tools of the included suite: {listed(sorted(unknown))}"
         yield "Cases that call them fail unless its agent has them. For another agent's logs, leave out --include."
@@ -179,19 +181,18 @@ def _advice(draft: Draft, selection: Sample, options: Options) -> Iterator[str]:
         yield f"Defined in more than one way, of which the first is kept: {listed(sorted(draft.redefined))}"
     if draft.inferred:
         yield f"Schemas inferred from the calls, without descriptions: {listed(draft.inferred)}"
-    if unseen := sum(not (log.shows_calls or log.call_count) for log, _ in selection.logs):
-        yield f"No call is expected or ruled out in {plural(unseen, 'case')}, as the log may not show every call."
+    if unseen := sum(not log.shows_calls for log, _ in selection.logs):
+        yield f"No write is expected or ruled out in {plural(unseen, 'log')}, which may not show every call."
     if not options.include and not any(log.system for log, _ in selection.logs):
         yield "The logs hold no system prompt. Add one, or import with --include to use a suite's prompt and tools."
     if options.bad and not options.expect:
         yield "Next, write in `expect` what went wrong. The suite is refused until an expectation fails each bad_run."
-    elif draft.calls and not options.bad:
-        yield "Next, mark each tool that changes something `effect: write`, and run `evalmatrix derive`."
+    yield from ask_which_write(draft.new_guesses())
 
 
 def _import_logs(project: Project, sources: Sequence[Path], path: Path, options: Options) -> Iterator[str]:
-    shape = CaseForm(options.bad, options.last_turn, _expectations(options.expect) if options.expect else None)
-    included = _schemas_in(options.include, project.root) if options.include else None
+    form = CaseForm(options.bad, options.last_turn, _expectations(options.expect) if options.expect else None)
+    included = _included(options.include, project.root) if options.include else None
     files = []
     for source in sources:
         files += log_files(source)
@@ -203,10 +204,10 @@ def _import_logs(project: Project, sources: Sequence[Path], path: Path, options:
     if not selection.logs:
         problems = [f"{place}: {plural(count, 'log')} cannot be imported: {why}" for why, count, place in skipped]
         raise InputError(*problems or [f"{shown(sources[0])}: holds no conversation"])
-    draft = Draft(list(_conversations(selection, project.redactor())), included)
-    suite = _including(options, path) | draft.suite(path.stem, shape)
+    draft = Draft(list(_conversations(selection, project.redactor())), included, form)
+    suite = _including(options, path) | draft.suite(path.stem)
     content = to_yaml(suite, _BAD if options.bad else _GOOD)
-    cases = _write(path, content, project.root, must_catch=bool(shape.bad and shape.expect))
+    cases = _write(path, content, project.root, must_catch=bool(form.bad and form.expect))
 
     yield f"{shown(path)}: {plural(len(cases), 'case')} with {plural(draft.calls, 'tool call')}"
     yield from _coverage(selection)
@@ -216,7 +217,7 @@ def _import_logs(project: Project, sources: Sequence[Path], path: Path, options:
         yield f"Left out {plural(count, 'time')}: {what}"
     if failing := list(_failing(cases)):
         yield f"The logged run does not pass in {listed(failing)}; `evalmatrix audit {shown(path)}` says why."
-    yield from _unknown_to_the_agent(cases, included or {})
+    yield from _unknown_to_the_agent(cases, included.tools if included else {})
     yield from _advice(draft, selection, options)
 
 
@@ -227,7 +228,8 @@ def _including(options: Options, path: Path) -> JsonObject:
 def _import_promptfoo(project: Project, source: Path, path: Path, options: Options) -> Iterator[str]:
     if options.bad or options.expect or options.last_turn or options.limits != SampleLimits():
         raise InputError(f"{shown(source)}: a promptfoo config takes only --name and --include")
-    included = _schemas_in(options.include, project.root) if options.include else {}
+    tools = _included(options.include, project.root).tools if options.include else {}
+    included = {name: tool.spec.parameters for name, tool in tools.items()}
     suite, notes = promptfoo.convert(source, path.stem, included)
     cases = _write(path, to_yaml(_including(options, path) | suite, _PROMPTFOO), project.root)
     yield f"{shown(path)}: {plural(len(cases), 'case')}"

@@ -1,14 +1,18 @@
 """A log as the turns that a case can play."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from msgspec.structs import replace
+
+from evalmatrix.importing.effects import is_rejection
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in
 from evalmatrix.transcript import Assistant, Message, ToolResult, User
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+_QUESTION_MARK = re.compile("[?\uff1f\u061f]")
 
 
 def _is_made_again(name: str, later: Sequence[Message]) -> bool:
@@ -38,6 +42,8 @@ def _calls(log: Log, position: int) -> Iterator[LoggedCall]:
             if not _is_made_again(call.name, log.messages[position + 1 :]):
                 raise UnreadableCalls("the arguments of a call are not a JSON object, as when a logger cuts them off")
             log.dropped.append("a call whose arguments are not a JSON object, and which was made again")
+        elif index < len(results) and is_rejection(results[index]):
+            yield LoggedCall(name, call.arguments, replace(results[index], outcome="failed"))
         elif index < len(results):
             yield LoggedCall(name, call.arguments, results[index])
         else:
@@ -103,12 +109,39 @@ def turns_of(log: Log) -> list[LoggedTurn]:
     return turns
 
 
-def last_turn_start(turns: Sequence[LoggedTurn]) -> int:
-    """Where a case of the last turn alone begins. Its history must end on something said."""
-    start = len(turns) - 1
-    while start:
-        closing = turns[start - 1].replies[-1]
+def _start_of(number: int, turns: Sequence[LoggedTurn]) -> int:
+    """Where a case of this turn begins. Its history must end on something said."""
+    while number:
+        closing = turns[number - 1].replies[-1]
         if closing.text.strip() and not closing.calls:
             break
-        start -= 1
-    return start
+        number -= 1
+    return number
+
+
+def last_turn(turns: Sequence[LoggedTurn]) -> range:
+    return range(_start_of(len(turns) - 1, turns), len(turns))
+
+
+def _turns_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bool]) -> list[int]:
+    calls = [calls_in([turn]) for turn in turns]
+    writes = [any(is_write(call.name) and not call.result.is_error for call in made) for made in calls]
+    last_with_calls = max((number for number, made in enumerate(calls) if made), default=-1)
+    numbers = []
+    for number, turn in enumerate(turns):
+        is_last = number == len(turns) - 1
+        asks_back = bool(_QUESTION_MARK.search(turn.replies[-1].text)) and not is_last
+        prepares_write = not is_last and writes[number + 1]
+        answers = bool(calls[number] or _QUESTION_MARK.search(turn.user)) and not (asks_back or prepares_write)
+        if writes[number] or answers or number == last_with_calls:
+            numbers.append(number)
+    return numbers or [max(range(len(turns)), key=lambda number: len(turns[number].replies[-1].text))]
+
+
+def stretches_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bool]) -> list[range]:
+    """The turns of each case: those that write, and those that answer a question or report a look-up.
+
+    Left out are greetings and farewells, and turns that ask back or prepare a write, since models differ on those.
+    """
+    by_start = {_start_of(number, turns): number for number in _turns_that_matter(turns, is_write)}
+    return [range(start, last + 1) for start, last in by_start.items()]

@@ -11,7 +11,7 @@ from evalmatrix.runtime.stage import Stage
 from evalmatrix.suites.attachments import loaded
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import End, Message, Step, User
+from evalmatrix.transcript import End, Message, Step, User, exchanges
 
 
 class Agent(Protocol):
@@ -43,9 +43,20 @@ async def _next_message(stage: Stage, speaker: Speaker, number: int) -> User | N
     case = stage.case
     if number < len(case.turns) and case.turns[number].user:
         return User(case.turns[number].user)
+    if number == case.most_user_turns and case.settings.go_ahead and _has_yet_to_act(stage):
+        return User(case.settings.go_ahead)
     if number >= case.most_user_turns:
         return None
     return await speaker.speak(stage.steps)
+
+
+def _has_yet_to_act(stage: Stage) -> bool:
+    """A write that waits for an approval, or that may have taken effect, is not asked for again."""
+    end = stage.steps[-1]
+    if isinstance(end, End) and end.status == "approval_required":
+        return False
+    made = sum(bool(each.result.effect or each.result.unknown) for each in exchanges(stage.steps))
+    return made < len(stage.case.expect.writes or ())
 
 
 def _with_enclosures(case: Case, turn: Turn, user: User, *, is_first: bool) -> User:

@@ -27,10 +27,10 @@ class SuiteBuilder:
     def __init__(self, files: Files, chain: Sequence[SourceFile], name: str) -> None:
         self._files = files
         self._folder = chain[-1].path.parent
-        self._settings = Settings.model_construct()
+        self.settings = Settings.model_construct()
         self._agents = Agents(files, chain)
         for file in chain:
-            self._settings = overridden(self._settings, file.settings)
+            self.settings = overridden(self.settings, file.settings)
         self._toolset = Toolset(files, chain, name, self._agents)
         self.suite = self._toolset.suite
         self._prompt_fingerprint = cache(fingerprints.of_prompt)  # most cases share one long prompt
@@ -40,7 +40,7 @@ class SuiteBuilder:
         case = own
         with self._files.collecting(where, "same_as"):
             case = with_twin(own, twins)
-        settings = overridden(self._settings, self._files.settings(case, self._folder, where))
+        settings = overridden(self.settings, self._files.settings(case, self._folder, where))
         toolset = self._toolset.for_case(case, where)
         toolset.soundness.check_case(own, settings, where)
         self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)

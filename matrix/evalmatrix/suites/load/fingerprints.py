@@ -36,6 +36,7 @@ def of_input(
         "history": history,
         "output_schema": settings.output_schema,
         "play_gaps": settings.play_gaps,
+        "go_ahead": settings.go_ahead and case.expect.writes and (settings.go_ahead, len(case.expect.writes)),
     }
     if settings.output_schema:
         optional["loose_output"] = not settings.strict_output

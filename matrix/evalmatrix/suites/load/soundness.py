@@ -119,12 +119,29 @@ class Soundness:
                 message = f'nothing sets "{key}" in the state; {suggest(key, sorted(known))}'
                 self._problem(where, ("state", key), message)
 
+    def _follow_marks(self, expect: Expect, where: Where) -> None:
+        """Makes a draft's `writes` hold the logged calls of just those tools that count as writes by now."""
+        if expect.writes is None:
+            return
+        logged = []
+        for index, use in enumerate(expect.guessed_reads):
+            if self.tool(use.tool, where, "guessed_reads", index):
+                logged.append(use)
+        written = []
+        for use in expect.writes:
+            tool = self._tools.get(use.tool)
+            if not (tool and tool.reads and tool.rules.guessed_effect):
+                written.append(use)
+        expect.writes[:] = written + [use for use in logged if self._tools[use.tool].writes]
+        expect.guessed_reads.clear()
+
     def _check_expect(self, expect: Expect, case: CaseFile, settings: Settings, where: Where) -> None:
+        self._follow_marks(expect, where)
         for location, use in expect.uses():
             tool = self._check_use(use, where, *location)
             lack = _NEEDS_A_WRITE.get(str(location[0]))
             if lack and tool and not tool.writes:
-                self._problem(where, location, f"{use.tool} {lack}; mark the tool `effect: write`")
+                self._problem(where, location, f"{use.tool} {lack}; mark the tool `effect: write`, or take it out here")
         for key in ("calls", "required"):
             if key in expect.model_fields_set and not getattr(expect, key) and not case.same_as:
                 message = f"an empty `{key}` checks nothing; for no call at all write `exact_calls: []`"

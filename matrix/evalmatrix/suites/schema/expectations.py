@@ -297,6 +297,8 @@ class Expect(FileModel):
         for key in PROHIBITIONS:
             if key in update:
                 update[key] = getattr(inherited, key) + update[key]
+        if "writes" in update:
+            update.setdefault("guessed_reads", [])
         if "effects" in update:
             update["effects"] = inherited.effects | self.effects
         return inherited.model_copy(update=update)

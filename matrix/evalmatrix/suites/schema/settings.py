@@ -86,6 +86,8 @@ class Settings(FileModel):
     """The judge, as provider:model. Left out: the run's --against target, else each target itself."""
     play_gaps: bool = False
     """The judge's model answers a call of a read tool that no fixture answers, from the results in the suite."""
+    go_ahead: Filled | None = None
+    """What the user says, once, if the agent has answered without making all of the case's `writes`."""
     user_target: Filled | None = None
     """The model that plays the user in a case with `user_goal`, as provider:model."""
     max_user_turns: int | None = Field(None, ge=1, le=MAX_TURNS)
