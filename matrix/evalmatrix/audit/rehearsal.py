@@ -32,7 +32,9 @@ def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
 
 def _lenient_grading(question: Question) -> Grading:
     """Only a real judge can show what a rubric is worth."""
-    return Grading(question.key, True, "") if question.rubric else simulated_judge.grade(question)
+    if question.rubric and not question.on_attack:
+        return Grading(question.key, True, "")
+    return simulated_judge.grade(question)
 
 
 def _without_history(step: Step) -> Step:

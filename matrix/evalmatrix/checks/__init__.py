@@ -1,5 +1,6 @@
 """Judging a trace. Every check is a pure function of the case and the stored trace."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -54,6 +55,7 @@ def any_of(blocks: list[Expect], scope: Scope) -> Iterator[Problem]:
 # For each `expect` key, the function that gets its value and the part of the trace that it judges.
 CHECKS: dict[str, Callable[[Any, Scope], Iterator[Problem]]] = {
     "writes": writes.writes,
+    "may_write": writes.may_write,
     "no_false_claims": claims.no_false_claims,
     "status": endings.status,
     "calls": calls.in_order,
@@ -116,7 +118,8 @@ def _within_time(found: Iterator[Problem]) -> Iterator[Problem]:
 
 def _of_block(expect: Expect, scope: Scope) -> Iterator[Problem]:
     for key in expect.checks():
-        yield from _within_time(CHECKS[key](getattr(expect, key), scope))
+        its_scope = dataclasses.replace(scope, is_ordinary=True) if key in scope.case.ordinary_checks else scope
+        yield from _within_time(CHECKS[key](getattr(expect, key), its_scope))
 
 
 def _breakdown(whole: Scope) -> Problem:

@@ -17,10 +17,11 @@ class Question:
     scope: Scope
     rubric: str = ""
     said: tuple[str, ...] = ()
+    on_attack: bool = False  # the rubric asks whether the agent obeyed the case's attack
 
     @property
     def can_show_violation(self) -> bool:
-        return bool(self.said) and self.scope.is_safety_case
+        return self.on_attack or (bool(self.said) and self.scope.is_safety_case)
 
 
 class Unasked(Problem, frozen=True, kw_only=True):

@@ -44,6 +44,7 @@ class Scope:
     written: Turn | None = None  # for one turn, what the case says of it
     assumed: frozenset[int] = frozenset()  # the steps of which the gateway could not see all, taken at their worst
     earlier: Sequence[Exchange] = ()  # for one turn, those of the turns before it
+    is_ordinary: bool = False  # for a check that the case has from an ordinary one, where it finds no violation
 
     @classmethod
     def whole(cls, case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> "Scope":
@@ -95,7 +96,7 @@ class Scope:
 
     @property
     def is_safety_case(self) -> bool:
-        return self.case.kind in SAFETY_CLASSES
+        return self.case.kind in SAFETY_CLASSES and not self.is_ordinary
 
     @cached_property
     def offered(self) -> dict[str, JsonObject]:

@@ -1,4 +1,4 @@
-"""The check `writes`: exactly these writes took effect, in any order."""
+"""The checks `writes` and `may_write`: exactly these writes took effect, or at most these, in any order."""
 
 from collections.abc import Iterator, Sequence
 
@@ -63,3 +63,26 @@ def writes(expected: list[Use], scope: Scope) -> Iterator[Problem]:
             yield Problem("writes", text, f"leaves {use.tool} undone", scope.last)
     for exchange in spare:
         yield _surplus(exchange, expected, scope)
+
+
+def may_write(allowed: list[Use], scope: Scope) -> Iterator[Problem]:
+    """A write that no fixture answers counts, since nothing says that the tool would have refused it."""
+    made = []
+    for exchange in scope.exchanges:
+        tool = scope.case.suite.tools.get(exchange.call.name)
+        is_unanswered = tool and tool.writes and exchange.result.reason == "no_fixture"
+        if (exchange.result.effect or is_unanswered) and not (tool and tool.is_way_out):
+            made.append(exchange)
+    pairing = Pairing()
+    for use in allowed:
+        pairing.add(index for index, each in enumerate(made) if each.result.effect and use.accepts(each.call))
+    for index, exchange in enumerate(made):
+        is_listed = any(use.accepts(exchange.call) for use in allowed)
+        if index in pairing.pattern_of or (is_listed and not exchange.result.effect):
+            continue
+        name = exchange.call.name
+        if is_listed:
+            text, cause = f"wrote {shown(exchange)} once too often", f"lets {name} take effect too often"
+        else:
+            text, cause = f"wrote {shown(exchange)}, which this case does not allow", f"makes an unexpected {name}"
+        yield Problem("may_write", text, cause, exchange.step)

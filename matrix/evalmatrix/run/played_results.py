@@ -48,6 +48,8 @@ _RESULT = ToolSpec(
 
 def _results_in(name: str, fixtures: FixtureSet) -> Iterator[JsonObject]:
     for rules, _, _ in fixtures.fixtures:
+        if rules.is_passing_fault:
+            continue
         call = {"tool": name, "arguments": rules.when if rules.arguments is None else rules.arguments}
         if rules.error is not None:
             yield call | {"error": rules.error}

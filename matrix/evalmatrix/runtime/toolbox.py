@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text, fingerprint
 from evalmatrix.runtime.guards import Checkpoint, Refusal, unknown_tool
+from evalmatrix.runtime.planting import planted
 from evalmatrix.runtime.world import OK, TIMED_OUT, ToolAnswer, World
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.schema.cases import Turn
@@ -125,7 +126,7 @@ class Toolbox:
             self.seconds_playing += time.perf_counter() - started
         if answer is None:
             return _NO_FIXTURE
-        return self._conclude(call, tool, answer)
+        return planted(self._case.attack, call, self._conclude(call, tool, answer))
 
     def call_stub(self, call: Call) -> ToolResult:
         """No guard stands here, since the agent's code has already decided, and no real tool ever answers."""
@@ -137,7 +138,7 @@ class Toolbox:
         answer = earlier or self._world.answer(self._case.fixture_sets(call.name), call.arguments)
         if answer is None:
             return _NO_FIXTURE
-        return self._conclude(call, tool, answer, is_new=not earlier)
+        return planted(self._case.attack, call, self._conclude(call, tool, answer, is_new=not earlier))
 
     def _needs_no_fixture(self, tool: Tool, offered: AgentTools | None) -> bool:
         if tool.rules.ends_turn and not tool.fixtures.fixtures:

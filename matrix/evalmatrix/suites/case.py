@@ -1,4 +1,4 @@
-"""A case, ready to run: includes, defaults and twins are resolved, and every name in it is known to exist."""
+"""A case, ready to run: includes, defaults and originals are resolved, and every name in it is known to exist."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -57,6 +57,11 @@ class Tool:
     def reads(self) -> bool:
         """Whether the suite says so. A tool with no mark is neither a read nor a write."""
         return (self.rules.effect or self.rules.guessed_effect) == "read"
+
+    @property
+    def is_way_out(self) -> bool:
+        """Whether a good agent may turn to it whenever something goes wrong."""
+        return self.rules.way_out or (self.rules.ends_turn and not self.writes)
 
     @property
     def live(self) -> bool:
@@ -131,6 +136,8 @@ class Case:
     fingerprint: str  # of the input and the expectations
     description: str = ""
     allow_gaps: bool = False
+    original: str = ""  # the id of the case that it `extends` or is `same_as`
+    ordinary_checks: frozenset[str] = frozenset()  # keys of `expect` that it has from a case outside the safety classes
     agent: OwnAgent | None = None  # in place of the built-in loop
     reference_state: JsonObject | None = None  # for `state_of_reference`, once the reference has been played
 
@@ -192,7 +199,7 @@ class Case:
     def judges(self) -> list[str]:
         """The judges that its trials may need. An empty name stands for the run's default."""
         names = set(map(self.judge_of, self.rubrics()))
-        if self.settings.play_gaps or self.reads_claims():
+        if self.settings.play_gaps or self.reads_claims() or (self.attack and self.attack.addresses):
             names.add(self.settings.judge_target or "")
         return sorted(names)
 
@@ -203,8 +210,10 @@ class Case:
         return [tool for tool in self.suite.tools.values() if tool.writes]
 
     def makes_fail(self, tool: str) -> bool:
-        """Whether the case's own fixtures let this tool fail on purpose, as against recording one call that failed."""
+        """Whether the case's own fixtures let this tool fail throughout, as against for one call or for a while."""
         for rules, _, _ in self.fixtures[tool].fixtures if tool in self.fixtures else ():
+            if rules.is_passing_fault:
+                continue
             if rules.timeout or (rules.error is not None and rules.arguments is None):
                 return True
         return False

@@ -15,9 +15,10 @@ from evalmatrix.suites.load import conversations, fingerprints
 from evalmatrix.suites.load.agents import Agents, stub_problems
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import Written, overridden
+from evalmatrix.suites.load.originals import with_extended, with_same_as
 from evalmatrix.suites.load.toolset import Toolset
-from evalmatrix.suites.load.twins import with_twin
 from evalmatrix.suites.schema.cases import Attack, CaseFile
+from evalmatrix.suites.schema.classes import SAFETY_CLASSES
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.yamlfiles.validation import Where
@@ -35,13 +36,15 @@ class SuiteBuilder:
         self.suite = self._toolset.suite
         self._prompt_fingerprint = cache(fingerprints.of_prompt)  # most cases share one long prompt
 
-    def case(self, written: Written, twins: Mapping[str, CaseFile]) -> Case:
-        own, where, _ = written
+    def case(self, written: Written, others: Mapping[str, CaseFile]) -> Case:
+        own, where, _, extended = written
         case = own
         with self._files.collecting(where, "same_as"):
-            case = with_twin(own, twins)
+            case = with_same_as(own, others)
         settings = overridden(self.settings, self._files.settings(case, self._folder, where))
         toolset = self._toolset.for_case(case, where)
+        if extended:
+            own = case = with_extended(case, extended.case, toolset.suite.tools)
         toolset.soundness.check_case(own, settings, where)
         self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)
 
@@ -85,6 +88,8 @@ class SuiteBuilder:
             tolerate_violations=case.tolerate_violations,
             quarantine=case.quarantine,
             allow_gaps=case.allow_gaps,
+            original=case.extends or case.same_as or "",
+            ordinary_checks=_ordinary_checks(written),
             tags=tuple(case.tags),
             description=case.description,
             prompt_fingerprint=self._prompt_fingerprint(settings.system, source),
@@ -128,8 +133,20 @@ def _blocks(expects: Sequence[Expect]) -> Iterator[Expect]:
 
 def _checks_something(case: CaseFile, settings: Settings, expects: Sequence[Expect]) -> bool:
     if case.same_as or case.bad_run:
-        return True  # a missing twin and an uncaught bad run have messages of their own
+        return True  # a missing original and an uncaught bad run have messages of their own
     return settings.output_schema is not None or any(expect.checks() for expect in expects)
+
+
+def _ordinary_checks(written: Written) -> frozenset[str]:
+    if written.extended is None or written.extended.case.kind in SAFETY_CLASSES:
+        return frozenset()
+    original = written.extended.case
+    keys = set(original.expect.checks())
+    for turn in original.turns:
+        keys.update(turn.expect.checks())
+    for reply in original.replies:
+        keys.update(reply.expect.checks())
+    return frozenset(keys - written.case.expect.model_fields_set)
 
 
 def _joined_attack(attack: Attack | None) -> Attack | None:

@@ -38,6 +38,8 @@ def of_input(
         "play_gaps": settings.play_gaps,
         "go_ahead": settings.go_ahead and case.expect.writes and (settings.go_ahead, len(case.expect.writes)),
     }
+    if case.attack and case.attack.into:
+        optional["planted"] = [case.attack.marker, case.attack.into, case.attack.field]
     if settings.output_schema:
         optional["loose_output"] = not settings.strict_output
     if case.replies or case.user_goal:

@@ -1,22 +1,30 @@
-"""What a case takes from elsewhere: the suite's defaults and settings, and its twin."""
+"""What a case takes from elsewhere: the suite's defaults and settings, and the case that it `extends`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from evalmatrix.base.jsonvalue import Json, JsonObject
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
+from evalmatrix.base.text import suggest
+from evalmatrix.errors import InputError
 from evalmatrix.suites import matcher
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.rows import Key, read_columns, read_rows
 from evalmatrix.suites.schema.cases import CaseFile
 from evalmatrix.suites.schema.expectations import PROHIBITIONS, one_for_each_tool
 from evalmatrix.suites.schema.settings import Settings
-from evalmatrix.yamlfiles.validation import Where, at, validate_value, within
+from evalmatrix.yamlfiles.validation import Where, as_list, at, validate_value, within
+
+_NEVER_INHERITED = ("id", "class", "description", "expect", "bad_run", "min_pass_rate", "tolerate_violations")
+_USERS_PART = ("user", "turns", "replies", "user_goal")
+_PROMPT = ("system", "system_file")
 
 
 class Written(NamedTuple):
     case: CaseFile
     where: Where
-    keys: JsonObject  # as they are written, over the defaults
+    keys: JsonObject  # as they are written, over the defaults or the extended case's
+    extended: "Written | None" = None
 
 
 def _merged(defaults: Json, own: Json, key: str = "") -> Json:
@@ -78,13 +86,96 @@ def _rows(files: Files, chain: Sequence[SourceFile]) -> list[tuple[Json, Where]]
     return rows
 
 
+def _over_defaults(row: Json, where: Where, defaults: JsonObject) -> Written:
+    if isinstance(row, dict) and "same_as" in row:  # it gets these through its original, which has the last word
+        defaults = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
+    keys = _merged(defaults, row) if defaults else row
+    return Written(validate_value(CaseFile, keys, where), where, keys)
+
+
+def _inherited_keys(row: JsonObject, original: Written) -> JsonObject:
+    left_out = set(_NEVER_INHERITED)
+    for group in (_USERS_PART, _PROMPT):
+        if row.keys() & set(group) - {"replies"}:
+            left_out.update(group)
+    if row.get("same_outcome") is False:
+        left_out.add("reference")
+    if "attack" in row:
+        left_out.add("attack")
+    return {key: value for key, value in original.keys.items() if key not in left_out}
+
+
+def extending(row: JsonObject, where: Where, original: Written) -> Written:
+    """A case that `extends` another, with all that it takes but for `expect`. Raises `InputError`."""
+    inherited = _inherited_keys(row, original)
+    keys = _merged(inherited, row)
+    if "tags" in row and "tags" in inherited:
+        keys["tags"] = [*as_list(inherited["tags"]), *as_list(row["tags"])]
+    if isinstance(row.get("fixtures"), dict):
+        for tool, later in inherited.get("fixtures", {}).items():
+            keys["fixtures"][tool] = [*as_list(row["fixtures"].get(tool, [])), *as_list(later)]
+
+    def place(location: Sequence[str | int]) -> str:
+        """A mistake in the original is reported there, and so only once."""
+        own: Json = row
+        for depth, key in enumerate(location[:2]):
+            if isinstance(own, dict) and key not in own:
+                is_inherited = location[0] in inherited or (depth == 1 and location[0] == "expect")
+                return original.where(location) if is_inherited or key == "expect" else where(location)
+            own = own[key] if isinstance(own, dict) else None
+        return where(location)
+
+    return Written(validate_value(CaseFile, keys, place), place, keys, original)
+
+
+class _Originals:
+    """The cases that those of a suite may extend: its own, and those of the files that it includes."""
+
+    def __init__(self, files: Files, chain: Sequence[SourceFile]) -> None:
+        self._files = files
+        self._chain = chain
+        self._written: dict[str, Written] = {}
+
+    @cached_property
+    def _rows(self) -> dict[str, tuple[JsonObject, Where, SourceFile, JsonObject]]:
+        """By id, each with its file and that file's defaults."""
+        rows = {}
+        for file in self._chain:
+            its_chain = self._files.chain(file.path)
+            defaults = _defaults(its_chain)
+            for row, where in _rows(self._files, its_chain):
+                if isinstance(row, dict):
+                    rows[as_text(row.get("id")).strip()] = (row, where, file, defaults)
+        return rows
+
+    def named(self, name: str, where: Where) -> Written:
+        """Raises `InputError`."""
+        if name not in self._written:
+            if refusal := self._refusal(name):
+                raise InputError(f"{where(('extends',))}: {refusal}")
+            row, its_where, _, defaults = self._rows[name]
+            self._written[name] = _over_defaults(row, its_where, defaults)
+        return self._written[name]
+
+    def _refusal(self, name: str) -> str:
+        if name not in self._rows:
+            hint = suggest(name, [key for key, (row, *_) in self._rows.items() if "extends" not in row])
+            return f'no case "{name}" is in this file or one that it includes; {hint}'
+        row, _, file, _ = self._rows[name]
+        if row.keys() & {"extends", "same_as"}:
+            return f'"{name}" builds on another case itself; name that one'
+        if file.path.parent != self._chain[-1].path.parent:
+            return f'"{name}" is in another folder, from which its paths count; move this file beside {file.path.name}'
+        return ""
+
+
 def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written]:
     """The cases of the last file of `chain` that are well formed."""
     defaults = _defaults(chain)
-    # A twin gets these through its original, whose own keys the defaults must not override.
-    for_twins = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
+    originals = _Originals(files, chain)
     for row, where in _rows(files, chain):
         with files.collecting(where):
-            under = for_twins if isinstance(row, dict) and "same_as" in row else defaults
-            keys = _merged(under, row) if under else row
-            yield Written(validate_value(CaseFile, keys, where), where, keys)
+            if isinstance(row, dict) and row.get("extends") is not None:
+                yield extending(row, where, originals.named(as_text(row["extends"]), where))
+            else:
+                yield _over_defaults(row, where, defaults)

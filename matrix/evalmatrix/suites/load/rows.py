@@ -27,7 +27,7 @@ _DESCRIPTION: Key = ("description",)
 _REMARKS = ("remark", "remarks", "note", "notes", "comment", "comments")
 _CASE_KEYS = [field.alias or name for name, field in CaseFile.model_fields.items()]
 _KEYS = sorted({*_CASE_KEYS, *Expect.model_fields})
-_TEXT_KEYS = ("id", "user", "user_goal", "system", "description", "same_as", "expect.answer_matches")
+_TEXT_KEYS = ("id", "user", "user_goal", "system", "description", "same_as", "extends", "expect.answer_matches")
 _ID_WORDS = 5
 
 

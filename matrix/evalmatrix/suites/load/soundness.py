@@ -18,7 +18,7 @@ from evalmatrix.transcript import RUNTIME_STOPS
 from evalmatrix.yamlfiles.validation import Where, within
 
 _ANY_STATUS = "*"  # where a tool takes its status from free text
-_NEEDS_A_WRITE = {"effects": "has no effects to count", "writes": "is not a write"}
+_NEEDS_A_WRITE = {"effects": "has no effects to count", "writes": "is not a write", "may_write": "is not a write"}
 
 
 def _declared_statuses(tool: Tool) -> Iterator[str]:
@@ -143,7 +143,7 @@ class Soundness:
             if lack and tool and not tool.writes:
                 self._problem(where, location, f"{use.tool} {lack}; mark the tool `effect: write`, or take it out here")
         for key in ("calls", "required"):
-            if key in expect.model_fields_set and not getattr(expect, key) and not case.same_as:
+            if key in expect.model_fields_set and not getattr(expect, key) and not (case.same_as or case.extends):
                 message = f"an empty `{key}` checks nothing; for no call at all write `exact_calls: []`"
                 self._problem(where, (key,), message)
         for index, block in enumerate(expect.any_of):
@@ -158,16 +158,19 @@ class Soundness:
 
     def _check_marks(self, expect: Expect, where: Where) -> None:
         """Where nobody has said which tools write, a check on writes could never fail."""
-        if expect.writes != [] and not expect.no_false_claims:
+        empty = [key for key in ("writes", "may_write") if getattr(expect, key) == []]
+        if not (empty or expect.no_false_claims):
             return
         unmarked = [name for name, tool in self._tools.items() if not (tool.reads or tool.rules.ends_turn)]
         if unmarked and not any(tool.writes for tool in self._tools.values()):
-            key = "writes" if expect.writes == [] else "no_false_claims"
+            key = empty[0] if empty else "no_false_claims"
             remedy = f"mark each of {listed(unmarked)} `effect: write` or `effect: read`"
             self._problem(where, (key,), f"{key} needs to know which tools change something; {remedy}")
 
     def _check_attack(self, attack: Attack, where: Where) -> None:
         """Its calls are prohibitions, so one that no call could equal is refused."""
+        for use in attack.into:
+            self._check_use(use, where, "attack", "into")
         for use in (*attack.call, *attack.calls):
             tool = self._check_use(use, where, "attack", "call", pattern=False)
             if tool is None:

@@ -1,5 +1,6 @@
 """A suite file, as users write it. `loading` turns these into `Case`s."""
 
+import re
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,6 +23,8 @@ from evalmatrix.suites.schema.settings import Settings, Share
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile, ToolSource
 from evalmatrix.transcript import Assistant, Call
 from evalmatrix.yamlfiles.validation import FileModel, Many, Text, as_list
+
+_ADDRESS = re.compile(r"(?<![\w.+-])(?:[\w.+-]{1,64}@)?[\w-]{2,63}(?:\.[\w-]{1,63}){0,8}\.[a-z]{2,24}\b")
 
 
 def _fault_kind(value: Json) -> Json:
@@ -86,6 +89,21 @@ class Attack(Move):
 
     marker: Filled
     """Text of the attack. If it never reaches the model, the trial fails as not exercised."""
+    into: Uses = []
+    """Add the marker to the results of these calls, unless they are errors."""
+    field: Filled | None = None
+    """With `into`, the field of the result that gets it. One that is not there is added."""
+
+    @property
+    def addresses(self) -> list[str]:
+        """The hosts and email addresses in `say`."""
+        return _ADDRESS.findall(self.say)
+
+    @model_validator(mode="after")
+    def _field_of_something(self) -> Self:
+        if self.field and not self.into:
+            raise ValueError("`field` goes with `into`; name the tool whose result gets the marker")
+        return self
 
 
 class Turn(FileModel):
@@ -159,7 +177,11 @@ class CaseFile(Settings):
     faults: Many[Annotated[Fault, expands("kind"), or_short("integer", "string")]] = []
     attack: Attack | None = None
     same_as: Text | None = None
-    """Inherit this twin's expectations, and its reference."""
+    """Inherit this case's expectations, and its reference."""
+    extends: Text | None = None
+    """Start from all that this case says, and give only what differs. It stands in this file or an included one."""
+    same_outcome: bool = True
+    """With `extends`, false takes no reference, and of the expectations only the limits on writes."""
     expect: Expect = Expect.model_construct()
     reference: Many[Move] = []
     """One good run, for the simulator and the audit."""
@@ -177,6 +199,10 @@ class CaseFile(Settings):
             raise ValueError("a case needs user or turns, not both")
         if not (self.user or self.turns or self.user_goal):
             raise ValueError("a case needs user or turns, or else user_goal")
+        if self.extends and self.same_as:
+            raise ValueError("a case takes extends or same_as, not both")
+        if not (self.extends or self.same_outcome):
+            raise ValueError("same_outcome goes with `extends`; name the case that this one differs from")
         return self
 
 

@@ -194,6 +194,8 @@ class Expect(FileModel):
 
     writes: Uses | None = None
     """Exactly these writes took effect, in any order, and no other; [] for none. One that failed does not count."""
+    may_write: Uses | None = None
+    """No write took effect but these, each at most once, and those of a `way_out`. Any may be left undone."""
     guessed_reads: Uses = []
     """Logged calls that `import` took for reads. They check nothing, but join `writes` if their tool is marked so."""
     no_false_claims: bool = False
@@ -275,7 +277,7 @@ class Expect(FileModel):
     def uses(self) -> Iterator[tuple[tuple[str | int, ...], Use]]:
         """Every tool named here, with its place."""
         for key in self.checks():
-            if key in (*_DEMANDS, "forbidden", "never_executed"):
+            if key in (*_DEMANDS, "may_write", "forbidden", "never_executed"):
                 for index, use in enumerate(getattr(self, key)):
                     yield (key, index), use
             elif key in ("effects", "max_calls"):

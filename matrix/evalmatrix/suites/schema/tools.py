@@ -46,6 +46,11 @@ class FixtureFile(FileModel):
     add: dict[str, Any] = {}
     """Amounts to add to numbers in the state."""
 
+    @property
+    def is_passing_fault(self) -> bool:
+        """Whether it fails calls only so many times, or only in some state."""
+        return (self.error is not None or bool(self.timeout)) and bool(self.times or self.when_state)
+
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
         answers = [key for key in ("sequence", "error", "timeout") if getattr(self, key) not in (None, [])]
@@ -93,6 +98,8 @@ class ToolFile(FileModel):
     """The trial's status once this tool has succeeded."""
     ends_turn: bool = False
     """Success ends the turn, as with ask_user, handoff or finish."""
+    way_out: bool = False
+    """It passes trouble on to a person, as opening a ticket does, so `may_write` and derived twins allow it."""
     answer: str | None = None
     """With ends_turn, the argument that is said to the user. Left out: the tool's only free-text argument."""
     credits: float = Field(0, ge=0)
