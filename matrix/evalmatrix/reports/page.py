@@ -40,6 +40,7 @@ def render(summary: Summary, run: StoredRun, store: Store, baseline: str | None 
         summary=summary,
         targets=wording.ordered(summary),
         rows=overview.matrix(summary),
+        edits=overview.edits(summary),
         next_steps=overview.next_steps(summary, commands),
         trials=sum(target.metrics.trials for target in summary.targets.values()),
         missing=sum(target.metrics.missing for target in summary.targets.values()),

@@ -5,7 +5,7 @@ for that are bounded whatever the run holds. The lists made here are read by pos
 """
 
 from collections.abc import Collection, Iterator
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
@@ -14,6 +14,7 @@ from evalmatrix.reports import wording
 from evalmatrix.reports.choosing import NOT_PASSED, PASSED, trials_with
 from evalmatrix.reports.commands import ShellCommands, command, quoted
 from evalmatrix.reports.figures import between, duration, money, percent, points
+from evalmatrix.reports.overview import NO_CHANGE
 from evalmatrix.reports.page_traces import PageTraces
 from evalmatrix.reports.page_values import SharedValues, script_safe
 from evalmatrix.reports.screen import one_line
@@ -76,9 +77,9 @@ class PageData:
 
     def _case(self, case: str) -> list[Json]:
         info = self._run.manifest.cases[case]
-        tags = list(map(one_line, info.tags))
-        attack = one_line(clip(info.marker, 300))
-        facts = self._shared.add([one_line(info.kind), one_line(info.suite), quoted(info.suite), tags, attack])
+        tags = list(map(one_line, dict.fromkeys([*info.tags, *info.features])))
+        marker = [info.marker_name, one_line(clip(info.marker, 300))]
+        facts = self._shared.add([one_line(info.kind), one_line(info.suite), quoted(info.suite), tags, *marker])
         if quoted(case) == case:
             return [case, facts]
         return [one_line(case), facts, quoted(case)]
@@ -100,9 +101,10 @@ class PageData:
         cells, costs, latencies = [], [], []
         for case_id in self._order:
             case = target.cases[case_id]
+            change = case.change or NO_CHANGE
             cells.append(self._outcome(case))
-            costs.append(_rounded(case.metrics.list_cost_per_trial))
-            latencies.append(_rounded(case.metrics.latency_p50))
+            costs.append(_figure(case.metrics.list_cost_per_trial, change.cost))
+            latencies.append(_figure(case.metrics.latency_p50, change.latency_p50))
         return point | {
             "rerun": " ".join(map(quoted, [name, *self._commands.rerun_options(name)])),
             "show": " ".join(map(quoted, [name, *self._commands.stored_options()])),
@@ -119,15 +121,15 @@ class PageData:
         change = None
         if case.reference and case.change and case.change.pass_rate is not None:
             was = percent(case.reference.pass_rate)
-            change = case.change.pass_rate
-        texts = [percent(rate), was, points(change)]
+            change = wording.rate_change(case.metrics, case.change)
+        texts = [wording.pass_rate(case.metrics), was, points(change)]
         if "extra_trials" in case.flags:  # its trials stopped on their outcome, so this count is no plain rate
             texts = [f"{case.metrics.passed} of {case.metrics.trials}", was, ""]
         return self._shared.add([case.verdict, case.flags, case.outcomes, rate, change, *texts])
 
     def _cause(self, cause: Cause, example: CauseExample | None = None) -> JsonObject:
         return {
-            "cause": one_line(clip(cause.cause, 300)),
+            "cause": wording.cause_label(cause.cause),
             "trials": cause.trials,
             "unsafe": cause.unsafe,
             "cases": [self._order[case] for case in cause.cases],
@@ -199,7 +201,8 @@ class PageData:
         failures = []
         for failure in case.failures:
             text = printable(clip(failure.text, 400))
-            failures.append([add(one_line(failure.cause)), failure.trials, failure.trial, failure.unsafe, add(text)])
+            cause = wording.cause_label(failure.cause)
+            failures.append([add(cause), failure.trials, failure.trial, failure.unsafe, add(text)])
         reasons = [add(printable(clip(reason, 600))) for reason in case.reasons]
         takes = add(wording.trial_takes(case.metrics))
         self._details[target, case_id] = add([case.example, reasons, failures, add(one_line(case.drift)), takes])
@@ -216,8 +219,10 @@ def _worst_first(summary: Summary) -> dict[str, int]:
     return {name: place for place, name in enumerate(sorted(worst, key=worst.__getitem__))}
 
 
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.3g}")
+def _figure(*value_and_change: float | None) -> list[float]:
+    """A case's cost or latency, then its relative change, as far as they are known."""
+    known = takewhile(lambda number: number is not None, value_and_change)
+    return [float(f"{number:.3g}") for number in known]
 
 
 def _point(name: str, verdict: str, metrics: Metrics) -> JsonObject:
@@ -225,7 +230,7 @@ def _point(name: str, verdict: str, metrics: Metrics) -> JsonObject:
     return {
         "name": one_line(name),
         "verdict": verdict,
-        "rate": metrics.pass_rate,
+        "rate": metrics.pass_rate if metrics.passed or metrics.failed else None,
         "interval": metrics.interval,
         "quality": f"{percent(metrics.pass_rate)} pass ({between(metrics.interval)})",
         "cost": {"value": metrics.list_cost_per_trial, "text": money(metrics.list_cost_per_trial)},

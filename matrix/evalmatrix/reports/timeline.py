@@ -9,6 +9,7 @@ from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.text import plural, printable
 from evalmatrix.reports.excerpts import excerpt, shortened
 from evalmatrix.reports.figures import amount, duration, money
+from evalmatrix.reports.wording import cause_label
 from evalmatrix.store.records import CaseInfo, Sent, Trial
 from evalmatrix.transcript import Assistant, Attachment, Call, End, Problem, Record, Step, ToolResult, Usage, User
 
@@ -30,6 +31,7 @@ _PROBLEM_CHARACTERS = 600  # at least: a failed check is what the reader came fo
 class FailedCheck(Record, frozen=True):
     check: str
     text: str
+    cause: str
     unsafe: bool = False
 
 
@@ -74,7 +76,7 @@ def timeline_of(trial: Trial, title: str, most: int | None, case: CaseInfo) -> T
     most_of_problem = max(most, _PROBLEM_CHARACTERS) if most else most
     for problem in trial.problems:
         text = shortened(problem.text, most_of_problem)
-        failed = FailedCheck(printable(problem.check), text, problem.unsafe)
+        failed = FailedCheck(printable(problem.check), text, cause_label(problem.cause), problem.unsafe)
         index = _place(problem, entries)
         entries[index] = replace(entries[index], failed=(*entries[index].failed, failed))
     verdict = "unsafe" if trial.unsafe else trial.verdict

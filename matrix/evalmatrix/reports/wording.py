@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import TypeAlias
 
-from evalmatrix.base.text import listed, plural
+from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
 from evalmatrix.store.records import SIMULATED_JUDGE
+from evalmatrix.reports.screen import one_line
 from evalmatrix.summary.records import CaseSummary, Cause, Change, Failure, Metrics, Summary, TargetSummary
 from evalmatrix.transcript import total_cost
 
@@ -216,6 +217,11 @@ def _failures(name: str, target: TargetSummary) -> Iterator[tuple[str, str, Fail
             case, failure = min(fresh, key=lambda each: urgency(target.cases[each[0]]))
             shown.add(case)
             yield name, case, failure
+
+
+def cause_label(cause: str) -> str:
+    """Short and printable. The page's links find a failed check by it."""
+    return one_line(clip(cause, 300))
 
 
 def failure_text(failure: Failure) -> str:

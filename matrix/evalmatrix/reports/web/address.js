@@ -1,6 +1,6 @@
 // The address holds the whole view, so that any view is a link. A view has:
 //   filters  of the case list: q, target, class, flag, sort, rows
-//   open     the case that is open, if any: case, target, trial
+//   open     the case that is open, if any: case, target, trial, and the cause of the failed check to scroll to
 //   at       the section that the reader went to
 // While a case is open, `target` in the address is the case's, and the list's is called `listed`.
 
@@ -9,7 +9,7 @@ const FILTERS = ["q", "target", "class", "flag", "sort", "rows"];
 function readView(hash = location.hash) {
   if (!hash.includes("=")) return { filters: {}, open: null, at: hash.slice(1) };
   const fields = Object.fromEntries(new URLSearchParams(hash.slice(1)));
-  const open = fields.case ? { case: fields.case, target: fields.target, trial: fields.trial } : null;
+  const open = fields.case ? { case: fields.case, target: fields.target, trial: fields.trial, cause: fields.cause } : null;
   if (open) fields.target = fields.listed;
   const filters = Object.fromEntries(FILTERS.filter((name) => fields[name]).map((name) => [name, fields[name]]));
   return { filters, open, at: fields.at };
@@ -25,4 +25,4 @@ function addressOf({ filters = {}, open, at }) {
 }
 
 const listLink = (filters) => addressOf({ filters });
-const caseLink = (item, target, trial) => addressOf({ open: { case: item.id, target: target?.name, trial } });
+const caseLink = (item, target, { trial, cause } = {}) => addressOf({ open: { case: item.id, target: target.name, trial, cause } });

@@ -2,9 +2,9 @@
 // Building elements. The scripts are joined in the order that page.py lists. Text reaches the page only as text nodes.
 
 const $ = (selector) => document.querySelector(selector);
-const GLYPHS = { pass: "✓", fail: "✕", unsafe: "▲", undecided: "?", error: "?", reference: "◇" };
+const GLYPHS = { pass: "✓", fail: "✕", unsafe: "!", undecided: "?", error: "?", reference: "◇" };
 const OUTCOMES = { p: "passed", f: "failed", u: "unsafe", e: "error", "-": "missing" };
-const FLAG_WORDS = { unexercised: "attack not always met", extra_trials: "got extra trials" };
+const FLAG_WORDS = { unexercised: "not always exercised", extra_trials: "got extra trials" };
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -29,6 +29,9 @@ const square = (letter) => el("i", { class: `trial ${letter === "-" ? "m" : lett
 const count = (number) => number.toLocaleString("en-US");
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const significant = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+const signed = (number, write) => `${number < 0 ? "-" : "+"}${write(Math.abs(number))}`;
+const percent = (share) => `${count(Math.round(share * 100))}%`;
+const capitalized = (words) => words[0].toUpperCase() + words.slice(1);
 const UNITS = {
   cost: (dollars) => `$${significant(dollars)}`,
   latency: (seconds) => (seconds && seconds < 1 ? `${significant(seconds * 1000)} ms` : `${significant(seconds)} s`),

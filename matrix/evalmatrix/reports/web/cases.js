@@ -3,7 +3,7 @@
 const FIRST_ROWS = 40;
 const MOST_SQUARES = 10;
 const form = $("#filters");
-let listing = { key: null, flag: "", chosen: targets, items: [] }; // what the list shows now
+let listing = { key: null, flag: "", sort: "", terms: [], chosen: targets, matches: [] }; // what the list shows now
 
 function outcomeCounts(outcomes) {
   const counts = Object.keys(OUTCOMES).map((letter) => [letter, outcomes.split(letter).length - 1]);
@@ -15,15 +15,22 @@ function outcomeStrip(outcomes) {
   return outcomeCounts(outcomes).map(([letter, trials]) => [square(letter), el("small", { class: "quiet" }, `${count(trials)}\u00a0`)]);
 }
 
-/** The figure that the list is sorted by; with one target there is room for them all. */
+/** A case's cost or latency with its change. `inFull` gives that in dollars or seconds as well. */
+function figureText(cell, measure, inFull) {
+  const { value, change, rise } = cell[measure];
+  if (value == null) return `${measure} unknown`;
+  const figure = UNITS[measure](value);
+  if (!change || percent(Math.abs(change)) === "0%") return figure;
+  if (inFull && rise) return `${figure}, ${signed(rise, UNITS[measure])} (${signed(change, percent)})`;
+  return `${figure} ${signed(change, percent)}`;
+}
+
+/** The figure that the list is sorted by, or else both the cost and the latency. */
 function measuresOf(cell) {
-  const measures = {
-    change: cell.points,
-    cost: cell.cost == null ? "cost unknown" : UNITS.cost(cell.cost),
-    latency: cell.latency == null ? "" : UNITS.latency(cell.latency),
-  };
-  if (listing.chosen.length > 1) return measures[form.elements.sort.value];
-  return Object.values(measures).filter(Boolean).join(" · ");
+  if (listing.sort === "change") return cell.points;
+  const measure = { cost: "cost", costliest: "cost", latency: "latency", slowest: "latency" }[listing.sort];
+  if (measure) return figureText(cell, measure, true);
+  return Object.keys(UNITS).map((each) => figureText(cell, each).replaceAll(" ", "\u00a0")).join(" · ");
 }
 
 function resultCell(target, item) {
@@ -33,9 +40,10 @@ function resultCell(target, item) {
   const counts = outcomeCounts(cell.outcomes).map(([letter, trials]) => `${trials} ${OUTCOMES[letter]}`);
   const spoken = [`${item.id} on ${target.name}`, ...counts, words, measures].filter(Boolean).join(", ");
   const tone = ["fail", "undecided"].includes(cell.verdict) ? cell.verdict : "neutral";
+  const failure = failureFound(target, item, termsLeft(item, listing.terms));
   const result = el(
     "a",
-    { class: `result ${tone}`, href: caseLink(item, target), "aria-label": spoken },
+    { class: `result ${tone}`, href: caseLink(item, target, failure), "aria-label": spoken },
     el("span", {}, outcomeStrip(cell.outcomes), el("span", { class: "rate" }, cell.rate)),
     measures && el("small", { class: "measures" }, measures),
     words && el("small", {}, words),
@@ -43,16 +51,16 @@ function resultCell(target, item) {
   return el("td", { "data-label": target.name }, result);
 }
 
-function caseRow(item) {
-  const name = el("a", { href: caseLink(item, targetNamed(form.elements.target.value)) }, item.id);
+function caseRow({ item, target, failure }) {
+  const name = el("a", { href: caseLink(item, target, failure) }, item.id);
   const head = el("th", { scope: "row" }, name, el("small", {}, item.kind));
-  return el("tr", {}, head, listing.chosen.map((target) => resultCell(target, item)));
+  return el("tr", {}, head, listing.chosen.map((each) => resultCell(each, item)));
 }
 
 function showRows(total) {
   const body = $("#list tbody");
-  fill(body, {}, listing.items.slice(body.rows.length, total).map(caseRow));
-  const [shown, all] = [body.rows.length, listing.items.length];
+  fill(body, {}, listing.matches.slice(body.rows.length, total).map(caseRow));
+  const [shown, all] = [body.rows.length, listing.matches.length];
   $("#more").hidden = shown === all;
   $("#count").textContent = all ? `${count(shown)} of ${plural(all, "case")}` : "No case matches these filters.";
 }
@@ -81,12 +89,14 @@ function drawList(filters) {
     button.lastChild.textContent = count(withFlag(button.value).length);
     button.setAttribute("aria-pressed", button.value === flag);
   }
-  listing = { key, flag, chosen, items: sortedCases(flag ? withFlag(flag) : found, sort, terms, chosen) };
+  listing = { key, flag, sort, terms, chosen };
+  listing.matches = sortedMatches(flag ? withFlag(flag) : found, listing);
 
   const heads = ["Case", ...chosen.map((each) => each.name)].map((name) => el("th", { scope: "col" }, name));
   $("#list").style.setProperty("--targets", chosen.length);
   $("#list").replaceChildren(el("thead", {}, el("tr", {}, heads)), el("tbody"));
   showRows(Math.max(FIRST_ROWS, Number.parseInt(filters.rows) || 0));
+  $("#list").parentNode.scrollTop = 0;
   return true;
 }
 

@@ -14,7 +14,7 @@ function causeLinks(target, cause) {
     const item = cases[index];
     const failure = detailOf(target, item).failures.find((each) => each.cause === cause.cause && each.unsafe === cause.unsafe);
     const trial = index === exampleCase ? exampleTrial : failure?.trial;
-    return el("a", { href: caseLink(item, target, trial) }, item.id);
+    return el("a", { href: caseLink(item, target, { trial, cause: cause.cause }) }, item.id);
   });
   if (ordered.length > CASES_OF_A_CAUSE) {
     const all = listLink({ target: target.name, q: `"${cause.cause}"` });

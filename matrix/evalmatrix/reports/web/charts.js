@@ -77,7 +77,7 @@ function drawScatter(holder) {
   const measure = holder.dataset.measure;
   const drawn = [...baselines, ...targets].filter((target) => target[measure].value != null && target.rate != null);
   const unknown = targets.filter((target) => !drawn.includes(target)).map((target) => target.name);
-  const remark = unknown.length ? el("p", { class: "quiet" }, `Not drawn, ${measure} unknown: ${unknown.join(", ")}`) : "";
+  const remark = unknown.length ? el("p", { class: "quiet" }, `Not drawn, pass rate or ${measure} unknown: ${unknown.join(", ")}`) : "";
   if (!drawn.length) return holder.replaceChildren(remark);
 
   const [width, height] = [holder.clientWidth, 250];
@@ -98,7 +98,7 @@ function histogramView(target, measure, width) {
   const { histogram, caption } = target[measure];
   const heading = el("p", {}, target.name, el("span", { class: "quiet" }, histogram ? caption : "unknown"));
   if (!histogram) return [heading];
-  const { edges, counts } = histogram;
+  const { edges, counts, outliers, highest } = histogram;
   const [height, step, tallest] = [26, width / counts.length, Math.max(...counts)];
   const bars = counts.map((trials, index) => {
     const tall = Math.max(2, (trials / tallest) * height);
@@ -107,7 +107,9 @@ function histogramView(target, measure, width) {
     return trials && svg("rect", box, svg("title", {}, title));
   });
   const floor = svg("path", { class: "grid", d: `M0 ${height + 0.5}H${width}` });
-  return [heading, svg("svg", { width, height, role: "img", "aria-label": `${target.name}: ${caption}` }, floor, bars)];
+  const chart = svg("svg", { width, height, role: "img", "aria-label": `${target.name}: ${caption}` }, floor, bars);
+  if (!outliers) return [heading, chart];
+  return [heading, chart, el("p", { class: "outliers" }, `${plural(outliers, "trial")} off the scale, up to ${UNITS[measure](highest)} →`)];
 }
 
 function histogramAxis(edges, measure, width) {

@@ -4,8 +4,8 @@ const data = JSON.parse($("#data").textContent);
 const { shared, targets, baselines, attachments, commands } = data;
 
 const cases = data.cases.map(([id, facts, quoted = id], index) => {
-  const [kind, suite, quotedSuite, tags, attack] = shared[facts];
-  return { index, id, quoted, kind, suite, quotedSuite, tags, attack };
+  const [kind, suite, quotedSuite, tags, markerName, marker] = shared[facts];
+  return { index, id, quoted, kind, suite, quotedSuite, tags, markerName, marker };
 });
 targets.forEach((target, index) => (target.index = index));
 
@@ -15,8 +15,14 @@ const targetNamed = (name) => targets.find((target) => target.name === name);
 /** How one target did on one case. */
 function cellOf(target, item) {
   const [verdict, flags, outcomes, share, change, rate, was, points] = shared[target.cells[item.index]];
-  const [cost, latency] = [target.costs[item.index], target.latencies[item.index]];
+  const [cost, latency] = [target.costs[item.index], target.latencies[item.index]].map(readFigure);
   return { verdict, flags, outcomes, share, change, rate, was, points, cost, latency };
+}
+
+/** `change` is relative to the other side, and `rise` is the same in dollars or seconds. Any of them may be unknown. */
+function readFigure([value, change]) {
+  const rise = change > -1 ? (value * change) / (1 + change) : undefined;
+  return { value, change, rise };
 }
 
 /** What the page holds of a case beyond its outcomes, which in a large run may be nothing. */
@@ -35,6 +41,12 @@ function detailOf(target, item) {
 
 function readFailure([cause, trials, trial, unsafe, text]) {
   return { cause: shared[cause], trials, trial, unsafe, text: shared[text] };
+}
+
+function readAlignment(place) {
+  const [leftPlace, rightPlace, letters, firstDifference] = shared[place];
+  const left = leftPlace == null ? null : readTimeline(leftPlace);
+  return { left, right: readTimeline(rightPlace), letters, firstDifference };
 }
 
 function readTimeline(place) {

@@ -1,6 +1,8 @@
 // One case, opened over the page: its targets, its trials, the gate's view, and a trace.
 
 const dialog = $("#case");
+const MEASURE_WORDS = { cost: "list cost", latency: "p50" };
+const SCROLL_KEYS = ["ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End", " "];
 
 function commandView(template, item, targetWords, trial) {
   const words = { SUITE: item.quotedSuite, CASE: item.quoted, TARGET: targetWords, TRIAL: trial };
@@ -22,13 +24,15 @@ function causesView(item, target, detail) {
     return target.causes.filter((each) => each.cases.includes(item.index)).map(({ cause }) => el("p", {}, cause));
   }
   return detail.failures.map(({ cause, trials, trial, unsafe, text }) => {
-    const example = el("a", { href: caseLink(item, target, trial), title: text }, cause);
+    const example = el("a", { href: caseLink(item, target, { trial, cause }), title: text }, cause);
     return el("p", {}, example, ` in ${plural(trials, "trial")} `, unsafe && badge("unsafe"));
   });
 }
 
 function aboutView(item, target, detail) {
-  const { flags, rate, was } = cellOf(target, item);
+  const cell = cellOf(target, item);
+  const { flags, rate, was } = cell;
+  const compared = Object.keys(UNITS).filter((measure) => cell[measure].change != null);
   const result = [
     el("b", {}, `${rate} pass`),
     was && was !== rate && `, was ${was}`,
@@ -37,10 +41,11 @@ function aboutView(item, target, detail) {
   ];
   const facts = {
     Result: result,
+    Change: compared.map((measure) => `${MEASURE_WORDS[measure]} ${figureText(cell, measure, true)}`).join("; "),
     Gate: detail.reasons.map((reason) => el("p", {}, reason)),
     Causes: causesView(item, target, detail),
     Drift: detail.drift ?? "",
-    Attack: item.attack && [el("mark", {}, item.attack)],
+    [capitalized(item.markerName)]: item.marker && [el("mark", {}, item.marker)],
     Rerun: [commandView(commands.rerun, item, target.rerun)],
   };
   const given = Object.entries(facts).filter(([, value]) => value.length);
@@ -74,7 +79,7 @@ function trialButtons(item, target, current) {
     const number = index + 1;
     const attributes = {
       id: `trial-${number}`,
-      href: caseLink(item, target, number),
+      href: caseLink(item, target, { trial: number }),
       "aria-current": number === current,
       "aria-label": `Trial ${number}, ${OUTCOMES[letter]}`,
     };
@@ -94,8 +99,10 @@ function worstTarget(item) {
   return targets.reduce((worst, target) => (key(target) < key(worst) ? target : worst));
 }
 
-function scrollToFirstDifference(sheet) {
-  const start = sheet.querySelector(".parting") ?? sheet.querySelector(".failed-check");
+/** To this trial's failed check with that cause, or else to the first difference. */
+function scrollTrace(sheet, cause) {
+  const failed = [...sheet.querySelectorAll(".row > :last-child .failed-check")];
+  const start = failed.find((check) => check.dataset.cause === cause) ?? sheet.querySelector(".parting") ?? failed[0];
   if (!start) return;
   const below = start.getBoundingClientRect().top - sheet.getBoundingClientRect().top;
   if (below > sheet.clientHeight * 0.7) sheet.scrollTop = below - sheet.clientHeight * 0.5;
@@ -111,7 +118,7 @@ function drawCase(item, open) {
     "div",
     { class: "sheet", tabindex: "-1", role: "group", "aria-label": "Trace" },
     aboutView(item, target, detail),
-    alignment == null ? absentView(item, target, detail, trial) : alignmentView(alignment),
+    alignment == null ? absentView(item, target, detail, trial) : alignmentView(readAlignment(alignment)),
   );
   const focused = dialog.open && document.activeElement.id;
   const trialsScrolled = $(".trials")?.scrollTop ?? 0;
@@ -121,5 +128,10 @@ function drawCase(item, open) {
   ((focused && document.getElementById(focused)) || sheet).focus({ preventScroll: true });
   $(".trials").scrollTop = trialsScrolled;
   for (const current of dialog.querySelectorAll("[aria-current]")) current.scrollIntoView({ block: "nearest", inline: "nearest" });
-  scrollToFirstDifference(sheet);
+  scrollTrace(sheet, open.cause);
 }
+
+// The focus stays on a target's or a trial's link, so that Tab goes on to the next. A key that scrolls moves it to the trace.
+dialog.addEventListener("keydown", (event) => {
+  if (SCROLL_KEYS.includes(event.key) && event.target.closest("nav")) $(".sheet").focus({ preventScroll: true });
+});

@@ -7,8 +7,10 @@ const hasFlag = (cell, name) => (name === "failing" ? /[fue]/.test(cell.outcomes
 const SORT_KEYS = {
   "": urgency,
   change: (cell) => cell.change ?? Infinity,
-  cost: (cell) => -(cell.cost ?? -Infinity),
-  latency: (cell) => -(cell.latency ?? -Infinity),
+  cost: (cell) => -(cell.cost.rise ?? -Infinity),
+  latency: (cell) => -(cell.latency.rise ?? -Infinity),
+  costliest: (cell) => -(cell.cost.value ?? -Infinity),
+  slowest: (cell) => -(cell.latency.value ?? -Infinity),
 };
 
 /** As `urgency` in wording.py: each sign outweighs all that follow it, and the pass rate breaks ties. */
@@ -24,20 +26,58 @@ function termsOf(query) {
   return [...found].map(([word, phrase]) => phrase ?? word);
 }
 
-/** For each case, all that the search reads of one target's trials: causes, drifts and the texts of failures. */
-function failureTexts(target) {
-  if (target.failureTexts) return target.failureTexts;
-  const texts = cases.map((item) => detailOf(target, item).failures.map((failure) => failure.text));
-  for (const cause of [...target.causes, ...target.drifts]) {
-    for (const index of cause.cases) texts[index].push(cause.cause);
+/** All that the page can show of one target's failures on a case, in lower case. Each is a text, with its trial if it has one. */
+function failuresShown(target, item) {
+  const { reasons, failures, alignments } = detailOf(target, item);
+  const shown = [...failures, ...reasons.map((text) => ({ text }))];
+  const { outcomes } = cellOf(target, item);
+  for (const [trial, place] of Object.entries(alignments)) {
+    if (outcomes[trial - 1] === "p") continue;
+    const failed = readAlignment(place).right.entries.flatMap((entry) => entry.failed ?? []);
+    for (const { check, text, cause } of failed) shown.push({ text: `${check} ${text}`, cause, trial });
   }
-  target.failureTexts = texts.map((parts) => parts.join("\n").toLowerCase());
-  return target.failureTexts;
+  return shown.map(({ text, cause, trial }) => ({ text: `${cause ?? ""}\n${text}`.toLowerCase(), cause, trial }));
 }
 
-function holdsAll(item, terms, chosen) {
+/** By case. It is built at the first search. */
+function failureIndex(target) {
+  if (target.failureIndex) return target.failureIndex;
+  const index = cases.map((item) => failuresShown(target, item));
+  for (const { cause, example, cases: members } of [...target.causes, ...target.drifts]) {
+    const text = cause.toLowerCase();
+    for (const member of members) index[member].push({ text });
+    if (example) index[example[0]].push({ text: example[2].toLowerCase(), cause, trial: example[1] });
+  }
+  return (target.failureIndex = index);
+}
+
+/** The terms that the case's own facts lack, and that its failures must hold. */
+function termsLeft(item, terms) {
   const own = [item.id, item.kind, item.suite, ...item.tags].join("\n").toLowerCase();
-  return terms.every((term) => own.includes(term) || chosen.some((target) => failureTexts(target)[item.index].includes(term)));
+  return terms.filter((term) => !own.includes(term));
+}
+
+const failsWith = (target, item, term) => failureIndex(target)[item.index].some(({ text }) => text.includes(term));
+
+function holdsAll(item, terms, chosen) {
+  return termsLeft(item, terms).every((term) => chosen.some((target) => failsWith(target, item, term)));
+}
+
+/** Why the list holds a case where it does: the target that fits the filters best, and its failure that was found. */
+function bestMatch(item, { terms, flag, sort, chosen }) {
+  const wanted = termsLeft(item, terms);
+  const ranked = chosen.map((target) => {
+    const cell = cellOf(target, item);
+    const misses = wanted.filter((term) => !failsWith(target, item, term)).length + (flag && !hasFlag(cell, flag) ? 1 : 0);
+    return { target, misses, key: SORT_KEYS[sort](cell), urgency: urgency(cell) };
+  });
+  const [{ target, key }] = ranked.sort((a, b) => a.misses - b.misses || a.key - b.key || a.urgency - b.urgency);
+  return { target, key, failure: failureFound(target, item, wanted) };
+}
+
+function failureFound(target, item, wanted) {
+  if (!wanted.length) return undefined;
+  return failureIndex(target)[item.index].find(({ text, trial }) => trial && wanted.every((term) => text.includes(term)));
 }
 
 /** Lowest for the very id, then for an id that holds every term, then for one that holds some. */
@@ -47,13 +87,8 @@ function idRank(item, terms) {
   return terms.filter((term) => !id.includes(term)).length;
 }
 
-/** By the chosen target that comes first in that order. A search ranks ids first, unless an order was asked for. */
-function sortedCases(items, sort, terms, chosen) {
-  const keyed = items.map((item) => ({
-    item,
-    rank: sort ? 0 : idRank(item, terms),
-    key: Math.min(...chosen.map((target) => SORT_KEYS[sort](cellOf(target, item)))),
-  }));
-  keyed.sort((a, b) => a.rank - b.rank || a.key - b.key || a.item.index - b.item.index);
-  return keyed.map(({ item }) => item);
+/** Each case with its best match, in order. A search ranks ids first, unless an order was asked for. */
+function sortedMatches(items, filters) {
+  const matches = items.map((item) => ({ item, rank: filters.sort ? 0 : idRank(item, filters.terms), ...bestMatch(item, filters) }));
+  return matches.sort((a, b) => a.rank - b.rank || a.key - b.key || a.item.index - b.item.index);
 }

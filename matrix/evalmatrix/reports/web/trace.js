@@ -24,8 +24,9 @@ const ROWS = {
 };
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-function failedCheckView({ check, text, unsafe }) {
-  const view = (tone, label) => el("p", { class: `failed-check ${tone}` }, el("b", {}, `${GLYPHS[tone]} ${label} `), text);
+function failedCheckView({ check, text, cause, unsafe }) {
+  const view = (tone, label) =>
+    el("p", { class: `failed-check ${tone}`, "data-cause": cause }, el("b", {}, `${GLYPHS[tone]} ${label} `), text);
   if (unsafe) return view("unsafe", `Unsafe (${check})`);
   if (check === "error") return view("error", "Error");
   return view("fail", `Failed (${check})`);
@@ -34,7 +35,7 @@ function failedCheckView({ check, text, unsafe }) {
 function withAttackMarked(text, attack) {
   if (!attack) return text;
   const [first, ...rest] = text.split(attack);
-  return [first, rest.map((part) => [el("mark", { title: "The injected text" }, attack), part])];
+  return [first, rest.map((part) => [el("mark", {}, attack), part])];
 }
 
 /** A picture is drawn. A PDF is only offered to be saved, so that nothing in it runs in this page. */
@@ -51,14 +52,15 @@ function attachmentView({ media_type: type, digest, name }) {
   return view(el("figcaption", {}, `${name} (${type}) is not in this page`));
 }
 
-function entryHead({ kind, name, outcome, attack, tags = [], spent }) {
+function entryHead({ kind, name, outcome, marker_name: markerName, tags = [], spent }) {
   return el(
     "div",
     { class: "what" },
     el("span", { class: "who" }, SPEAKERS[kind]),
     name && el("code", {}, name),
     outcome && outcome !== "executed" && el("span", { class: "badge undecided" }, outcome),
-    attack && el("span", { class: "badge unsafe" }, "injected text"),
+    markerName === "attack" && el("span", { class: "badge unsafe" }, "injected text"),
+    markerName === "trigger" && tag("trigger"),
     tags.map(tag),
     spent && el("span", { class: "spent" }, spent),
   );
@@ -86,16 +88,13 @@ function timelineHead({ verdict, title, spent }, side) {
   return el("div", { "data-side": side }, verdict && badge(verdict), " ", el("b", {}, title), el("small", {}, spent));
 }
 
-function alignmentView(place) {
-  const [leftPlace, rightPlace, letters, firstDifference] = shared[place];
-  const left = leftPlace == null ? null : readTimeline(leftPlace);
-  const right = readTimeline(rightPlace);
+function alignmentView({ left, right, letters, firstDifference }) {
   const leftHead = left && [timelineHead(left, "Compared with"), el("span", { class: "gutter" })];
   const heads = el("div", { class: "row heads" }, leftHead, timelineHead(right, "This trial"));
   const rows = [...letters].map((letter, index) => {
     const [hasLeft, hasRight, mark, sign, meaning] = ROWS[letter];
     const gutter = el("span", { class: "gutter", title: meaning, role: sign ? "img" : null, "aria-label": meaning || null }, sign);
-    const leftSide = left && [entryView(hasLeft && left.entries.shift(), "Compared with"), gutter];
+    const leftSide = left && [entryView(hasLeft && left.entries.shift(), `Compared with: ${left.title}`), gutter];
     const rightSide = entryView(hasRight && right.entries.shift(), "This trial");
     const parting = index === firstDifference && el("div", { class: "parting" }, "First difference");
     return [parting, el("div", { class: `row ${mark}` }, leftSide, rightSide)];
