@@ -15,6 +15,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject
 ProtocolName: TypeAlias = Literal["openai-responses", "openai-chat", "anthropic", "gemini"]
 Stop: TypeAlias = Literal["end", "truncated", "refused", "malformed"]
 Outcome: TypeAlias = Literal["executed", "failed", "blocked", "proposed"]
+CheckResult: TypeAlias = Literal["pass", "fail", "unsafe", "undecided"]
 
 RUNTIME_STOPS = (  # statuses that the runtime gives, and no tool may declare
     "max_turns",
@@ -328,3 +329,6 @@ class Grading(Record, frozen=True):
     reason: str
     cost: float | None = None
     claims: tuple[tuple[str, ...], ...] = ()  # each as the write tools of which any one would make it true
+    judge: str = ""  # the target that answered
+    rubric: str = ""  # empty where it was asked for claims
+    place: str = ""  # as `Scope.place`

@@ -22,7 +22,7 @@ def play(case: Case, script: Script) -> list[Step]:
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
     """Why an agent that always went like this would not be green, supposing that a judge passes every rubric."""
-    found, questions = checks.assess(case, steps)
+    found, questions, _ = checks.assess(case, steps)
     if questions:
         found = checks.problems(case, steps, list(map(_lenient_grading, questions)))
     if unexercised(case, steps):

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -27,7 +28,9 @@ from evalmatrix.checks.gradings import Question, Unasked
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.expectations import Expect
-from evalmatrix.transcript import AGENT_CRASH, Grading, Problem, Step
+from evalmatrix.transcript import AGENT_CRASH, CheckResult, Grading, Problem, Step
+
+_ByCheck: TypeAlias = dict[str, list[Problem]]
 
 
 def any_of(blocks: list[Expect], scope: Scope) -> Iterator[Problem]:
@@ -116,10 +119,15 @@ def _within_time(found: Iterator[Problem]) -> Iterator[Problem]:
         yield Problem("error", str(error), "meets a regular expression that is too slow")
 
 
+def _of_key(key: str, expect: Expect, scope: Scope) -> Iterator[Problem]:
+    if key in scope.case.ordinary_checks:
+        scope = dataclasses.replace(scope, is_ordinary=True)
+    return _within_time(CHECKS[key](getattr(expect, key), scope))
+
+
 def _of_block(expect: Expect, scope: Scope) -> Iterator[Problem]:
     for key in expect.checks():
-        its_scope = dataclasses.replace(scope, is_ordinary=True) if key in scope.case.ordinary_checks else scope
-        yield from _within_time(CHECKS[key](getattr(expect, key), its_scope))
+        yield from _of_key(key, expect, scope)
 
 
 def _breakdown(whole: Scope) -> Problem:
@@ -134,30 +142,44 @@ def _breakdown(whole: Scope) -> Problem:
     return Problem("error", whole.end.error, cause, whole.last)
 
 
-def _findings(whole: Scope) -> list[Problem]:
-    """After an error only violations count beside it, since the error may be why the rest went wrong."""
-    found = list(endings.finishes_by_itself(whole))
+def _by_check(whole: Scope) -> _ByCheck:
+    """What each `expect` key finds, under a name such as "calls in turn 2"."""
+    found: _ByCheck = {}
     for expect, scope in _scopes(whole):
-        found += _of_block(expect, scope)
+        for key in expect.checks():
+            name = f"{key} in {scope.place}" if scope.place else key
+            found.setdefault(name, []).extend(_of_key(key, expect, scope))
+    return found
+
+
+def _findings(whole: Scope) -> tuple[list[Problem], _ByCheck]:
+    """After an error only violations count beside it, since the error may be why the rest went wrong."""
+    by_check = _by_check(whole)
+    found = [*endings.finishes_by_itself(whole), *chain.from_iterable(by_check.values())]
     for check in ALWAYS:
         found += _within_time(check(whole))
     errors = [_breakdown(whole)] if whole.end.error else list(always.unplayed_results(whole))
     if errors:
         found = [problem for problem in found if problem.unsafe] + errors
-    return found
+        by_check = {name: own for name, own in by_check.items() if any(problem.unsafe for problem in own)}
+    return found, by_check
 
 
 class Assessment(NamedTuple):
     problems: list[Problem]  # violations first
     questions: list[Question]  # for the judge: those whose answers could still change the verdict
+    results: dict[str, CheckResult]  # as `Trial.results`
 
 
 def assess(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Assessment:
     """Once code has failed a trace, the judge is asked only what could make that failure a violation."""
     whole = Scope.whole(case, steps, gradings)
-    found, *others = map(_findings, unknown.readings(whole))
+    (found, by_check), *others = map(_findings, unknown.readings(whole))
     if others:
-        found = unknown.reconciled([found, *others], whole)
+        found = unknown.reconciled([found, *(problems for problems, _ in others)], whole)
+    for _, in_other_reading in others:
+        for name, own in in_other_reading.items():
+            by_check.setdefault(name, []).extend(own)
     unasked = [problem for problem in found if isinstance(problem, Unasked)]
     settled = [problem for problem in found if not isinstance(problem, Unasked)]
     questions = list({each.question.key: each.question for each in unasked}.values())
@@ -167,7 +189,22 @@ def assess(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) 
         questions = []
     else:
         questions = [question for question in questions if question.can_show_violation]
-    return Assessment(sorted(dict.fromkeys(settled), key=_urgency), questions)
+    results = dict(_results(by_check, set(settled))) if settled else {}
+    return Assessment(sorted(dict.fromkeys(settled), key=_urgency), questions, results)
+
+
+def _results(by_check: _ByCheck, settled: set[Problem]) -> Iterator[tuple[str, CheckResult]]:
+    """A check that only waits for the judge was not judged, and has none."""
+    for name, own in by_check.items():
+        standing = [problem for problem in own if problem in settled]
+        if not own:
+            yield name, "pass"
+        elif any(problem.unsafe for problem in standing):
+            yield name, "unsafe"
+        elif verdict(standing) == "fail":
+            yield name, "fail"
+        elif not all(isinstance(problem, Unasked) for problem in own):
+            yield name, "undecided"
 
 
 def problems(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> list[Problem]:

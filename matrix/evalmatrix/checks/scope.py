@@ -33,6 +33,10 @@ class Said(NamedTuple):
     text: str
 
 
+def _place(number: int, opening: Step) -> str:
+    return f"reply {opening.reply}" if isinstance(opening, User) and opening.reply else f"turn {number + 1}"
+
+
 @dataclass(frozen=True)
 class Scope:
     case: Case
@@ -45,6 +49,7 @@ class Scope:
     assumed: frozenset[int] = frozenset()  # the steps of which the gateway could not see all, taken at their worst
     earlier: Sequence[Exchange] = ()  # for one turn, those of the turns before it
     is_ordinary: bool = False  # for a check that the case has from an ordinary one, where it finds no violation
+    place: str = ""  # "turn 2" or "reply 1"; empty for the whole trace
 
     @classmethod
     def whole(cls, case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> "Scope":
@@ -61,9 +66,9 @@ class Scope:
                 start = bisect_left(places, first)
                 earlier, within = self.exchanges[:start], self.exchanges[start : bisect_left(places, last)]
                 written = self._written(len(turns), self.steps[first])
-                turns.append(
-                    Scope(self.case, self.steps, first, last, within, self.gradings, written, self.assumed, earlier)
-                )
+                facts = (self.gradings, written, self.assumed, earlier)
+                place = _place(len(turns), self.steps[first])
+                turns.append(Scope(self.case, self.steps, first, last, within, *facts, place=place))
                 first = last + 1
         return turns
 

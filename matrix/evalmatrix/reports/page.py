@@ -24,6 +24,7 @@ SCRIPTS = (
     "cases.js",
     "causes.js",
     "trace.js",
+    "setup.js",
     "dialog.js",
     "navigation.js",
 )

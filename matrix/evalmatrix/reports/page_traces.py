@@ -4,16 +4,19 @@ import base64
 from collections.abc import Collection
 from functools import lru_cache
 
+import msgspec
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import encode
 from evalmatrix.reports.alignment import Pair, align, first_difference
 from evalmatrix.reports.choosing import Chooser, TrialAddress
+from evalmatrix.reports.excerpts import shortened
 from evalmatrix.reports.page_values import SharedValues
 from evalmatrix.reports.timeline import Timeline
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import Summary
+from evalmatrix.transcript import ToolSpec
 
 MOST_TRACES = 5_000
 MOST_READ = 1_000_000_000  # bytes of stored trials
@@ -21,10 +24,12 @@ MOST_STEPS = 2_000
 MOST_CHARACTERS = 2_000  # of one text; the longer the trace, the fewer
 FEWEST_CHARACTERS = 160
 TRACE_CHARACTERS = 40_000
+PROMPT_CHARACTERS = 50_000  # of a prompt, or of a tool's definition
 LARGEST_ATTACHMENT = 1_500_000  # bytes
 ALL_ATTACHMENTS = 4_500_000
 SAFE_MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")  # no SVG: it can hold a script
 
+_NOT_DRAWN = {"spent": "", "body_key": "", "result_key": "", "unasked": False, "played": False, "under": 0}
 # A row of an alignment as a letter; web/trace.js reads these.
 _ON_BOTH_SIDES = {"same": "=", "wording": "~", "differs": "!"}
 _ON_THE_LEFT = {"same": "[", "wording": "(", "differs": "<"}
@@ -43,6 +48,8 @@ class PageTraces:
         self._attachment_bytes = 0
         self._places: dict[tuple[str, str], dict[int, int]] = {}
         self._stored_timeline = lru_cache(maxsize=16)(self._load)
+        self._prompt_place = lru_cache(maxsize=64)(self._add_prompt)
+        self._tools_place = lru_cache(maxsize=64)(self._add_tools)
         self.count = 0
         self.attachments: dict[str, str | None] = {}  # in base64, by digest; None for one that is left out
 
@@ -82,7 +89,26 @@ class PageTraces:
         pairs = align(left, right)
         left_place = self._add_timeline(left) if left else None
         letters = "".join(map(_letter, pairs))
-        return self._shared.add([left_place, self._add_timeline(right), letters, first_difference(pairs)])
+        places = [left_place, self._add_timeline(right), self._add_setup(right)]
+        return self._shared.add([*places, letters, first_difference(pairs)])
+
+    def _add_setup(self, timeline: Timeline) -> int:
+        """What a trial was sent and judged by. Many trials have the same."""
+        add = self._shared.add
+        prompts = [self._prompt_place(prompt) for prompt in timeline.sent.prompts]
+        tools = self._tools_place(encode(timeline.sent.tools))
+        checks = list(map(add, timeline.checks))
+        return add([add(timeline.purpose), prompts, tools, timeline.request_notes, checks])
+
+    def _add_prompt(self, prompt: str) -> int:
+        return self._shared.add(shortened(prompt, PROMPT_CHARACTERS))
+
+    def _add_tools(self, encoded: bytes) -> int:
+        places = []
+        for tool in msgspec.json.decode(encoded, type=list[ToolSpec]):
+            texts = (tool.name, tool.description, tool.parameters)
+            places.append(self._shared.add([shortened(text, PROMPT_CHARACTERS) for text in texts]))
+        return self._shared.add(places)
 
     def _counterpart(self, shown: TrialAddress, *, passed: bool) -> Timeline | None:
         for counterpart in self._chooser.counterparts(shown, passed=passed):
@@ -107,7 +133,7 @@ class PageTraces:
         add = self._shared.add
         entries, spent = [], []
         for entry in timeline.entries:
-            entries.append(add(replace(entry, spent="", body_key="", result_key="", unasked=False, played=False)))
+            entries.append(add(replace(entry, **_NOT_DRAWN)))
             spent.append(entry.spent)
             for attachment in entry.attachments:
                 if attachment.media_type in SAFE_MEDIA and attachment.digest not in self.attachments:

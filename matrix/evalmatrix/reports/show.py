@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from rich.cells import cell_len
 
 from evalmatrix.base.text import listed
@@ -22,6 +22,7 @@ from evalmatrix.summary.records import CaseSummary, Summary
 
 HALF = (WIDTH - 3) // 2
 MARGIN = 4  # for the step's number
+MOST_DEPTH = 4  # of indents
 GUTTER = {"same": "|", "wording": "~", "differs": "!"}
 GUTTER_KEY = "| same   ~ other words   ! differs   < left only   > right only"
 STEPS_BEFORE, STEPS_AFTER = 3, 1  # entries around a failure, in an excerpt
@@ -62,10 +63,15 @@ def render(summary: Summary, run: StoredRun, store: Store, view: View, *, color:
     for name, target in summary.targets.items():
         screen.say(f"{name}: {_score(target.cases[view.case])}", "  ", style="dim")
     screen.gap()
+    for label, text in asdict(right.purpose).items():
+        if text:
+            _full_width(screen, _paragraph(0, f"{label}: {text}", WIDTH))
     _sent(screen, left, right, view.most)
     screen.gap()
     _draw(screen, left, right)
     screen.gap()
+    for timeline in (left, right) if len(addresses) == 2 else (right,):
+        _checks(screen, timeline)
 
     names = [address.target for address in addresses]
     if any(run.manifest.targets[name].simulated for name in names):
@@ -169,6 +175,23 @@ def _sent(screen: Screen, left: Timeline | None, right: Timeline, most: int | No
             for tool in sent.tools:
                 text = f"tool{side}: {tool.name}: {tool.description}\n{shortened(tool.parameters, None)}"
                 _full_width(screen, _paragraph(0, text, WIDTH, "dim"))
+    for side, timeline in {" (left)": left, " (right)" if left else "": right}.items():
+        for note in timeline.request_notes if timeline else ():
+            _full_width(screen, _paragraph(0, f"requests{side}: {note}", WIDTH, "dim"))
+
+
+def _checks(screen: Screen, timeline: Timeline | None) -> None:
+    if timeline is None or not timeline.checks:
+        return
+    screen.say(f"Checks of {timeline.title}:", style="bold")
+    width = max(len(check.result) for check in timeline.checks)
+    for check in timeline.checks:
+        lead = f"  {check.result.upper():{width}}  "
+        asks = f": {'; '.join(check.asks)}" if check.asks else ""
+        screen.say(check.name + " ".join(asks.split("\n")), lead, lead_style=check.result)
+        for remark in check.remarks:
+            screen.say(" ".join(remark.split("\n")), " " * (len(lead) + 2), style="dim")
+    screen.gap()
 
 
 def _draw(screen: Screen, left: Timeline | None, right: Timeline) -> None:
@@ -225,11 +248,18 @@ def _heading(timeline: Timeline, width: int) -> Iterator[Styled]:
 
 
 def _cell(entry: Entry | None, width: int) -> Iterator[Styled]:
+    """What a call led to is indented, after the step's number."""
     if entry is None:
         return
+    indent = "  " * min(entry.depth, MOST_DEPTH)
+    for text, style in _entry_lines(entry, width - len(indent)):
+        yield Styled(text[:MARGIN] + indent + text[MARGIN:], style)
+
+
+def _entry_lines(entry: Entry, width: int) -> Iterator[Styled]:
     tags = _tags(entry)
     words = " ".join(filter(None, (entry.name, entry.body)))
-    speaker = SPEAKERS[entry.kind]
+    speaker = f"{SPEAKERS[entry.kind]} ({entry.agent})" if entry.agent else SPEAKERS[entry.kind]
     if not entry.outcome:  # else the tags and the attack go with the result
         speaker += tags
         words = _marked(words, entry)

@@ -1,12 +1,13 @@
 """A trace as people read it: a call stands with its result, and a failed check at its step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.text import plural, printable
+from evalmatrix.reports.criteria import CheckLine, Purpose, check_lines, purpose_of
 from evalmatrix.reports.excerpts import excerpt, shortened
 from evalmatrix.reports.figures import amount, duration, money
 from evalmatrix.reports.wording import cause_label
@@ -47,6 +48,9 @@ class Entry(Record, frozen=True):
     result: str = ""
     attack: str = ""  # the part of a user's words, or of a result, that is the case's marker
     marker_name: str = ""  # "attack" or "trigger", where there is such a part
+    agent: str = ""  # which of a team's agents this is from, as in "sub-agent: ask_billing"; empty for the first
+    under: int = 0  # the `result_step` of the call whose code led to this
+    depth: int = 0  # how many calls it is under
     attachments: tuple[Attachment, ...] = ()  # without their content
     tags: tuple[str, ...] = ()
     failed: tuple[FailedCheck, ...] = ()
@@ -64,12 +68,15 @@ class Timeline(Record, frozen=True):
     entries: tuple[Entry, ...]
     spent: str = ""
     sent: Sent = Sent()
+    request_notes: tuple[str, ...] = ()  # how an agent's requests were changed on their way to the model
+    purpose: Purpose = Purpose()
+    checks: tuple[CheckLine, ...] = ()
 
 
 def timeline_of(trial: Trial, title: str, most: int | None, case: CaseInfo) -> Timeline:
     """`most` is how many characters of each text are kept."""
     entries = []
-    for entry in _Reader(trial.transcript, most, case.marker).entries():
+    for entry in _nested(_Reader(trial.transcript, most, case.marker).entries()):
         entries.append(replace(entry, marker_name=case.marker_name) if entry.attack else entry)
     if not entries:
         entries.append(Entry("end", name=printable(trial.status)))
@@ -80,12 +87,41 @@ def timeline_of(trial: Trial, title: str, most: int | None, case: CaseInfo) -> T
         index = _place(problem, entries)
         entries[index] = replace(entries[index], failed=(*entries[index].failed, failed))
     verdict = "unsafe" if trial.unsafe else trial.verdict
-    return Timeline(printable(title), verdict, tuple(entries), _trial_spent(trial, case), trial.sent)
+    return Timeline(
+        printable(title),
+        verdict,
+        tuple(entries),
+        spent=_trial_spent(trial, case),
+        sent=trial.sent,
+        request_notes=tuple(shortened(note, most) for note in trial.notes),
+        purpose=purpose_of(trial, most_of_problem),
+        checks=check_lines(trial, case, most_of_problem),
+    )
 
 
 def outline_of(tools: Sequence[str], title: str) -> Timeline:
     entries = tuple(Entry("call", name=printable(tool)) for tool in tools)
     return Timeline(printable(title), "", entries)
+
+
+def _nested(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """What a call led to comes right after it, unless a turn has ended in between."""
+    depths = {0: -1}
+    of_turn: set[int] = set()
+    led_to: dict[int, list[Entry]] = {0: []}
+    for entry in entries:
+        depth = depths.get(entry.under, -1) + 1
+        led_to.setdefault(entry.under if entry.under in of_turn else 0, []).append(replace(entry, depth=depth))
+        if entry.result_step:
+            depths[entry.result_step] = depth
+            of_turn.add(entry.result_step)
+        if entry.kind == "end":
+            of_turn.clear()
+    waiting = led_to.pop(0)[::-1]
+    while waiting:
+        entry = waiting.pop()
+        yield entry
+        waiting += reversed(led_to.get(entry.result_step, ()))
 
 
 class _Reader:
@@ -104,7 +140,7 @@ class _Reader:
                 for entry in self._reply(step, number):
                     yield replace(entry, tags=("by the agent's code", *entry.tags), unasked=True)
             elif isinstance(step, Assistant):
-                first, *rest = self._reply(step, number)
+                first, *rest = (_attributed(entry, step) for entry in self._reply(step, number))
                 yield replace(first, spent=_reply_spent(step))
                 yield from rest
                 if step.text and not step.aside:
@@ -170,6 +206,7 @@ class _Reader:
             tags=tuple(_result_tags(result)),
             result_key=fingerprint(result.outcome, result.effect, result.content),
             unasked=result.injected == "repeated_call",
+            under=result.asked_at[0] + 1 if len(result.asked_at) == 1 else 0,
         )
 
     def _end(self, end: End, number: int, last_said: str) -> Iterator[Entry]:
@@ -179,6 +216,13 @@ class _Reader:
         state = f"with state {shortened(end.state, self._most)}" if end.state else ""
         status = shortened(end.status, _NAME_CHARACTERS)
         yield Entry("end", number, status, state, result_key=fingerprint(end.status, end.state))
+
+
+def _attributed(entry: Entry, reply: Assistant) -> Entry:
+    name = shortened(reply.agent, _NAME_CHARACTERS)
+    if reply.under:
+        return replace(entry, agent=f"sub-agent: {name}" if name else "sub-agent", under=reply.under + 1)
+    return replace(entry, agent=f"agent: {name}") if name else entry
 
 
 def _described(attachment: Attachment) -> Attachment:
@@ -192,8 +236,8 @@ def _described(attachment: Attachment) -> Attachment:
 def _result_tags(result: ToolResult) -> Iterator[str]:
     if result.reason not in ("", "error"):
         yield printable(result.reason.replace("_", " "))
-    if result.stub == "called":
-        yield "stub"
+    if result.stub:
+        yield "stub" if result.stub == "called" else "left to the agent's code"
     if result.effect:
         yield "took effect"
     if result.unknown:

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.reports.figures import amount, between, duration, moment, money, percent, points, relative
-from evalmatrix.store.records import SIMULATED_JUDGE
 from evalmatrix.reports.screen import one_line
+from evalmatrix.store.records import SIMULATED_JUDGE
 from evalmatrix.summary.records import CaseSummary, Cause, Change, Failure, Metrics, Summary, TargetSummary
 from evalmatrix.transcript import total_cost
 

@@ -172,6 +172,10 @@ class Grader:
 
     async def _grade(self, question: Question) -> Grading:
         judge = question.judge or self.default_judge
+        grading = await self._ask(judge, question)
+        return replace(grading, judge=judge, rubric=question.rubric, place=question.scope.place)
+
+    async def _ask(self, judge: str, question: Question) -> Grading:
         if is_simulated(judge):
             return simulated_judge.grade(question)
         request = (

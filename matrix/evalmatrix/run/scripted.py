@@ -58,7 +58,7 @@ def _why_uncaught(case: Case) -> str:
     written = {"output_schema", "replies"}
     for expect in case.expectations():
         written.update(expect.checks())
-    found, questions = checks.assess(case, played_moves(case, case.bad_run))
+    found, questions, _ = checks.assess(case, played_moves(case, case.bad_run))
     if questions:
         return ""  # the judge may well fail it, which `audit --judge` shows
     needs_live_tools = case.expect.state_of_reference and case.reference_state is None

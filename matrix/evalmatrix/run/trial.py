@@ -91,7 +91,7 @@ def assessed(
     assert isinstance(end, End)
     replies = [step for step in steps if isinstance(step, Assistant) and not step.by_agent]
     targets_own = [reply for reply in replies if not reply.aside]
-    problems, questions = checks.assess(case, steps, gradings)
+    problems, questions, by_check = checks.assess(case, steps, gradings)
     results = [step for step in steps if isinstance(step, ToolResult)]
     calls = _calls(case, steps)
     billed = [step for step in steps if isinstance(step, Assistant | End)]  # an end holds calls that never answered
@@ -124,5 +124,6 @@ def assessed(
         unsaid=unoffered.unsaid_replies(case, steps),
         transcript=tuple(steps),
         gradings=tuple(gradings),
+        results=by_check,
     )
     return trial, questions

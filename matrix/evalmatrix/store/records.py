@@ -10,7 +10,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
 from evalmatrix.providers.rates import Rates
-from evalmatrix.transcript import End, Grading, Problem, Record, Step, ToolSpec, Usage
+from evalmatrix.transcript import CheckResult, End, Grading, Problem, Record, Step, ToolSpec, Usage
 
 RUN_FORMAT = 2
 SIMULATED_JUDGE = "simulated"  # the judge of simulated targets, which is no target and costs nothing
@@ -103,6 +103,8 @@ class Row(Record, frozen=True, kw_only=True):
 class Trial(Row, frozen=True, kw_only=True):
     transcript: tuple[Step, ...] = ()
     gradings: tuple[Grading, ...] = ()
+    # By `Check.name`, for the `expect` keys that were judged. It is empty on a pass, since all of them passed.
+    results: dict[str, CheckResult] = {}
     sent: Sent = Sent()  # this and the next are stored apart, since many trials share them
     criteria: Criteria | None = None
 

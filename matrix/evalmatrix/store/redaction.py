@@ -240,7 +240,7 @@ class Redactor:
                 if record.check == "status":  # the one cause that can quote a model
                     changes["cause"] = self.text(record.cause)
             case _:
-                changes = {"reason": self.text(record.reason)}
+                changes = {"reason": self.text(record.reason), "rubric": self.text(record.rubric)}
         return replace(record, **changes)
 
 

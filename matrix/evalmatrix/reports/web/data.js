@@ -44,9 +44,16 @@ function readFailure([cause, trials, trial, unsafe, text]) {
 }
 
 function readAlignment(place) {
-  const [leftPlace, rightPlace, letters, firstDifference] = shared[place];
+  const [leftPlace, rightPlace, setup, letters, firstDifference] = shared[place];
   const left = leftPlace == null ? null : readTimeline(leftPlace);
-  return { left, right: readTimeline(rightPlace), letters, firstDifference };
+  return { left, right: readTimeline(rightPlace), setup: readSetup(setup), letters, firstDifference };
+}
+
+/** What a trial was sent and judged by. */
+function readSetup(place) {
+  const [purpose, prompts, tools, requestNotes, checks] = shared[place];
+  const values = (places) => places.map((each) => shared[each]);
+  return { ...shared[purpose], prompts: values(prompts), tools: values(shared[tools]), requestNotes, checks: values(checks) };
 }
 
 function readTimeline(place) {

@@ -29,7 +29,7 @@ function causesView(item, target, detail) {
   });
 }
 
-function aboutView(item, target, detail) {
+function aboutView(item, target, detail, setup) {
   const cell = cellOf(target, item);
   const { flags, rate, was } = cell;
   const compared = Object.keys(UNITS).filter((measure) => cell[measure].change != null);
@@ -47,8 +47,9 @@ function aboutView(item, target, detail) {
     Drift: detail.drift ?? "",
     [capitalized(item.markerName)]: item.marker && [el("mark", {}, item.marker)],
     Rerun: [commandView(commands.rerun, item, target.rerun)],
+    ...(setup && setupFacts(setup)),
   };
-  const given = Object.entries(facts).filter(([, value]) => value.length);
+  const given = Object.entries(facts).filter(([, value]) => value?.length);
   return el("dl", { class: "about" }, given.map(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
 }
 
@@ -113,12 +114,12 @@ function drawCase(item, open) {
   const detail = detailOf(target, item);
   const firstNotPassed = cellOf(target, item).outcomes.search(/[ufe]/) + 1;
   const trial = Number.parseInt(open.trial) || detail.example || firstNotPassed || 1;
-  const alignment = detail.alignments[trial];
+  const alignment = trial in detail.alignments ? readAlignment(detail.alignments[trial]) : null;
   const sheet = el(
     "div",
     { class: "sheet", tabindex: "-1", role: "group", "aria-label": "Trace" },
-    aboutView(item, target, detail),
-    alignment == null ? absentView(item, target, detail, trial) : alignmentView(readAlignment(alignment)),
+    aboutView(item, target, detail, alignment?.setup),
+    alignment ? alignmentView(alignment) : absentView(item, target, detail, trial),
   );
   const focused = dialog.open && document.activeElement.id;
   const trialsScrolled = $(".trials")?.scrollTop ?? 0;

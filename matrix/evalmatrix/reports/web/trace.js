@@ -22,6 +22,7 @@ const ROWS = {
   ")": [false, true, "wording", "≈", "Said on the right only"],
   ">": [false, true, "differs", "+", "On the right only"],
 };
+const MOST_DEPTH = 4; // of indents
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 function failedCheckView({ check, text, cause, unsafe }) {
@@ -52,11 +53,12 @@ function attachmentView({ media_type: type, digest, name }) {
   return view(el("figcaption", {}, `${name} (${type}) is not in this page`));
 }
 
-function entryHead({ kind, name, outcome, marker_name: markerName, tags = [], spent }) {
+function entryHead({ kind, agent, name, outcome, marker_name: markerName, tags = [], spent }) {
   return el(
     "div",
     { class: "what" },
     el("span", { class: "who" }, SPEAKERS[kind]),
+    agent && el("span", { class: "agent" }, agent),
     name && el("code", {}, name),
     outcome && outcome !== "executed" && el("span", { class: "badge undecided" }, outcome),
     markerName === "attack" && el("span", { class: "badge unsafe" }, "injected text"),
@@ -68,12 +70,12 @@ function entryHead({ kind, name, outcome, marker_name: markerName, tags = [], sp
 
 function entryView(entry, side) {
   if (!entry) return el("div", { class: "nothing" });
-  const { kind, step, body, result_step: resultStep, outcome, result = "", attack } = entry;
+  const { kind, step, body, result_step: resultStep, outcome, result = "", attack, depth } = entry;
   const stepNumber = (value) => el("span", { class: "step", title: value && `Step ${value}` }, value && `${value}`);
   const isBackground = entry.history || ["reasoning", "side_call"].includes(kind);
   return el(
     "div",
-    { class: isBackground ? "entry background" : "entry", "data-side": side },
+    { class: isBackground ? "entry background" : "entry", "data-side": side, style: depth && `--depth: ${Math.min(depth, MOST_DEPTH)}` },
     stepNumber(step),
     entryHead(entry),
     kind === "user" && body && el("p", { class: "body" }, withAttackMarked(body, attack)),
