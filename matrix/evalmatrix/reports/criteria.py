@@ -67,9 +67,20 @@ def check_lines(trial: Trial, case: CaseInfo, most: int | None) -> tuple[CheckLi
 
 
 def _written(check: Check, trial: Trial, most: int | None) -> CheckLine:
-    values = [part.value for part in check.parts if part.value is not None and part.value is not True]
     result: Result = "pass" if trial.verdict == "pass" else trial.results.get(check.name, "not judged")
-    return CheckLine(check.name, result, tuple(shortened(value, most) for value in values))
+    return CheckLine(check.name, result, tuple(_asks(check, most)))
+
+
+def _asks(check: Check, most: int | None) -> Iterator[str]:
+    for value in (part.value for part in check.parts):
+        if value is None or value is True:  # hidden by `redact`, or the key says it all
+            continue
+        if check.key == "status" and isinstance(value, list):
+            yield " or ".join(shortened(status, most) for status in value)
+        elif check.key == "any_of" and isinstance(value, list):
+            yield from (f"({number}) {shortened(block, most)}" for number, block in enumerate(value, 1))
+        else:
+            yield shortened(value, most)
 
 
 def _implied(key: str, trial: Trial, case: CaseInfo) -> CheckLine:
