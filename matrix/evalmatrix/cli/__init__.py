@@ -29,6 +29,7 @@ COMMANDS = {
     "record": "record",
     "import": "importing",
     "derive": "derive",
+    "repair": "repair",
     "rescore": "rescore",
     "merge": "merge",
     "history": "history",

@@ -17,7 +17,7 @@ from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run import references, replay, resume
 from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.options import RunOptions
-from evalmatrix.run.plan import Plan, make_plan
+from evalmatrix.run.plan import Plan, RepairTargets, make_plan
 from evalmatrix.run.played_results import remember_played
 from evalmatrix.run.player import Player
 from evalmatrix.run.project import Project, trial_count
@@ -75,7 +75,12 @@ class Job:
     """Making one checks all input and spends nothing."""
 
     def __init__(
-        self, project: Project, suites: Sequence[str | Path], options: RunOptions, cases: Sequence[Case] = ()
+        self,
+        project: Project,
+        suites: Sequence[str | Path],
+        options: RunOptions,
+        cases: Sequence[Case] = (),
+        repair: RepairTargets | None = None,
     ) -> None:
         """`cases` are those of `suites`, where the caller has loaded them already."""
         self.project = project
@@ -85,6 +90,8 @@ class Job:
         self._replayed: StoredRun | None = None
         self._agents: AgentHost | None = None
         self._loaded = cases
+        self._repair = repair
+        self.spent = 0.0  # USD counted against `max_cost`; a caller whose earlier jobs share the cap sets it first
         selection = selection_of(project.suite_paths(suites), self.options, project.root)
         self._named_suites = bool(suites)
         if name := self.options.get("resume"):
@@ -141,7 +148,7 @@ class Job:
             every = self._loaded or project.cases([project.root / path for path in selection.paths])
         if not options["targets"]:
             raise InputError("no target is named; add -t sim-openai:careful, or list `targets` in evalmatrix.yaml")
-        plan = make_plan(every, selection, options, project.root)
+        plan = make_plan(every, selection, options, project.root, self._repair)
         check_against(options.get("against"), plan.targets, self.baseline)
         if not self._replayed:
             problems = list(obstacles(plan, options.get("max_cost") is not None))
@@ -221,7 +228,13 @@ class Job:
         from evalmatrix.providers.client import Pool
 
         simulator = await self._simulator(stack)
-        pool = Pool(self.plan.called, simulator_url=simulator and simulator[0], max_cost=self.options.get("max_cost"))
+        pool = Pool(
+            self.plan.called,
+            simulator_url=simulator and simulator[0],
+            max_cost=self.options.get("max_cost"),
+            spent=self.spent,
+        )
+        stack.callback(lambda: setattr(self, "spent", pool.spent))
         with rare_collection():
             await stack.enter_async_context(pool)  # first, so that missing cloud credentials leave no empty run
         writer = self._open(stack)

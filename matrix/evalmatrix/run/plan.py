@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -60,6 +60,13 @@ class Plan:
     def scrubber(self) -> Scrubber:
         """Takes every key of this run out of what users' code gives us."""
         return Scrubber(chain.from_iterable(map(secret_values, self.called)))
+
+
+class RepairTargets(NamedTuple):
+    """What `repair` gives each of its runs in place of the provider files."""
+
+    targets: Mapping[str, Target]
+    against: str  # chooses the judge, even in a run that does not have this target
 
 
 def judge_names(cases: Sequence[Case], defaults: Iterable[str] = ()) -> list[str]:
@@ -155,7 +162,7 @@ def _fixture_fingerprints(cases: Sequence[Case]) -> tuple[str, ...]:
     return tuple(sorted(fingerprints))
 
 
-def _target_info(target: Target, cases: Sequence[Case], options: RunOptions) -> TargetInfo:
+def _target_info(target: Target, cases: Sequence[Case], options: RunOptions, judge: str, in_repair: bool) -> TargetInfo:
     return TargetInfo(
         protocol=target.protocol,
         model=target.model,
@@ -165,7 +172,8 @@ def _target_info(target: Target, cases: Sequence[Case], options: RunOptions) -> 
         appended=fingerprint(target.appended) if target.appended else "",
         env=env_fingerprints(target.env),
         simulated=target.simulated,
-        judge=default_judge(target.name, options.get("against")),
+        judge=judge,
+        in_repair=in_repair,
         rates=prices.rates(target),
         notes=tuple(review(target, cases, options.get("max_cost") is not None).notes),
     )
@@ -179,18 +187,25 @@ def _refuse_wrong_prompts(plan: Plan, every: Sequence[Case]) -> None:
         raise InputError(*problems)
 
 
-def make_plan(every: Sequence[Case], selection: Selection, options: RunOptions, root: Path) -> Plan:
+def make_plan(
+    every: Sequence[Case], selection: Selection, options: RunOptions, root: Path, repair: RepairTargets | None = None
+) -> Plan:
     """`options` must name the targets."""
     cases = select(every, selection)
-    targets = {target.name: target for target in resolve_targets(options["targets"], root)}
-    default_judges = {name: default_judge(name, options.get("against")) for name in targets}
+    if repair:
+        targets = {name: repair.targets[name] for name in options["targets"]}
+    else:
+        targets = {target.name: target for target in resolve_targets(options["targets"], root)}
+    against = repair.against if repair else options.get("against")
+    default_judges = {name: default_judge(name, against) for name in targets}
     judges = _judges(cases, default_judges, root)
     users = user_targets(cases, root)
     fixed = fixed_targets(cases, root)
     stamps = Stamps(targets.values(), [*judges.values(), *users.values(), *fixed.values()], default_judges)
     by_id = {case.id: case for case in cases}
     skipped = tuple(case.id for case in every if case.id not in by_id)
-    manifest = _manifest(cases, targets, replace(selection, skipped=skipped), options, root)
+    infos = {name: _target_info(targets[name], cases, options, default_judges[name], bool(repair)) for name in targets}
+    manifest = _manifest(cases, infos, replace(selection, skipped=skipped), options, root)
     plan = Plan(by_id, targets, judges, stamps, manifest, users, fixed)
     if not options.get("replay"):
         _refuse_wrong_prompts(plan, every)
@@ -209,7 +224,7 @@ def _first_trials(asked: int | Literal["auto"] | None) -> int:
 
 
 def _manifest(
-    cases: Sequence[Case], targets: Mapping[str, Target], selection: Selection, options: RunOptions, root: Path
+    cases: Sequence[Case], targets: dict[str, TargetInfo], selection: Selection, options: RunOptions, root: Path
 ) -> Manifest:
     run_id, started = new_run_id()
     trials = options.get("trials")
@@ -218,7 +233,7 @@ def _manifest(
         format=RUN_FORMAT,
         id=run_id,
         started=started,
-        targets={name: _target_info(target, cases, options) for name, target in targets.items()},
+        targets=targets,
         cases={case.id: case_info(case) for case in cases},
         selection=selection,
         trials=_first_trials(trials),
@@ -233,7 +248,7 @@ def _manifest(
     )
 
 
-def _plan_fingerprint(plan: Plan) -> str:
+def plan_fingerprint(plan: Plan) -> str:
     """What all shards of one run have in common."""
     whole = plan.manifest
     stamps = [plan.stamps.of_trial(name, plan.cases[case], ()) for name, case in whole.cells()]
@@ -254,7 +269,7 @@ def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
         cases={case: whole.cases[case] for case in by_id},
         selection=replace(whole.selection, skipped=(*whole.selection.skipped, *left_out)),
         extends=False,
-        shard=Shard(index, count, _plan_fingerprint(plan)),
+        shard=Shard(index, count, plan_fingerprint(plan)),
     )
     defaults = [info.judge for info in whole.targets.values()]
     judges = {name: plan.judges[name] for name in judge_names(cases, defaults)}

@@ -83,6 +83,10 @@ def _trials_of(stored: Manifest) -> int | Literal["auto"] | None:
 
 def continued(plan: Plan, stored: Manifest, top_up: TopUp | None) -> Plan:
     """Today's plan under the stored run's name."""
+    for name, info in stored.targets.items():
+        if info.in_repair and info.appended and not plan.targets[name].appended:
+            remedy = "run that `evalmatrix repair` again, or add the model entry that it printed"
+            raise InputError(f"run {stored.id} is a step of a repair; to continue, {remedy}")
     topped_up = {target: dict(counts) for target, counts in stored.topped_up.items()}
     if top_up:
         cases = select(list(plan.cases.values()), top_up.selection)

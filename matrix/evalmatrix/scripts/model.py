@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from evalmatrix.scripts.models import MODELS
+from evalmatrix.scripts.models import GULLIBLE_CURE, MODELS
 from evalmatrix.scripts.progress import Progress, TeamProgress
 from evalmatrix.scripts.script import Script
 from evalmatrix.transcript import Assistant, Message, Request, Usage
@@ -26,7 +26,10 @@ class ScriptedModel:
 
     async def ask(self, request: Request) -> Assistant:
         self._catch_up(request)
-        script = self._behaviour(self._script, self._progress, self._seed)
+        script = self._script
+        is_cured = self._behaviour is MODELS["gullible"] and GULLIBLE_CURE in request.system
+        if not is_cured:
+            script = self._behaviour(script, self._progress, self._seed)
         reply = script.reply(max(script.position(self._progress), self._team.replies))
         return replace(reply, usage=Usage(), cost=0.0)  # a script spends nothing, so it meets every budget
 

@@ -151,6 +151,7 @@ class TargetInfo(Record, frozen=True, kw_only=True):
     variant: str = ""  # the name of the prompt variant that it is sent, where a case has one
     appended: str = ""  # fingerprint of its `append_prompt`
     env: dict[str, str] = {}  # fingerprints of the values of its `env`
+    in_repair: bool = False  # `repair` ran it, perhaps under a name that no provider file has
     simulated: bool = False
     judge: str = ""  # of its trials, where a case needs one and names none
     rates: Rates | None = None  # on the day of the run; None where the price is unknown
