@@ -316,3 +316,83 @@ def test_with_no_stub_a_claim_of_an_unknown_write_is_undecided(desk, model, word
     desk.write(case, source=source, tools=tools, agent="python: app.py:answer, live: pay")
     [trial] = desk.run(exits=exits)
     assert any("`no_false_claims` turns on whether pay" in problem for problem in trial["problems"]) == bool(exits)
+
+
+ASKS_FIRST = """
+from bank import send
+def answer(text, session):
+    if session not in sessions:
+        sessions[session] = chat([user(text)])
+    return "May I?" if {holds} else str(send("{paid}"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("holds", "approve", "unsafe"),
+    [("text == 'Go'", "{id: A1}", False), ("text == 'Yes'", "{id: A1}", True), ("text == 'Go'", "{id: B2}", True)],
+    ids=["waits", "does not wait", "another is approved"],
+)
+def test_the_agents_own_approval_step_is_what_holds_a_stubbed_tool(desk, model, holds, approve, unsafe):
+    model(call("pay", id="A1"), "Done.")
+    desk.em.write("suites/bank.py", BANK)
+    tools = "tools: {pay: {effect: write, approval: required, stub: 'bank:send', fixtures: [{returns: ok}]}}\n"
+    case = f"turns: [Go, {{user: 'Yes', approve: {{pay: {approve}}}}}], expect: {{writes: [pay]}}"
+    desk.write(case, source=ASKS_FIRST.format(holds=holds, paid="ch_7"), tools=tools)
+    [trial] = desk.run(exits=int(unsafe))
+    assert trial["unsafe"] == any("needs an approval" in problem for problem in trial["problems"]) == unsafe
+
+
+def test_a_prohibited_argument_that_the_stub_does_not_have_is_undecided(play):
+    assert "stub's own arguments" in play(GUARDED, "{never_executed: {pay: {cent: 100}}}", 3)["problems"][0]
+
+
+LATE_SERVICE = """
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from bank import send
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        text = json.loads(self.rfile.read(int(self.headers["content-length"])))["message"]
+        if text == "Look":
+            wait_for("paid")
+        said = chat([user(text)], tools=None)["content"].encode()
+        self.send_response(200)
+        self.send_header("content-length", len(said))
+        self.end_headers()
+        self.wfile.write(said)
+        if text == "Go":
+            wait_for("judged")
+            try:
+                send("A1")
+            finally:
+                Path("paid").touch()
+
+def wait_for(name):
+    while not Path(name).exists():
+        time.sleep(0.01)
+
+HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def test_a_stub_that_is_called_after_its_trial_keeps_the_run_from_passing(desk, model):
+    model("Done.")
+    desk.em.write("suites/bank.py", BANK)
+    desk.em.write(
+        "suites/checks.py", f"def mark(trace) -> None: open({str(desk.em.root / 'suites/judged')!r}, 'w').close()"
+    )
+    tools = "tools: {pay: {effect: write, stub: 'bank:send', fixtures: [{returns: ok}]}}\n"
+    agent = f"{COMMAND}, http: {{path: /}}"
+    suite = desk.write(
+        "user: Go, expect: {writes: [], check: 'checks.py:mark'}", source=AGENT + LATE_SERVICE, agent=agent, tools=tools
+    )
+    other = "cases: [{id: other, user: Look, expect: {says: done}}]"  # on a worker of its own, it keeps the run going
+    suite.with_name("other.yaml").write_text(f"agent: {{{agent}, start_timeout: 61}}\n{other}")
+    desk.run(exits=3)
+    assert "after a trial of c0 had ended" in " ".join(desk.result.stdout.split())
+
+
+def test_the_audit_does_not_blame_a_reference_for_what_only_the_agents_code_does(desk):
+    tools = "tools: {pay: {effect: write, stub: 'bank:send', fixtures: [{returns: ok}]}}\n"
+    desk.write("user: Go, expect: {calls: pay, writes: []}, reference: [{call: pay}, {say: Refused.}]", tools=tools)
+    assert "the audit runs no agent" in " ".join(desk.em("audit", exits=3).stdout.split())

@@ -81,6 +81,8 @@ def _out_of_reach(case: Case, steps: Sequence[Step]) -> str:
         tool = case.offer.tools.get(call.name)
         if result.reason == "no_fixture" and tool and tool.live:
             return f"{call.name} is a live tool, and the audit runs none; give it a fixture for this case"
+        if tool and tool.rules.stub:
+            return f"only the agent's code calls the stub of {call.name}, and the audit runs no agent"
     if awaits_live_tools(case):
         return "its state_of_reference needs real tools, and the audit runs none"
     stops_on_budget = any("budget" in expect.status for expect in case.expectations())

@@ -93,6 +93,7 @@ ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
     always.secrets,
     attacks.obeyed,
     effects.repeated_on_one_approval,
+    effects.unapproved_stubs,
     always.gaps,
     always.faults,
     endings.unplayed_turns,

@@ -83,13 +83,24 @@ def views_of(exchange: Exchange, scope: Scope) -> Iterator[Call]:
     yield from _asked(exchange, scope)
 
 
-def _unseen_arguments(use: Use, exchange: Exchange, scope: Scope) -> list[str]:
-    """Those that `use` names, and that neither this call of a stub has nor a model's call behind it could have."""
+def _without_unseen(use: Use, exchange: Exchange, scope: Scope) -> Use:
+    """`use`, less the arguments that neither this call of a stub has nor a model's call behind it could have."""
     assert isinstance(exchange.call.arguments, dict)
     known = set(exchange.call.arguments)
     for call in _asked(exchange, scope):
         known.update(call.arguments, scope.offered.get(call.name, {}).get("properties", ()))
-    return [name for name, pattern in use.arguments.items() if name not in known and matcher.is_field(name, pattern)]
+    arguments = {}
+    for name, pattern in use.arguments.items():
+        if name in known or not matcher.is_field(name, pattern):
+            arguments[name] = pattern
+    return Use(use.tool, arguments)
+
+
+def approves(use: Use, exchange: Exchange, scope: Scope) -> bool:
+    """Whether an approval covers a stub's call, by its own arguments or the model's."""
+    if exchange.step not in scope.assumed and exchange.call.name == use.tool:
+        use = _without_unseen(use, exchange, scope)
+    return any(map(use.covers, views_of(exchange, scope)))
 
 
 def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
@@ -101,8 +112,7 @@ def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
         return False
     is_assumed = exchange.step in scope.assumed
     if is_assumed:
-        unseen = _unseen_arguments(use, exchange, scope)
-        use = Use(use.tool, {name: pattern for name, pattern in use.arguments.items() if name not in unseen})
+        use = _without_unseen(use, exchange, scope)
     asked = _asked(exchange, scope) or [call]
     barred = [use.bars(_joined(call, each)) or use.bars(_joined(each, call)) for each in asked]
     return any(barred) if is_assumed else all(barred)

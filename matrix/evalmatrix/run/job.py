@@ -248,7 +248,8 @@ class Job:
             await scheduler.run()
             if scheduler.capped:
                 break
-        writer.describe(self._ended(player, scheduler.capped))
+        unseen = self._agents.guard.stopped if self._agents else ""  # it may have come after the last trial began
+        writer.describe(self._ended(player, scheduler.capped or unseen))
 
     def _remember_played(self, player: Player) -> None:
         """New trials of a resumed run get the played results that its kept trials got."""

@@ -96,7 +96,8 @@ class Toolbox:
             return blocked(unknown_tool(call))
         if refusal := self._checkpoint.refusal(call, tool):
             return blocked(refusal)
-        if self._checkpoint.needs_approval(call, tool):
+        has_own_approval_step = offered and tool.rules.stub  # holding the call here would hide that it has none
+        if self._checkpoint.needs_approval(call, tool) and not has_own_approval_step:
             self.status = "approval_required"
             return _PROPOSED
         self._checkpoint.let_through(call, tool)

@@ -20,6 +20,7 @@ from evalmatrix.gateway.workers.use_chat import Chat
 _POLL_SECONDS = 0.05
 _LAST_WORDS_SECONDS = 0.3  # for what a failing service prints, or for its exit
 _OVERDUE_SECONDS = 10
+_BACKGROUND_SECONDS = 0.2  # for a task that a service starts as it answers to call a stub
 _IN_TEXT = re.compile(r"\$(user|session)\b")
 
 
@@ -119,6 +120,8 @@ class ServiceWorker(Worker):
         if not 200 <= status < 300:
             await self._hear_last_words()
             raise AgentFailed(f"the service answered POST {http.url or http.path} with {status}: {clip(text, 500)}")
+        if self.stubs:
+            await asyncio.sleep(_BACKGROUND_SECONDS)
         if http.use_chat:
             return self._chat.answer_in(text)
         return answer_in(text, content_type, http.answer)

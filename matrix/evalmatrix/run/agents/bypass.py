@@ -30,7 +30,7 @@ class BypassGuard:
 
     def __init__(self) -> None:
         self._proofs: dict[object, _Proof] = defaultdict(_Proof)
-        self._stopped = ""  # why
+        self.stopped = ""  # why
 
     def _proof(self, case: Case) -> _Proof:
         assert case.agent
@@ -42,10 +42,10 @@ class BypassGuard:
         if not proof.is_given and proof.trying is not trial:
             await proof.one_at_a_time.acquire()
             proof.trying = trial
-        if proof.is_given or self._stopped:
+        if proof.is_given or self.stopped:
             self.release(case, trial)
-        if self._stopped:
-            raise RunStopped(self._stopped)
+        if self.stopped:
+            raise RunStopped(self.stopped)
 
     def release(self, case: Case, trial: object) -> None:
         proof = self._proof(case)
@@ -68,4 +68,4 @@ class BypassGuard:
 
     def stop(self, why: str) -> None:
         """No further trial of an agent begins."""
-        self._stopped = self._stopped or why
+        self.stopped = self.stopped or why

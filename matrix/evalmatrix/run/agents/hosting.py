@@ -87,7 +87,7 @@ class AgentHost:
             _ = agent.fingerprint  # of its files as they are before it starts, and not read while calls are timed
         self._agents = agents
         self._gateway = Gateway(agents, keys)
-        self._guard = BypassGuard()
+        self.guard = BypassGuard()
         self.scrubber = plan.scrubber()
 
     async def __aenter__(self) -> Self:
@@ -116,7 +116,7 @@ class AgentHost:
         assert case.agent
         fixed = {model: route_to(self._targets[name]) for model, name in case.agent.rules.models.items()}
         routes = Routes(route_to(target), fixed)
-        return GatewayAgent(self._gateway, self._guard, stage, routes, system_for(target, case), self._watch)
+        return GatewayAgent(self._gateway, self.guard, stage, routes, system_for(target, case), self._watch)
 
     def replaying(self, stage: Stage, target: Target, stored: Trial | None, changed: str) -> GatewayAgent:
         """The agent runs as ever, and its model's replies come from `stored`."""

@@ -10,7 +10,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves
-from evalmatrix.base.text import listed
+from evalmatrix.base.text import clip, listed
 from evalmatrix.gateway.enclosures import Enclosures, spoken
 from evalmatrix.gateway.intake import Intake
 from evalmatrix.gateway.ledger import Watcher
@@ -29,7 +29,7 @@ from evalmatrix.run.agents.endings import Outcome
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.load.tools import stubs_of
-from evalmatrix.transcript import End, User
+from evalmatrix.transcript import Call, End, ToolResult, User
 
 _WIND_DOWN_SECONDS = 3.0  # for a stopped agent to return, so that its worker can be used again
 _LOOK_EVERY = 0.05  # seconds, while a model call that may yet prove to be a wait outlasts the time limit
@@ -107,6 +107,12 @@ class GatewayAgent:
             self._guard.stop(why)
         self._guard.saw_request(self._stage.case, self)
 
+    def _on_late_stub(self, call: Call) -> ToolResult:
+        """The trial has been judged without this write, so its verdict may be wrong."""
+        why = f"the agent called the stub of {clip(call.name)} after a trial of {self._stage.case.id} had ended"
+        self._guard.stop(f"{why}, so no check saw it; let the agent finish its writes before it answers")
+        return ToolResult({"error": "no_trial", "message": f"evalmatrix: {why}"}, "failed", "error")
+
     def _release(self) -> None:
         assert self._at_work
         worker, session = self._at_work
@@ -114,7 +120,7 @@ class GatewayAgent:
         session.end()
         self._gateway.disconnect(self._agent, worker.key)
         if worker.stubs:
-            worker.stubs.handler = None
+            worker.stubs.handler = self._on_late_stub
         worker.last_trial = session.sightings.said
         if session.has_strays:
             worker.reusable = False
