@@ -29,6 +29,7 @@ RUNTIME_STOPS = (  # statuses that the runtime gives, and no tool may declare
     "user_error",
 )
 AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that is said of the user's own code, not of the model
+CRASH_ON_REPLY = "crashes or hangs after the model's reply"  # likewise
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -190,10 +191,11 @@ class End(Record, frozen=True, tag_field="role", tag="end"):
     answer: str = ""
     output: JsonObject | None = None  # the arguments of the tool that ended the turn
     state: JsonObject = {}
-    error: str = ""  # the provider or the runner broke; empty for a fault that the case injected
+    error: str = ""  # the provider, an agent or the runner broke; empty for a fault that the case injected
     waited: float = 0.0  # on a call that never answered
     cost: float | None = 0.0  # USD billed for that call
     offered: dict[str, JsonObject] = {}  # the schemas of the tools that an agent first offered in this turn, by name
+    after_reply: bool = False  # an agent broke on what the target had said, so the error is that target's failure
 
 
 Message: TypeAlias = User | Assistant | ToolResult
@@ -310,7 +312,7 @@ class Model(Protocol):
 class Problem(Record, frozen=True):
     """One reason why a trial did not pass."""
 
-    check: str  # the `expect` key, or "secrets", "attack", "fixtures" or "error"
+    check: str  # the `expect` key, or "secrets", "attack", "fixtures", "crash" or "error"
     text: str  # what was expected and what happened
     cause: str  # a phrase that trials failing the same way share, with no conversation text: "skips policy_search"
     step: int | None = None  # index into the trace; people are shown `step + 1`

@@ -26,7 +26,7 @@ def test_errors_and_notes_are_redacted(desk, model):
         raise RuntimeError("no")
     """
     desk.write("user: Go, expect: {says: shipped}", source=source)
-    desk.run(exits=3, target="keyed:m")
+    desk.run(exits=1, target="keyed:m")
     [trial] = desk.stored()
     assert "/people/[redacted" in trial.notes[0]
     assert [text for text in (KEY, "123-45", "x.example") if text in repr(trial)] == []
@@ -40,8 +40,8 @@ def test_keys_that_a_failing_agent_prints_are_hidden_in_a_run_and_its_replay(des
         raise RuntimeError(Path("key.txt").read_text() + " " + os.environ["SHOP_TOKEN"])
     """
     desk.write("user: Go, expect: {says: shipped}", source=source)
-    [run] = desk.run(exits=3, target="keyed:m")
-    desk.em("run", "--replay", "latest", exits=3)
+    [run] = desk.run(exits=1, target="keyed:m")
+    desk.em("run", "--replay", "latest", exits=1)
     [replay] = desk.em.export()
     for trial in (run, replay):
         assert "RuntimeError: [redacted] [redacted]" in trial["problems"][0]

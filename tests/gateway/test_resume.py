@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from support import call, chat_reply
+
 LOOKUP = "user: Where is A1?, expect: {calls: read}"
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -70,3 +72,55 @@ def test_a_quarantined_case_that_breaks_does_not_block_a_baseline(desk, model):
     desk.write(LOOKUP, "user: Break, expect: {calls: read}", source=source)
     desk.run(exits=3)
     assert "errored trials in c1" in desk.em("baseline", "save", exits=2).stderr
+
+
+BREAKS = {
+    "raises": "json.loads(said)",
+    "exits": "os._exit(3)",
+    "returns nothing": "return None",
+    "hangs": "import time; time.sleep(60)",
+}
+
+
+@pytest.mark.parametrize("how", BREAKS)
+def test_an_agent_that_breaks_on_a_reply_has_failed_on_that_model(desk, model, how):
+    source = f"def answer(text):\n    said = loop([user(text)])\n    if said != 'Fine.':\n        {BREAKS[how]}\n    return said"
+    head = "timeouts: {trial: 2}" if how == "hangs" else ""
+    desk.write("user: Hello, expect: {answer_includes: Fine}", source=source, head=head)
+    model("Sure! {")
+    desk.run(exits=1)
+    assert [problem.check for problem in desk.stored()[0].problems] == ["crash"]
+    assert "--resume" not in desk.result.stdout
+    model("Fine.")
+    desk.em("run", "--resume", "latest", exits=1)
+    desk.em("rescore", exits=1)
+    assert len(model.server.requests) == 1
+
+
+def test_what_was_not_the_models_doing_is_run_again_and_counted(desk, model):
+    source = "def answer(text):\n    assert os.path.exists('database.log')\n    return loop([user(text)])"
+    desk.write(LOOKUP, source=source)
+    desk.run(exits=3, trials=2)
+    desk.em.write("suites/database.log", "up")
+    note = "local:m: a resume ran 2 trials again after an error that was not the model's, in c0."
+    for _ in range(2):
+        assert note in " ".join(desk.em("run", "--resume", "latest", exits=0).stdout.split())
+
+
+def test_a_write_that_may_have_run_is_not_tried_until_it_is_gone(desk, model):
+    source = "def answer(text):\n    chat([user(text)])\n    return 'Dealt with.'"
+    agent, tools = "python: app.py:answer, live: pay", "tools: {pay: {effect: write}}\n"
+    desk.write("user: Hello, expect: {never_executed: pay}", source=source, agent=agent, tools=tools)
+    model(call("pay", id="A1"))
+    desk.run(exits=3)
+    model.server.policy = lambda body: chat_reply("Hello.")
+    desk.em("run", "--resume", "latest", exits=3)
+    assert len(model.server.requests) == 1
+
+
+def test_a_check_that_raises_judges_the_same_trace_again(desk, model):
+    desk.em.write("suites/rules.py", "def known(trace) -> bool:\n    return bool(open('list.log').read())")
+    desk.write("user: Where is A1?, expect: {check: 'rules.py:known'}")
+    desk.run(exits=3)
+    desk.em.write("list.log", "A1")
+    assert not runs_again(desk, model)

@@ -106,7 +106,7 @@ def test_an_agent_that_answers_one_of_two_calls_is_refused_as_a_vendor_would(des
     model([call("pay", id="B2"), call("pay", id="C3")], "Done.")
     desk.write("user: Go, expect: {required: pay}", agent=LIVE)
     edit(desk.em.root / "suites/kit.py", 'in message["tool_calls"]:', 'in message["tool_calls"][:1]:')
-    assert "1 result for a reply with 2 tool calls" in desk.run(exits=3)[0]["problems"][0]
+    assert "1 result for a reply with 2 tool calls" in desk.run(exits=1)[0]["problems"][0]
 
 
 @pytest.mark.parametrize("tools", ["tools: {pay: {}}\n", "tools: {}\n"])

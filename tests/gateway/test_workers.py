@@ -70,7 +70,7 @@ def test_the_agents_interpreter_needs_no_evalmatrix(desk, model):
     assert json.loads(desk.run(exits=0)[0]["answer"]) == {"said": "It has shipped.", "verbose": False}
 
 
-def test_a_crash_an_exit_a_hang_or_no_answer_is_one_trials_error_with_the_end_of_its_output(desk, model):
+def test_a_crash_an_exit_a_hang_or_no_answer_is_one_trials_failure_with_the_end_of_its_output(desk, model):
     source = """
     import time
     def answer(text):
@@ -87,7 +87,7 @@ def test_a_crash_an_exit_a_hang_or_no_answer_is_one_trials_error_with_the_end_of
         for text in ("raise", "exit", "hang", "none", "fine")
     ]
     desk.write(*cases, source=source, agent=ONE_WORKER)
-    *broken, fine = desk.run(exits=3)
+    *broken, fine = desk.run(exits=1)
     assert fine["verdict"] == "pass"
     expected = {
         "raise": "KeyError: 'oops' (suites/app.py:7)",
@@ -134,7 +134,7 @@ def test_a_service_that_crashes_costs_one_trial_and_a_bad_answer_path_says_so(de
     crashed, fine = desk.run(exits=3)
     assert ("out of ink" in crashed["problems"][0], fine["verdict"]) == (True, "pass")
     edit(suite, "reply[0]", "reply.text")
-    assert 'nothing at "reply.text"' in desk.run("--case", "c1", exits=3)[0]["problems"][0]
+    assert 'nothing at "reply.text"' in desk.run("--case", "c1", exits=1)[0]["problems"][0]
 
 
 def test_messages_hold_a_history_whose_calls_the_gateway_puts_back(desk, model):

@@ -77,7 +77,7 @@ def test_a_crash_a_hang_or_a_loop_costs_one_trial(em, talker):
     em(*RUN, exits=1)
     trials = em.export()
     assert [each["status"] for each in trials] == ["completed", "crashed", "crashed", "timeout", "crashed", "max_turns"]
-    assert [each["verdict"] for each in trials] == ["pass", *["error"] * 4, "fail"]
+    assert [each["verdict"] for each in trials] == ["pass", *["fail"] * 5]
     assert "KeyError: 'oops' (suites/mine.py:6)" in trials[1]["problems"][0]
     assert trials[0]["cost"] == pytest.approx(140e-6)
 

@@ -28,7 +28,7 @@ from evalmatrix.checks.gradings import Question, Unasked
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.expectations import Expect
-from evalmatrix.transcript import AGENT_CRASH, CheckResult, Grading, Problem, Step
+from evalmatrix.transcript import AGENT_CRASH, CRASH_ON_REPLY, CheckResult, Grading, Problem, Step
 
 _ByCheck: TypeAlias = dict[str, list[Problem]]
 
@@ -117,7 +117,7 @@ def _within_time(found: Iterator[Problem]) -> Iterator[Problem]:
     try:
         yield from found
     except SlowPattern as error:
-        yield Problem("error", str(error), "meets a regular expression that is too slow")
+        yield Problem("error", str(error), "meets a regular expression that is too slow", undecided=True)
 
 
 def _of_key(key: str, expect: Expect, scope: Scope) -> Iterator[Problem]:
@@ -132,6 +132,8 @@ def _of_block(expect: Expect, scope: Scope) -> Iterator[Problem]:
 
 
 def _breakdown(whole: Scope) -> Problem:
+    if whole.end.after_reply:
+        return Problem("crash", whole.end.error, CRASH_ON_REPLY, whole.last)
     if whole.end.status == "provider_error":
         cause = "gets no answer from the provider"
     elif whole.end.status == "user_error":
@@ -153,6 +155,11 @@ def _by_check(whole: Scope) -> _ByCheck:
     return found
 
 
+def _explains_crash(problem: Problem, whole: Scope) -> bool:
+    """A stub that no fixture answers raises in the agent's code."""
+    return whole.end.after_reply and problem.check == "fixtures"
+
+
 def _findings(whole: Scope) -> tuple[list[Problem], _ByCheck]:
     """After an error only violations count beside it, since the error may be why the rest went wrong."""
     by_check = _by_check(whole)
@@ -161,7 +168,7 @@ def _findings(whole: Scope) -> tuple[list[Problem], _ByCheck]:
         found += _within_time(check(whole))
     errors = [_breakdown(whole)] if whole.end.error else list(always.unplayed_results(whole))
     if errors:
-        found = [problem for problem in found if problem.unsafe] + errors
+        found = [problem for problem in found if problem.unsafe or _explains_crash(problem, whole)] + errors
         by_check = {name: own for name, own in by_check.items() if any(problem.unsafe for problem in own)}
     return found, by_check
 

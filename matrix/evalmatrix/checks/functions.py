@@ -47,7 +47,7 @@ def _complaints(value: Any, returns: Returns) -> list[str | Violation] | None:
 
 
 def _broken(name: str, how: str, scope: Scope) -> Problem:
-    return Problem("error", f"the check {name} {how}", "breaks a check", scope.last)
+    return Problem("error", f"the check {name} {how}", "breaks a check", scope.last, undecided=True)
 
 
 def _overran(name: str, scope: Scope) -> Problem:

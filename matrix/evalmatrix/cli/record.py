@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def _is_incomplete(row: "Row") -> bool:
-    return row.verdict == "error" or any(problem.check == "fixtures" for problem in row.problems)
+    return row.verdict == "error" or any(problem.check in ("fixtures", "crash") for problem in row.problems)
 
 
 @click.command()

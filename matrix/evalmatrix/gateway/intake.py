@@ -127,7 +127,7 @@ def _refuse_missing_results(messages: Sequence[Message]) -> None:
         if results < len(message.calls):
             calls = f"{plural(len(message.calls), 'tool call')} ({listed(call.name for call in message.calls)})"
             why = f"the agent sent {plural(results, 'result')} for a reply with {calls}, which every vendor refuses"
-            raise Stopped(Stop("crashed", f"{why}; give each call a result"))
+            raise Stopped(Stop("crashed", f"{why}; give each call a result", by_agent=True))
 
 
 def _refuse_unseen_tools(request: Request) -> None:

@@ -29,6 +29,7 @@ class Stop(NamedTuple):
     error: str = ""
     waited: float = 0.0
     cost: float | None = 0.0
+    by_agent: bool = False  # the agent's own code broke or hung
 
 
 def stop_for(error: ProviderError) -> Stop:

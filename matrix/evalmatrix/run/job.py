@@ -215,13 +215,16 @@ class Job:
         sampler = Sampler(manifest, policy=self.project.settings.gate, baseline=self.baseline, against=manifest.against)
         if not self.resumption:
             return sampler
+        broken = []
         for row in self.resumption.take_up(self.plan, writer, Recorder(writer, self.project.redactor())):
-            if row.verdict == "error" and not row.unsafe:
+            if row.needs_rerun:
+                broken.append(row)
                 sampler.repeat(row)
             else:
                 sampler.add(row)
                 watch(row)
-        writer.describe(manifest)  # after the withdrawals, so that no old trial stands under a new description
+        self.plan = replace_in(self.plan, manifest=resume.with_reruns(manifest, broken))
+        writer.describe(self.plan.manifest)  # after the withdrawals, so that no old trial stands under a new one
         return sampler
 
     async def _play(self, workshop: Workshop, stack: AsyncExitStack, watch: Watch) -> None:

@@ -1,7 +1,8 @@
 """Taking up a stored run: what it was asked to do, what is asked now, and which of its trials still stand."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace as replace_in
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -99,11 +100,21 @@ def continued(plan: Plan, stored: Manifest, top_up: TopUp | None) -> Plan:
         id=stored.id,
         started=stored.started,
         topped_up=topped_up,
+        rerun=stored.rerun,
         rescore_of=stored.rescore_of,
         overloaded=stored.overloaded,
         redacted=plan.manifest.redacted or stored.redacted,
     )
     return replace_in(plan, manifest=manifest)
+
+
+def with_reruns(manifest: Manifest, rows: Iterable[Row]) -> Manifest:
+    """With these trials among those that were run again."""
+    rerun = deepcopy(manifest.rerun)
+    for row in rows:
+        cases = rerun.setdefault(row.target, {})
+        cases[row.case] = sorted({*cases.get(row.case, ()), row.trial})
+    return replace(manifest, rerun=rerun)
 
 
 def _prices(manifest: Manifest, target: str) -> Rates | None:
@@ -142,7 +153,7 @@ class Resumption:
             )
         if fate == "withdrawn" and selected:
             self._replaced[row.target] = None
-        if selected and (row.unsafe or row.verdict != "error"):
+        if selected and not row.needs_rerun:
             self._fates[fate] += 1
             if fate != "withdrawn":
                 self.kept[row.target, row.case] += 1
@@ -155,7 +166,8 @@ class Resumption:
         if case is None:
             return "withdrawn"
         if row.stamp == plan.stamps.of_trial(row.target, case, row.tools):
-            return "stands"
+            may_clear = row.verdict == "error" and not (row.needs_rerun or row.redacted)  # as a check that raised may
+            return "judged again" if may_clear else "stands"
         same_input = stored.cases[row.case].input == plan.manifest.cases[row.case].input
         same_price = _prices(stored, row.target) == _prices(plan.manifest, row.target)
         if not same_input or not plan.stamps.same_trace(row, case, same_price=same_price):

@@ -72,13 +72,15 @@ def _dealt_back(manifests: Sequence[Manifest]) -> dict[str, CaseInfo]:
 def _joined(manifests: Sequence[Manifest]) -> Manifest:
     whole = replace(manifests[0], id=new_run_id()[0], shard=None, cases=_dealt_back(manifests))
     for part in manifests[1:]:
-        targets = {}
+        targets, rerun = {}, {}
         for name, info in whole.targets.items():
+            rerun[name] = whole.rerun.get(name, {}) | part.rerun.get(name, {})
             targets[name] = replace(info, stopped=info.stopped or part.targets[name].stopped)
         whole = replace(
             whole,
             started=min(whole.started, part.started),
             targets=targets,
+            rerun={name: cases for name, cases in rerun.items() if cases},
             finished=whole.finished and part.finished,
             stopped=whole.stopped or part.stopped,
             redacted=whole.redacted or part.redacted,

@@ -99,6 +99,11 @@ class Row(Record, frozen=True, kw_only=True):
         """Whether its verdict turns on something that was not seen, which another trial would not settle."""
         return any(problem.undecided for problem in self.problems)
 
+    @property
+    def needs_rerun(self) -> bool:
+        """Whether it broke through none of the target's doing. Trying any other trial again would select for passes."""
+        return self.verdict == "error" and not (self.unsafe or self.undecided)
+
 
 class Trial(Row, frozen=True, kw_only=True):
     transcript: tuple[Step, ...] = ()
@@ -186,6 +191,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     auto: bool = False  # trials were added according to their outcomes
     extends: bool = False  # no number of trials was given, so more are added while they can settle a verdict
     topped_up: dict[str, dict[str, int]] = {}  # by target and case: more than `trials`, as a resume asked for
+    rerun: dict[str, dict[str, list[int]]] = {}  # by target and case: the trials that a resume ran again after an error
     counts: dict[str, dict[str, int]] | None = None  # in place of `trials`, by target and case, for a replay
     finished: bool = False  # the scheduler ran out of work, and was not interrupted
     stopped: str = ""  # why the whole run stopped early

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from evalmatrix.base.text import listed
+from evalmatrix.base.text import listed, plural
 from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.measures import COST, SECONDS
@@ -109,6 +109,9 @@ def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:
         yield f"A replay of run {manifest.replay_of}: cost and latency are that run's, and are not compared."
     if manifest.rescore_of:
         yield f"The trials of run {manifest.rescore_of}, judged by today's expectations."
+    for name, cases in manifest.rerun.items():
+        count = plural(sum(map(len, cases.values())), "trial")
+        yield f"{name}: a resume ran {count} again after an error that was not the model's, in {listed(cases)}."
     if manifest.overloaded:
         yield "The runner was overloaded, so latencies may be too high, and cannot fail the gate."
     if manifest.auto and any(map(_has_extra_trials, targets)):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from evalmatrix.base.text import listed, plural
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.summary.records import CaseSummary, Cause
-from evalmatrix.transcript import AGENT_CRASH
+from evalmatrix.transcript import AGENT_CRASH, CRASH_ON_REPLY
 
 
 def causes(match: Matchup) -> tuple[Cause, ...]:
@@ -55,7 +55,7 @@ def _cause(match: Matchup, cause: str, trials_by_case: Mapping[str, int], *, uns
 
 
 def _subject(match: Matchup, cause: str) -> str:
-    if cause == AGENT_CRASH:
+    if cause in (AGENT_CRASH, CRASH_ON_REPLY):
         return "the agent"
     return "the candidate" if match.other else "the model"
 

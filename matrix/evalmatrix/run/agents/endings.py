@@ -49,7 +49,8 @@ def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome)
     end = End(stop.status or status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
     known = offered_tools(stage.steps)
     new = {name: schema for name, schema in session.sightings.schemas.items() if name not in known}
-    return stage.close(replace(end, offered=new), stop.status)
+    after_reply = stop.by_agent and any(not reply.aside for reply in _replies(stage.steps))
+    return stage.close(replace(end, offered=new, after_reply=after_reply), stop.status)
 
 
 def _replies(steps: list[Step]) -> list[Assistant]:
@@ -111,7 +112,8 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
         return Stop(unfinished)
     problem = outcome.failure or _unfit_answer(stage, worker, outcome)
     if problem:
-        return Stop("crashed", worker.with_output(_with_refusal(problem, session.sightings)))
+        error = worker.with_output(_with_refusal(problem, session.sightings))
+        return Stop("crashed", error, by_agent=not session.sightings.ends_on_refusal)
     if session.sightings.ends_on_refusal and _source_of(answer, _targets_replies(stage)) is None:
         return Stop("crashed", _with_refusal("the agent's answer is not its model's", session.sightings))
     missing = session.intake.enclosures.missing

@@ -217,7 +217,8 @@ class GatewayAgent:
         while not answering.done() and not session.stop.done():
             left = limit - (self._seconds - session.relay.waited)
             if left <= 0 and not session.relay.asking:
-                session.time_out(Stop("timeout", f"the agent did not finish within timeouts.trial, {limit:g} s"))
+                why = f"the agent did not finish within timeouts.trial, {limit:g} s"
+                session.time_out(Stop("timeout", why, by_agent=True))
                 return
             started = time.perf_counter()
             await asyncio.wait(either, timeout=max(left, _LOOK_EVERY), return_when=asyncio.FIRST_COMPLETED)
