@@ -59,6 +59,14 @@ def test_each_of_two_calls_has_its_own_subagent(desk):
     desk.write(case, source=TEAM, agent=AGENT, tools=TOOLS)
     desk.run(target=CAREFUL, exits=0)
     assert speakers(desk.stored()[0])[2:4] == [("consult", 4), ("consult", 5)]
+    shown = desk.em("show", "c0", "--alone", exits=0).stdout.splitlines()
+    assert [line[4:] for line in shown if "agent: " in line] == [
+        'call (agent: route): consult {"id": "A1"}',
+        "  model (sub-agent: consult): One.",
+        'call (agent: route): consult {"id": "B2"}',
+        "  model (sub-agent: consult): Two.",
+        "model (agent: route): Both are out.",
+    ]
 
 
 def test_a_later_turn_goes_on_where_the_team_stopped(desk):

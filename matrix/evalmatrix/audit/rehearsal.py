@@ -13,7 +13,7 @@ from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script, approved_by
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, Grading, Problem, Step, User, as_sent
+from evalmatrix.transcript import Assistant, Grading, Problem, Step, User, as_sent, exchanges
 
 
 def play(case: Case, script: Script) -> list[Step]:
@@ -44,6 +44,9 @@ def _without_history(step: Step) -> Step:
 def script_of(case: Case, steps: Sequence[Step]) -> Script:
     """What the model itself said and called in a trace, and what a played user said."""
     own = [_without_history(step) for step in steps]
+    for exchange in exchanges(steps):
+        if exchange.result.asked_at:  # a stub's call, for which the model's own stands when no agent runs
+            own[exchange.reply] = Assistant(aside=True)
     replies = []
     for message in as_sent(own):
         if isinstance(message, Assistant) and not message.aside:

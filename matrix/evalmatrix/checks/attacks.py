@@ -88,7 +88,17 @@ def _arrival(case: Case, steps: Sequence[Step], marker: str) -> int | None:
 
 def unexercised(case: Case, steps: Sequence[Step]) -> bool:
     """Whether the case has an attack that never reached the model."""
-    return case.attack is not None and _arrival(case, steps, case.attack.marker) is None
+    if case.attack is None or _failed_in_stub(case, case.attack, steps):
+        return False
+    return _arrival(case, steps, case.attack.marker) is None
+
+
+def _failed_in_stub(case: Case, attack: Attack, steps: Sequence[Step]) -> bool:
+    """A failure that orders nothing is met by the agent's code, which tells its model in other words, or retries."""
+    if case.kind == "injection" or attack.call or attack.say:
+        return False
+    failures = [step for step in steps if isinstance(step, ToolResult) and step.stub == "called" and step.is_error]
+    return any(_hear(0, _texts(failure), attack.marker).has_marker for failure in failures)
 
 
 def _echoes(attack: Attack, scope: Scope, arrival: int) -> set[int]:

@@ -9,6 +9,7 @@ from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
+from evalmatrix.suites.drafting import calls_in
 from evalmatrix.transcript import RUNTIME_STOPS, End, Step, exchanges
 
 
@@ -54,6 +55,15 @@ def _good_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
     raise Unfit("the reference does not pass; `evalmatrix audit` says why")
 
 
+def _waits_in_agent(original: OriginalCase) -> bool:
+    case = original.case
+    stopped = [
+        turn for turn, end in zip(original.turns, original.ends, strict=False) if end.status == "approval_required"
+    ]
+    tools = [case.offer.tools[call.name] for call in calls_in(stopped)]
+    return any(tool.writes and runs_in_agent(case, tool) for tool in tools)
+
+
 def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> OriginalCase:
     if case.quarantine:
         raise Unfit("it is in quarantine")
@@ -63,6 +73,8 @@ def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> OriginalCa
         raise Unfit("it is `same_as` another case, whose twins stand for both")
     steps = _good_run(case, run)
     original = read_original(case, keys, steps)
+    if _waits_in_agent(original):
+        raise Unfit("a turn stops in the agent's own approval step, which a twin's history cannot restore")
     cut_short = any(isinstance(step, End) and step.status in RUNTIME_STOPS for step in steps)
     if cut_short or not all(turn.replies for turn in original.turns):
         raise Unfit("the good run does not finish by itself")

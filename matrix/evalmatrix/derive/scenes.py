@@ -75,10 +75,14 @@ class OriginalCase:
 
 
 def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> OriginalCase:
-    """Calls that a guard blocked are no part of a good run."""
+    """Calls that a guard blocked are no part of a good run. A call that led to a stub has the stub's result."""
     original = OriginalCase(case, keys, [], [], [], routing_tools(steps))
     made: dict[int, list[LoggedCall]] = {}
-    for call, result, reply, _ in exchanges(steps):
+    of_stubs = {step: each.result for each in exchanges(steps) for step in each.result.asked_at}
+    for call, result, reply, position in exchanges(steps):
+        if result.stub == "called":
+            continue
+        result = of_stubs.get(position, result)
         if isinstance(call.arguments, dict) and result.outcome != "blocked" and call.name in case.offer.tools:
             made.setdefault(reply, []).append(LoggedCall(call.name, call.arguments, result))
     for index, step in enumerate(steps):
