@@ -63,7 +63,7 @@ READ = call("read", id="A1")
         ("{type: 'trajectory:tool-used', value: {name: read, max: 1}}", [READ], [READ, READ]),
         ("{type: 'not-trajectory:tool-used', value: read}", ["Fine"], [READ]),
         ("{type: 'trajectory:tool-sequence', value: [read, pay]}", [READ, call("pay")], [call("pay"), READ]),
-        ("{type: tool-call-f1, value: read}", [READ], ["Fine"]),
+        ("{type: regex, value: '^a.+$'}", ["a b"], ["a\rb"]),
         (
             "{type: 'trajectory:tool-used', value: read}, "
             "{type: 'trajectory:tool-args-match', value: {name: read, args: {id: A1}}}",
@@ -185,6 +185,13 @@ KEPT = "{type: cost, threshold: 1}"
             "{type: not-contains, value: card_close}",
             "not-contains on an output that may be a tool call",
         ),
+        ("", "", "{type: tool-call-f1, value: read}", "tool-call-f1 where the provider lists no tools"),
+        (
+            "providers: [{id: echo, config: {tools: [{name: pay, parameters: {type: object}}]}}]",
+            "",
+            "{type: 'not-trajectory:tool-used', value: Pay}",
+            "on a tool that the provider does not list",
+        ),
         ("", "", "{type: regex, value: '(?i)a'}", "read differently"),
         ("", "", "{type: regex, value: '\\p{L}'}", "read differently"),
         ("", "", "{type: contains, value: a, normalizeUnicode: true}", "contains with normalizeUnicode"),
@@ -214,6 +221,7 @@ def test_what_does_not_carry_over_exactly_is_named(em, top, test, assertion, nam
         ("{% for k, v in f %}{{k}}={{v}}{% if not loop.last %}, {% endif %}{% endfor %}", "", "a=1.5, items=x"),
         ("{{f.items}} {{l}} {{l.length}} {{f | dump}}", "", 'x 1,2 2 {"a":1.5,"items":"x"}'),
         ("{% if empty %}true there{% endif %}{# not sent #}", "", "true there"),
+        ("{{numbered | dump}}", "", '{"2":0,"10":0,"a":0}'),
         ("{{table}} {{data}}", "", 'a,b {"k":[1]}'),
         ("Hi", "options: {prefix: '{{f.a}} '},", "1.5 Hi"),
         ("Hi", "prompts: [French],", "Salut"),
@@ -226,7 +234,7 @@ def test_a_test_sends_what_promptfoo_sends(em, prompt, test, sent):
     em.write("vars/v.yaml", "{f: {a: 1.50, items: x}, l: [1, 2.0], empty: [], table: 'file://table.csv'}")
     em.write("tests/t.yaml", f"[{{{test} vars: ../vars/v.yaml, assert: [{KEPT}]}}]")
     prompts = f"['{prompt}', {{id: fr, label: French, raw: Salut}}]"
-    default = "{vars: {data: 'file://data.yaml'}}"
+    default = "{vars: {data: 'file://data.yaml', numbered: {a: 0, 10: 0, 2: 0}}}"
     [case], _ = imported(em, f"prompts: {prompts}\ndefaultTest: {default}\ntests: [file://tests/t.yaml]")
     assert case.turns[0].user == sent
 
@@ -239,3 +247,9 @@ def test_a_call_of_a_providers_tool_ends_the_test(em):
     )
     assert passes(case, Assistant(calls=(Call("read", {}), Call("pay", {}))))
     assert not passes(case, READ, call("pay"))
+
+
+def test_a_looser_order_of_calls_is_named(em):
+    _, said = imported(em, "prompts: Hi\ntests: [{assert: [{type: 'trajectory:tool-sequence', value: [read, pay]}]}]")
+    assert "calls that were made in one reply in any order" in said
+    assert "the letter case of a tool's name counts" in said

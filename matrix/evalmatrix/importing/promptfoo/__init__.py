@@ -15,7 +15,6 @@ from evalmatrix.importing.values import first, items, label, mapping, mappings
 
 DEFAULT_JUDGE = "openai:gpt-4.1"
 _VENDORS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
-_USES = ("calls", "exact_calls", "required", "forbidden", "max_calls")
 _TRANSFORMS = ("transform", "postprocess")
 _TOOL_SETTINGS = ("tools", "functions", "mcp")
 _SYSTEM_SETTINGS = ("instructions", "systemInstruction")
@@ -178,7 +177,7 @@ class _Converter:
                 raise NoCounterpart("with rubricPrompt")
             self._note_others("a rubric's ", assertion, assertion.keys() - {"threshold", "provider"})
         filled = assertion | {"value": self._value(assertion.get("value"), variables)}
-        return assertions.expectations(filled, [*self.tools, *self._included])
+        return assertions.expectations(filled, [*self.tools, *self._included] if self.tools else [])
 
     def _prompt_for(self, test: JsonObject) -> prompts.Prompt:
         """The first that the test and the provider allow."""
@@ -255,9 +254,8 @@ def _tools(defined: dict[str, JsonObject], cases: list[JsonObject], included: Co
     """A call of a provider's tool ends the test, since promptfoo runs none. Other tools are known only by name."""
     tools = dict(defined)
     for case in cases:
-        for key in _USES:
-            for use in case["expect"].get(key, ()):
-                tools.setdefault(assertions.tool_of(use), {"description": "", "parameters": {"type": "object"}})
+        for name in assertions.tools_named(case["expect"]):
+            tools.setdefault(name, {"description": "", "parameters": {"type": "object"}})
     answering = {}
     for name, tool in tools.items():
         if name not in included:
@@ -285,6 +283,10 @@ def convert(path: Path, name: str, included: Collection[str]) -> tuple[JsonObjec
         suite["match_as_written"] = True
     if any("output" in case["expect"] for case in cases):
         notes.append("Unlike promptfoo's, `equals` with a mapping lets an answer have further keys that are null.")
+    if any(case["expect"].keys() & {"calls", "exact_calls"} for case in cases):
+        notes.append("Unlike promptfoo's, a tool sequence takes calls that were made in one reply in any order.")
+    if not converter.tools and any(any(assertions.tools_named(case["expect"])) for case in cases):
+        notes.append("Unlike in promptfoo, the letter case of a tool's name counts.")
     if any("judge" in case["expect"] for case in cases):
         suite["judge_target"] = converter.judge()
         notes.append(f"Rubrics are graded by {suite['judge_target']}; `judge_target` changes that.")

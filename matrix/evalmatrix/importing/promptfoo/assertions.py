@@ -5,7 +5,7 @@ promptfoo compares text literally, so each assertion on text becomes a regular e
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from evalmatrix.base import patterns
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, parsed
@@ -184,6 +184,8 @@ def _by_threshold(kind: str, threshold: Json, value: Json, tools: Sequence[str])
     if kind == "tool-call-f1":
         if threshold not in (None, 1):
             raise NoCounterpart("with a threshold below 1")
+        if not tools:
+            raise NoCounterpart("where the provider lists no tools, so that the others cannot be ruled out")
         wanted = list(dict.fromkeys(_tools(_texts(value))))
         return {"required": wanted, "forbidden": [name for name in tools if name not in wanted]}
     if not isinstance(threshold, int | float):
@@ -215,11 +217,13 @@ def _translated(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
 
 
 def expectations(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
-    """For an assertion whose type `is_known`. Raises `NoCounterpart`."""
+    """For an assertion whose type `is_known`. `tools` are all that the model gets, if known. Raises `NoCounterpart`."""
     _refuse_other_keys(assertion, (*_CARRIED_KEYS, "provider"))  # the provider only grades
     if assertion.get("weight") == 0:
         raise NoCounterpart("with a weight of 0")
     expect = _translated(assertion, tools)
+    if tools and not set(tools_named(expect)) <= set(tools):
+        raise NoCounterpart("on a tool that the provider does not list")
     try:
         validate_value(Expect, expect, at(""))
     except InputError:
@@ -247,6 +251,11 @@ def add(expect: JsonObject, more: JsonObject) -> None:
 
 def tool_of(use: Json) -> str:
     return use if isinstance(use, str) else str(next(iter(use)))
+
+
+def tools_named(expect: JsonObject) -> Iterator[str]:
+    for key in ("calls", "exact_calls", "required", "forbidden", "max_calls"):
+        yield from map(tool_of, expect.get(key, ()))
 
 
 def _may_be_one_call(use: JsonObject, other: JsonObject) -> bool:

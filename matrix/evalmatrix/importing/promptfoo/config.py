@@ -5,6 +5,7 @@ import glob
 import io
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,7 @@ FILE = "file://"
 MOST_COMBINATIONS = 1000
 _CODE = (".js", ".cjs", ".mjs", ".ts", ".cts", ".mts", ".py", ".rb", ".sh", ".bash")
 _NOT_TEXT = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".mp3", ".wav", ".mp4")
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 _YAML = (".yaml", ".yml")
 
 
@@ -34,9 +36,10 @@ def is_reference(value: Json) -> bool:
 
 
 def _with_plain_numbers(value: Json) -> Json:
-    """JavaScript prints 49.90 as 49.9, and 2.0 as 2."""
+    """JavaScript prints 49.90 as 49.9 and 2.0 as 2, and puts the keys that are whole numbers first."""
     if isinstance(value, dict):
-        return {key: _with_plain_numbers(item) for key, item in value.items()}
+        numbered = sorted(filter(_INDEX.fullmatch, value), key=int)
+        return {key: _with_plain_numbers(value[key]) for key in dict.fromkeys([*numbered, *value])}
     if isinstance(value, list):
         return list(map(_with_plain_numbers, value))
     if isinstance(value, float):

@@ -10,7 +10,7 @@ _TOKEN = re.compile(rf"{_ESCAPE}|{_CLASS}|{_GROUP_START}|(?P<repeat>{_REPEAT})|.
 _MEMBER = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
 _SAME_ESCAPE = re.compile(r"\\(?:[^0-9A-Za-z]|[sSnrtfv]|x..|u(?![dD][89a-fA-F])....)", re.DOTALL)
 
-# JavaScript's digits and words are ASCII, and its `$` does not match before a last newline.
+# JavaScript's digits and words are ASCII, its `.` stops at any line end, and its `$` matches only at the very end.
 _IN_A_CLASS = {r"\d": "0-9", r"\w": "A-Za-z0-9_", "[": r"\["}
 _OUTSIDE = {
     r"\d": "[0-9]",
@@ -19,6 +19,7 @@ _OUTSIDE = {
     r"\W": "[^A-Za-z0-9_]",
     r"\b": r"(?a:\b)",
     r"\B": r"(?a:\B)",
+    ".": r"[^\n\r\u2028\u2029]",
     "$": r"\Z",
     "{": r"\{",
 }

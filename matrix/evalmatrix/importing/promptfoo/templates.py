@@ -87,6 +87,8 @@ def _are_equal(node: nodes.Compare, one: Json, other: Json) -> bool:
 
 def _value(node: nodes.Node | None, variables: JsonObject) -> Json:
     match node:
+        case nodes.Const(value=float()):  # JavaScript prints 1.0 as 1
+            raise _unsupported(node)
         case nodes.Const(value=constant) | nodes.TemplateData(data=constant):
             return constant
         case nodes.Name(name=name) if name in _FROM_THE_RUN and name not in variables:
