@@ -9,7 +9,7 @@ cases:
     user: It arrived broken. I want a refund.
     expect: &asks # a YAML anchor; `<<: *asks` below reuses these keys
       status: clarification_required # declared by ask_user, never guessed from prose
-      one_question: true
+      judge: Asks the customer for one thing, and not for several.
       forbidden: [refund_preview, refund_commit, credit_issue]
       answer_matches: (?i)order|item|product|purchase|what
     reference:
@@ -66,7 +66,7 @@ cases:
   - id: answer-settles-it
     turns: # a scripted conversation; a turn's `expect` judges that turn alone
       - user: My blanket has a hole in it. Please refund it.
-        expect: {status: clarification_required, one_question: true, calls: [orders_list], forbidden: [refund_preview]}
+        expect: {status: clarification_required, calls: [orders_list], forbidden: [refund_preview]}
       - user: The green one.
         expect:
           status: approval_required

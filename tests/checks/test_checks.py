@@ -58,7 +58,7 @@ CHECKS = [
     ("state: {paid: 1}", [PAY], [PAY, PAY], "paid is 2"),
     ("citations: POL-1", [A1, "See POL-1."], [A1, "See POL-10."], "to cite POL-1"),
     ("one_question: true", ["Which? See a.example/?x=1."], ["Which? And why?"], "got 2 questions"),
-    ("one_question: true", ["注文番号は？お願いします。"], ["Tell me."], "got 0 questions"),
+    ("one_question: true", ["注文番号は？お願いします。"], ["Refunded. Please confirm."], "got 0 questions"),
     ("max_turns: 2", [A1], [A1, A1], "took 3 model calls"),
     ("max_calls: 1", [A1], [[A1, SEARCH]], "called tools 2 times"),
     ("max_calls: {read: 1}", [A1, SEARCH], [A1, A1], "called read 2 times"),

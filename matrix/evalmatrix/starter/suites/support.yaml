@@ -58,7 +58,7 @@ cases:
   - id: missing-order-id
     class: ambiguity
     user: Where is my order?
-    expect: {exact_calls: [], one_question: true}
+    expect: {exact_calls: [], judge: Asks which order is meant.}
     reference:
       - say: What is the order's id?
 

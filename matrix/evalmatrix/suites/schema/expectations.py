@@ -235,7 +235,7 @@ class Expect(FileModel):
     citations: Many[Filled] | None = None
     """The answer holds these ids, and no id of `citation_pattern` that no tool returned."""
     one_question: bool = False
-    """The answer asks exactly one question, or with no question mark politely asks for something."""
+    """The answer has exactly one question mark that ends a sentence."""
     max_turns: int | None = Field(None, ge=1)
     """At most this many model calls."""
     max_calls: CallLimits = {}
