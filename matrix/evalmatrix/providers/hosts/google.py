@@ -69,6 +69,7 @@ def gemini_post(client: Client, endpoint: Endpoint) -> Post:
             else:
                 await models.generate_content(model=model, contents=replaced, config=config)
         except _Answered as answered:
+            answered.__traceback__ = None  # or a cycle keeps the SDK's frames, and the body, until a collection
             return answered.response
         raise RuntimeError("google-genai did not use the HTTP client that it was given")
 
