@@ -92,6 +92,24 @@ def test_a_case_that_lost_expectations_is_named_with_them(em, suite, fresh_check
     assert "lost expectations: c0 (forbidden pay, 1 of 2 answer_includes)" in accept(em)
 
 
+def test_an_expectation_that_follows_a_renamed_tool_is_no_loss(em, suite):
+    accept(em)
+    suite.write_text(suite.read_text().replace("pay", "send"))
+    for text in reports(em):
+        assert "lost" not in text
+        assert "+ forbidden: send\n" in text
+    assert "lost" not in accept(em)
+    edit(suite, "forbidden: send", "forbidden: commit")
+    assert "1 case lost expectations: c0 (forbidden send)" in reports(em)[1]
+
+
+def test_a_failure_after_a_rename_says_so_in_its_main_reason(em, suite):
+    accept(em)
+    suite.write_text(suite.read_text().replace("read", "fetch").replace("calls: [fetch], ", ""))
+    for text in reports(em):
+        assert "but the tool read went and the tool fetch came" in " ".join(text.split())
+
+
 def test_an_added_or_reworded_expectation_is_no_loss(em, suite):
     accept(em)
     edit(suite, "[shipped, state]", "[shipped, source], max_turns: 5")

@@ -1,4 +1,4 @@
-"""All that can be done with a run of format 1."""
+"""All that can be done with a run of an earlier format."""
 
 import json
 import shutil
@@ -56,7 +56,18 @@ def test_a_resume_keeps_simulated_traces_but_judges_them_by_todays_checks(em, pr
     em("run", "--resume", "latest", exits=1)
     assert verdicts(em)["sim-anthropic:careful", "lookup"] == "fail"
     assert [trial.model_seconds for trial in StoredRun(folder).rows()] == times
-    assert json.loads((folder / "run.json").read_text())["format"] == 2
+    assert json.loads((folder / "run.json").read_text())["format"] == 3
+
+
+def test_a_resume_judges_a_run_of_format_2_by_todays_checks(em):
+    stored = OLD.with_name("format-2")
+    shutil.copy(stored / "shop.yaml", em.write("suites/shop.yaml", ""))
+    folder = shutil.copytree(stored / "run", Store(em.root).folder / StoredRun(stored / "run").manifest.id)
+    edit(folder / "trials.jsonl", '"answer":"It has shipped."', '"answer":"Lost."')
+    edit(folder / "trials.jsonl", '"text":"It has shipped.","usage"', '"text":"Lost.","usage"')
+    assert "Judging 3 stored trials again" in em("run", "--resume", "latest", exits=1).stderr
+    assert verdicts(em)["sim-anthropic:careful", "lookup"] == "fail"
+    assert "again" not in em("run", "--resume", "latest", exits=1).stderr
 
 
 def test_a_resume_keeps_no_trial_whose_endpoint_is_unknown(em, project, server):

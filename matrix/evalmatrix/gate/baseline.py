@@ -185,6 +185,10 @@ class BaselineTexts:
         self._tool_sets[key] = tuple(tools)
         return key
 
+    def tools_of(self, case: SavedCase) -> list[ToolSpec]:
+        """As far as they are here."""
+        return [self._tools[key] for key in self._tool_sets.get(case.tool_set, ()) if key in self._tools]
+
     def add_prompts(self, sent: Sent) -> tuple[str, ...]:
         """Returns `SavedCase.prompts`."""
         prompts = {fingerprint(prompt): tuple(prompt.split("\n")) for prompt in sent.prompts}

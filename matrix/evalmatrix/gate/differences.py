@@ -3,7 +3,8 @@
 A report, `history`, a replay and `baseline save` all ask here.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -216,13 +217,34 @@ def check_fingerprints(criteria: Criteria) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def lost_checks(now: Mapping[str, Collection[str]], before: Mapping[str, Collection[str]]) -> list[str]:
-    """The expectations that went with no namesake in their place, as in "1 of 2 answer_includes"."""
+def swapped_tools(now: Iterable[ToolSpec], before: Iterable[ToolSpec]) -> tuple[list[str], list[str]]:
+    """The names of the tools that went, and of those that came."""
+    old, new = (dict.fromkeys(tool.name for tool in tools) for tools in (before, now))
+    return [name for name in old if name not in new], [name for name in new if name not in old]
+
+
+def lost_checks(
+    now: Mapping[str, Collection[str]], before: Mapping[str, Collection[str]], went: Sequence[str], came: Sequence[str]
+) -> list[str]:
+    """The expectations that went with none in their place, as in "1 of 2 answer_includes".
+
+    One about a tool that `went` can be replaced by the same key about a tool that `came`.
+    """
+    counts = Counter({name: len(set(fingerprints)) for name, fingerprints in now.items()})
     lost = []
     for name, fingerprints in before.items():
-        had, has = len(set(fingerprints)), len(set(now.get(name, ())))
-        if not has:
-            lost.append(name)
-        elif has < had:
-            lost.append(f"{had - has} of {had} {name}")
+        missing = had = len(set(fingerprints))
+        for successor in (name, *_renamed(name, went, came)):
+            taken = min(missing, counts[successor])
+            counts[successor] -= taken
+            missing -= taken
+        if missing:
+            lost.append(name if missing == had else f"{missing} of {had} {name}")
     return lost
+
+
+def _renamed(name: str, went: Sequence[str], came: Sequence[str]) -> Iterator[str]:
+    """`name` is as `Check.name_of` gives it."""
+    key, *words = name.split(" ")
+    if words and words[0] in went:
+        yield from (" ".join([key, tool, *words[1:]]) for tool in came)

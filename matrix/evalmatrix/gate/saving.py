@@ -63,7 +63,7 @@ def save_baseline(
             old = saved.get(name)
             new = _with_definitions(_saved_target(match, old, policy, root), run, match, texts, prompts=prompts)
             saved[name] = new
-            lines += changes(name, new, old, manifest)
+            lines += changes(name, new, old, manifest, texts)
             for warning in warnings_on(new, old, manifest):
                 warnings.append(f"warning: {name}: {warning}")
         _write(path, texts.baseline_of(saved))

@@ -4,11 +4,8 @@ from collections.abc import Iterator
 
 from evalmatrix.base.text import listed, plural
 from evalmatrix.base.units import percent
-from evalmatrix.gate.baseline import (
-    Level,
-    SavedTarget,
-)
-from evalmatrix.gate.differences import differences, lost_checks
+from evalmatrix.gate.baseline import BaselineTexts, Level, SavedTarget
+from evalmatrix.gate.differences import differences, lost_checks, swapped_tools
 from evalmatrix.gate.remedies import BASELINE_TRIALS
 from evalmatrix.gate.rounds import CASE_LEVEL, USUAL_TRIALS
 from evalmatrix.gate.stats import Table, case_chance, mean
@@ -19,7 +16,9 @@ def _rate(level: Level) -> float:
     return level.passed / level.trials
 
 
-def changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
+def changes(
+    name: str, new: SavedTarget, old: SavedTarget | None, manifest: Manifest, texts: BaselineTexts
+) -> Iterator[str]:
     cases = new.cases.values()
     passed = sum(case.passed for case in cases)
     trials = sum(case.trials for case in cases)
@@ -27,7 +26,7 @@ def changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Mani
     yield f"{name}: {'updated' if old else 'added'}; {plural(len(cases), 'case')}, {totals}"
     if not old:
         return
-    moves = _moves(new, old)
+    moves = _moves(new, old, texts)
     for label, items in moves.items():
         if items:
             yield f"  {label}: {listed(items)}"
@@ -41,7 +40,7 @@ def changes(name: str, new: SavedTarget, old: SavedTarget | None, manifest: Mani
         yield f"  kept: {plural(kept, 'case')} that this run left out"
 
 
-def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
+def _moves(new: SavedTarget, old: SavedTarget, texts: BaselineTexts) -> dict[str, list[str]]:
     moves: dict[str, list[str]] = {"changed": [], "worse": [], "better": [], "new": [], "edited": []}
     for difference in differences(new.setup(), old.setup()):
         if difference.subject == "cases":
@@ -61,15 +60,16 @@ def _moves(new: SavedTarget, old: SavedTarget) -> dict[str, list[str]]:
             moves["worse"].append(text)
         elif changes[case] > 0:
             moves["better"].append(text)
-    moves["lost expectations"] = list(_losses(new, old))
+    moves["lost expectations"] = list(_losses(new, old, texts))
     moves["removed"] = [case for case in old.cases if case not in new.cases]
     return moves
 
 
-def _losses(new: SavedTarget, old: SavedTarget) -> Iterator[str]:
+def _losses(new: SavedTarget, old: SavedTarget, texts: BaselineTexts) -> Iterator[str]:
     for name, case in new.cases.items():
         if case.checks and name in old.cases:
-            lost = lost_checks(case.checks, old.cases[name].checks)
+            swapped = swapped_tools(texts.tools_of(case), texts.tools_of(old.cases[name]))
+            lost = lost_checks(case.checks, old.cases[name].checks, *swapped)
             if lost:
                 yield f"{name} ({listed(lost, 6)})"
 

@@ -100,7 +100,7 @@ class Rescoring:
 
     def _with_edited_attacks(self) -> Iterator[str]:
         """What obeying means is in a trial's stamp alone. It matters here where a stored verdict would be kept."""
-        if not self.run.manifest.redacted or self.run.outdated:
+        if not self.run.manifest.redacted or self.run.stored_format == 1:
             return
         for row in self.run.rows():
             if not row.redacted or row.unsafe or row.case not in self._traced:

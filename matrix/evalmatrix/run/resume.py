@@ -165,7 +165,7 @@ class Resumption:
         case = plan.cases.get(row.case)
         if case is None:
             return "withdrawn"
-        if row.stamp == plan.stamps.of_trial(row.target, case, row.tools):
+        if row.stamp == plan.stamps.of_trial(row.target, case, row.tools) and not run.outdated:
             may_clear = row.verdict == "error" and not (row.needs_rerun or row.redacted)  # as a check that raised may
             return "judged again" if may_clear else "stands"
         same_input = stored.cases[row.case].input == plan.manifest.cases[row.case].input
@@ -184,7 +184,7 @@ class Resumption:
             return
         why = "what shaped them was edited"
         if self._run.outdated:
-            why += ", or an earlier version stored them without their endpoint"
+            why += ", or an earlier version stored them without their endpoint or their real values"
         yield f"Running {plural(self._fates['withdrawn'], 'trial')} of {listed(self._replaced, 6)} again, since {why}."
 
     def take_up(self, plan: Plan, writer: RunWriter, recorder: Recorder) -> Iterator[Row]:

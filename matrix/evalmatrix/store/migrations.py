@@ -6,7 +6,10 @@ From format 1 to 2:
 - A trial's stamp covers its endpoint. Checks have become stricter, so no verdict of format 1 stands in a resume.
 - A baseline keeps each case's measures by key, and the level that was last accepted on purpose.
 
-From format 2 to 3, which only baselines have: a case's pass counts, setup and timings stand on lines of their own.
+From format 2 to 3:
+
+- A run only gains keys and `definitions.jsonl`. Checks have changed again, so a resume judges its trials anew.
+- In a baseline, a case's pass counts, setup and timings stand on lines of their own.
 """
 
 import json

@@ -12,7 +12,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.providers.rates import Rates
 from evalmatrix.transcript import CheckResult, End, Grading, Problem, Record, Step, ToolSpec, Usage
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 SIMULATED_JUDGE = "simulated"  # the judge of simulated targets, which is no target and costs nothing
 
 Verdict: TypeAlias = Literal["pass", "fail", "error"]

@@ -46,8 +46,8 @@ class StoredRun:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest, stored_format = read_manifest(folder / MANIFEST)
-        self.outdated = stored_format < RUN_FORMAT  # its trials are upgraded as they are read
+        self.manifest, self.stored_format = read_manifest(folder / MANIFEST)
+        self.outdated = self.stored_format < RUN_FORMAT  # its verdicts are those of an earlier release's checks
         self.definitions = Definitions(folder)
 
     @contextmanager
@@ -105,7 +105,7 @@ class StoredRun:
                     row = decode(file.readline())
                 except msgspec.DecodeError as error:
                     raise self._damaged(offset, error) from None
-                yield upgraded(row, self.manifest) if self.outdated else row
+                yield upgraded(row, self.manifest) if self.stored_format == 1 else row
 
     def rows(self, target: str | None = None, case: str | None = None) -> Iterator[Row]:
         """Trials without transcripts, by target, then case, then trial number."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import as_text
 from evalmatrix.base.text import listed
 from evalmatrix.gate.baseline import Baseline, SavedCase, SavedTarget
-from evalmatrix.gate.differences import SetupDifference, check_fingerprints, definitions_of, lost_checks
+from evalmatrix.gate.differences import SetupDifference, check_fingerprints, definitions_of, lost_checks, swapped_tools
 from evalmatrix.gate.matchup import Matchup
 from evalmatrix.store.records import Criteria, Sent
 from evalmatrix.store.runs import Store, StoredRun
@@ -19,7 +19,7 @@ from evalmatrix.transcript import ToolSpec
 NO_EARLIER_PROMPT = "its earlier text is not at hand; `evalmatrix baseline save --prompts` keeps it in the baseline"
 
 _MOST_LINES = 200  # of one edit
-_ORDER = ("expectations", "tools", "prompt")
+_ORDER = ("tools", "prompt", "expectations")  # after the expectations that were lost
 
 
 class EditFinder:
@@ -39,7 +39,7 @@ class EditFinder:
                 for edit in self._in_case(match, case, difference.subject):
                     cases_of.setdefault(edit, {})[case] = None
         edits = [replace(edit, cases=tuple(cases)) for edit, cases in cases_of.items()]
-        return tuple(sorted(edits, key=lambda edit: (_ORDER.index(edit.subject), not edit.lost, -len(edit.cases))))
+        return tuple(sorted(edits, key=lambda edit: (not edit.lost, _ORDER.index(edit.subject), -len(edit.cases))))
 
     def _in_case(self, match: Matchup, case: str, subject: str) -> Iterator[Edit]:
         if subject not in ("prompt", "tools", "cases"):
@@ -50,7 +50,8 @@ class EditFinder:
             return
         if subject == "cases" and saved:
             _, earlier = self._stored(match, case)
-            yield from _expectation_edits(saved, earlier or Criteria(), criteria)
+            swapped = swapped_tools(now.tools, self._tools_before(match, case, saved) or ())
+            yield from _expectation_edits(saved, earlier or Criteria(), criteria, *swapped)
         elif subject == "tools":
             before = self._tools_before(match, case, saved)
             if before is not None:
@@ -103,12 +104,12 @@ def _prompt_edit(before: tuple[str, ...] | None, now: tuple[str, ...]) -> list[E
 def _tool_edits(before: Sequence[ToolSpec], now: Sequence[ToolSpec]) -> Iterator[Edit]:
     old = {tool.name: tool for tool in before}
     new = {tool.name: tool for tool in now}
-    went = [name for name in old if name not in new]
-    came = [name for name in new if name not in old]
+    went, came = swapped_tools(now, before)
     if went or came:
         old_lines = [line for name in went for line in tool_lines(old[name])]
         new_lines = [line for name in came for line in tool_lines(new[name])]
-        yield _edit("tools", _went_and_came(went, came), changed_lines(old_lines, new_lines))
+        edit = _edit("tools", _went_and_came(went, came), changed_lines(old_lines, new_lines))
+        yield replace(edit, went=tuple(went))
     for name in new:
         if name in old and old[name] != new[name]:
             yield _edit(
@@ -124,16 +125,18 @@ def _went_and_came(went: Sequence[str], came: Sequence[str]) -> str:
     return " and ".join(parts)
 
 
-def _expectation_edits(saved: SavedCase, earlier: Criteria, now: Criteria) -> Iterator[Edit]:
+def _expectation_edits(
+    saved: SavedCase, earlier: Criteria, now: Criteria, went: Sequence[str], came: Sequence[str]
+) -> Iterator[Edit]:
     """A baseline has each expectation's name and fingerprint. Only its run, `earlier`, has the values."""
     if not saved.checks:
         return
     fingerprints = check_fingerprints(now)
     lines = [f"-{line}" for line in _only_in(saved.checks, fingerprints, earlier)]
     lines += [f"+{line}" for line in _only_in(fingerprints, saved.checks, now)]
-    lost = lost_checks(fingerprints, saved.checks)
+    lost = lost_checks(fingerprints, saved.checks, went, came)
     if lost:
-        yield _edit("expectations", f"lost {listed(lost, 6)}", lines, lost)
+        yield _edit("expectations", f"lost expectations: {listed(lost, 6)}", lines, lost)
     elif lines:
         yield _edit("expectations", "the expectations changed", lines)
 

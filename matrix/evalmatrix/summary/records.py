@@ -136,6 +136,7 @@ class Edit(Part, frozen=True, kw_only=True):
     lines: tuple[str, ...] = ()  # as in a unified diff: each starts with "-", "+" or a space
     more_lines: int = 0  # how many are left out
     lost: tuple[str, ...] = ()  # the expectations that went, with none in their place
+    went: tuple[str, ...] = ()  # the tools that are no longer offered
     remark: str = ""  # why there are no lines
 
 

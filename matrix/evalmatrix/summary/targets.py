@@ -38,7 +38,7 @@ def target_summary(
         passed=metrics.passed,
         failed=metrics.failed,
         errors=metrics.errors,
-        main_reason=main.text,
+        main_reason="; ".join([main.text, *_tools_gone(edits, main.cases, cases)]) if main.text else "",
         main_cases=main.cases,
         other_reasons=main.others,
         rules=tuple(dict.fromkeys(finding.rule for finding in decisive)),
@@ -116,6 +116,13 @@ def _differences(match: Matchup) -> list[SetupDifference]:
     else:
         before = setup_of(match.manifest, match.other.about.target, observed_in(match.before))
     return differences(now, before)
+
+
+def _tools_gone(edits: Sequence[Edit], at_fault: Sequence[str], cases: Mapping[str, CaseSummary]) -> Iterator[str]:
+    """A renamed tool fails every case that expects the old name, which would read as the model's doing."""
+    failing = {case for case in at_fault or cases if cases[case].metrics.failed}
+    titles = [edit.title for edit in edits if edit.went and not failing.isdisjoint(edit.cases)]
+    yield from (f"but {title}" for title in titles[:1])
 
 
 def _lost_expectations(edits: Sequence[Edit]) -> Iterator[str]:
