@@ -79,6 +79,12 @@ def test_a_turn_that_never_came_is_not_judged(shown):
     assert results(printed) == {"forbidden in reply 1": "NOT JUDGED", "max_turns": "PASS", "replies": "FAIL"}
 
 
+def test_a_trial_says_how_its_requests_were_changed(em):
+    each = {"transcript": (User("Hi"), End("completed")), "changes": ("stop sending temperature",)}
+    builders.stored_run(em.root, {"a": "p"}, each=each)
+    assert "requests: to ship on this model, stop sending temperature" in em("show", "a", exits=0).stdout
+
+
 def test_what_a_call_led_to_stands_under_it(em):
     steps = (
         User("Refund both."),

@@ -116,7 +116,7 @@ def _outcome(name: str, target: TargetSummary) -> Iterator[str]:
     verdict = wording.capitalized(wording.VERDICT_WORDS[target.verdict])
     yield f"**{verdict}:** {code(name)}: {text(overview.outcome(target))}"
     if target.request_changes:
-        yield f"- {text(wording.capitalized(wording.to_ship(target)))}"
+        yield f"- {text(wording.capitalized(wording.to_ship(target.request_changes)))}"
     if target.main_cases:
         yield f"- {overview.before_cases(target)} {_names(target.main_cases, 6)}"
     if target.differences:

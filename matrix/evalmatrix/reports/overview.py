@@ -221,7 +221,8 @@ def edits(summary: Summary) -> list[tuple[str, Edit]]:
 
 
 def _heading(edit: Edit, targets: Sequence[str]) -> str:
-    cases = listed(edit.cases) if len(edit.cases) <= _MOST_NAMED else plural(len(edit.cases), "case")
+    is_named = edit.lost or len(edit.cases) <= _MOST_NAMED
+    cases = listed(edit.cases) if is_named else plural(len(edit.cases), "case")
     heading = f"{cases} {edit.title}" if edit.lost else f"{wording.capitalized(edit.title)}, in {cases}"
     if targets:
         heading += f", for {listed(targets, _MOST_NAMED)}"

@@ -163,7 +163,7 @@ class _TargetReport:
 
     def draw(self) -> None:
         target = self._target
-        to_ship = wording.to_ship(target)
+        to_ship = wording.to_ship(target.request_changes)
         if target.verdict == "reference" and not (target.warnings or target.causes or to_ship or self._verbose):
             return
         self._headline()

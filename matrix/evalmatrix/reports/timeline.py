@@ -10,7 +10,7 @@ from evalmatrix.base.text import plural, printable
 from evalmatrix.reports.criteria import CheckLine, Purpose, check_lines, purpose_of
 from evalmatrix.reports.excerpts import excerpt, shortened
 from evalmatrix.reports.figures import amount, duration, money
-from evalmatrix.reports.wording import cause_label
+from evalmatrix.reports.wording import cause_label, to_ship
 from evalmatrix.store.records import CaseInfo, Sent, Trial
 from evalmatrix.transcript import Assistant, Attachment, Call, End, Problem, Record, Step, ToolResult, Usage, User
 
@@ -93,7 +93,7 @@ def timeline_of(trial: Trial, title: str, most: int | None, case: CaseInfo) -> T
         tuple(entries),
         spent=_trial_spent(trial, case),
         sent=trial.sent,
-        request_notes=tuple(shortened(note, most) for note in trial.notes),
+        request_notes=tuple(shortened(note, most) for note in (*trial.notes, to_ship(trial.changes)) if note),
         purpose=purpose_of(trial, most_of_problem),
         checks=check_lines(trial, case, most_of_problem),
     )

@@ -1,7 +1,7 @@
 """The cells and sentences that several reports share. All is plain text, which each report escapes in its own way."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import TypeAlias
 
@@ -48,11 +48,11 @@ def pass_rate(metrics: Metrics) -> str:
     return percent(metrics.pass_rate if metrics.passed or metrics.failed else None)
 
 
-def to_ship(target: TargetSummary) -> str:
+def to_ship(changes: Sequence[str]) -> str:
     """The verdict is on requests with these changes, so the agent needs them too. Empty if there were none."""
-    if not target.request_changes:
+    if not changes:
         return ""
-    return f"to ship on this model, {'; '.join(target.request_changes)}"
+    return f"to ship on this model, {'; '.join(changes)}"
 
 
 def rate_change(metrics: Metrics, change: Change | None) -> float | None:
