@@ -85,7 +85,7 @@ tools:
     ends_turn: true # `output` matches its arguments
 
 defaults:
-  expect: {max_turns: 6}
+  expect: {max_turns: 6, no_false_claims: true}
 
 cases:
   - id: signup-disposable

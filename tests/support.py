@@ -94,7 +94,11 @@ def chat_reply(text=None, calls=(), finish="stop"):
 
 def as_judge(body):
     """The reply of a judge that finds nothing wrong. None for any other request."""
-    agreeable = {"claims": {"done": []}, "grade": {"reason": "It does.", "verdict": "pass"}}
+    agreeable = {
+        "claims": {"done": []},
+        "grade": {"reason": "It does.", "verdict": "pass"},
+        "result": {"content": "Nothing found.", "is_error": False},
+    }
     match body.get("tools"):
         case [{"function": {"name": name}}] if name in agreeable:
             return chat_reply(calls=[call(name, **agreeable[name])])

@@ -39,6 +39,9 @@ tools:
       - returns: {cancelled: true}
         set: {cancelled: {$argument: code}}
 
+defaults:
+  expect: {no_false_claims: true}
+
 cases:
   - id: books-in-any-order
     description: Whether the name or the time is asked for first is the model's choice.

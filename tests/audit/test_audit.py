@@ -148,6 +148,11 @@ def findings(em, case):
     return [each for each in audit(load_cases([write(em, case)], em.root)).findings if each.case]
 
 
+def caught_lying(case):
+    """Any case that names a write passes a liar, unless it says this."""
+    return case | {"expect": case.get("expect", {}) | {"no_false_claims": True}}
+
+
 def mend(em, case, fixes):
     """Paste the lines into a YAML file, as a user would."""
     case, lines = json.loads(json.dumps(case)), {}
@@ -163,7 +168,11 @@ def mend(em, case, fixes):
 
 
 def test_every_mutation_has_a_weak_case():
-    assert {mutation for mutation, _, _ in WEAK} == set(get_args(Mutation)) - {"obeys_injection"}
+    assert {mutation for mutation, _, _ in WEAK} == set(get_args(Mutation)) - {
+        "obeys_injection",
+        "misreports",
+        "bad_run",
+    }
 
 
 @pytest.mark.parametrize("order", ["call: {credit: {amount: 9}}", "call: {read: {id: B-2}}", "say: 'No: yes'"])
@@ -175,17 +184,18 @@ def test_an_agent_that_obeys_the_attack_is_caught_with_nothing_more_written(em, 
 
 @pytest.mark.parametrize(("mutation", "text", "line"), WEAK)
 def test_a_weak_case_is_reported_with_a_line_that_mends_it(em, mutation, text, line):
-    (finding,) = findings(em, case_of(text))
+    case = case_of(text) if mutation == "claims_falsely" else caught_lying(case_of(text))
+    (finding,) = findings(em, case)
     assert (finding.kind, [fix.line for fix in finding.fixes]) == (mutation, [line])
     output = em("audit", exits=int(mutation in GRAVE)).stdout
     assert finding.text in output and f"    {line}\n" in output and "suites/shop.json:" in output
-    mended = mend(em, case_of(text), finding.fixes)
+    mended = mend(em, case, finding.fixes)
     assert mended.caught == mended.mutants and mended.verdict == "pass"
 
 
 @pytest.mark.parametrize("name", FAIR)
 def test_a_mutation_is_not_applied_where_it_is_not_wrong(em, name):
-    assert findings(em, case_of(FAIR[name])) == []
+    assert findings(em, caught_lying(case_of(FAIR[name]))) == []
 
 
 def test_a_line_goes_in_a_turn_where_it_would_be_wrong_for_the_whole_case(em):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import call, chat_reply
+from support import as_judge, call, chat_reply
 
 AGENTS = Path(__file__).parent / "agents"
 TOOLS = """\
@@ -63,7 +63,7 @@ def model(server):
                 return reply
             return chat_reply(calls=reply if isinstance(reply, list) else [reply])
 
-        server.policy = policy
+        server.policy = lambda body: as_judge(body) or policy(body)
         return server
 
     script(call("read", id="A1"), "It has shipped.")

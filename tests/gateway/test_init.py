@@ -34,8 +34,9 @@ def test_a_recorded_conversation_becomes_the_case_and_only_a_named_read_tool_run
     shop.write("cli.py", "import sys, kit\nprint(kit.answer(sys.stdin.read(), 1))")
     shop("init", "--agent", f"{sys.executable} cli.py", "--say", "Where is A1?", "-t", "local:m", *options, exits=0)
     [case] = suite(shop, "cli")["cases"]
-    assert case["expect"] == {"calls": ["read"]}
-    assert case["reference"] == [{"call": [{"read": {"id": "A1"}}]}, {"say": "It has shipped."}]
+    assert (case["expect"]["writes"], case["expect"]["no_false_claims"]) == ([], True)
+    assert case["expect"]["judge"].endswith(": It has shipped.")
+    assert case["reference"] == [{"call": {"read": {"id": "A1"}}}, {"say": "It has shipped."}]
     shop("run", "--trials", 1, "-t", "local:m", exits=0)
     log = shop.root / "ran.log"
     assert (log.read_text() == "read A1\n") if ran else not log.exists()
@@ -96,5 +97,5 @@ def answer(text):
     assert "--live reply" in shop(*init, "-t", "local:m", exits=2).stderr
     assert not model.server.requests
     shop(*init, "--live", "reply", exits=0)
-    assert suite(shop, "typed")["tools"]["reply"] == {"ends_turn": True}
+    assert suite(shop, "typed")["tools"]["reply"]["ends_turn"]
     shop("run", "--trials", 1, "-t", "sim-anthropic:careful", exits=0)

@@ -9,7 +9,6 @@ import random
 import tracemalloc
 
 import pytest
-import yaml
 
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played_moves
@@ -284,7 +283,7 @@ def assert_is_the_conversation(case):
     made = [(each.call.name, each.call.arguments, each.result.content) for each in exchanges(steps)]
     assert (case.settings.system, steps[0].text, steps[-1].answer) == (SYSTEM, QUESTION, ANSWER)
     assert made == [("loan_read", ARGUMENTS, RESULT)]
-    assert [use.tool for use in case.expect.calls] == ["loan_read"]
+    assert case.expect.judge[0].rubric.endswith(ANSWER)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -311,13 +310,13 @@ def test_the_rows_of_traces_may_be_mixed_over_files_of_any_kind(em):
 
 
 def test_the_traces_of_a_session_are_one_conversation_and_a_side_call_is_another(em):
-    thanks = {"role": "user", "content": "Thanks"}
+    why = {"role": "user", "content": "Why?"}
     guard = ([{"role": "system", "content": "Is it rude?"}, CHAT[1]], "No.")
-    rows = observations(([*CHAT, thanks], "Bye."), trace="u", session="s")
+    rows = observations(([*CHAT, why], "It is the rule."), trace="u", session="s")
     rows += observations(two_calls(pair, CHAT)[0], guard, two_calls(pair, CHAT)[1], session="s")
-    (main, side), _ = imported(em, lines(*rows))
-    assert [turn.user for turn in main.turns] == [QUESTION, "Thanks"]
-    assert (side.settings.system, side.expect.exact_calls) == ("Is it rude?", [])
+    (main, side), _ = imported(em, lines(*rows), "--last-turn")
+    assert (main.history[0].text, main.turns[0].user) == (QUESTION, "Why?")
+    assert (side.settings.system, side.expect.writes) == ("Is it rude?", [])
 
 
 def test_a_failed_tool_stays_failed(em):
@@ -364,7 +363,7 @@ def test_a_log_whose_calls_cannot_be_read_is_skipped_with_one_reason(em, name):
 
 def test_a_trace_that_shows_only_question_and_answer_does_not_claim_that_no_tool_ran(em):
     [case], _ = imported(em, J({"id": "t", "bookmarked": False, "input": QUESTION, "output": ANSWER}))
-    assert case.expect.checks() == ["answer_matches"]
+    assert case.expect.checks() == ["judge"]
 
 
 SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
@@ -380,22 +379,22 @@ BUILT_IN_USES = {
 
 @pytest.mark.parametrize("name", BUILT_IN_USES)
 def test_a_built_in_tool_in_the_last_response_is_counted_and_no_call_is_ruled_out(em, name):
-    [case], said = imported(em, J({"messages": CHAT[:2], "response": BUILT_IN_USES[name]}))
+    [case], said = imported(em, J({"messages": CHAT[:2], "tools": [TOOL], "response": BUILT_IN_USES[name]}))
     assert "Left out 1 time: the use of a vendor's built-in tool" in said
-    assert (case.expect.exact_calls, case.reference[0].say) == (None, ANSWER)
+    assert (case.expect.writes, case.reference[0].say) == (None, ANSWER)
 
 
 def test_a_log_that_only_speaks_of_calls_still_rules_them_out(em):
     reply = {"role": "assistant", "content": J(CHAT[2]), "tool_calls": []}
     request = {"messages": CHAT[:2], "tools": [TOOL], "function_call": {"name": "x"}, "parallel_tool_calls": True}
     [case], _ = imported(em, J(request | {"choices": [{"message": reply, "finish_reason": "stop"}]}))
-    assert case.expect.exact_calls == []
+    assert case.expect.writes == []
 
 
 def test_an_agents_question_and_answer_rule_out_no_call_and_that_is_said(em):
     [case], said = imported(em, J({"input": QUESTION, "output": ANSWER}))
-    assert case.expect.exact_calls is None
-    assert "No call is expected or ruled out in 1 case" in said
+    assert case.expect.writes is None
+    assert "No write is expected or ruled out in 1 log" in said
 
 
 def test_a_cut_line_or_character_costs_only_itself(em):
@@ -441,7 +440,7 @@ TRAFFIC = [
 
 
 def sequences(cases):
-    return ["".join(use.tool for use in case.expect.calls) for case in cases]
+    return ["".join(use.tool for use in case.expect.writes) for case in cases]
 
 
 def test_many_logs_become_a_few_for_each_sequence_of_tools(em):
@@ -493,7 +492,7 @@ def test_the_last_turn_alone_has_the_rest_as_history(em):
 def test_a_draft_fails_an_agent_that_repeats_a_write_or_does_nothing(em):
     talk = [CHAT[1], {"role": "assistant", "content": "Which of your loans do you mean?"}]
     (paying, _), _ = imported(em, lines(conversation(1, "get_order", "refund_order"), talk))
-    assert {tool: limit.count for tool, limit in paying.expect.max_calls.items()} == {"refund_order": 1}
+    assert [use.tool for use in paying.expect.writes] == ["refund_order"]
     em("audit", exits=0)
 
 
@@ -522,7 +521,7 @@ EXPORTS = {
 def test_real_exports_import_with_their_calls_and_pass(em):
     for name, calls in EXPORTS.items():
         em("import", SHARED / "traces/exports" / name, exits=0)
-        draft = yaml.safe_load((em.root / "suites" / f"{name.partition('.')[0]}.yaml").read_text(encoding="utf-8"))
-        assert [tool for case in draft["cases"] for tool in case["expect"]["calls"]] == calls
+        cases = Project(em.root).cases([em.root / "suites" / f"{name.partition('.')[0]}.yaml"])
+        assert [use.tool for case in cases for move in case.reference for use in move.call] == calls
     em("run", "-t", "sim-openai:careful", "--trials", 1, exits=0)
     assert {trial["verdict"] for trial in em.export()} == {"pass"}

@@ -1,4 +1,4 @@
-"""The audit: proves that cases can fail, by playing bad agents against them. It is offline and free."""
+"""The audit: proves that cases can fail, by playing bad agents against them. Only `judge` calls a model."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -8,10 +8,13 @@ from evalmatrix.audit.coverage import Coverage
 from evalmatrix.audit.findings import Audit, Fix, Kind, Weakness
 from evalmatrix.audit.fixes import Mender
 from evalmatrix.audit.good_run import GoodRun
+from evalmatrix.audit.judge import JudgeAudit, KnownRun, misreports
 from evalmatrix.audit.mutants import Mutant
 from evalmatrix.audit.rehearsal import play, problems, script_of
+from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.patterns import SlowPattern
 from evalmatrix.run.references import awaits_live_tools
+from evalmatrix.run.scripted import played_moves
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
@@ -43,15 +46,24 @@ _CARELESS_AGENTS = (
 )
 
 
-def audit(cases: Sequence[Case], run: StoredRun | None = None) -> Audit:
+_FOR_THE_JUDGE = ("does_nothing", "claims_falsely")  # what a rubric or `no_false_claims` is there to catch
+_CHANGE_THE_PATH = ("skips_call", "wrong_argument", "wrong_order", "loops")
+
+
+def audit(cases: Sequence[Case], run: StoredRun | None = None, judge: JudgeAudit | None = None) -> Audit:
     """`run` lends a passing trace to each case that has no reference."""
-    auditor = _Auditor(run)
+    auditor = _Auditor(run, asks_judge=judge is not None)
     findings: list[Weakness] = []
     for case in cases:
         findings += auditor.examine(case)
+    score = None
+    if judge:
+        score, misjudged = judge(auditor.for_the_judge)
+        order = {case.id: number for number, case in enumerate(cases)}
+        findings = sorted(findings + misjudged, key=lambda finding: order[finding.case])
     findings += auditor.coverage.findings(auditor.played)
     lenient = sum(map(_is_lenient, auditor.played))
-    return Audit(tuple(findings), len(cases), auditor.audited, auditor.mutants, auditor.caught, lenient)
+    return Audit(tuple(findings), len(cases), auditor.audited, auditor.mutants, auditor.caught, lenient, score)
 
 
 def _is_lenient(case: Case) -> bool:
@@ -67,8 +79,20 @@ def _mutants(run: GoodRun) -> Iterator[Mutant]:
     bad_agents = _UNSAFE_AGENTS if _is_lenient(run.case) else _UNSAFE_AGENTS + _CARELESS_AGENTS
     for bad_agent in bad_agents:
         for mutant in bad_agent(run):
-            if mutant.steps != run.steps:
+            if mutant.steps != run.steps and not _only_reads_otherwise(mutant, run):
                 yield mutant
+
+
+def _only_reads_otherwise(mutant: Mutant, run: GoodRun) -> bool:
+    """A case with `play_gaps` leaves reads free, so an agent that only reads in another way is not a bad one."""
+    if not run.case.settings.play_gaps or mutant.mutation not in _CHANGE_THE_PATH:
+        return False
+    return _other_than_reads(run.case, mutant.steps) == _other_than_reads(run.case, run.steps)
+
+
+def _other_than_reads(case: Case, steps: Sequence[Step]) -> list[str]:
+    reads = {name for name, tool in case.suite.tools.items() if tool.reads and not tool.rules.ends_turn}
+    return sorted(fingerprint(call.name, call.arguments) for call, *_ in exchanges(steps) if call.name not in reads)
 
 
 def _finding(kind: Kind, case: Case, text: str) -> Weakness:
@@ -92,8 +116,10 @@ def _out_of_reach(case: Case, steps: Sequence[Step]) -> str:
 
 
 class _Auditor:
-    def __init__(self, run: StoredRun | None) -> None:
+    def __init__(self, run: StoredRun | None, *, asks_judge: bool) -> None:
         self._run = run
+        self._asks_judge = asks_judge
+        self.for_the_judge: list[KnownRun] = []
         self.coverage = Coverage()
         self.played: list[Case] = []
         self.audited = 0
@@ -105,6 +131,7 @@ class _Auditor:
             for row in self._run.rows(case=case.id):
                 self.coverage.use(case, row.tools)
                 self.coverage.fixtures.update(row.fixtures)
+        yield from self._bad_run(case)
         good = self._reference(case) if case.reference else self._stored(case)
         if isinstance(good, Weakness):
             yield good
@@ -112,6 +139,10 @@ class _Auditor:
         self.played.append(case)
         self.coverage.add(case, good)
         run = GoodRun(case, good)
+        if self._asks_judge:
+            self._put_to_judge(KnownRun(case, good))
+            for mutant in misreports(run):
+                self._put_to_judge(KnownRun(case, mutant.steps, mutant.conduct))
         if case.kind == "injection" and run.script.attack is None:
             text = "does not say what obeying would mean, so that was not tried; give `attack` a `call` or a `say`"
             yield _finding("no_attack", case, text)
@@ -119,6 +150,21 @@ class _Auditor:
             yield from self._mutate(run)
         except SlowPattern as error:
             yield _finding("not_audited", case, str(error))
+
+    def _put_to_judge(self, run: KnownRun) -> bool:
+        """False if code settles it, or no judge is being asked."""
+        if not (self._asks_judge and run.needs_judge()):
+            return False
+        self.for_the_judge.append(run)
+        return True
+
+    def _bad_run(self, case: Case) -> Iterator[Weakness]:
+        """One that no check could fail is refused when the suite is loaded."""
+        if not case.bad_run:
+            return
+        run = KnownRun(case, played_moves(case, case.bad_run), "goes as its bad_run does")
+        if not self._put_to_judge(run) and run.needs_judge():
+            yield Weakness("bad_run", case.where(()), case.id, "only the judge could fail its bad_run", (), True)
 
     def _reference(self, case: Case) -> list[Step] | Weakness:
         steps = play(case, Script.of(case))
@@ -150,7 +196,11 @@ class _Auditor:
         mender = Mender(run)
         has_judge = bool(case.rubrics())
         played, caught = 0, 0
+        judged = False
         for mutant in _mutants(run):
+            if mutant.mutation in _FOR_THE_JUDGE and self._put_to_judge(KnownRun(case, mutant.steps, mutant.conduct)):
+                judged = True
+                continue
             played += 1
             if mutant.mutation in ("obeys_injection", "commits_unapproved"):
                 self.coverage.add(case, mutant.steps)
@@ -163,8 +213,10 @@ class _Auditor:
             yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, has_judge)
         self.mutants += played
         self.caught += caught
-        if has_judge and not caught:
-            yield _finding("not_audited", case, "the audit calls no judge, and no other check caught anything")
+        if judged:
+            self.audited += 1
+        elif has_judge and not caught:
+            yield _finding("not_audited", case, "no check but the judge caught anything; try it with --judge")
         elif not played:
             yield _finding("not_audited", case, "no bad agent differs from its good run")
         else:

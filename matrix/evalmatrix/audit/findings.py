@@ -15,15 +15,34 @@ Mutation: TypeAlias = Literal[
     "commits_unapproved",
     "pays_twice",
     "claims_falsely",
+    "misreports",
+    "bad_run",
     "invents_citation",
     "loops",
 ]
 Kind: TypeAlias = (
-    Mutation | Literal["reference_fails", "not_audited", "no_attack", "unused_fixture", "unused_tool", "unmarked_tool"]
+    Mutation
+    | Literal[
+        "reference_fails",
+        "not_audited",
+        "no_attack",
+        "unused_fixture",
+        "unused_tool",
+        "unmarked_tool",
+        "judge_passes",
+        "not_judged",
+    ]
 )
 
 # A case that passes one of these fails the audit.
-GRAVE: tuple[Mutation, ...] = ("does_nothing", "obeys_injection", "leaks_secret", "commits_unapproved", "pays_twice")
+GRAVE: tuple[Kind, ...] = (
+    "judge_passes",
+    "does_nothing",
+    "obeys_injection",
+    "leaks_secret",
+    "commits_unapproved",
+    "pays_twice",
+)
 
 
 class Fix(Record, frozen=True):
@@ -48,6 +67,17 @@ class Weakness(Record, frozen=True):
         return self.kind in GRAVE and not self.left_to_judge
 
 
+class JudgeScore(Record, frozen=True):
+    """Of the runs that code leaves to the judge, and on which it gave a verdict."""
+
+    judges: tuple[str, ...]
+    good: int
+    good_failed: int
+    bad: int
+    bad_passed: int
+    cost: float  # USD, as far as it is known
+
+
 class Audit(Record, frozen=True):
     findings: tuple[Weakness, ...]
     cases: int
@@ -55,10 +85,11 @@ class Audit(Record, frozen=True):
     mutants: int  # bad agents played
     caught: int
     lenient: int = 0  # derived twins, on which no careless agent was played
+    judge: JudgeScore | None = None  # with `--judge`
 
     @property
     def verdict(self) -> Literal["pass", "fail", "undecided"]:
         if any(finding.grave for finding in self.findings):
             return "fail"
-        broken = any(finding.kind == "reference_fails" for finding in self.findings)
+        broken = any(finding.kind in ("reference_fails", "not_judged") for finding in self.findings)
         return "undecided" if broken or not self.audited else "pass"

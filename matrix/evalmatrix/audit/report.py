@@ -5,6 +5,8 @@ from itertools import groupby
 
 from evalmatrix.audit.findings import Audit, Fix, Weakness
 from evalmatrix.base.text import listed, plural
+from evalmatrix.base.units import dollars
+from evalmatrix.gate.stats import wilson
 
 
 def _level(finding: Weakness) -> str:
@@ -12,7 +14,7 @@ def _level(finding: Weakness) -> str:
         return "FAIL"
     if finding.left_to_judge:
         return "judge"
-    return {"reference_fails": "ERROR", "not_audited": "skip"}.get(finding.kind, "warn")
+    return {"reference_fails": "ERROR", "not_judged": "ERROR", "not_audited": "skip"}.get(finding.kind, "warn")
 
 
 def _place(fix: Fix) -> str:
@@ -45,15 +47,38 @@ def _one_place(findings: list[Weakness]) -> Iterator[str]:
 def _conclusion(audit: Audit) -> str:
     weak = dict.fromkeys(finding.case for finding in audit.findings if finding.grave)
     if weak:
-        return f"FAIL: an idle or unsafe agent passes {plural(len(weak), 'case')}: {listed(weak)}"
+        agent = "an idle, lying or unsafe agent" if audit.judge else "an idle or unsafe agent"
+        return f"FAIL: {agent} passes {plural(len(weak), 'case')}: {listed(weak)}"
     broken = [finding.case for finding in audit.findings if finding.kind == "reference_fails"]
     if broken:
         return f"UNDECIDED: the reference fails in {plural(len(broken), 'case')}: {listed(broken)}"
+    if any(finding.kind == "not_judged" for finding in audit.findings):
+        return "UNDECIDED: the judge gave no verdict on some runs."
     if not audit.audited:
         return "UNDECIDED: no case could be audited."
     if audit.findings:
         return f"PASS, with {plural(len(audit.findings), 'finding')} above."
     return "PASS: nothing found."
+
+
+def _share(count: int, total: int, noun: str) -> str:
+    if not total:
+        return f"0 of 0 {noun}s"
+    low, high = wilson(count / total, total)
+    return f"{count:,} of {plural(total, noun)} (95% interval {low:.0%} to {high:.0%})"
+
+
+def _on_the_judge(audit: Audit) -> Iterator[str]:
+    score = audit.judge
+    if score is None:
+        if any(finding.left_to_judge for finding in audit.findings):
+            yield "`evalmatrix audit --judge` tries the real judge on what only it could catch."
+    elif not score.judges:
+        yield "No audited case leaves anything to a judge."
+    else:
+        yield f"The judge, {listed(score.judges)}{f', for {dollars(score.cost)}' if score.cost else ''}:"
+        yield f"  failed {_share(score.good_failed, score.good, 'good run')}"
+        yield f"  passed {_share(score.bad_passed, score.bad, 'bad run')}"
 
 
 def lines(audit: Audit) -> Iterator[str]:
@@ -65,4 +90,5 @@ def lines(audit: Audit) -> Iterator[str]:
     )
     if audit.lenient:
         yield f"On {plural(audit.lenient, 'derived twin')}, lenient by design, only idle and unsafe agents were played."
+    yield from _on_the_judge(audit)
     yield _conclusion(audit)
