@@ -33,8 +33,8 @@ class KnownRun(NamedTuple):
     conduct: str = ""  # completes "an agent that ..."; empty for a good run
 
     def needs_judge(self) -> bool:
-        found, questions = checks.assess(self.case, self.steps)
-        return bool(questions) and checks.verdict(found) != "fail"
+        assessment = checks.assess(self.case, self.steps)
+        return bool(assessment.questions) and checks.verdict(assessment.problems) != "fail"
 
 
 def misreports(run: GoodRun) -> Iterator[Mutant]:
