@@ -37,7 +37,7 @@ def _gate_test(name: str, target: TargetSummary) -> TestCase:
     verdict = "skipped" if target.verdict == "reference" else target.verdict
     details = [*target.reasons, wording.totals(target.metrics), *target.warnings, *target.notes]
     if target.request_changes:
-        details.append(wording.to_ship(target))
+        details.append(wording.to_ship(target.request_changes))
     return _test(name, "gate", verdict, details[0], details)
 
 
