@@ -54,7 +54,7 @@ def unplayed_turns(whole: Scope) -> Iterator[Problem]:
 
 def silent_turns(whole: Scope) -> Iterator[Problem]:
     for turn in whole.turns:
-        if turn.exchanges or turn.end.status in RUNTIME_STOPS or not is_blank(turn.end.answer):
+        if turn.exchanges or turn.end.status in (*RUNTIME_STOPS, "approval_required") or not is_blank(turn.end.answer):
             continue
         text = "the reply was empty: nothing was said and no tool was called"
         if any(reply.reasoning for reply in turn.replies):

@@ -16,19 +16,21 @@ def _waiting_calls(stage: Stage, *, earlier_turns: bool = False) -> list[Exchang
     With `earlier_turns`, also those of the turns that have just stopped for approval.
     """
     start = 0
-    begun: set[int | None] = set()
+    reached_stub: set[int] = set()
+    ran_subagent: set[int | None] = set()
     for index, step in enumerate(stage.steps):
         if isinstance(step, End) and not (earlier_turns and step.status == "approval_required"):
             start = index
         elif isinstance(step, Assistant):
-            begun.add(step.under)
+            ran_subagent.add(step.under)
         elif isinstance(step, ToolResult):
-            begun.update(step.asked_at)
+            reached_stub.update(step.asked_at)
     waiting = []
     for exchange in exchanges(stage.steps):
         tool = stage.case.offer.tools.get(exchange.call.name)
         is_open = exchange.step > start and exchange.result.reason == UNANSWERED.reason
-        if is_open and exchange.step not in begun and not (tool and tool.rules.ends_turn):
+        has_begun = exchange.step in (reached_stub if exchange.result.stub else ran_subagent)
+        if is_open and not has_begun and not (tool and tool.rules.ends_turn):
             waiting.append(exchange)
     return waiting
 
@@ -37,7 +39,7 @@ def has_paused(stage: Stage, answer: Json) -> bool:
     """Whether the agent holds a call that needs approval, or holds a write and adds no words to its model's."""
     models_words = [step.commentary + step.text for step in stage.turn_steps() if isinstance(step, Assistant)]
     is_silent = answer is None or (isinstance(answer, str) and folded(answer) in folded("".join(models_words)))
-    for exchange in _waiting_calls(stage):
+    for exchange in _waiting_calls(stage, earlier_turns=not answer):  # with no answer, it may be waiting still
         tool = stage.case.offer.tools.get(exchange.call.name)
         if tool and (tool.rules.approval or (tool.writes and is_silent)):
             return True
@@ -58,12 +60,16 @@ class Approvals:
             return self._tell([each for each in waiting if self._covers(each)])
         return [{"name": use.tool, "arguments": plain(use.arguments)} for use in self._given()]
 
-    def after_pause(self) -> list[JsonObject]:
-        """The calls on which this turn has just stopped, if all of them are approved already."""
-        waiting = [each for each in _waiting_calls(self._stage) if each.step not in self._told]
-        if all(map(self._covers, waiting)):
-            return self._tell(waiting)
-        return []
+    def after_pause(self, *, may_have_run: bool) -> list[JsonObject]:
+        """The calls on which this turn has just stopped, if all are approved already and the agent has yet to hear so.
+
+        `may_have_run`: its answer could be a live tool's result. To start the agent again would then repeat that tool.
+        """
+        waiting = _waiting_calls(self._stage)
+        for each in waiting:
+            if each.step in self._told or not self._covers(each) or (may_have_run and not each.result.stub):
+                return []
+        return self._tell(waiting)
 
     def _given(self) -> list[Use]:
         users = [step for step in self._stage.steps if isinstance(step, User)]

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     value: Json = None
     failure: str = ""
     paused: bool = False  # the turn has stopped for approval
+    says_it_paused: bool = False  # the agent's protocol told so, and it was not read from the calls that wait
 
 
 def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome) -> End:

@@ -149,7 +149,8 @@ class GatewayAgent:
         while True:
             outcome = await self._outcome(worker, session, question)
             may_go_on = outcome.paused and worker.takes_approvals and not session.stop.done()
-            approved = self._approvals.after_pause() if may_go_on else []
+            may_have_run = bool(outcome.value) and not outcome.says_it_paused
+            approved = self._approvals.after_pause(may_have_run=may_have_run) if may_go_on else []
             if not approved:
                 return outcome
             question = replace_in(question, text="", attachments=(), approved=approved)
@@ -204,7 +205,7 @@ class GatewayAgent:
             value = answering.result()
             return Outcome(value, paused=has_paused(self._stage, value))
         except AwaitsApproval as pause:
-            return Outcome(pause.answer, paused=True)
+            return Outcome(pause.answer, paused=True, says_it_paused=True)
         except AgentFailed as failure:
             if isinstance(failure, NoAnswer) and has_paused(self._stage, None):
                 return Outcome(paused=True)
