@@ -20,9 +20,16 @@ class Halves(NamedTuple):
     held_out: list[Case]
 
 
+def _original(case: Case) -> str:
+    """A twin that `derive` wrote as a copy has only its id, ORIGINAL.KIND, to tell."""
+    if "derived" in case.tags and not case.original:
+        return case.id.rpartition(".")[0]
+    return case.original
+
+
 def _families(cases: Sequence[Case], every: Sequence[Case]) -> list[list[Case]]:
     """Each original with its twins, even if a filter has left the original out."""
-    originals = {case.id: case.id.rpartition(".")[0] for case in every if "derived" in case.tags}
+    originals = {case.id: _original(case) for case in every}
     families: dict[str, list[Case]] = {}
     for case in cases:
         root = case.id

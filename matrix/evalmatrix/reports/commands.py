@@ -41,6 +41,15 @@ class ShellCommands:
         chosen = ["-t", target] if target else []
         return command("show", case, *chosen, *self.stored_options(), "--run", self._summary.run.id)
 
+    def repair(self, target: str) -> str:
+        """With a cap that the reader is to replace. It names the suites unless they are all of `suites/`."""
+        summary = self._summary
+        suites = list(dict.fromkeys(case.suite for case in summary.targets[target].cases.values()))
+        if not summary.run.filtered and all(suite.startswith("suites/") for suite in suites):
+            suites = []
+        words = [*suites, "-t", target, "--against", summary.against or "", *self._baseline, "--max-cost", "5"]
+        return " ".join(["evalmatrix", "repair", *map(quoted, words)])
+
     def verbose(self) -> str:
         return command("compare", self._summary.run.id, *self.stored_options(), "--verbose")
 

@@ -263,8 +263,14 @@ def worst_case(summary: Summary) -> tuple[str, str] | None:
     return worst.target, worst.case
 
 
+def _is_repairable(target: TargetSummary) -> bool:
+    """It fails for what the model does, and `repair` has not just been tried."""
+    fails_on_cases = not {"violations", "drop", "nothing_passes"}.isdisjoint(target.rules)
+    return target.verdict == "fail" and fails_on_cases and not target.info.in_repair
+
+
 def next_steps(summary: Summary, commands: ShellCommands) -> list[NextStep]:
-    """The gate's remedies, each once; and for a failure, the command that shows it."""
+    """The gate's remedies, each once; and for a failure, the commands that repair it and show it."""
     needed_by: dict[str, list[str]] = {}
     for name, target in summary.targets.items():
         if target.remedy:
@@ -274,6 +280,9 @@ def next_steps(summary: Summary, commands: ShellCommands) -> list[NextStep]:
         if len(names) < len(wording.candidates(summary)):
             remedy += f", for {listed(names, _MOST_NAMED)}"
         steps.append(NextStep(f"{remedy}."))
+    repairable = [name for name, target in summary.targets.items() if _is_repairable(target)]
+    if repairable and summary.against and summary.against not in repairable:
+        steps.append(NextStep("To look for a prompt that mends it, within a budget:", commands.repair(repairable[0])))
     worst = worst_case(summary)
     if worst:
         name, case = worst

@@ -127,7 +127,11 @@ class _Report:
             steps = [*steps[:2], steps[-1]]
         for step in steps:
             screen.say(step.text)
-            if step.command:
+            if step.command.startswith("evalmatrix repair") and cell_len(step.command) > WIDTH - 2:
+                start, flag, rest = step.command.rpartition(" --against ")
+                screen.line(f"  {start} \\")
+                screen.line(f"   {flag}{rest}")
+            elif step.command:
                 screen.line("  " + self._fitting(step.command))
         if not self._verbose:
             screen.say(f"`{self._commands.verbose()}` has the rest.", style="dim")
