@@ -288,6 +288,13 @@ def test_gemini_takes_either_alphabet_and_the_documented_placeholder(signature):
     assert take(gemini, changed(gemini, {"contents.1.parts.1.thoughtSignature": signature})).replies == 1
 
 
+def test_anthropic_takes_the_system_message_with_which_the_claude_agent_sdk_ends_a_request():
+    reminder = {"role": "system", "content": "Be brief.", "output_config": {"effort": "high"}}
+    take(messages, SOUND[messages] | {"messages": [*SOUND[messages]["messages"], reminder]})
+    with pytest.raises(Refused, match="output_config"):
+        take(messages, changed(messages, {"messages.0.output_config": {"effort": "high"}}))
+
+
 def test_gemini_needs_no_signature_from_before_the_last_user_text():
     body = changed(gemini, {"contents.1.parts.1.thoughtSignature": GONE})
     body["contents"] += [{"role": "model", "parts": [{"text": "Done."}]}, SAYS]
