@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test test-live lint docs
+.PHONY: run test test-live lint docs recipes
 
 # For real models: make run ARGS="-t openai:gpt-6-luna"
 run: .venv/installed
@@ -17,6 +17,9 @@ test-live: .venv/installed-dev
 # Writes what the manual's commands print today into its pages.
 docs: .venv/installed-dev
 	RENEW_DOCS=1 $(BIN)/pytest -q -n auto tests/test_docs.py $(ARGS)
+
+# Installs the frameworks of the recipes in examples/. Without them, those tests are skipped.
+recipes: examples/.venv/installed examples/node_modules/installed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -35,3 +38,12 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	@touch $@ .venv/installed
+
+examples/.venv/installed: examples/requirements.txt
+	$(PYTHON) -m venv examples/.venv
+	examples/.venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+examples/node_modules/installed: examples/package.json
+	cd examples && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	@touch $@

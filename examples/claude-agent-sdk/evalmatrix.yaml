@@ -1,0 +1,1 @@
+targets: [sim-openai:careful]
