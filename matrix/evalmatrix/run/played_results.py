@@ -11,7 +11,7 @@ from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import FixtureSet, normalised
 from evalmatrix.transcript import Model, Request, Step, ToolSpec, exchanges
 
-MAX_KNOWN_CHARACTERS = 48_000  # of the results that one request shows; those nearest to the call come first
+MAX_KNOWN_CHARACTERS = 24_000  # of the results that one request shows; those nearest to the call come first
 NOTHING_FOUND = "Nothing found."
 
 _WORD = re.compile(r"\w+")
