@@ -208,3 +208,20 @@ def test_a_write_an_unmarked_tool_and_one_made_to_fail_are_never_played(world, k
 def test_a_result_that_could_not_be_played_leaves_the_trial_undecided(world):
     world.judge["result"] = lambda data: chat_reply("I would rather not.")
     assert world.trial(PLAYS, call("look", id="B2"), "No idea.")["verdict"] == "error"
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+def test_record_keeps_played_results_so_that_later_runs_ask_no_model(world, is_error):
+    world.judge["result"] = lambda data: {"content": "lost", "is_error": is_error}
+    first = world.trial(PLAYS, call("look", id="B2"), "It is lost.")["transcript"][2]
+    assert "a.played.recorded.yaml: 1 new fixture" in world.em("record", "--run", "latest", exits=0).output
+    assert "0 new fixtures" in world.em("record", "--run", "latest", exits=0).output
+    again = world.trial(PLAYS)["transcript"][2]
+    assert (again["content"], again.get("played", False)) == (first["content"], False)
+    assert len(world.asked("result")) == 1
+
+
+def test_record_keeps_nothing_that_a_simulated_judge_played(world):
+    world.suite(f"{PLAYS}, reference: [{{call: {{look: {{id: B2}}}}}}, {{say: lost}}]")
+    world.em("run", "-t", "sim-openai:careful", "--trials", 1, exits=0)
+    assert "Nothing to keep" in world.em("record", "--run", "latest", exits=0).output

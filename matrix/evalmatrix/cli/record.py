@@ -14,9 +14,28 @@ def _is_incomplete(row: "Row") -> bool:
     return row.verdict == "error" or any(problem.check in ("fixtures", "crash") for problem in row.problems)
 
 
+def _keep_played(suites: tuple[str, ...], name: str) -> None:
+    from evalmatrix.base.files import shown
+    from evalmatrix.base.text import plural
+    from evalmatrix.run.project import Project
+    from evalmatrix.run.recording import keep_played
+
+    project = Project.around()
+    run = project.store.open(name)
+    cases = project.cases(suites or [project.root / path for path in run.manifest.selection.paths])
+    files = list(keep_played(run, cases, project.root))
+    for path, added in files:
+        say(f"{shown(path)}: {plural(added, 'new fixture')}")
+    if any(row.played and row.redacted for row in run.rows()):
+        note("The results in redacted trials were left out, since they hold hashes in place of values.")
+    if not files:
+        say("Nothing to keep: no real judge played a result for these cases in that run.")
+
+
 @click.command()
 @case_options
-def record(suites: tuple[str, ...], **options: Any) -> None:
+@click.option("--run", metavar="RUN", help="Run nothing, and keep the results that the judge played in this run.")
+def record(suites: tuple[str, ...], run: str | None, **options: Any) -> None:
     """Run cases once on the real read tools, and keep their answers as fixtures.
 
     Only tools known to be read-only run. On a simulated target the calls are those of each case's reference.
@@ -28,6 +47,11 @@ def record(suites: tuple[str, ...], **options: Any) -> None:
     from evalmatrix.run.project import Project
     from evalmatrix.run.recording import Recording, can_record
 
+    if run is not None:
+        if any(options.values()):
+            raise click.UsageError("--run takes only suites beside it, since nothing is run")
+        _keep_played(suites, run)
+        return
     project = Project.around()
     recording = Recording(project.redactor())
     cases = project.cases(suites, recording.list_tools)

@@ -9,21 +9,30 @@ from pathlib import Path
 from evalmatrix.base.files import replace_file
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, leaves, plain
 from evalmatrix.base.loops import run_to_end
+from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.mcp_server import McpServer
 from evalmatrix.run.real_tools import Workshop
 from evalmatrix.runtime.toolbox import RealTools, runs_in_agent
 from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.store.redaction import MakeRedactor
+from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case, Origin, Tool
+from evalmatrix.suites.drafting import answer_of
 from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.load import definitions
-from evalmatrix.transcript import Call, ProtocolName, Request
+from evalmatrix.suites.load.played import played_path
+from evalmatrix.transcript import Call, ProtocolName, Request, exchanges
 from evalmatrix.yamlfiles.reading import Document
+from evalmatrix.yamlfiles.validation import as_list
 from evalmatrix.yamlfiles.writing import to_yaml
 
 _COMMENT = """\
 Written by `evalmatrix record`. Edit the answers freely: a later recording keeps them, but not comments.
 To record a call anew, delete its fixture."""
+
+_PLAYED_COMMENT = """\
+Written by `evalmatrix record --run`. The judge's model made up these answers from the suite's other results, so read
+them. Edit them freely: a later recording keeps them, but not comments."""
 
 
 def read_only(tool: Tool) -> bool:
@@ -154,17 +163,49 @@ class Recording(Workshop):
             yield path, added
 
 
+def _played_fixtures(run: StoredRun, target: str, case: Case) -> Iterator[tuple[str, JsonObject]]:
+    for trial in run.trials(target, case.id):
+        for call, result, _, _ in exchanges(trial.transcript):
+            tool = case.suite.tools.get(call.name)
+            if result.played and tool and isinstance(call.arguments, dict) and not trial.redacted:
+                yield call.name, {"arguments": normalised(call.arguments, tool.fixtures.schema)} | answer_of(result)
+
+
+def keep_played(run: StoredRun, cases: Iterable[Case], root: Path) -> Iterator[tuple[Path, int]]:
+    """Writes the results that a real judge played in `run`. Yields each file, with the number of fixtures added."""
+    by_id = {case.id: case for case in cases}
+    found: dict[Path, dict[tuple[str, str], dict[str, JsonObject]]] = {}  # by file, case and tool, and arguments
+    for target, case_id in sorted({(row.target, row.case) for row in run.rows() if row.played}):
+        case = by_id.get(case_id)
+        if case is None or is_simulated(case.settings.judge_target or run.manifest.targets[target].judge):
+            continue
+        for tool, fixture in _played_fixtures(run, target, case):
+            of_file = found.setdefault(played_path(root / case.suite.name), {})
+            of_file.setdefault((case_id, tool), {})[dumps(fixture["arguments"])] = fixture
+    for path, of_file in found.items():
+        kept = _recorded_before(path, "cases")
+        added = 0
+        for (case_id, tool), fixtures in of_file.items():
+            of_case = kept.setdefault(case_id, {})
+            before = as_list(of_case.get(tool, []))
+            fresh = _not_among(before, fixtures)
+            of_case[tool] = before + fresh
+            added += len(fresh)
+        replace_file(path, to_yaml({"cases": kept}, _PLAYED_COMMENT))
+        yield path, added
+
+
 def _users_words(case: Case) -> str:
     """All that the case itself has the model told."""
     words = [case.goal, *(turn.user for turn in case.turns), *(reply.turn.user for reply in case.replies)]
     return "\n".join([*words, *leaves(plain(case.history))])
 
 
-def _recorded_before(path: Path) -> JsonObject:
+def _recorded_before(path: Path, key: str = "tools") -> JsonObject:
     if not path.is_file():
         return {}
-    tools: JsonObject = (Document(path).data or {}).get("tools", {})
-    return tools
+    recorded: JsonObject = (Document(path).data or {}).get(key, {})
+    return recorded
 
 
 def _not_among(kept: list[JsonObject], new: dict[str, JsonObject]) -> list[JsonObject]:

@@ -114,6 +114,7 @@ class Case:
     settings: Settings  # with `system` and `prompts` read from their files
     offer: Offer
     fixtures: Mapping[str, FixtureSet]  # the case's own, by tool
+    kept_results: Mapping[str, FixtureSet]  # played in an earlier run, by tool
     turns: tuple[Turn, ...]  # at least one, whose `user` is empty where a played user opens the conversation
     replies: tuple[Reply, ...]
     goal: str  # of the played user; empty where there is none
@@ -177,6 +178,8 @@ class Case:
             sets.append(self.fixtures[tool])
         if tool in self.suite.tools:
             sets.append(self.suite.tools[tool].fixtures)
+        if tool in self.kept_results:
+            sets.append(self.kept_results[tool])
         return sets
 
     def expectations(self) -> list[Expect]:

@@ -16,6 +16,7 @@ from evalmatrix.suites.load.agents import Agents, stub_problems
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import Written, overridden
 from evalmatrix.suites.load.originals import with_extended, with_same_as
+from evalmatrix.suites.load.played import KeptResults
 from evalmatrix.suites.load.toolset import Toolset
 from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES
@@ -34,6 +35,7 @@ class SuiteBuilder:
             self.settings = overridden(self.settings, file.settings)
         self._toolset = Toolset(files, chain, name, self._agents)
         self.suite = self._toolset.suite
+        self._kept_results = KeptResults(files, chain[-1])
         self._prompt_fingerprint = cache(fingerprints.of_prompt)  # most cases share one long prompt
 
     def case(self, written: Written, others: Mapping[str, CaseFile]) -> Case:
@@ -71,6 +73,7 @@ class SuiteBuilder:
             settings=settings,
             offer=toolset.offer(case, where),
             fixtures=toolset.fixtures(case, where),
+            kept_results=self._kept_results.of(case.id, toolset.suite.tools),
             turns=tuple(turns),
             replies=conversations.replies_of(case),
             goal=case.user_goal or "",
