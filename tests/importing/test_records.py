@@ -23,6 +23,7 @@ def values(tmp_path, content, name="log.json"):
         ('{\n"resourceSpans": [1], "resourceLogs": [2]}', [{"resourceSpans": [1]}, {"resourceLogs": [2]}]),
         (f"[\n{2**127}]", [2**127]),
         ('[\n"a\tb"]', ["a\tb"]),
+        ('[\n{"mean": NaN}]', [{"mean": "NaN"}]),
         ("", []),
     ],
 )

@@ -50,6 +50,11 @@ def _record(value: Json, place: str) -> LogRecord:
     return LogRecord(value, place)
 
 
+def _with_nan_as_text(record: LogRecord) -> LogRecord:
+    """Python's loggers write NaN and Infinity, which a suite can hold only as text."""
+    return record._replace(value=_DECODER.decode(json.dumps(record.value)))
+
+
 def _line(text: str, place: str) -> LogRecord:
     try:
         return _record(_DECODER.decode(_without_half_characters(text)), place)
@@ -131,7 +136,7 @@ class _Documents:
         try:
             for document in json_stream.load_many(self._chunks()):
                 for value in _parts(document):
-                    yield _record(value, self._place)
+                    yield _with_nan_as_text(_record(value, self._place))
                     self._number += 1
                     self._size = 0
         except (ValueError, OSError, RecursionError) as error:

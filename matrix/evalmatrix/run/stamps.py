@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from evalmatrix.base.jsonvalue import Json, fingerprint
 from evalmatrix.providers.credentials import plain_headers
 from evalmatrix.providers.target import Target
+from evalmatrix.store.migrations import STAMPED_TIMEOUTS
 from evalmatrix.store.records import Row
 from evalmatrix.suites.agent import env_fingerprints
 from evalmatrix.suites.case import Case
@@ -91,8 +92,7 @@ class Stamps:
         settings = case.settings
         if id(settings) not in self._settings:
             rules = settings.model_dump(include={"max_turns", "max_attempts", "timeouts", "budget", "guards"})
-            if "model" not in settings.timeouts.model_fields_set:
-                rules["timeouts"]["model"] = 120  # as stored runs have it, so that they can be resumed
+            rules["timeouts"] |= STAMPED_TIMEOUTS | settings.timeouts.model_dump(exclude_unset=True)
             self._settings[id(settings)] = fingerprint(rules)
         return self._settings[id(settings)]
 

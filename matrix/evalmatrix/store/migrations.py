@@ -32,6 +32,10 @@ BASELINE_FORMAT = 3
 
 _OLDER_CHECKS = "0" * 12  # ends a stamp in place of the fingerprint of the case, which no case has
 
+# A stamp is a hash, which no migration can rewrite. So that stored trials can still be resumed, a timeout that a suite
+# leaves out is stamped with the default that it had in format 1.
+STAMPED_TIMEOUTS = {"model": 120}
+
 R = TypeVar("R", bound=Row)
 S = TypeVar("S")
 
