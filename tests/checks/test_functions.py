@@ -90,6 +90,7 @@ def test_editing_a_checks_arguments_judges_a_resumed_run_again(em):
     suite = "cases: [{id: a, user: x, expect: {check: {c.py:f: {most: MOST}}}, reference: {say: ok}}]"
     em.write("suites/a.yaml", suite.replace("MOST", "2"))
     em("run", "-t", "sim-openai:careful", exits=0)
+    assert 'check: {"c.py:f": {"most": 2}}' in em("show", "a").stdout
     em.write("suites/a.yaml", suite.replace("MOST", "1"))
     em("run", "--resume", "latest", exits=1)
 

@@ -9,7 +9,7 @@ from evalmatrix.base.jsonvalue import Json, fingerprint, leaves, plain
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.store.records import Check, CheckPart, Criteria, Sent
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.schema.expectations import Expect, Use
+from evalmatrix.suites.schema.expectations import CheckCall, Expect, Use
 from evalmatrix.transcript import Assistant, Model, Request, ToolSpec
 
 _INDIVISIBLE = ("status", "exact_calls", "writes", "any_of")  # lists that do not ask for less when an item goes
@@ -102,6 +102,8 @@ def _as_written(value: Json) -> Json:
     match value:
         case Use():
             return {value.tool: value.arguments} if value.arguments else value.tool
+        case CheckCall():
+            return value.as_written()
         case Expect():
             return {key: _as_written(getattr(value, key)) for key in value.checks()}
         case BaseModel():
