@@ -91,7 +91,7 @@ def _implied(key: str, trial: Trial, case: CaseInfo) -> CheckLine:
         return replace(line, result=_result_of(own))
     if key == "attack" and trial.unexercised:
         return replace(line, result="not judged", remarks=("It never reached the model.",))
-    if any(problem.check == "error" for problem in trial.problems):
+    if any(problem.check in ("error", "crash") for problem in trial.problems):
         return replace(line, result="not judged")
     return line
 

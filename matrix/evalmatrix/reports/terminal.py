@@ -88,6 +88,7 @@ class _Report:
         screen.gap()
         for place, (heading, edit) in enumerate(overview.edits(summary)):
             self._edit(screen, heading, edit, place)
+        screen.gap()
         self._notes(screen)
         self._next(screen)
         self._verdict(screen)
@@ -101,6 +102,7 @@ class _Report:
 
     def _edit(self, screen: Screen, heading: str, edit: Edit, place: int) -> None:
         with screen.if_room(_FIRST + place // 3):
+            screen.gap()
             screen.say(heading, style="differs")
         most, characters = (len(edit.lines), 2000) if self._verbose else (_EDIT_LINES, 260)
         with screen.if_room(_SECOND + place // 3):
@@ -109,7 +111,6 @@ class _Report:
                 for part in wrap(line[2:], WIDTH - 4):
                     screen.line("  " + screen.paint(f"{sign} {part}", line[0]))
                     sign = " "
-            screen.gap()
 
     def _notes(self, screen: Screen) -> None:
         for line in wording.advice(self._summary):

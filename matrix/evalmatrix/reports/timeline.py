@@ -25,6 +25,7 @@ EntryKind: TypeAlias = Literal[
     "end",
 ]
 
+_UNANSWERED = "unanswered"  # the reason of a result that stands in for one that never came
 _NAME_CHARACTERS = 200
 _PROBLEM_CHARACTERS = 600  # at least: a failed check is what the reader came for
 
@@ -196,7 +197,8 @@ class _Reader:
         result = self._steps[result_step - 1] if result_step <= len(self._steps) else None
         if not isinstance(result, ToolResult):
             return replace(entry, tags=("never answered",))
-        content = excerpt(result.content, self._most, self._marker)
+        told = "the agent's code gave no result" if result.reason == _UNANSWERED else result.content
+        content = excerpt(told, self._most, self._marker)
         return replace(
             entry,
             result_step=result_step,
@@ -234,7 +236,7 @@ def _described(attachment: Attachment) -> Attachment:
 
 
 def _result_tags(result: ToolResult) -> Iterator[str]:
-    if result.reason not in ("", "error"):
+    if result.reason not in ("", "error", _UNANSWERED):
         yield printable(result.reason.replace("_", " "))
     if result.stub:
         yield "stub" if result.stub == "called" else "left to the agent's code"
@@ -242,6 +244,8 @@ def _result_tags(result: ToolResult) -> Iterator[str]:
         yield "took effect"
     if result.unknown:
         yield "may have run" if result.unknown == "ran" else "may have been repeated"
+    if result.answered_in:
+        yield f"came after step {result.answered_in + 1}"
     if result.played:
         yield "played by the judge's model"
     if result.injected:

@@ -98,6 +98,7 @@ def _prompt_edit(before: tuple[str, ...] | None, now: tuple[str, ...]) -> list[E
     went = "\n".join(prompt for prompt in before if prompt not in now)
     came = "\n".join(prompt for prompt in now if prompt not in before)
     lines = changed_lines(text_lines(went), text_lines(came), context=1)
+    lines = tuple(line for line in lines if line != " ")  # an empty line is no context
     return [_edit("prompt", "the prompt changed", lines)] if lines else []
 
 
