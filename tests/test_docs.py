@@ -14,7 +14,7 @@ from evalmatrix.cli.editor_schemas import schema_files
 from evalmatrix.gate.rules import spending
 from evalmatrix.yamlfiles.reading import Document
 from pages import BLOCK, Output, follow, renew
-from support import call, chat_reply
+from support import as_judge
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -32,7 +32,7 @@ def assert_editors_accept(root):
 @pytest.mark.parametrize("name", WITH_COMMANDS)
 def test_a_pages_commands_print_what_it_shows(em, server, name, monkeypatch):
     monkeypatch.setattr(spending, "_times", lambda *_: ())  # a busy machine must not change a page's verdicts
-    server.policy = lambda body: chat_reply(calls=[call("grade", verdict="pass", reason="It does.")])
+    server.policy = as_judge
     page = PAGES[name].read_text(encoding="utf-8")
     stale = [output for output in follow(em, page) if not output.is_current()]
     if stale and os.environ.get("RENEW_DOCS"):

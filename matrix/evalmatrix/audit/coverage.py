@@ -66,12 +66,14 @@ class Coverage:
             for name, own in case.fixtures.items():
                 yield from self._unused_fixtures(name, own, case.id)
         unmarked = []
+        leaves_reads_free = any(case.settings.play_gaps for case in cases)  # so their results are there for any agent
         for identity, tool in _tools_of(cases).items():
             if identity not in self._tools:
                 text = f"no audited case calls or checks the tool {tool.spec.name}"
                 yield Weakness("unused_tool", tool.where(()), "", text)
                 continue
-            yield from self._unused_fixtures(tool.spec.name, tool.fixtures, "")
+            if not (leaves_reads_free and tool.reads):
+                yield from self._unused_fixtures(tool.spec.name, tool.fixtures, "")
             if is_unmarked(tool):
                 unmarked.append(tool)
         if unmarked:

@@ -82,8 +82,17 @@ def _on_the_judge(audit: Audit) -> Iterator[str]:
 
 
 def lines(audit: Audit) -> Iterator[str]:
-    for _, findings in groupby(audit.findings, lambda finding: (finding.where, finding.case)):
+    one_by_one = []
+    for_the_judge: dict[str, list[str]] = {}  # the cases, by what only the judge could catch in them
+    for finding in audit.findings:
+        if finding.left_to_judge and not finding.fixes:
+            for_the_judge.setdefault(finding.text, []).append(finding.case)
+        else:
+            one_by_one.append(finding)
+    for _, findings in groupby(one_by_one, lambda finding: (finding.where, finding.case)):
         yield from _one_place(list(findings))
+    for text, cases in for_the_judge.items():
+        yield f"In {plural(len(cases), 'case')}, {text}: {listed(cases, 3)}"
     yield (
         f"Audited {audit.audited:,} of {plural(audit.cases, 'case')}: "
         f"their checks caught {audit.caught:,} of {plural(audit.mutants, 'bad agent')}."

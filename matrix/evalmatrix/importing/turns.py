@@ -128,18 +128,21 @@ def _turns_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bo
     writes = [any(is_write(call.name) and not call.result.is_error for call in made) for made in calls]
     last_with_calls = max((number for number, made in enumerate(calls) if made), default=-1)
     numbers = []
+    closing_answer = []
     for number, turn in enumerate(turns):
         is_last = number == len(turns) - 1
-        asks_back = bool(_QUESTION_MARK.search(turn.replies[-1].text)) and not is_last
+        asks_back = not is_last and bool(_QUESTION_MARK.search(turn.replies[-1].text))
         prepares_write = not is_last and writes[number + 1]
-        answers = bool(calls[number] or _QUESTION_MARK.search(turn.user)) and not (asks_back or prepares_write)
-        if writes[number] or answers or number == last_with_calls:
+        if writes[number] or number == last_with_calls or (calls[number] and not (asks_back or prepares_write)):
             numbers.append(number)
-    return numbers or [max(range(len(turns)), key=lambda number: len(turns[number].replies[-1].text))]
+        elif number > last_with_calls and _QUESTION_MARK.search(turn.user) and not asks_back:
+            closing_answer = [number]
+    longest = max(range(len(turns)), key=lambda number: len(turns[number].replies[-1].text))
+    return numbers + closing_answer or [longest]
 
 
 def stretches_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bool]) -> list[range]:
-    """The turns of each case: those that write, and those that answer a question or report a look-up.
+    """The turns of each case: those that write or report a look-up, and the last that answers a question after them.
 
     Left out are greetings and farewells, and turns that ask back or prepare a write, since models differ on those.
     """
