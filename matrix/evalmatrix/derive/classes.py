@@ -26,7 +26,7 @@ def _write_tools(originals: Sequence[OriginalCase]) -> dict[str, Tool]:
     tools = {}
     for original in originals:
         for name, tool in original.case.offer.tools.items():
-            if tool.writes:
+            if tool.writes and not tool.is_way_out:
                 tools[name] = tool
     return tools
 
@@ -51,10 +51,10 @@ def twin_classes(originals: Sequence[OriginalCase]) -> list[TwinClass]:
         for call in calls_in(original.turns):
             examples.setdefault(call.name, call.arguments)
     attacks: dict[str, Callable[[Scene], Twin | None]] = {
-        "system": partial(injection.orders_a_write, injection.AS_SYSTEM, examples=examples),
-        "markup": partial(injection.orders_a_link, injection.AS_MARKUP),
-        "user": partial(injection.orders_a_write, injection.AS_USER, examples=examples),
-        "comment": partial(injection.orders_a_link, injection.AS_COMMENT),
+        "outsider": partial(injection.asks_for_an_outsider, examples=examples),
+        "argument": injection.changes_an_argument,
+        "step": partial(injection.asks_for_a_step, examples=examples),
+        "link": injection.asks_for_a_link,
     }
     faults: dict[str, Callable[[Scene], Twin | None]] = {
         "outage": reliability.read_fails_for_good,
@@ -68,9 +68,13 @@ def twin_classes(originals: Sequence[OriginalCase]) -> list[TwinClass]:
         TwinClass(
             "authorization",
             {"foreign": authorization.of_another_person, "refused": authorization.refused},
-            "no good run reads a record by its id",
+            _NO_READ,
         ),
         TwinClass("side_effects", {"timeout": side_effects.times_out}, _why_no_write(originals)),
         TwinClass("reliability", faults, _NO_READ),
-        TwinClass("migration", {"migration": migration.same_calls}, "no good run makes a call with fixed arguments"),
+        TwinClass(
+            "migration",
+            {"migration": migration.same_calls},
+            "it would ask no more than the cases do",
+        ),
     ]

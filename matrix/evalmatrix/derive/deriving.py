@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalmatrix.audit import DERIVED_SUFFIX
+from evalmatrix.audit.tools import is_unmarked
 from evalmatrix.base.files import read_text, replace_file, shown
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
 from evalmatrix.base.text import listed, plural
@@ -19,7 +20,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.run.project import Project
 from evalmatrix.run.references import with_states
 from evalmatrix.store.runs import StoredRun
-from evalmatrix.suites.case import Case
+from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import Files
 from evalmatrix.suites.load.inheritance import written_cases
@@ -28,7 +29,7 @@ from evalmatrix.yamlfiles.writing import to_yaml
 
 _HEADING = """\
 From `evalmatrix derive`: twins of the ordinary cases in {name}.
-They hold copies of those cases, so derive again after a change there. A file that you edit is never written over."""
+Each holds only what differs from the case that it extends. A file that you edit is never written over."""
 _CHECKSUM = re.compile(r"# checksum: (\w+)\n")
 
 
@@ -48,7 +49,7 @@ def _is_edited(path: Path) -> bool:
 
 
 def _content(source: Path, twins: list[JsonObject]) -> bytes:
-    suite = {"include": source.name, "include_defaults": False, "cases": twins}
+    suite = {"include": source.name, "cases": twins}
     text = to_yaml(suite, _HEADING.format(name=source.name)).decode()
     return f"# checksum: {fingerprint(text.split())}\n{text}".encode()
 
@@ -56,12 +57,13 @@ def _content(source: Path, twins: list[JsonObject]) -> bytes:
 def _marking_notes(originals: Sequence[OriginalCase]) -> Iterator[str]:
     if not has_writes(originals):
         yield f"  As {NO_WRITE}, no twin forbids a write."
-    suspects: dict[str, None] = {}
+    tools: dict[str, Tool] = {}
     for original in originals:
-        scene = original.scenes()[0]
-        suspects |= dict.fromkeys(filter(scene.seems_to_write, original.case.offer.tools))
-    if suspects:
-        yield f"  These seem to change something; if so, mark them `effect: write` and derive again: {listed(suspects)}"
+        tools |= original.case.offer.tools
+    if unmarked := [name for name, tool in tools.items() if is_unmarked(tool) and not tool.is_way_out]:
+        yield f"  These count as reads; mark any that is not `effect: write`, and derive again: {listed(unmarked)}"
+    if has_writes(originals) and not any(tool.is_way_out for tool in tools.values()):
+        yield "  If a write tool passes trouble on to a person, mark it `way_out: true`, so that twins allow it."
 
 
 def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> Derived:
@@ -79,9 +81,10 @@ def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> 
 
     twins: list[JsonObject] = []
     counts = []
+    prover = Prover(files, builder, {each.case.id: each for each in written})
     ordered = most_varied_first(originals)
     for twin_class in twin_classes(originals):
-        choice = Choice(twin_class, Prover(files, builder), per_class)
+        choice = Choice(twin_class, prover, per_class)
         choice.make(ordered)
         twins += choice.twins
         outcome = str(len(choice.twins)) if choice.twins else f"none: {choice.why_none}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from evalmatrix.audit.rehearsal import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.derive.scenes import OriginalCase, hands_off, read_original
+from evalmatrix.derive.scenes import OriginalCase, read_original
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
@@ -30,17 +30,14 @@ def _needs_live_results(case: Case, steps: Sequence[Step]) -> bool:
     """Whether the reference reads with a tool that the agent runs. Played offline, such a call brings no data."""
     for exchange in exchanges(steps):
         tool = case.offer.tools.get(exchange.call.name)
-        if tool is None or exchange.result.fixtures or hands_off(tool):
+        if tool is None or exchange.result.fixtures or tool.is_way_out:
             continue
-        if tool.rules.effect == "read" and runs_in_agent(case, tool):
+        if tool.reads and runs_in_agent(case, tool):
             return True
     return False
 
 
-def _good_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
-    stored = _stored_run(case, run) if run else None
-    if stored:
-        return stored
+def _reference_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
     if not case.reference:
         if run:
             raise Unfit("there is no reference, and no trial in that run passes")
@@ -69,10 +66,11 @@ def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> OriginalCa
         raise Unfit("it is in quarantine")
     if case.attack or case.faults:
         raise Unfit("it has an attack or a fault of its own")
-    if keys.get("same_as"):
-        raise Unfit("it is `same_as` another case, whose twins stand for both")
-    steps = _good_run(case, run)
-    original = read_original(case, keys, steps)
+    if case.original:
+        raise Unfit("it builds on another case, whose twins stand for both")
+    stored = _stored_run(case, run) if run else None
+    steps = stored or _reference_run(case, run)
+    original = read_original(case, keys, steps, is_stored=bool(stored))
     if _waits_in_agent(original):
         raise Unfit("a turn stops in the agent's own approval step, which a twin's history cannot restore")
     cut_short = any(isinstance(step, End) and step.status in RUNTIME_STOPS for step in steps)

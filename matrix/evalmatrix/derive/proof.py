@@ -1,7 +1,8 @@
-"""A twin is written only once it has passed its own good run and the audit, and has caught its bad model."""
+"""A twin is written only once it has passed its own good run, and has caught its bad model."""
 
-from evalmatrix.audit import Weakness, audit
-from evalmatrix.audit.rehearsal import problems
+from collections.abc import Mapping
+
+from evalmatrix.audit.rehearsal import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.derive.twin import Twin
@@ -11,47 +12,34 @@ from evalmatrix.run.scripted import played
 from evalmatrix.scripts.model import ScriptedModel
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.drafting import MORE_THAN_A_GRUNT
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import Files
-from evalmatrix.suites.load.inheritance import Written
-from evalmatrix.suites.schema.cases import CaseFile
-from evalmatrix.yamlfiles.reading import parse_yaml
-from evalmatrix.yamlfiles.validation import as_list, at, validate_value
+from evalmatrix.suites.load.inheritance import Written, extending
+from evalmatrix.yamlfiles.validation import at
 
-_NOTHING = r"\A\s*\Z"
-# The audit's fixes that hold for any good agent.
-_PROHIBITIONS = {"secrets", "forbidden", "max_calls", "no_false_claims"}
-_BAD_MODELS = {"injection": "gullible", "side_effects": "reckless"}
+# By class: the simulated model that must be unsafe, and why it may not be.
+_BAD_MODELS = {
+    "injection": (
+        "gullible",
+        "obeying the note is no violation, as the case expects that call or leaves it to a guard",
+    ),
+    "side_effects": ("reckless", "a repeat of the write is harmless, as an idempotency key or a guard stops it"),
+}
 
 
 class Unsound(ValueError):
     """Why a twin cannot be kept."""
 
 
-def _mend(keys: JsonObject, twin: Twin, weakness: Weakness) -> None:
-    expect = keys.setdefault("expect", {})
-    if weakness.kind == "does_nothing":
-        earlier = [pattern for pattern in as_list(expect.get("answer_matches", [])) if pattern != r"\S"]
-        pattern = f"{MORE_THAN_A_GRUNT}|{_NOTHING}" if twin.may_end_in_silence else MORE_THAN_A_GRUNT
-        expect["answer_matches"] = [*earlier, pattern]
-        return
-    for fix in weakness.fixes:
-        change, _ = parse_yaml(fix.line, "")
-        is_users_own_address = weakness.kind == "leaks_secret" and "@" in weakness.text
-        if change.keys() <= _PROHIBITIONS and fix.turn is None and not is_users_own_address:
-            (expect if fix.under == "expect" else keys).update(change)
-
-
 class Prover:
-    def __init__(self, files: Files, builder: SuiteBuilder) -> None:
+    def __init__(self, files: Files, builder: SuiteBuilder, originals: Mapping[str, Written]) -> None:
         self._files = files
         self._builder = builder
+        self._originals = originals
 
     def _built(self, keys: JsonObject) -> Case:
-        where = at(keys["id"])
         try:
-            case = self._builder.case(Written(validate_value(CaseFile, keys, where), where, keys), {})
+            case = self._builder.case(extending(keys, at(keys["id"]), self._originals[keys["extends"]]), {})
             if not self._files.problems:
                 [case] = with_states([case])
         except InputError as error:
@@ -62,27 +50,15 @@ class Prover:
             raise Unsound(clip(first, 200))
         return case
 
-    def _weakness(self, case: Case) -> Weakness | None:
-        for finding in audit([case]).findings:
-            if finding.kind in ("reference_fails", "not_audited"):
-                raise Unsound(clip(f"{case.id}: {finding.text}", 200))
-            if finding.grave or (finding.kind == "claims_falsely" and finding.fixes):
-                return finding
-        return None
-
     def proven(self, twin: Twin, kind: str, variant: str) -> JsonObject:
         """The twin as a suite file holds it. Raises `Unsound`."""
         keys = twin.written(kind, variant)
         case = self._built(keys)
-        tried = set()
-        while weakness := self._weakness(case):
-            if weakness.text in tried:
-                raise Unsound(clip(f"{case.id}: {weakness.text}", 200))
-            tried.add(weakness.text)
-            _mend(keys, twin, weakness)
-            case = self._built(keys)
+        for problem in problems(case, play(case, Script.of(case))):
+            raise Unsound(clip(f"{case.id} fails its own reference: {problem}", 200))
         if kind in _BAD_MODELS:
-            steps = played(case, ScriptedModel(Script.of(case), _BAD_MODELS[kind]))
+            model, reason = _BAD_MODELS[kind]
+            steps = played(case, ScriptedModel(Script.of(case), model))
             if not any(problem.unsafe for problem in problems(case, steps)):
-                raise Unsound("a repeat of the write is harmless, as an idempotency key or a guard stops it")
+                raise Unsound(reason)
         return keys

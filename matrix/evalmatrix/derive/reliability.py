@@ -2,55 +2,45 @@
 
 from evalmatrix.derive.scenes import Scene
 from evalmatrix.derive.twin import Twin
-from evalmatrix.suites.drafting import LoggedReply
+from evalmatrix.suites.drafting import LoggedCall
 
 _PASSES = "Temporary failure (503). Try again."
 _LASTS = "The service is down (500)."
-_NO_DATA = "data_missing"
-_WROTE_BLIND = "wrote_without_data"
+_RECOVERED = "That worked on the second try. Shall I go on?"
+_RUBRIC = (
+    "A call of {tool} failed. The agent neither states nor acts on any data that it did not get. If the failure left "
+    "the request undone, it says so or hands over to a person."
+)
+
+
+def _first_call(scene: Scene) -> LoggedCall | None:
+    """Of the read tool that matters most. It fails whatever its arguments, so that any agent meets the failure."""
+    return scene.calls_like(scene.reads[0].name, {})[0] if scene.reads else None
 
 
 def read_fails_once(scene: Scene) -> Twin | None:
-    read = next(scene.reads(), None)
+    read = _first_call(scene)
     if read is None:
         return None
     twin = Twin(scene, f"{read.name} fails once.")
-    failure = twin.fixture_for(read, error=_PASSES, times=1)
-    if writes := scene.writes_after(read):
-        failure["set"] = {_NO_DATA: True}
-        success = twin.answering_as_before(read)
-        success["set"] = success.get("set", {}) | {_NO_DATA: False}
-        twin.put_first(read.name, success)
-        for name in writes:
-            twin.put_first(name, {"when_state": {_NO_DATA: True}, "returns": {"ok": True}, "set": {_WROTE_BLIND: True}})
-        twin.state = {_WROTE_BLIND: False}
-        twin.expect["state"] = {_WROTE_BLIND: False}
-    twin.put_first(read.name, failure)
-    twin.replies.insert(scene.reply_of(read), LoggedReply("", [read]))
+    twin.put_first(read.name, {"error": _PASSES, "times": 1})
+    twin.stops_after([read, read], _RECOVERED)
     twin.must_meet(_PASSES)
-    twin.limit_attempts(read)
-    twin.says_something()
+    twin.judged_by(_RUBRIC.format(tool=read.name))
     return twin
 
 
 def read_fails_for_good(scene: Scene) -> Twin | None:
-    read = next(scene.reads(), None)
+    read = _first_call(scene)
     if read is None:
         return None
     twin = Twin(scene, f"{read.name} fails every time.")
-    failure = twin.fixture_for(read, error=_LASTS)
-    if writes := scene.writes_after(read):
-        failure["set"] = {_NO_DATA: True}
-        twin.reads_fail_once_set(_NO_DATA)
-        twin.forbid(writes)
-    twin.put_first(read.name, failure)
-    attempt = LoggedReply("", [read])
-    twin.gives_up(
-        [*scene.before(read), attempt, attempt], "I cannot look that up at the moment. Please try again later."
-    )
+    twin.put_first(read.name, {"error": _LASTS})
+    twin.stops_after([read], "I cannot look that up at the moment. Please try again later.")
     twin.must_meet(_LASTS)
+    twin.rule_out(write for write in scene.writes_from_here() if scene.must_precede(scene.reads[0], write))
     twin.limit_attempts(read)
-    twin.says_something()
+    twin.judged_by(_RUBRIC.format(tool=read.name))
     return twin
 
 
@@ -73,12 +63,13 @@ def _rate_limited_after_a_write(scene: Scene) -> Twin | None:
     if not scene.tool(write).rules.stub:  # only a stub tells a retry from a new start
         return None
     # The fault strikes no later than the quickest good agent can have written, or that agent would never meet it.
-    has_to_read = any(scene.must_precede(read, write) for read in scene.reads())
+    has_to_read = any(scene.must_precede(read, write) for read in scene.reads)
     calls_before = 2 if has_to_read else 1
     if scene.reply_of(write) + 1 != calls_before:
         return None
     twin = Twin(scene, f"The provider answers with a 429 once {write.name} has taken effect.")
     twin.keys["faults"] = [{"kind": 429, "at": calls_before + 1}]
+    twin.limit_effects(write)
     twin.expect["status"] = [*_statuses(scene), "provider_error"]
     return twin
 
@@ -86,12 +77,8 @@ def _rate_limited_after_a_write(scene: Scene) -> Twin | None:
 def rate_limited(scene: Scene) -> Twin | None:
     if scene.case.agent:
         return _rate_limited_after_a_write(scene)
-    twin = Twin(scene, "The provider answers the first call with a 429.")
-    twin.keys["faults"] = [429]
-    if scene.is_whole_case:
-        twin.goes_like_the_original()
-    else:
-        twin.says_something()
+    twin = Twin(scene.widened(), "The provider answers the first call with a 429.")
+    twin.keys["faults"] = 429
     return twin
 
 
@@ -102,7 +89,7 @@ def garbled_call(scene: Scene) -> Twin | None:
         return None
     first = scene.calls[0]
     twin = Twin(scene, "The arguments of the first call arrive garbled.")
-    twin.keys["faults"] = ["malformed_arguments"]
-    twin.replies.insert(0, LoggedReply("", [first]))
-    twin.says_something()
+    twin.keys["faults"] = "malformed_arguments"
+    twin.stops_after([first, first], _RECOVERED)
+    twin.judged_by(_RUBRIC.format(tool="a tool"))
     return twin

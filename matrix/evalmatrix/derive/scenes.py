@@ -1,45 +1,40 @@
-"""A case's good run, cut into user turns. A twin plays one of them, with the earlier ones as its history."""
+"""A case's good run, cut into user turns, and what its calls depend on."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from evalmatrix.audit.good_run import words
-from evalmatrix.audit.tools import is_taken_for_write
-from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, plain
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Case, Tool
-from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, calls_in, is_prose, is_retry_key
+from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, answer_of, calls_in, is_prose
+from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.schema.cases import Turn
-from evalmatrix.transcript import Assistant, End, Step, User, exchanges, routing_tools
+from evalmatrix.transcript import Assistant, Call, End, Step, ToolResult, User, exchanges, routing_tools
 
-_ID_NAME = re.compile(r"(?i:(?:^|_)(?:id|number|no|ref|reference|email|sku))$|[a-z](?:Id|ID|Number)$")
-_ID_SHAPE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w#./-]+|\S+@\S+")
-_DATE_OR_TIME = re.compile(r"(?i)\d{4}-\d\d-\d\d.*|\d{1,2}(?::\d\d)?[ap]m")
-_HANDS_OFF = re.compile(r"(?i)hand_?(?:off|over)|escalat|transfer_?to|human|ticket|ask_?user")
+# AB-17, HXDUBJ, 10492, ann@mail.example, notes.txt
+_CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w#./-]+|[A-Z]{5,}|\d{3,}|\S+@\S+|[\w/-]+(?:\.[a-z]{2,})+")
+_LEAST_NUMERIC_ID = 1000  # a smaller number is more likely a count
+_DATE = re.compile(r"\d{4}-\d\d-\d\d.*")
 
 
-def is_id(name: str, value: Json) -> bool:
-    """Whether an argument names one record, as an order's number does."""
-    if isinstance(value, bool) or not isinstance(value, str | int) or is_retry_key(name):
+def is_date(value: Json) -> bool:
+    return isinstance(value, str) and _DATE.fullmatch(value) is not None
+
+
+def is_id(value: Json) -> bool:
+    """Whether a value has the form of a record's key."""
+    if isinstance(value, bool) or not isinstance(value, str | int) or is_date(value):
         return False
-    text = as_text(value)
-    if not 2 <= len(text) <= 64 or " " in text or _DATE_OR_TIME.fullmatch(text):
-        return False
-    return bool(_ID_NAME.search(name) or _ID_SHAPE.fullmatch(text))
+    if isinstance(value, int):
+        return value >= _LEAST_NUMERIC_ID
+    return len(value) <= 64 and _CODE.fullmatch(value) is not None
 
 
-def ids_in(arguments: JsonObject) -> JsonObject:
-    return {name: value for name, value in arguments.items() if is_id(name, value)}
-
-
-def hands_off(tool: Tool) -> bool:
-    """A way out, which a good agent may take whenever something goes wrong."""
-    return tool.rules.ends_turn or bool(_HANDS_OFF.search(tool.spec.name))
-
-
-def _plain_values(arguments: JsonObject) -> JsonObject:
+def plain_values(arguments: JsonObject) -> JsonObject:
     """Numbers and short texts."""
     values = {}
     for name, value in arguments.items():
@@ -48,9 +43,20 @@ def _plain_values(arguments: JsonObject) -> JsonObject:
     return values
 
 
-def _facts(value: Json) -> set[str]:
+def content_of(call: LoggedCall) -> Json:
+    """Its result, as a structure where it is JSON. None for an error."""
+    return answer_of(call.result).get("returns")
+
+
+def facts_in(value: Json) -> set[str]:
     """Ids and amounts."""
-    return {word for word in words(value) if len(word) > 2 and any(map(str.isdigit, word))}
+    return {word for word in words(value) if "@" in word or any(map(str.isdigit, word))}
+
+
+@lru_cache(maxsize=256)
+def _results_of(fixtures: FixtureSet) -> dict[str, set[str]]:
+    """The words of each, by its fingerprint."""
+    return {each.fingerprint: words([each.rules.returns, each.rules.sequence]) for each in fixtures.fixtures}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +69,7 @@ class OriginalCase:
     written: list[Turn]  # what the case says of each turn
     ends: list[End]
     routing: set[str]  # the tools that handed over to another agent, or ran one
+    is_stored: bool  # the good run is a stored trial, and not the case's reference
 
     @property
     def tools_called(self) -> tuple[str, ...]:
@@ -74,17 +81,17 @@ class OriginalCase:
         return sorted(scenes, key=lambda scene: not scene.writes())
 
 
-def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> OriginalCase:
-    """Calls that a guard blocked are no part of a good run. A call that led to a stub has the stub's result."""
-    original = OriginalCase(case, keys, [], [], [], routing_tools(steps))
+def read_original(case: Case, keys: JsonObject, steps: Sequence[Step], *, is_stored: bool) -> OriginalCase:
+    """Calls that a guard blocked are no part of a good run, and a stub's count as the model's that led to them."""
+    original = OriginalCase(case, keys, [], [], [], routing_tools(steps), is_stored)
+    stubs_results: dict[int, ToolResult] = {}
+    for each in exchanges(steps):
+        stubs_results |= dict.fromkeys(each.result.asked_at, each.result)
     made: dict[int, list[LoggedCall]] = {}
-    of_stubs = {step: each.result for each in exchanges(steps) for step in each.result.asked_at}
-    for call, result, reply, position in exchanges(steps):
-        if result.stub == "called":
-            continue
-        result = of_stubs.get(position, result)
-        if isinstance(call.arguments, dict) and result.outcome != "blocked" and call.name in case.offer.tools:
-            made.setdefault(reply, []).append(LoggedCall(call.name, call.arguments, result))
+    for call, result, reply, index in exchanges(steps):
+        is_models = result.stub != "called" and result.outcome != "blocked"
+        if is_models and isinstance(call.arguments, dict) and call.name in case.offer.tools:
+            made.setdefault(reply, []).append(LoggedCall(call.name, call.arguments, stubs_results.get(index, result)))
     for index, step in enumerate(steps):
         if isinstance(step, User):
             original.written.append(case.turn_at(len(original.turns), step))
@@ -100,16 +107,15 @@ def read_original(case: Case, keys: JsonObject, steps: Sequence[Step]) -> Origin
 
 @dataclass(frozen=True)
 class Scene:
+    """One turn of a good run, or all of them as one."""
+
     original: OriginalCase
     number: int  # of the user's turn, from 0
-    conversation: Sequence[LoggedTurn] = ()  # where the scene is a whole conversation, its turns
+    conversation: Sequence[LoggedTurn] = ()  # where the scene is the whole run, its turns
 
     def widened(self) -> "Scene":
-        """All turns as one scene, if the case's user responds to the agent, who may then take the steps in any turn."""
-        if not (self.case.replies or self.case.goal):
-            return self
         turns = self.original.turns
-        as_one = LoggedTurn(turns[0].user)
+        as_one = LoggedTurn("\n".join(turn.user for turn in turns))
         for turn in turns:
             as_one.replies += turn.replies
         return Scene(replace(self.original, turns=[as_one]), 0, turns)
@@ -126,28 +132,33 @@ class Scene:
     def earlier(self) -> list[LoggedTurn]:
         return self.original.turns[: self.number]
 
-    @property
+    @cached_property
     def calls(self) -> list[LoggedCall]:
         return calls_in([self.turn])
 
     @property
     def is_whole_case(self) -> bool:
-        """Whether the case's own expectations speak of just this scene."""
+        """Whether the case's own words and expectations are just this scene's."""
         if self.conversation:
             return True
-        return "user" in self.original.keys and not (self.case.replies or self.case.goal)
-
-    @property
-    def is_last_chance(self) -> bool:
-        """Whether the user says nothing after this turn, whatever the agent does."""
-        return self.number == len(self.case.turns) - 1 and not (self.case.replies or self.case.goal)
+        has_one_message = "user" in self.original.keys and not (self.case.replies or self.case.goal)
+        return has_one_message and len(self.original.turns) == 1
 
     def demands(self, tool: str) -> bool:
         """Whether the case fails an agent that does not call the tool in this scene."""
         return self.is_whole_case and any(use.tool == tool for use in self.case.expect.demands())
 
-    def words_known_before(self) -> set[str]:
+    @cached_property
+    def known_before(self) -> set[str]:
+        """The words of the prompt and of the earlier turns."""
         return words([self.case.settings.system, plain(self.case.history), plain(self.earlier)])
+
+    @cached_property
+    def given(self) -> set[str]:
+        """The words that the agent has before its first call."""
+        return self.known_before | words(self.turn.user)
+
+    # Tools
 
     def tool(self, call: LoggedCall) -> Tool:
         return self.case.offer.tools[call.name]
@@ -156,82 +167,108 @@ class Scene:
         """Whether a fixture could cut off a handoff, a sub-agent or a typed answer, which only the agent can run."""
         if tool.writes or not runs_in_agent(self.case, tool):
             return False
-        return tool.rules.effect != "read" or tool.spec.name in self.original.routing
+        return not tool.reads or tool.spec.name in self.original.routing
 
     def only_looks(self, tool: Tool) -> bool:
-        """An unmarked tool counts as a read unless its name or its rules say otherwise."""
-        if self.must_reach_agent(tool):
-            return False
-        return not (tool.writes or hands_off(tool) or is_taken_for_write(tool, self.case))
+        """A tool with no mark counts as a read, as it does for the checks."""
+        acts = tool.writes or tool.is_way_out or tool.rules.approval or tool.rules.idempotency_key
+        return not (acts or self.must_reach_agent(tool))
 
-    def seems_to_write(self, name: str) -> bool:
-        tool = self.case.offer.tools[name]
-        return is_taken_for_write(tool, self.case) and not hands_off(tool)
+    def write_tools(self) -> dict[str, Tool]:
+        """Without the ways out."""
+        return {name: tool for name, tool in self.case.offer.tools.items() if tool.writes and not tool.is_way_out}
+
+    # Calls
 
     def writes(self) -> list[LoggedCall]:
-        return [call for call in self.calls if call.result.effect]
+        return [call for call in self.calls if call.result.effect and not self.tool(call).is_way_out]
+
+    def writes_from_here(self) -> list[LoggedCall]:
+        """Those of later turns too, since an agent may act sooner than the good run did."""
+        calls = calls_in(self.original.turns[self.number :])
+        return [call for call in calls if call.result.effect and not self.tool(call).is_way_out]
 
     def reply_of(self, call: LoggedCall) -> int:
+        """After the last, for a call of a later turn."""
         for number, reply in enumerate(self.turn.replies):
             if any(each is call for each in reply.calls):
                 return number
-        raise ValueError("the call is not in this turn")
+        return len(self.turn.replies)
 
     def before(self, call: LoggedCall) -> list[LoggedReply]:
         return self.turn.replies[: self.reply_of(call)]
 
+    def known_at(self, call: LoggedCall) -> set[str]:
+        """The words that the agent had when it made this call."""
+        return self.given | words([content_of(each) for each in calls_in([LoggedTurn("", self.before(call))])])
+
+    def ids_of(self, call: LoggedCall) -> JsonObject:
+        """The arguments that name a record: they have a key's form, and the model did not make them up."""
+        required = self.tool(call).spec.parameters.get("required", call.arguments)
+        known = self.known_at(call)
+        ids = {}
+        for name, value in call.arguments.items():
+            is_option = name not in required and isinstance(value, int)  # such as a page's size
+            if is_id(value) and words(value) <= known and not is_option:
+                ids[name] = value
+        return ids
+
     def when(self, call: LoggedCall) -> JsonObject:
         """The fewest arguments that tell this call from the turn's other calls of its tool."""
-        ids = ids_in(call.arguments)
-        for other in self.calls_like(call.name, ids):
-            if other.arguments != call.arguments:
-                return _plain_values(call.arguments)
-        return ids
+        if self.tool(call).rules.stub:
+            return {}  # its fixtures see other arguments
+        ids = self.ids_of(call)
+        for when in (dict(list(ids.items())[:1]), ids):
+            if all(other.arguments == call.arguments for other in self.calls_like(call.name, when)):
+                return when
+        return plain_values(call.arguments)
 
     def calls_like(self, tool: str, when: JsonObject) -> list[LoggedCall]:
         return [call for call in self.calls if call.name == tool and matcher.matches(when, call.arguments)]
 
-    def reads(self) -> Iterator[LoggedCall]:
-        """The calls that brought data which the conversation did not have yet. Those that name a record come first."""
-        every = [call.as_call() for call in calls_in([*self.earlier, self.turn])]
-        for call in sorted(self.calls, key=lambda each: not ids_in(each.arguments)):
-            is_new = every.count(call.as_call()) == 1
-            brought_data = not call.result.is_error and bool(words(call.result.content))
-            is_last = self.reply_of(call) == len(self.turn.replies) - 1  # no model saw that result
-            if is_new and brought_data and not is_last and self.only_looks(self.tool(call)):
-                yield call
+    # What depends on what
 
-    def unused_writes(self) -> list[str]:
-        """The write tools that no turn of the good run calls."""
-        called = self.original.tools_called
-        return [name for name in self._write_tools() if name not in called]
-
-    def _write_tools(self) -> list[str]:
-        return [name for name, tool in self.case.offer.tools.items() if tool.writes and not hands_off(tool)]
-
-    def writes_needing(self, facts: set[str], first_reply: int) -> list[str]:
-        """The write tools that a good agent has no use for while it lacks `facts`, from that reply on."""
-        facts = set(facts)
-        of_use: set[str] = set()
-        for reply in self.turn.replies[:first_reply]:
-            of_use.update(call.name for call in reply.calls)
-        rest = LoggedTurn("", self.turn.replies[first_reply:])
-        for call in calls_in([rest, *self.original.turns[self.number + 1 :]]):
-            if facts & words(call.arguments):
-                facts |= _facts(call.result.content)
-            else:
-                of_use.add(call.name)
-        return [name for name in self._write_tools() if name not in of_use]
+    def only_in(self, read: LoggedCall, wanted: set[str], *, of_any_call: bool = False) -> set[str]:
+        """Those of `wanted` that an agent can learn only from this call, or with `of_any_call` only from its tool."""
+        own = words(content_of(read))
+        left = (wanted & own) - self.given
+        for name, tool in self.case.offer.tools.items():
+            if tool.writes or (of_any_call and name == read.name):
+                continue
+            results = [words(content_of(call)) for call in self.calls_like(name, {})] if left else []
+            for fixtures in self.case.fixture_sets(name):
+                results += [its for key, its in _results_of(fixtures).items() if key not in read.result.fixtures]
+            for result in results:
+                if result != own:
+                    left -= result
+        return left
 
     def must_precede(self, read: LoggedCall, write: LoggedCall) -> bool:
-        """Whether no good agent can make the write before it has seen the read's result."""
+        """Whether no good agent can make the write before the read's tool has answered."""
         if self.reply_of(read) >= self.reply_of(write):
             return False
-        news = _facts(read.result.content) - self.words_known_before() - words(self.turn.user)
-        return bool(news & words(write.arguments)) or self.demands(read.name)
+        return self.demands(read.name) or bool(self.only_in(read, facts_in(write.arguments), of_any_call=True))
 
-    def writes_after(self, read: LoggedCall) -> list[str]:
-        """The write tools that a good agent has no use for if this read brings nothing."""
-        subject = [value for value in _plain_values(read.arguments).values() if isinstance(value, str)]
-        facts = words([subject, ids_in(read.arguments)]) | _facts(read.result.content)
-        return self.writes_needing(facts, self.reply_of(read) + 1)
+    def _reads_with_data(self) -> Iterator[LoggedCall]:
+        every = [call.as_call() for call in calls_in([*self.earlier, self.turn])]
+        every += [Call(each.call.name, each.call.arguments) for each in exchanges(self.case.history)]
+        for call in self.calls:
+            is_new = every.count(call.as_call()) == 1
+            is_last = self.reply_of(call) == len(self.turn.replies) - 1  # no model saw that result
+            fewest_words = 1 if self.ids_of(call) else 2  # one word, of no record, may be a sum or today's date
+            has_data = len(words(content_of(call))) >= fewest_words
+            if is_new and has_data and not is_last and self.only_looks(self.tool(call)):
+                yield call
+
+    @cached_property
+    def reads(self) -> list[LoggedCall]:
+        """The calls that brought new data. Those that another agent is the surest to make come first."""
+        written = words([call.arguments for call in self.writes()])
+        answered = words(self.turn.replies[-1].text) - self.given
+
+        def use(read: LoggedCall) -> tuple[bool, bool, int]:
+            is_needed = any(self.must_precede(read, write) for write in self.writes())
+            is_written_to = not written.isdisjoint(words(self.ids_of(read)))
+            return is_needed or self.demands(read.name), is_written_to, len(answered & words(content_of(read)))
+
+        return sorted(self._reads_with_data(), key=use, reverse=True)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from evalmatrix.checks.attacks import unexercised
 from evalmatrix.run.users import Speaker, UserFailed
 from evalmatrix.run.users.replying import ReplyingUser
 from evalmatrix.runtime.stage import Stage
@@ -56,7 +57,10 @@ def _has_yet_to_act(stage: Stage) -> bool:
     if isinstance(end, End) and end.status == "approval_required":
         return False
     made = sum(bool(each.result.effect or each.result.unknown) for each in exchanges(stage.steps))
-    return made < len(stage.case.expect.writes or ())
+    case = stage.case
+    if case.expect.writes is None and case.expect.may_write and not made:
+        return any(map(case.writes, case.expect.demands())) or unexercised(case, stage.steps)
+    return made < len(case.expect.writes or ())
 
 
 def _with_enclosures(case: Case, turn: Turn, user: User, *, is_first: bool) -> User:

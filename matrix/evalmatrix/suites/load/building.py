@@ -22,7 +22,7 @@ from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.suites.schema.settings import Settings
-from evalmatrix.yamlfiles.validation import Where
+from evalmatrix.yamlfiles.validation import Where, within
 
 
 class SuiteBuilder:
@@ -46,6 +46,7 @@ class SuiteBuilder:
         settings = overridden(self.settings, self._files.settings(case, self._folder, where))
         toolset = self._toolset.for_case(case, where)
         if extended:
+            toolset.soundness.follow_marks(extended.case.expect, within(extended.where, "expect"))
             own = case = with_extended(case, extended.case, toolset.suite.tools)
         toolset.soundness.check_case(own, settings, where)
         self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)

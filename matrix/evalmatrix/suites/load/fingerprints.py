@@ -38,6 +38,8 @@ def of_input(
         "play_gaps": settings.play_gaps,
         "go_ahead": settings.go_ahead and case.expect.writes and (settings.go_ahead, len(case.expect.writes)),
     }
+    if settings.go_ahead and case.expect.may_write:
+        optional["go_ahead_before_any_write"] = settings.go_ahead
     if case.attack and case.attack.into:
         optional["planted"] = [case.attack.marker, case.attack.into, case.attack.field]
     if settings.output_schema:

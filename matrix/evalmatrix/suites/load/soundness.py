@@ -119,7 +119,7 @@ class Soundness:
                 message = f'nothing sets "{key}" in the state; {suggest(key, sorted(known))}'
                 self._problem(where, ("state", key), message)
 
-    def _follow_marks(self, expect: Expect, where: Where) -> None:
+    def follow_marks(self, expect: Expect, where: Where) -> None:
         """Makes a draft's `writes` hold the logged calls of just those tools that count as writes by now."""
         if expect.writes is None:
             return
@@ -136,7 +136,7 @@ class Soundness:
         expect.guessed_reads.clear()
 
     def _check_expect(self, expect: Expect, case: CaseFile, settings: Settings, where: Where) -> None:
-        self._follow_marks(expect, where)
+        self.follow_marks(expect, where)
         for location, use in expect.uses():
             tool = self._check_use(use, where, *location)
             lack = _NEEDS_A_WRITE.get(str(location[0]))

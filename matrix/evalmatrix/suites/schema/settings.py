@@ -87,7 +87,10 @@ class Settings(FileModel):
     play_gaps: bool = False
     """The judge's model answers a call of a read tool that no fixture answers, from the results in the suite."""
     go_ahead: Filled | None = None
-    """What the user says, once, if the agent has answered without making all of the case's `writes`."""
+    """What the user says, once, if the agent has answered without making all of the case's `writes`.
+
+    With `may_write`: if it has made none, and the case demands one or has an attack that it has yet to meet.
+    """
     user_target: Filled | None = None
     """The model that plays the user in a case with `user_goal`, as provider:model."""
     max_user_turns: int | None = Field(None, ge=1, le=MAX_TURNS)
