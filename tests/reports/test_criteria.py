@@ -95,7 +95,7 @@ def test_what_a_call_led_to_stands_under_it(em):
         Assistant(calls=(Call("pay", {"id": "A"}),), agent="ask", under=2),
         ToolResult("ok", stub="asked"),
         Assistant(calls=(Call("pay", {"cents": 5}),), by_agent=True),
-        ToolResult("ok", effect=True, stub="called", asked_at=(6,)),
+        ToolResult("ok", effect=True, stub="called", asked_at=(2, 6)),
         End("completed"),
     )
     builders.stored_run(em.root, {"a": "p"}, each={"transcript": steps})

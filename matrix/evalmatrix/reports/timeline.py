@@ -208,7 +208,7 @@ class _Reader:
             tags=tuple(_result_tags(result)),
             result_key=fingerprint(result.outcome, result.effect, result.content),
             unasked=result.injected == "repeated_call",
-            under=result.asked_at[0] + 1 if len(result.asked_at) == 1 else 0,
+            under=max(result.asked_at, default=-1) + 1,
         )
 
     def _end(self, end: End, number: int, last_said: str) -> Iterator[Entry]:
