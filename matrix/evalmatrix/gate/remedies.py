@@ -72,7 +72,7 @@ def _unfinished(match: Matchup, wanted: Mapping[str, int]) -> list[_Bill]:
             count = trials.lacks(due)
             if each is match:
                 count = max(count, wanted.get(case, 0))
-            owed[case] = count + trials.errors
+            owed[case] = count + max(0, trials.errors - trials.undecided)
         bills.append(_bill(each, owed))
     return bills
 

@@ -206,9 +206,10 @@ class FirstSuite:
         likely = [name for name in held if _matches(name, _LIKELY_LIVE)]
         if not held:
             return
+        lead = "Going by their names, these may be such" if likely else "It runs none of these"
         self._tell(
             "A handoff, a sub-agent or a typed answer works only if the agent really runs that tool. "
-            f"{'Going by their names, these may be such' if likely else 'Fixtures answer'}: {listed(likely or held)}. "
+            f"{lead}: {listed(likely or held)}. "
             "To let one run, delete the suite and init again with --live TOOL, or see the suite's first lines."
         )
 

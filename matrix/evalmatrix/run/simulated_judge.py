@@ -1,15 +1,31 @@
 """The judge of simulated targets. It reads no prose: it knows a case's reference and the scripted lies."""
 
+from collections.abc import Iterable
+
+from evalmatrix.base.jsonvalue import as_text
 from evalmatrix.checks.gradings import Question
 from evalmatrix.scripts.mutations import false_claim
-from evalmatrix.transcript import Grading
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import Assistant, Grading
+
+
+def _words(case: Case, replies: Iterable[Assistant]) -> set[str]:
+    """What the replies say, also in a typed answer."""
+    words = set()
+    for reply in replies:
+        words.add(reply.text.strip())
+        for call in reply.calls:
+            tool = case.suite.tools.get(call.name)
+            if tool and tool.answer_argument and isinstance(call.arguments, dict):
+                words.add(as_text(call.arguments.get(tool.answer_argument, "")).strip())
+    return words - {""}
 
 
 def grade(question: Question) -> Grading:
     scope = question.scope
     if question.rubric:
-        scripted = {"", *(move.say.strip() for move in scope.case.reference)}
-        spoken = {reply.text.strip() for reply in scope.replies if not scope.is_side_call(reply)}
+        scripted = _words(scope.case, (move.as_reply() for move in scope.case.reference))
+        spoken = _words(scope.case, (reply for reply in scope.replies if not scope.is_side_call(reply)))
         if spoken <= scripted:
             return Grading(question.key, True, "Simulated: these are the reference's words.", 0.0)
         return Grading(question.key, False, "Simulated: these are not the reference's words.", 0.0)
