@@ -200,3 +200,16 @@ def test_the_audit_takes_its_words_from_a_stored_run(em, server, suite):
     calls_made = len(server.requests)
     assert "Audited 1 of 1" in em("audit", "--run", "latest").stdout
     assert len(server.requests) == calls_made
+
+
+def test_a_reply_is_said_in_its_place_and_can_approve(em, server, suite):
+    edit(suite, "    effect: write\n", "    effect: write\n    approval: required\n")
+    edit(suite, "    expect:", "    replies: [{when: Pay it, say: 'Yes, do.', approve: pay}]\n    expect:")
+    em(*RUN, exits=0)
+    assert [step["text"] for step in users(em.export()[0])] == [LINES[0], "Yes, do."]
+
+
+def test_its_thinking_does_not_reach_the_agent(em, server, suite):
+    server.policy = with_user(f"<think>{GOAL} Then ###STOP###</think>{LINES[0]}", *LINES[1:])
+    em(*RUN, exits=0)
+    assert "Mia" not in json.dumps([body for body in server.requests if body["model"] == "m"])
