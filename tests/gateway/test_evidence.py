@@ -115,6 +115,8 @@ def test_one_undecided_trial_is_not_outweighed_by_the_others(desk, model):
     case = "user: Go, min_pass_rate: 0.5, expect: {effects: {pay: 1}}"
     desk.write(case, source=source, agent=f"{LIVE}, workers: 1", tools=WRITE)
     assert sorted(trial["verdict"] for trial in desk.run(exits=3, trials=4)) == [UNDECIDED, PASS, PASS, PASS]
+    assert "--resume" not in desk.result.output
+    desk.em("run", "--resume", "latest", exits=3)
 
 
 IN_CODE = "def answer(text): return chat([user(text)], tools=TOOLS if text == 'Till' else None) and 'Done.'"
