@@ -117,6 +117,7 @@ def test_one_undecided_trial_is_not_outweighed_by_the_others(desk, model):
     assert sorted(trial["verdict"] for trial in desk.run(exits=3, trials=4)) == [UNDECIDED, PASS, PASS, PASS]
     assert "--resume" not in desk.result.output
     desk.em("run", "--resume", "latest", exits=3)
+    assert "could not be judged" in desk.em("baseline", "save", exits=2).stderr
 
 
 IN_CODE = "def answer(text): return chat([user(text)], tools=TOOLS if text == 'Till' else None) and 'Done.'"

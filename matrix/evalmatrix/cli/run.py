@@ -96,7 +96,10 @@ def _announce(job: "Job") -> None:
 def _has_gaps(result: "Result") -> bool:
     if not result.run.manifest.finished:
         return True
-    return any(target.errors or target.metrics.missing for target in result.summary.targets.values())
+    targets = result.summary.targets.values()
+    if any(target.metrics.missing for target in targets):
+        return True
+    return any(target.errors for target in targets) and any(row.needs_rerun for row in result.run.rows())
 
 
 def _resume_command(job: "Job") -> str:

@@ -112,7 +112,13 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
     problems = []
     for target, cases in tallies.items():
         short = _incomplete(manifest, target, cases)
-        if short or not cases:
+        undecided = [case for case in short if cases[case].undecided]
+        if undecided:
+            problems.append(
+                f"{run} has trials of {target} that could not be judged, in {listed(undecided)}; "
+                f"mend what `evalmatrix show {undecided[0]}` names, and run again"
+            )
+        elif short or not cases:
             problems.append(
                 f"{run} is incomplete: {target} has missing or errored trials in {listed(short) or 'every case'}; "
                 f"finish it with `{resume}`"
