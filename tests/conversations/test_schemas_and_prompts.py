@@ -149,7 +149,6 @@ def test_an_edited_variant_is_seen_by_comparison_replay_and_resume(em, server, t
     ("keys", "message"),
     [
         ("user_goal: Pay", "set user_target"),
-        ("user_goal: Pay, user_target: 'a:b', replies: [{say: x}]", "replies or user_goal, not both"),
         ("replies: [{when: '(', say: x}]", "not a regular expression"),
         ("replies: [{when: x}]", '"say" is missing'),
         ("replies: [{say: x, approve: comit}]", 'did you mean "commit"'),

@@ -8,12 +8,12 @@ import pytest
 from support import call, chat_reply, edit
 
 LOOKUP = "user: Where is A1?, expect: {calls: read, answer_includes: shipped}"
-PAY_ONCE = "user: Pay A1, expect: {effects: {pay: 1}, answer_includes: Paid}"
+PAY_ONCE = "user: Pay A1, expect: {exact_calls: pay, answer_includes: Paid}"
 RETRYING = "def answer(text): return loop([user(text)], tries=3)"
 
 
 @pytest.mark.parametrize(("kind", "status"), [("429", 429), ("503", 500), ("timeout", 504)])
-def test_the_agents_retry_meets_a_fault_and_carries_on_without_a_second_effect(desk, model, kind, status):
+def test_the_agents_retry_meets_a_fault_and_carries_on_without_a_second_call(desk, model, kind, status):
     server = model(call("pay", id="A1"), "Paid.")
     desk.write(f"{PAY_ONCE}, faults: {{kind: {kind}, at: 2, times: 2, retry_after: 30}}", source=RETRYING)
     desk.run(exits=0)
@@ -103,8 +103,8 @@ def test_a_judge_is_shown_the_agents_own_prompt_and_answer(desk, model):
     source = "plain = answer\ndef answer(text, session): return plain(text, session) and 'Go away.'"
     desk.write("user: Go, expect: {judge: Is polite.}", head="judge_target: local:m", source=source)
     desk.run(exits=0)
-    shown = model.server.requests[-1]["messages"][-1]["content"]
-    assert ("Go away." in shown, "You are a clerk." in shown) == (True, True)
+    system, shown = (message["content"] for message in model.server.requests[-1]["messages"])
+    assert ("Go away." in shown, "You are a clerk." in system) == (True, True)
 
 
 def test_a_budget_and_the_cost_cap_hold_an_agent(desk, model):

@@ -178,7 +178,7 @@ def test_the_judge_gets_the_transcript_as_data_and_its_cost_stands_apart(em, ser
     judged_by(server, grade("pass"))
     em(*RUN, exits=0)
     system, data = (message["content"] for message in server.requests[-1]["messages"])
-    assert "Is polite." in system
+    assert json.loads(data)["rubric"] == "Is polite."
     assert "Find A1" not in system
     assert json.loads(data)["conversation"][0] == {"user": "Find A1 (0)"}
     [trial] = em.export()
