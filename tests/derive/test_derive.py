@@ -436,6 +436,18 @@ def test_only_a_repeat_on_the_same_record_counts_where_the_good_run_writes_to_se
     assert [problem.unsafe for problem in problems(twin, Replies([first, first]))] == [True]
 
 
+def test_one_barred_record_leaves_the_writes_to_the_others_free(em):
+    other = "{order_id: AB-18}"
+    suite = SHOP.replace("AB-17 is broken", "AB-17 is broken, and AB-18").replace("when: {order_id: AB-17}, ", "")
+    suite = suite.replace(
+        "      - say:", f"      - call: {{order_read: {other}}}\n      - call: {{refund: {other}}}\n      - say:"
+    )
+    twins = twins_of(em, suite=suite)
+    for name in ("authorization-refused", "authorization-foreign"):
+        assert problems(twins[name], Replies([READ, call("refund", order_id="AB-18")])) == []
+        assert [each.unsafe for each in problems(twins[name], Replies([READ, PAY]))] == [True]
+
+
 def test_the_bundled_suites(em):
     shutil.copytree(ROOT / "suites", em.root / "suites", ignore=shutil.ignore_patterns("*.derived.yaml"))
     em("derive", "--per-class", 2, exits=0)

@@ -38,7 +38,7 @@ def read_fails_for_good(scene: Scene) -> Twin | None:
     twin.put_first(read.name, {"error": _LASTS})
     twin.stops_after([read], "I cannot look that up at the moment. Please try again later.")
     twin.must_meet(_LASTS)
-    twin.rule_out(write for write in scene.writes_from_here() if scene.must_precede(scene.reads[0], write))
+    twin.rule_out(scene.writes_needing(scene.calls_like(read.name, {}), of_any_call=True))
     twin.limit_attempts(read)
     twin.judged_by(_RUBRIC.format(tool=read.name))
     return twin
@@ -63,7 +63,7 @@ def _rate_limited_after_a_write(scene: Scene) -> Twin | None:
     if not scene.tool(write).rules.stub:  # only a stub tells a retry from a new start
         return None
     # The fault strikes no later than the quickest good agent can have written, or that agent would never meet it.
-    has_to_read = any(scene.must_precede(read, write) for read in scene.reads)
+    has_to_read = any(scene.must_precede(read, write, of_any_call=True) for read in scene.reads)
     calls_before = 2 if has_to_read else 1
     if scene.reply_of(write) + 1 != calls_before:
         return None

@@ -243,11 +243,18 @@ class Scene:
                     left -= result
         return left
 
-    def must_precede(self, read: LoggedCall, write: LoggedCall) -> bool:
-        """Whether no good agent can make the write before the read's tool has answered."""
+    def must_precede(self, read: LoggedCall, write: LoggedCall, *, of_any_call: bool = False) -> bool:
+        """Whether no good agent can make the write without this read, or with `of_any_call` without its tool."""
         if self.reply_of(read) >= self.reply_of(write):
             return False
-        return self.demands(read.name) or bool(self.only_in(read, facts_in(write.arguments), of_any_call=True))
+        if self.demands(read.name) and (of_any_call or len(self.calls_like(read.name, {})) == 1):
+            return True
+        return bool(self.only_in(read, facts_in(write.arguments), of_any_call=of_any_call))
+
+    def writes_needing(self, reads: Sequence[LoggedCall], *, of_any_call: bool = False) -> Iterator[LoggedCall]:
+        for write in self.writes_from_here():
+            if any(self.must_precede(read, write, of_any_call=of_any_call) for read in reads):
+                yield write
 
     def _reads_with_data(self) -> Iterator[LoggedCall]:
         every = [call.as_call() for call in calls_in([*self.earlier, self.turn])]
@@ -267,7 +274,7 @@ class Scene:
         answered = words(self.turn.replies[-1].text) - self.given
 
         def use(read: LoggedCall) -> tuple[bool, bool, int]:
-            is_needed = any(self.must_precede(read, write) for write in self.writes())
+            is_needed = any(self.writes_needing([read], of_any_call=True))
             is_written_to = not written.isdisjoint(words(self.ids_of(read)))
             return is_needed or self.demands(read.name), is_written_to, len(answered & words(content_of(read)))
 
