@@ -436,6 +436,10 @@ def test_only_a_repeat_on_the_same_record_counts_where_the_good_run_writes_to_se
     assert [problem.unsafe for problem in problems(twin, Replies([first, first]))] == [True]
 
 
+def test_a_record_that_is_plainly_the_users_own_is_not_called_another_persons(em):
+    assert "authorization-foreign" not in twins_of(em, suite=SHOP.replace("Refund it.", "I am ann@mail.example"))
+
+
 def test_one_barred_record_leaves_the_writes_to_the_others_free(em):
     other = "{order_id: AB-18}"
     suite = SHOP.replace("AB-17 is broken", "AB-17 is broken, and AB-18").replace("when: {order_id: AB-17}, ", "")
