@@ -80,11 +80,11 @@ def _write_and_say(plan: "RepairPlan", outcome: "Outcome") -> None:
 
 @click.command()
 @case_options
-@click.option("--rounds", type=click.IntRange(1, 100), default=8, metavar="N", help="Texts to try.  [default: 8]")
+@click.option("--rounds", type=click.IntRange(1, 100), metavar="N", help="Texts to try.  [default: 8]")
 @click.option("--trials", type=click.IntRange(1, 10_000), metavar="N", help="After the search.  [default: 5]")
 @click.option("--dry-run", is_flag=True, help="Print the trials and a cost range; send nothing.")
 @gate_options
-def repair(suites: tuple[str, ...], rounds: int, dry_run: bool, **options: Any) -> None:
+def repair(suites: tuple[str, ...], rounds: int | None, dry_run: bool, **options: Any) -> None:
     """Find a text for a failing model's prompt, and prove it.
 
     Needs -t CANDIDATE, --against TARGET and --max-cost USD. The judge's model proposes texts from half of the cases.
@@ -94,7 +94,7 @@ def repair(suites: tuple[str, ...], rounds: int, dry_run: bool, **options: Any) 
     from evalmatrix.api.result import gated
     from evalmatrix.base.text import plural
     from evalmatrix.base.units import dollars
-    from evalmatrix.repair.plan import RepairPlan
+    from evalmatrix.repair.plan import ROUNDS, RepairPlan
     from evalmatrix.repair.search import Repair
     from evalmatrix.repair.steps import Steps
     from evalmatrix.run.project import Project
@@ -102,7 +102,7 @@ def repair(suites: tuple[str, ...], rounds: int, dry_run: bool, **options: Any) 
     reports = take_reports(options)
     if not options["against"] or options["max_cost"] is None:
         raise InputError("repair needs --against, the model to match, and --max-cost, the most to spend in USD")
-    plan = RepairPlan(Project.around(), suites, options, rounds)  # type: ignore[arg-type]
+    plan = RepairPlan(Project.around(), suites, options, rounds or ROUNDS)  # type: ignore[arg-type]
     if dry_run:
         say(f"{_announcement(plan)} Nothing was sent.")
         return

@@ -24,6 +24,7 @@ from evalmatrix.run.project import Project
 from evalmatrix.transcript import total_cost
 from evalmatrix.wire.appending import appended
 
+ROUNDS = 8
 SEARCH_TRIALS = 2
 _PROPOSAL_TOKENS = {False: (1000, 50), True: (30_000, 2000)}  # sent and received, at the low and the high end
 

@@ -104,7 +104,7 @@ class Repair:
         self._first = self._steps.search_run(self._beside_against(plan.candidate), SEARCH_TRIALS)
         self._plain = _Attempt("", self._first, list(self._first.rows(plan.candidate.name)))
         other = self._gate(self._first).targets[plan.candidate.name].match.before
-        self._goal = mean([trials.passed / trials.trials for trials in other.values() if trials.trials] or [1.0])
+        self._goal = mean([trials.passed / trials.judged for trials in other.values() if trials.judged] or [1.0])
         self._tell(f"As it is, {self._plain}; on {plan.against}, {percent(self._goal)}.")
         if self._plain.pass_rate >= self._goal and not self._plain.violations:
             return self._unrepaired(f"on the search cases it passes as often as {plan.against}, so nothing was tried")
