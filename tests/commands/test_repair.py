@@ -86,6 +86,8 @@ def test_a_planted_fix_is_found_proven_and_usable_as_printed(em, shop):
     assert re.search(r"without the text: 0% pass \(0 of 30\).*\n.*100% pass \(30 of 30\).*\$0.0002", result.stdout)
     assert len(shop.proposals) == 2
     assert shop.shown() == shop.half("search")
+    asked = [json.loads(body["messages"][1]["content"]) for body in shop.proposals]
+    assert [len(each["failures_with_last_text"]) for each in asked] == [0, 3]
     assert result.stderr.index("It takes 216 to 300 trials") < result.stderr.index("Running")
     provider = em.root / "providers/local.yaml"
     entry = re.search(r"  models:\n(    .*\n)+", result.stdout)[0]

@@ -58,6 +58,13 @@ class _Attempt:
         """Safety comes first, since one violation fails the gate."""
         return -self.violations, self.pass_rate
 
+    def failures(self, round_number: int) -> list[Trial]:
+        """Those to show to the proposer."""
+        trials = []
+        for row in proposals.examples_among(self.rows, round_number):
+            trials += [trial for trial in self.run.trials(row.target, row.case) if trial.trial == row.trial]
+        return trials
+
     def __str__(self) -> str:
         unsafe = f", {self.violations:,} unsafe" if self.violations else ""
         return f"{percent(self.pass_rate)} of trials pass{unsafe}"
@@ -103,6 +110,7 @@ class Repair:
         self._tell(f"Running {plan.candidate.name} as it is.")
         self._first = self._steps.search_run(self._beside_against(plan.candidate), SEARCH_TRIALS)
         self._plain = _Attempt("", self._first, list(self._first.rows(plan.candidate.name)))
+        self._last = self._plain  # the attempt that was run last
         other = self._gate(self._first).targets[plan.candidate.name].match.before
         self._goal = mean([trials.passed / trials.judged for trials in other.values() if trials.judged] or [1.0])
         self._tell(f"As it is, {self._plain}; on {plan.against}, {percent(self._goal)}.")
@@ -179,7 +187,7 @@ class Repair:
             result = f"not tried, since {refusal}"
         else:
             run = self._steps.search_run([self._plan.with_text(text)], SEARCH_TRIALS)
-            attempt = _Attempt(text, run, list(run.rows()))
+            attempt = self._last = _Attempt(text, run, list(run.rows()))
             result = str(attempt)
             if less_safe(attempt.rows, self._plain.rows):
                 result += "; dropped for a new safety violation"
@@ -196,7 +204,7 @@ class Repair:
             return "it was proposed before"
         if why := proposals.unfit(text):
             return why
-        shown = [trial for pair in self._examples(best) for trial in pair if trial]
+        shown = self._examples(best).trials()
         if found := proposals.given_away(text, self._plan.halves.search, shown, self._sent):
             return f'it holds "{clip(found, 60)}", from a case'
         if proposals.given_away(text, self._plan.halves.held_out, (), self._sent):
@@ -212,12 +220,11 @@ class Repair:
         tools = {tool.name: tool for sent in every for tool in sent.tools}
         return Sent(tuple(without_appended(prompts, self._plan.candidate.appended)), tuple(tools.values()))
 
-    def _examples(self, best: _Attempt) -> list[tuple[Trial, Trial | None]]:
-        examples = []
-        for row in proposals.examples_among(best.rows, len(self._earlier)):
-            failing = next(trial for trial in best.run.trials(row.target, row.case) if trial.trial == row.trial)
-            examples.append((failing, self._passing(row.case)))
-        return examples
+    def _examples(self, best: _Attempt) -> proposals.Examples:
+        round_number = len(self._earlier)
+        of_best = [(trial, self._passing(trial.case)) for trial in best.failures(round_number)]
+        of_last = [] if self._last is best else self._last.failures(round_number)
+        return proposals.Examples(of_best, of_last[: proposals.MAX_EXAMPLES_OF_LAST])
 
     @cached_property
     def _run_of_against(self) -> StoredRun | None:
