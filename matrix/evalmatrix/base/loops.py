@@ -2,10 +2,12 @@
 
 import asyncio
 import atexit
+import signal
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -37,6 +39,21 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
                 loop.call_soon_threadsafe(task.cancel)  # an interrupted caller must not leave it spending
     finally:
         loop.close()
+
+
+@contextmanager
+def cancelled_by_sigterm() -> Iterator[None]:
+    """Inside it, SIGTERM cancels the current task, as Ctrl-C does. Only for the main thread."""
+    task = asyncio.current_task()
+    assert task
+    loop = asyncio.get_running_loop()
+    with suppress(NotImplementedError):  # on Windows
+        loop.add_signal_handler(signal.SIGTERM, task.cancel)
+    try:
+        yield
+    finally:
+        with suppress(NotImplementedError):
+            loop.remove_signal_handler(signal.SIGTERM)
 
 
 @cache

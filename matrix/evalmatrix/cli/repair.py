@@ -91,6 +91,8 @@ def repair(suites: tuple[str, ...], rounds: int | None, dry_run: bool, **options
     The best is written to prompts/ only if its gain is proven on the other half. The exit code is the gate's verdict
     against TARGET. If it is stopped, the same command continues.
     """
+    from asyncio import CancelledError
+
     from evalmatrix.api.result import gated
     from evalmatrix.base.text import plural
     from evalmatrix.base.units import dollars
@@ -116,7 +118,7 @@ def repair(suites: tuple[str, ...], rounds: int | None, dry_run: bool, **options
         note("Continuing a repair that was stopped: what it has paid for is used again.")
     try:
         outcome = Repair(plan, steps, note).run()
-    except (RunStopped, KeyboardInterrupt) as stop:
+    except (RunStopped, KeyboardInterrupt, CancelledError) as stop:
         note(f"The repair stopped after {dollars(steps.spent)}: {str(stop) or 'it was interrupted'}.")
         note("To continue, run the same command again.")
         raise click.exceptions.Exit(EXIT_CODES["undecided"]) from None

@@ -115,18 +115,12 @@ def _resume_command(job: "Job") -> str:
 def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
     """Run the job with progress. Whether it went to its end: Ctrl-C, SIGTERM and a full disk stop it at once."""
     import asyncio
-    import signal
-    from contextlib import suppress
 
-    from evalmatrix.base.loops import run_to_end
+    from evalmatrix.base.loops import cancelled_by_sigterm, run_to_end
     from evalmatrix.cli.progress import progress
 
     async def until_stopped() -> None:
-        task = asyncio.current_task()
-        assert task
-        with suppress(NotImplementedError):  # on Windows
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        with progress(job.plan.manifest) as watch:
+        with cancelled_by_sigterm(), progress(job.plan.manifest) as watch:
             await job.execute(watch, workshop)
 
     try:

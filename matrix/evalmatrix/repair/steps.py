@@ -7,7 +7,7 @@ import msgspec
 
 from evalmatrix.base.files import replace_file, shown
 from evalmatrix.base.jsonvalue import encode, fingerprint
-from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.loops import cancelled_by_sigterm, run_to_end
 from evalmatrix.errors import InputError, RunStopped
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.target import Target
@@ -118,7 +118,8 @@ class Steps:
     async def _ask(self, proposer: Target, request: Request) -> Answer:
         async with Pool([proposer], max_cost=self.cap, spent=self.spent) as pool:
             try:
-                return await ask(pool.client(proposer.name), request, has_text)
+                with cancelled_by_sigterm():
+                    return await ask(pool.client(proposer.name), request, has_text)
             finally:
                 self.spent = pool.spent
 
