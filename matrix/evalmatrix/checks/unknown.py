@@ -77,10 +77,9 @@ def _joined(first: Call, second: Call) -> Call:
     return replace(first, arguments=second.arguments | first.arguments)
 
 
-def views_of(exchange: Exchange, scope: Scope) -> Iterator[Call]:
+def views_of(exchange: Exchange, scope: Scope) -> list[Call]:
     """A call, and for a stub's also the model's calls behind it."""
-    yield exchange.call
-    yield from _asked(exchange, scope)
+    return [exchange.call, *_asked(exchange, scope)]
 
 
 def _without_unseen(use: Use, exchange: Exchange, scope: Scope) -> Use:
