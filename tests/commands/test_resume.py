@@ -224,6 +224,6 @@ def test_a_clouds_region_is_part_of_the_endpoint(tmp_path):
 
     def stamp(region):
         target = Target(name="b:m", provider="b", protocol="anthropic", model="m", cloud="bedrock", region=region)
-        return Stamps([target]).of_trial("b:m", case, ())
+        return Stamps([target], [], {}).of_trial("b:m", case, ())
 
     assert stamp("us-east-1") == stamp("us-east-1") != stamp("eu-west-1")

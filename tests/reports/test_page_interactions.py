@@ -458,3 +458,17 @@ def test_the_page_shows_changed_lines_and_what_a_passing_trial_was_sent_and_judg
     expect(about.locator(".check")).to_have_text(
         ["✓ passcalls read", "✓ passanswer_includes shipped", "✓ passoutput_schema each answer fits it"]
     )
+
+
+def test_a_slow_tail_is_red_and_the_median_is_not(em, report):
+    trials = builders.rows(dict.fromkeys("abcd", "p" * 20), OLD) + builders.rows(dict.fromkeys("abc", "p" * 20), NEW)
+    trials += builders.rows({"d": "p" * 20}, NEW, model_seconds=9.0)
+    builders.store(em.root, builders.manifest("abcd", [OLD, NEW], trials=20, against=OLD), trials)
+    expect(report().locator(".at-fault")).to_have_text(["p95 +800%"])
+
+
+def test_a_class_with_only_errors_shows_no_rate(em, report):
+    samples.run(em.root, {NEW: {"a": "eee", "b": "ppp"}}, kinds={"b": "injection"})
+    page = report()
+    expect(page.locator(".heat-incomplete b")).to_have_text(["?"])
+    expect(page.locator("#list .rate")).to_have_text(["?", "100%"])

@@ -118,6 +118,7 @@ class Gate:
         for match in matches:
             match.whole_run = matches
             self.targets[match.target] = _shown_only(match) if match.target == against else self._judged(match)
+            match.whole_run = ()  # as a cycle, it would keep every tally in memory while the reports are written
         verdicts = [each.verdict for each in self.targets.values() if each.verdict]
         self.verdict: GateVerdict = worst(verdicts) if verdicts else "undecided"
 

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip, printable
 from evalmatrix.reports import wording
@@ -109,8 +111,8 @@ class PageData:
             "rerun": " ".join(map(quoted, [name, *self._commands.rerun_options(name)])),
             "show": " ".join(map(quoted, [name, *self._commands.stored_options()])),
             "cells": cells,
-            "costs": costs,
-            "latencies": latencies,
+            "costs": Raw(script_safe(costs)),  # a list for each case would stay in memory
+            "latencies": Raw(script_safe(latencies)),
             "causes": list(map(self._cause, target.causes, self._examples[name])),
             "drifts": list(map(self._cause, target.drifts)),
         }
