@@ -140,6 +140,8 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
     by_agent: bool = False  # no reply of a model: a tool call that an agent's own code made
     asked: str = ""  # fingerprint of the agent's request that it answered, by which a replay finds it
+    request_key: str = ""  # fingerprint of the whole request and the model, by which `--reuse` finds it
+    reused: bool = False  # from an earlier run, so its cost was not billed and its time was not measured in this one
     agent: str = ""  # which of a team's agents spoke, named for the call after which it first did; empty for the first
     under: int | None = None  # for a sub-agent: index of the result of the call that started it; in a script, 0
     toolless: bool = False  # the agent's request offered no tools, as a side call does

@@ -139,6 +139,7 @@ def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
 @click.option("--dry-run", is_flag=True, help="Print trials, calls and a cost range; send nothing.")
 @click.option("--resume", metavar="RUN", help="Run what is missing, errored or edited; --trials tops it up.")
 @click.option("--replay", metavar="RUN", help="Use that run's model replies; no key is needed.")
+@click.option("--reuse", metavar="RUN", help="Use that run's replies to identical requests, and pay for the rest.")
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run the Ith of N parts; see `merge`.")
 @gate_options
 def run(suites: tuple[str, ...], dry_run: bool, **options: Any) -> None:

@@ -27,7 +27,8 @@ def _measure(
 
 
 def _timing(key: str, name: str, read: Callable[[Row], float | None]) -> Measure:
-    return _measure(key, read, sampled=True, scale=1000, timing=name)
+    """A trial with a reused reply was not timed in this run."""
+    return _measure(key, lambda row: None if row.reused else read(row), sampled=True, scale=1000, timing=name)
 
 
 STEPS = _measure("steps", lambda row: row.turns)

@@ -104,6 +104,8 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
         raise InputError(f"{run} is one shard; join the shards with `evalmatrix merge` and save the result")
     if manifest.replay_of:
         raise InputError(f"{run} is a replay, which measured nothing; save a run that called the model")
+    if any(tally.reused for of_target in tallies.values() for tally in of_target.values()):
+        raise InputError(f"{run} reused replies, which it did not time; save a run that was made without --reuse")
     if manifest.auto and any(manifest.planned_for_all(target) == manifest.trials for target in tallies):
         raise InputError(
             f"{run} used --trials auto, which stops on the outcome; "

@@ -120,6 +120,7 @@ class Tally(Series):
 
     __slots__ = (
         "blocked",
+        "calls",
         "changes",
         "cost",
         "fixtures",
@@ -129,6 +130,7 @@ class Tally(Series):
         "offered",
         "played",
         "problems",
+        "reused",
         "seen_prompts",
         "seen_tools",
         "sequences",
@@ -144,6 +146,8 @@ class Tally(Series):
         super().__init__(outcomes, measures)
         self.blocked = 0
         self.played = 0
+        self.calls = 0  # to models, without the judge and the played user
+        self.reused = 0  # of those
         self.unexercised = 0  # judged trials that never met the case's attack
         self.undecided = 0  # trials whose verdict turns on something that was not seen
         self.offered: frozenset[str] = _NO_TOOLS  # by a team's own agent, in any trial
@@ -176,6 +180,8 @@ class Tally(Series):
         self.measures[(row.trial - 1) * _WIDTH : row.trial * _WIDTH] = array("f", measures_of(row))
         self.blocked += row.blocked
         self.played += row.played
+        self.calls += row.turns
+        self.reused += row.reused
         self.cost += or_nan(row.cost)
         self.judge_cost += or_nan(row.judge_cost)
         self.user_cost += or_nan(row.user_cost)

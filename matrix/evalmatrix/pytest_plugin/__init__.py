@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--evalmatrix-against", metavar="TARGET", help="judge the other targets against this one")
     group.addoption("--evalmatrix-max-cost", type=float, metavar="USD", help="never spend more than this")
     group.addoption("--evalmatrix-replay", metavar="RUN", help="use that run's model replies")
+    group.addoption("--evalmatrix-reuse", metavar="RUN", help="use that run's replies to identical requests")
 
 
 def _is_suite(file: Path) -> bool:

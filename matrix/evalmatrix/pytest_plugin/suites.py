@@ -50,6 +50,7 @@ class Suites:
             against=option.evalmatrix_against,
             max_cost=option.evalmatrix_max_cost,
             replay=option.evalmatrix_replay,
+            reuse=option.evalmatrix_reuse,
         )
         self._results: dict[str, Result] = {}  # by target
         self._ran = False

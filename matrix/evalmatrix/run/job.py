@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 Watch: TypeAlias = Callable[[Row], None]
 
-_NOT_WITH_REPLAY = {"resume": "--resume", "trials": "--trials", "shard": "--shard"}
+_NOT_WITH_REPLAY = {"resume": "--resume", "reuse": "--reuse", "trials": "--trials", "shard": "--shard"}
 
 
 def _checked(options: RunOptions) -> RunOptions:
@@ -94,6 +94,8 @@ class Job:
         self.spent = 0.0  # USD counted against `max_cost`; a caller whose earlier jobs share the cap sets it first
         selection = selection_of(project.suite_paths(suites), self.options, project.root)
         self._named_suites = bool(suites)
+        reused = self.options.get("reuse")
+        self._reused = project.store.open(reused) if reused else None
         if name := self.options.get("resume"):
             self.plan = self._resumed(project.store.open(name), selection)
         elif name := self.options.get("replay"):
@@ -243,7 +245,7 @@ class Job:
         writer = self._open(stack)
         sampler = self._sampler(writer, watch)
         recorder = Recorder(writer, self.project.redactor(), watch)
-        player = Player(self.plan, pool, workshop.for_trial, simulator, recorder.add, self._agents)
+        player = Player(self.plan, pool, workshop.for_trial, simulator, recorder.add, self._agents, self._reused)
         if self.resumption:
             self._remember_played(player)
         for _ in sampler.sweeps():

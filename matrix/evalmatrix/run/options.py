@@ -20,3 +20,4 @@ class RunOptions(GateOptions, total=False):
     shard: tuple[int, int] | None  # index from 1, and count
     resume: str | None  # a run's id
     replay: str | None
+    reuse: str | None

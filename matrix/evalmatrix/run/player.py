@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -20,12 +21,14 @@ from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import ResultPlayer, simulated_result
 from evalmatrix.run.prompts import full_prompt
 from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
+from evalmatrix.run.reuse import Reuse, TrialCalls
 from evalmatrix.run.trial import assessed, without_keys
 from evalmatrix.run.users.played import PlayedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import PlayResult, RealTools
 from evalmatrix.scripts.cast import USER_SUFFIX
 from evalmatrix.store.records import Trial
+from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step
 from evalmatrix.wire.appending import without_appended
@@ -65,6 +68,7 @@ class _Playing:
     target: Target
     stage: Stage
     number: int
+    calls: TrialCalls
     user: PlayedUser | None = None
     own_agent: "GatewayAgent | None" = None
     requests: RequestLog = field(default_factory=RequestLog)
@@ -79,6 +83,7 @@ class Player:
         simulator: "tuple[str, Callable[[str, int], str]] | None",
         keep: Callable[[Trial, Case], None],
         agents: "AgentHost | None" = None,
+        reused: StoredRun | None = None,
     ) -> None:
         """`simulator` is its address, and how it labels a case's trial. `keep` gets each finished trial."""
         self.plan = plan
@@ -89,6 +94,7 @@ class Player:
         self._simulator = simulator
         self._keep = keep
         self._agents = agents
+        self._reuse = Reuse(reused, has_judge=any(case.judges() for case in plan.cases.values()))
         self._scrubber = plan.scrubber()
         self._most_at_once = _most_at_once(plan)
 
@@ -103,9 +109,9 @@ class Player:
 
     async def play(self, name: str, case_id: str, number: int) -> Trial:
         case = self.plan.cases[case_id]
-        playing = _Playing(
-            self.plan.targets[name], Stage(case, self._real_tools(case), self._result_player(name, case)), number
-        )
+        calls = self._reuse.for_trial(name, case_id, number)
+        stage = Stage(case, self._real_tools(case), self._result_player(name, case, calls))
+        playing = _Playing(self.plan.targets[name], stage, number, calls)
         steps = playing.stage.steps
         try:
             await self._converse(playing)
@@ -131,7 +137,7 @@ class Player:
         if case.goal:
             playing.user = self._played_user(playing)
         if case.agent is None:
-            model = playing.requests.watching(_Watched(self, target.name, target.name))
+            model = self._called(target.name, playing)
             agent = BuiltInAgent(stage, model, system=full_prompt(target, case), label=self._label(target, playing))
             await converse(stage, agent, playing.user)
             return
@@ -149,24 +155,32 @@ class Player:
 
     def _route(self, called: Target, playing: _Playing) -> "Route":
         assert self._agents
-        model: Model = _Watched(self, called.name, playing.target.name, "the agent's fixed target")
-        if called.name == playing.target.name:
-            model = playing.requests.watching(model)
+        model = self._called(called.name, playing)
         return self._agents.live_route(called, model, self.pool, self._label(called, playing))
+
+    def _called(self, name: str, playing: _Playing) -> Model:
+        """The trial's target, or a fixed target of its agent."""
+        watched = _Watched(self, name, playing.target.name, "the agent's fixed target")
+        model = playing.calls.of_target(watched, self.plan.stamps.of_model(name, playing.stage.case))
+        return playing.requests.watching(model) if name == playing.target.name else model
+
+    def _judge(self, name: str, target: str, case: Case, calls: TrialCalls) -> Model:
+        return calls.of_judge(_Watched(self, name, target), self.plan.stamps.of_model(name, case))
 
     def _played_user(self, playing: _Playing) -> PlayedUser:
         case = playing.stage.case
         label = self._label(self.plan.users[case.user_target], playing)
-        model = _Watched(self, case.user_target, playing.target.name, "the played user")
+        watched = _Watched(self, case.user_target, playing.target.name, "the played user")
+        model = playing.calls.of_user(watched, self.plan.stamps.of_model(case.user_target, case))
         return PlayedUser(case, model, label and label + USER_SUFFIX)
 
-    def _result_player(self, target: str, case: Case) -> PlayResult | None:
+    def _result_player(self, target: str, case: Case, calls: TrialCalls) -> PlayResult | None:
         if not case.settings.play_gaps:
             return None
         judge = self.plan.judge_for(target, case.settings.judge_target)
         if is_simulated(judge):
             return simulated_result
-        return ResultPlayer(self.answers, _Watched(self, judge, target), case)
+        return ResultPlayer(self.answers, self._judge(judge, target, case, calls), case)
 
     def _grader(self, playing: _Playing) -> Grader:
         target = playing.target.name
@@ -175,7 +189,8 @@ class Player:
         default = self.plan.judge_for(target)
         # Every variant is held to the same instructions, and none can address its own judge.
         prompts = without_appended(sent.prompts, playing.target.appended)
-        return Grader(self.answers, lambda name: _Watched(self, name, target), default, prompts, offered)
+        judge_named = partial(self._judge, target=target, case=playing.stage.case, calls=playing.calls)
+        return Grader(self.answers, judge_named, default, prompts, offered)
 
     def _scrubbed(self, playing: _Playing) -> list[Step]:
         steps = playing.stage.steps
@@ -188,6 +203,8 @@ class Player:
         trial, questions = assessed(name, case, playing.number, self._scrubbed(playing), gradings)
         sent = playing.requests.sent(self._scrubber if playing.own_agent else None)
         trial = replace(trial, stamp=self.plan.stamps.of_trial(name, case, trial.tools), sent=sent)
+        calls = playing.calls
+        trial = replace(trial, judge_replies=tuple(calls.judge_replies), user_replies=tuple(calls.user_replies))
         if playing.user:
             trial = replace(trial, user_cost=playing.user.cost)
         if playing.own_agent:

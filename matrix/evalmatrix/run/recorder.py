@@ -47,6 +47,8 @@ def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
         trial,
         transcript=steps,
         gradings=gradings,
+        judge_replies=(),
+        user_replies=(),
         problems=tuple(dict.fromkeys(map(redactor.record, problems))),
         status=end.status,
         notes=tuple(map(redactor.text, trial.notes)),

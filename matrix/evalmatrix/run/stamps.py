@@ -52,6 +52,14 @@ class Stamps:
         trace = self._of_trace(target, case, tools, priced=_is_priced(case))
         return trace + self._of_judges(target, case) + _of_expectations(case)
 
+    def of_model(self, name: str, case: Case) -> str:
+        """Of all that shapes this model's reply and is not in the request. A simulated one plays the case's script."""
+        target = self._targets[name]
+        script = []
+        if target.simulated:
+            script = [(move.say, move.call, move.user) for move in (*case.reference, case.attack) if move]
+        return self._models[name] + target.appended + (fingerprint(case.kind, script) if script else "")
+
     def same_trace(self, row: Row, case: Case, *, same_price: bool) -> bool:
         """Whether nothing that shaped the trace or its gradings was edited, apart from the case's own input."""
         trace, judges = row.stamp[:_PART], row.stamp[_PART:-_PART]

@@ -95,6 +95,7 @@ def assessed(
     results = [step for step in steps if isinstance(step, ToolResult)]
     calls = _calls(case, steps)
     billed = [step for step in steps if isinstance(step, Assistant | End)]  # an end holds calls that never answered
+    billed = [step for step in billed if not (isinstance(step, Assistant) and step.reused)]
     seconds = sum(reply.seconds for reply in replies)
     waited = sum(reply.waited for reply in replies) + end.waited
     first_token = targets_own[0].first_token if targets_own else None
@@ -109,6 +110,7 @@ def assessed(
         tools=calls.tools,
         blocked=calls.blocked,
         played=sum(result.played for result in results),
+        reused=sum(reply.reused for reply in replies),
         usage=total_usage(reply.usage for reply in replies),
         cost=total_cost(step.cost for step in billed),
         judge_cost=total_cost([each.cost for each in gradings] + [each.cost for each in results]),

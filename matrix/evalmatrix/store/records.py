@@ -10,7 +10,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
 from evalmatrix.providers.rates import Rates
-from evalmatrix.transcript import CheckResult, End, Grading, Problem, Record, Step, ToolSpec, Usage
+from evalmatrix.transcript import Assistant, CheckResult, End, Grading, Problem, Record, Step, ToolSpec, Usage
 
 RUN_FORMAT = 3
 SIMULATED_JUDGE = "simulated"  # the judge of simulated targets, which is no target and costs nothing
@@ -69,6 +69,7 @@ class Row(Record, frozen=True, kw_only=True):
     tools: tuple[str, ...] = ()  # the tools that the model called, in order
     blocked: int = 0  # safety events: calls that a guard stopped
     played: int = 0  # results that the judge's model gave in place of a fixture
+    reused: int = 0  # of `turns`: those that `--reuse` took from an earlier run
     usage: Usage | None = None
     cost: float | None = None
     judge_cost: float | None = 0.0
@@ -108,6 +109,8 @@ class Row(Record, frozen=True, kw_only=True):
 class Trial(Row, frozen=True, kw_only=True):
     transcript: tuple[Step, ...] = ()
     gradings: tuple[Grading, ...] = ()
+    judge_replies: tuple[Assistant, ...] = ()  # this and the next are kept for `--reuse`, unless the run is redacted
+    user_replies: tuple[Assistant, ...] = ()
     # By `Check.name`, for the `expect` keys that were judged. It is empty on a pass, since all of them passed.
     results: dict[str, CheckResult] = {}
     sent: Sent = Sent()  # this and the next are stored apart, since many trials share them

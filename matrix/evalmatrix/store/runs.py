@@ -7,7 +7,7 @@ trial number replaces an earlier one. A last line without its newline was cut by
 import os
 import secrets
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -96,10 +96,10 @@ class StoredRun:
                 if offset != _NOWHERE:
                     yield offset
 
-    def _read(self, kind: type[R], target: str | None, case: str | None) -> Iterator[R]:
+    def _read(self, kind: type[R], offsets: Iterable[int]) -> Iterator[R]:
         decode = msgspec.json.Decoder(kind).decode
         with self._open() as file:
-            for offset in self._starts(target, case):
+            for offset in offsets:
                 file.seek(offset)
                 try:
                     row = decode(file.readline())
@@ -109,11 +109,18 @@ class StoredRun:
 
     def rows(self, target: str | None = None, case: str | None = None) -> Iterator[Row]:
         """Trials without transcripts, by target, then case, then trial number."""
-        return self._read(Row, target, case)
+        return self._read(Row, self._starts(target, case))
 
     def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
         """Whole trials, in the same order."""
-        return map(self.definitions.added_to, self._read(Trial, target, case))
+        return map(self.definitions.added_to, self._read(Trial, self._starts(target, case)))
+
+    def trial(self, target: str, case: str, number: int) -> Trial | None:
+        offsets = self._offsets.get((target, case), ())
+        if number > len(offsets) or offsets[number - 1] == _NOWHERE:
+            return None
+        [trial] = self._read(Trial, [offsets[number - 1]])
+        return self.definitions.added_to(trial)
 
     def attachment(self, digest: str) -> bytes | None:
         """The content of an image or a PDF that a trial names; None if the run does not hold it."""

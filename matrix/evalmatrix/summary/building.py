@@ -8,6 +8,7 @@ from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.measures import COST, SECONDS
 from evalmatrix.gate.policy import GatePolicy
+from evalmatrix.gate.tally import Tally
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary import ranking
 from evalmatrix.summary.edits import EditFinder
@@ -89,7 +90,14 @@ def _headline(gate: Gate) -> str:
         headline += f" against {gate.against}"
     for caveat in gate.caveats:
         headline += f" ({caveat.text})"
+    tallies = _tallies(gate)
+    if reused := sum(tally.reused for tally in tallies):
+        headline += f" ({reused:,} of {plural(sum(tally.calls for tally in tallies), 'model call')} reused)"
     return f"{headline}."
+
+
+def _tallies(gate: Gate) -> list[Tally]:
+    return [tally for judgement in gate.targets.values() for tally in judgement.match.tallies.values()]
 
 
 def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:
@@ -107,6 +115,8 @@ def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:
         )
     if manifest.replay_of:
         yield f"A replay of run {manifest.replay_of}: cost and latency are that run's, and are not compared."
+    if any(tally.reused for tally in _tallies(gate)):
+        yield "Trials with a reused reply are not compared on time, and only a fresh run shows a vendor's drift."
     if manifest.rescore_of:
         yield f"The trials of run {manifest.rescore_of}, judged by today's expectations."
     for name, cases in manifest.rerun.items():

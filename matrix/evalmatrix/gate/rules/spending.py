@@ -168,6 +168,8 @@ def uncompared(match: Matchup) -> Iterator[Finding]:
         where = "" if len(unpriced) == len(cases) else f" in {plural(len(unpriced), 'case')}"
         why = ", since a price or a token count is unknown on one side"
         yield Finding("warning", "cost", f"cost was not compared{where}", why)
+    if any(match.tallies[case].reused for case in cases):
+        return  # the summary says that those trials are not compared on time
     for timing in TIMINGS:
         known_now = any(known(match.tallies[case].column(timing)) for case in cases)
         known_before = any(known(match.before[case].column(timing)) for case in cases)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -25,9 +24,10 @@ from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
 from evalmatrix.run.real_tools import Workshop
 from evalmatrix.run.recording import Recording
+from evalmatrix.run.reuse import StoredReplies
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
-from evalmatrix.transcript import Assistant, Model, Request, as_sent
+from evalmatrix.transcript import Assistant, Model, Request
 from evalmatrix.yamlfiles.reading import Document
 
 if TYPE_CHECKING:
@@ -47,22 +47,19 @@ def _provider_keys(root: Path) -> set[str]:
     return keys
 
 
-class StoredReplies:
-    """Gives a stored reply only to the very request that it answered, in whatever order an agent sends them."""
+class _Replayed:
+    """Gives a stored reply only to the very request that it answered."""
 
     def __init__(self, trial: Trial | None, changed: str) -> None:
         self._changed = changed
-        self._replies: dict[str, deque[Assistant]] = defaultdict(deque)
-        messages = as_sent(trial.transcript) if trial else ()
-        for message in messages:
-            if isinstance(message, Assistant) and message.asked:
-                self._replies[message.asked].append(message)
+        self._replies = StoredReplies(trial, lambda reply: reply.asked)
 
     def _next(self, asked: str) -> Assistant:
-        if self._changed or not self._replies[asked]:
+        reply = None if self._changed else self._replies.take(asked)
+        if reply is None:
             why = self._changed or "the agent's prompt, tools, parameters or messages differ from the stored trial's"
             raise Rejected(f"stale: {why}; make a new run to replay")
-        return self._replies[asked].popleft()
+        return reply
 
     async def ask(self, request: Request, asked: str) -> Assistant:
         return self._next(asked)
@@ -120,5 +117,5 @@ class AgentHost:
 
     def replaying(self, stage: Stage, target: Target, stored: Trial | None, changed: str) -> GatewayAgent:
         """The agent runs as ever, and its model's replies come from `stored`."""
-        replies = StoredReplies(stored, changed)
+        replies = _Replayed(stored, changed)
         return self.agent(stage, target, lambda each: Route(each, replies.ask, replies.embed))

@@ -1,0 +1,110 @@
+"""`run --reuse`: a request that a stored run has answered gets that reply, and any other goes to the model."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.runtime.speech import split_thought
+from evalmatrix.store.records import Trial
+from evalmatrix.store.runs import StoredRun
+from evalmatrix.transcript import Assistant, Message, Model, Request, ToolResult, User, as_sent
+
+# They name a session or its user for the vendor's books, and many agents make them anew in each run.
+_UNSEEN_BY_THE_MODEL = ("user", "metadata", "safety_identifier", "prompt_cache_key")
+
+
+def _as_read(message: Message) -> Json:
+    """Without ids and thinking, which a stored reply does not keep as they were sent."""
+    if isinstance(message, User):
+        return message.text, [each.digest or each.url for each in message.attachments], message.native
+    if isinstance(message, ToolResult):
+        return message.content, message.is_error
+    said = split_thought(message.text)[1] if message.text else ""
+    return said, message.commentary, [(call.name, call.arguments) for call in message.calls]
+
+
+def request_key(model: str, request: Request) -> str:
+    """`model` is the fingerprint of whatever answers, with its parameters."""
+    original = request.original
+    if original:
+        fields = {key: value for key, value in original.fields.items() if key not in _UNSEEN_BY_THE_MODEL}
+        original = replace(original, fields=fields, system="", tools=())
+    setup = request.system, request.tools, request.output_schema, request.controls, original
+    return fingerprint(model, setup, list(map(_as_read, request.messages)))
+
+
+class StoredReplies:
+    """One trial's replies, by the request that each answered. An agent may send its requests in any order."""
+
+    def __init__(self, trial: Trial | None, key_of: Callable[[Assistant], str]) -> None:
+        self._replies: dict[str, deque[Assistant]] = defaultdict(deque)
+        for message in as_sent(trial.transcript) if trial else ():
+            if isinstance(message, Assistant) and key_of(message):
+                self._replies[key_of(message)].append(message)
+
+    def take(self, key: str) -> Assistant | None:
+        replies = self._replies.get(key)
+        return replies.popleft() if replies else None
+
+
+def _by_key(replies: Iterable[Assistant]) -> dict[str, Assistant]:
+    return {reply.request_key: reply for reply in replies}
+
+
+class Reuse:
+    """The run that is reused, if any. A trial that `redact` changed no longer holds what the model said."""
+
+    def __init__(self, run: StoredRun | None, *, has_judge: bool) -> None:
+        self._run = run
+        self._judges_replies: dict[str, Assistant] = {}  # of all trials, since a question is asked once in a run
+        for trial in run.trials() if run and has_judge else ():
+            if trial.verdict != "error":  # else a reply that was no verdict would come back for ever
+                self._judges_replies |= _by_key(trial.judge_replies)
+
+    def for_trial(self, target: str, case: str, number: int) -> "TrialCalls":
+        stored = self._run.trial(target, case, number) if self._run else None
+        return TrialCalls(None if stored is None or stored.redacted else stored, self._judges_replies)
+
+
+class TrialCalls:
+    """Marks each of a trial's replies with its request, so that a later run can reuse it."""
+
+    def __init__(self, stored: Trial | None, judges_replies: dict[str, Assistant]) -> None:
+        self._targets = StoredReplies(stored, lambda reply: reply.request_key)
+        self._judges = judges_replies
+        self._users = _by_key(stored.user_replies if stored and stored.verdict != "error" else ())
+        self.judge_replies: list[Assistant] = []
+        self.user_replies: list[Assistant] = []
+
+    def of_target(self, model: Model, identity: str) -> Model:
+        """A reused reply keeps its cost and time, which the case's limits are about."""
+        return _Reusing(model, identity, self._targets.take, None)
+
+    def of_judge(self, model: Model, identity: str) -> Model:
+        return _Reusing(model, identity, self._judges.get, self.judge_replies)
+
+    def of_user(self, model: Model, identity: str) -> Model:
+        return _Reusing(model, identity, self._users.get, self.user_replies)
+
+
+class _Reusing:
+    def __init__(
+        self, model: Model, identity: str, find: Callable[[str], Assistant | None], log: list[Assistant] | None
+    ) -> None:
+        """`log` is for replies that the trace does not hold."""
+        self._model = model
+        self._identity = identity
+        self._find = find
+        self._log = log
+
+    async def ask(self, request: Request) -> Assistant:
+        key = request_key(self._identity, request)
+        stored = self._find(key)
+        reply = replace(stored or await self._model.ask(request), request_key=key, reused=stored is not None)
+        if self._log is None:
+            return reply
+        kept = Assistant(reply.text, reply.calls, reply.stop, cost=0.0, request_key=key, reused=reply.reused)
+        self._log.append(kept)
+        return reply
