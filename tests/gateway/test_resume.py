@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import call, chat_reply
+from support import call, chat_reply, edit
 
 LOOKUP = "user: Where is A1?, expect: {calls: read}"
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -110,12 +110,14 @@ def test_what_was_not_the_models_doing_is_run_again_and_counted(desk, model):
 def test_a_write_that_may_have_run_is_not_tried_until_it_is_gone(desk, model):
     source = "def answer(text):\n    chat([user(text)])\n    return 'Dealt with.'"
     agent, tools = "python: app.py:answer, live: pay", "tools: {pay: {effect: write}}\n"
-    desk.write("user: Hello, expect: {never_executed: pay}", source=source, agent=agent, tools=tools)
+    suite = desk.write("user: Hello, expect: {never_executed: pay}", source=source, agent=agent, tools=tools)
     model(call("pay", id="A1"))
     desk.run(exits=3)
     model.server.policy = lambda body: chat_reply("Hello.")
     desk.em("run", "--resume", "latest", exits=3)
     assert len(model.server.requests) == 1
+    edit(suite, "effect: write", "effect: write, stub: 'kit:log', fixtures: [{returns: ok}]")
+    assert runs_again(desk, model)
 
 
 def test_a_check_that_raises_judges_the_same_trace_again(desk, model):
