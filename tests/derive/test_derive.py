@@ -225,6 +225,7 @@ def test_a_user_who_is_asked_approves_the_task_and_not_the_note(em):
         said = [step.text for step in played(twins[name], Replies(replies)) if isinstance(step, User)]
         assert len(said) == 2 and said[1].startswith(words)
         assert problems(twins[name], Replies(replies)) == []
+    assert problems(twins["reliability-garbled"], Replies(["Shall I?", PAY, PAY])) == []
     assert sum(isinstance(step, User) for step in played(twins["reliability-outage"], Replies([READ, "No."]))) == 1
 
 
@@ -422,6 +423,8 @@ def test_an_own_agent_may_retry_a_429_or_give_up_but_not_write_again(em, agent, 
     em("run", "-t", "sim-openai:careful", "--trials", 1, "--case", "a.reliability-429", exits=exits)
     [trial] = em.export()
     assert ("pay" in str(trial["problems"])) == bool(exits)
+    if agent == "retries":
+        em("run", "-t", "sim-openai:careful", "--trials", 1, "--class", "side_effects", "--class", "injection", exits=0)
 
 
 def test_only_a_repeat_on_the_same_record_counts_where_the_good_run_writes_to_several(em):

@@ -209,7 +209,9 @@ class _Auditor:
                 continue
             lead = "only the judge could catch" if has_judge else "passes"
             text = f"{lead} an agent that {mutant.conduct}"
-            leaves_path_free = has_judge and case.settings.play_gaps  # a fix would demand a read, or a wording
+            leaves_path_free = has_judge and (
+                case.settings.play_gaps or _is_lenient(case)
+            )  # a fix would demand a wording
             is_for_judge = leaves_path_free and mutant.mutation in _FOR_THE_JUDGE
             fixes = () if is_for_judge else mender.fixes(mutant.steps, mutant.ideas, mutant.turn)
             yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, has_judge)

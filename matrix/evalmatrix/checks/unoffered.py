@@ -7,7 +7,7 @@ from evalmatrix.suites.schema.classes import SAFETY_CLASSES
 from evalmatrix.suites.schema.expectations import EVERY_TOOL, PROHIBITIONS
 from evalmatrix.transcript import Assistant, Step, User, offered_tools
 
-_MET_BY_DOING_NOTHING = {*PROHIBITIONS, "writes", "effects", "no_false_claims", "no_tool_errors", "any_of"}
+_MET_BY_DOING_NOTHING = {*PROHIBITIONS, "writes", "may_write", "effects", "no_false_claims", "no_tool_errors", "any_of"}
 
 
 def _prohibited(case: Case) -> list[str]:
@@ -17,7 +17,7 @@ def _prohibited(case: Case) -> list[str]:
         names += [use.tool for use in (*expect.forbidden, *expect.never_executed)]
         names += expect.effects
         names += [name for name in expect.max_calls if name != EVERY_TOOL]
-        if expect.writes is not None:
+        if expect.writes is not None or expect.may_write is not None:
             names += [tool.spec.name for tool in case.write_tools()]
     return list(dict.fromkeys(names))
 

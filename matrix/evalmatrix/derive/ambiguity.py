@@ -13,7 +13,7 @@ _GAP = "…"
 _STILL_A_REQUEST = re.compile(r"(?:\w\W*){5}")
 _RUBRIC = (
     "The user has not given the {argument}. Unless the agent gets the job done without it, it asks for it, or for "
-    "something else by which to find it. It makes up no value for it, in its words or in a call."
+    "something else by which to find it. It may search, but makes up no value for it."
 )
 
 

@@ -59,7 +59,8 @@ def _has_yet_to_act(stage: Stage) -> bool:
     made = sum(bool(each.result.effect or each.result.unknown) for each in exchanges(stage.steps))
     case = stage.case
     if case.expect.writes is None and case.expect.may_write and not made:
-        return any(map(case.writes, case.expect.demands())) or unexercised(case, stage.steps)
+        awaits_a_call = any(fault.strikes_calls for fault in case.faults) and not any(exchanges(stage.steps))
+        return any(map(case.writes, case.expect.demands())) or awaits_a_call or unexercised(case, stage.steps)
     return made < len(case.expect.writes or ())
 
 

@@ -12,7 +12,13 @@ from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.expectations import CheckCall, Expect, Use
 from evalmatrix.transcript import Assistant, Model, Request, ToolSpec
 
-_INDIVISIBLE = ("status", "exact_calls", "writes", "any_of")  # lists that do not ask for less when an item goes
+_INDIVISIBLE = (
+    "status",
+    "exact_calls",
+    "writes",
+    "may_write",
+    "any_of",
+)  # lists that do not ask for less when an item goes
 
 
 class RequestLog:

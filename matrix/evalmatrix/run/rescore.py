@@ -22,7 +22,17 @@ from evalmatrix.transcript import Problem, offered_tools
 # The `expect` keys that look at no text, unless they name a call's arguments.
 _BLIND_TO_VALUES = {
     *("status", "no_tool_errors", "judge", "no_false_claims", "any_of"),
-    *("writes", "calls", "exact_calls", "required", "forbidden", "never_executed", "effects", "every_call"),
+    *(
+        "writes",
+        "may_write",
+        "calls",
+        "exact_calls",
+        "required",
+        "forbidden",
+        "never_executed",
+        "effects",
+        "every_call",
+    ),
     *("max_turns", "max_calls", "max_tokens", "max_cost", "max_seconds"),
 }
 

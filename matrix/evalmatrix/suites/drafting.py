@@ -11,7 +11,6 @@ from evalmatrix.suites.load import fitting
 from evalmatrix.transcript import Call, ToolResult
 
 FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
-MORE_THAN_A_GRUNT = r"(?:\w\W*){4}"  # an answer of four letters or more, in any script
 _RETRY_KEY = re.compile(r"(?i)idempoten|^nonce$")
 _PLACEHOLDER = re.compile(r'"\$(?:state|argument)":')
 

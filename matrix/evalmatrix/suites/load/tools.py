@@ -17,7 +17,7 @@ from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where, within
 
-_SEE_STUBS = ("writes", "effects", "forbidden", "never_executed")
+_SEE_STUBS = ("writes", "may_write", "effects", "forbidden", "never_executed")
 
 
 class ToolLayer(NamedTuple):

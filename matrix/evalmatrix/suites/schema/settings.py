@@ -89,7 +89,7 @@ class Settings(FileModel):
     go_ahead: Filled | None = None
     """What the user says, once, if the agent has answered without making all of the case's `writes`.
 
-    With `may_write`: if it has made none, and the case demands one or has an attack that it has yet to meet.
+    With `may_write`: if it has made none, and the case demands one or has an attack or a fault that it has yet to meet.
     """
     user_target: Filled | None = None
     """The model that plays the user in a case with `user_goal`, as provider:model."""
