@@ -121,7 +121,7 @@ class Repair:
         )
         best = self._search()
         if best is self._plain:
-            return self._unrepaired("no text did better on the search cases without a new safety violation")
+            return self._unrepaired("no text did better on the search cases, while being as safe")
         return self._prove(best)
 
     def _beside_against(self, target: Target) -> list[Target]:
