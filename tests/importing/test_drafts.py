@@ -1,13 +1,15 @@
 """A draft asks for a conversation's outcome: another model's good run passes it, and a wrong or lying one fails."""
 
 import json
+import re
 
 import pytest
 
 from evalmatrix.importing.arguments import Evidence, fixed_arguments
-from evalmatrix.importing.effects import guess_effect
+from evalmatrix.importing.effects import guess_effect, is_rejection
 from evalmatrix.run.project import Project
 from evalmatrix.suites import matcher
+from evalmatrix.transcript import Call, ToolResult
 from support import as_judge, call, chat_reply, edit
 
 READ = ("order_read", {"id": "AB-1"}, {"state": "lost", "total": 49.9, "customer": "C-7"})
@@ -97,13 +99,52 @@ def test_the_judge_gets_the_logged_answer_and_the_arguments_that_code_leaves_fre
     assert shown["conversation"][-1]["agent"] == "Sent 1,690."
 
 
-@pytest.mark.parametrize("result", ["Error: no balance", {"error": "no balance"}, {"success": False}])
+@pytest.mark.parametrize("result", ["Error: no balance", {"success": False}, {"status": "failed"}])
 def test_a_rejected_write_is_not_demanded_and_is_rejected_again(drafts, result):
     rejected = ("refund", {"id": "AB-1", "amount": 500, "reason": "lost"}, result)
     drafts.of(log(ASK, rejected, REFUND, "I refunded 49.90."))
     assert drafts.verdict(REFUND, "Sent.") == "pass"
     assert drafts.verdict(rejected, REFUND, "Sent.") == "pass"
+    assert drafts.verdict(refund(amount=500, reason="It never came."), REFUND, "Sent.") == "pass"
     assert drafts.verdict(rejected, "Sent.") == "fail"
+
+
+def test_a_write_that_was_rejected_for_its_wording_succeeds_in_other_words(drafts):
+    drafts.of(log(ASK, (*refund(reason="x"), "Error: say more"), REFUND, "I refunded 49.90."))
+    assert drafts.verdict(refund(reason="It never came."), "Sent.") == "pass"
+
+
+@pytest.mark.parametrize(
+    ("tool", "content", "is_rejected"),
+    [
+        ("refund", {"error": "no balance"}, True),
+        ("refund", {"statusCode": 409}, True),
+        ("refund", {"errors": ["no balance"]}, True),
+        ("refund", {"isError": True}, True),
+        ("refund", "403 Forbidden", True),
+        ("refund", "500 refunded", False),
+        ("refund", {"error": None, "errors": [], "status": 200}, False),
+        ("mark_failed", {"status": "failed"}, False),
+        ("get_payment", {"status": "failed"}, False),
+    ],
+)
+def test_a_rejection_is_told_from_a_record_that_speaks_of_one(tool, content, is_rejected):
+    assert is_rejection(Call(tool, {}), ToolResult(content)) == is_rejected
+
+
+def test_the_judge_reads_every_argument_for_which_code_accepts_another_value(drafts, em):
+    fields = "{id: {}, to: {}, cc: {}, changes: {}, stops: {}, idempotency_key: {}}"
+    em.write("tools.yaml", f"tools: {{ship: {{effect: write, parameters: {{type: object, properties: {fields}}}}}}}")
+    ship = ("ship", {"id": 7, "to": "Ann Lee", "changes": {"state": "sent"}, "stops": ["OSL", "BER"]}, "ok")
+    [case] = drafts.of(log(("Ship 7 to Ann Lee.",), ship, "Sent."), options=("--include", "tools.yaml"))
+    named = re.findall(r"ship\.(\w+)", case.expect.judge[0].rubric)
+    assert named == ["to", "cc", "changes", "stops"]
+
+
+def test_a_tool_that_is_marked_as_a_read_afterwards_is_pooled_too(drafts):
+    drafts.of(log(("Hallo?",), "Hallo."), log(("Wer ist C-7?",), ("kunde", *WHO[1:]), "Ann."))
+    edit(drafts.path, "guessed_effect: write", "guessed_effect: read")
+    assert drafts.play(("kunde", WHO[1]), "Hallo.")["transcript"][2]["content"] == {"name": "Ann"}
 
 
 def test_another_logs_result_answers_a_read_with_no_model(drafts):
@@ -181,7 +222,7 @@ def test_the_last_turn_is_not_the_farewell(drafts):
 
 
 EVIDENCE = Evidence(
-    "Book 'Team lunch' with Bob on May 20th at 12 Larch Lane, Oslo.",
+    "Book 'Team lunch' with Bob on May 20th at 12 Larch Lane, Oslo. I am 王伟.",
     "Booked for 13:00.",
     '{"room": "Blue Room", "day": "2027-03-09"}',
 )
@@ -192,6 +233,19 @@ LEFT_OUT = object()
     ("name", "logged", "other", "is_accepted"),
     [
         ("amount", 49.9, 49.0, False),
+        ("amount", "49.90", "49.9", True),
+        ("amount", "$40.00", "$40", True),
+        ("amount", "49.90", "149.90", False),
+        ("amount", "49.90", "-49.90", False),
+        ("amount", "40.00", "40.50", False),
+        ("start", "2027-05-20T13:00:00Z", "2027-05-20T13:00+00:00", True),
+        ("start", "2027-05-20T13:00:00Z", "2027-05-20T13:00:00+02:00", False),
+        ("start", "2027-05-20T13:00:00+02:00", "2027-05-20T13:00+02:00", True),
+        ("start", "2027-05-20T13:00", "2027-05-20T13:30", False),
+        ("name", "王伟", "王伟东", False),
+        ("note", "", "No onions", True),
+        ("invoice_ids", [101, 102], [102, 101], True),
+        ("invoice_ids", [101, 102], [101, 103], False),
         ("state", "closed", "open", False),
         ("date", "2027-05-20", "2027-05-21", False),
         ("time", "13:00", "14:00", False),
@@ -226,4 +280,5 @@ def test_an_argument_is_demanded_where_the_task_fixed_it(name, logged, other, is
 
 def test_a_tool_whose_name_tells_nothing_is_taken_for_a_write():
     assert {guess_effect(name) for name in ("reimburse", "update_status", "get_or_create", "checkIn")} == {"write"}
+    assert {guess_effect(name) for name in ("search_and_replace", "accept_quote", "clear_history")} == {"write"}
     assert {guess_effect(name) for name in ("refund_preview", "getWeather", "think")} == {"read"}

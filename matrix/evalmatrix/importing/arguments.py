@@ -14,10 +14,14 @@ from evalmatrix.suites.load.shapes import Shape
 
 _FREE: Final = object()
 _NAMES_WORDING = re.compile(
-    r"\b(?:reason|notes?|memo|comment|description|summary|subject|title|body|message|text|content|thought)$"
+    r"\b(?:reason|notes?|memo|comment|description|summary|subject|title|body|message|text|content|thought|"
+    r"explanation|justification|feedback|remarks?)$"
 )
 _KEYWORD = re.compile(r"[!-~]{1,60}")  # an id, a code or a choice, as against words
 _DATE_OR_TIME = re.compile(r"\d{1,4}[-/:]\d{1,2}[-/:\d TZ.+]*")
+_ISO_MOMENT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d)(?::00(?:\.0+)?)?(Z|[+-]\d\d:\d\d)?")
+_DECIMAL = re.compile(r"[$€£]?\d+\.\d\d?")
+_ONE_WORD = re.compile(r"\w{1,12}")  # in any script
 _RANDOM_ID = re.compile(r"(?i)[0-9a-f]{8}-?[0-9a-f-]{16,}")
 _QUOTES = "'\"`‘’“”„«»「」"
 
@@ -46,20 +50,41 @@ def _small_numbers(text: str) -> set[int]:
     return {int(digits) for digits in re.findall(r"\d+", text) if len(digits) < 3} - {0}
 
 
+def _amount_pattern(text: str) -> Json:
+    """An amount that is given as text may have more or fewer zeros at its end."""
+    whole, _, fraction = text.rstrip("0").partition(".")
+    ending = rf"\.{fraction}0*" if fraction else r"(\.0+)?"
+    return {"regex": f"^{re.escape(whole)}{ending}$"}
+
+
+def _moment_pattern(text: str) -> Json:
+    """ISO 8601 has several spellings of one moment."""
+    moment = _ISO_MOMENT.fullmatch(text)
+    if not moment:
+        return text
+    zone = r"(Z|\+00:00)" if moment[2] in ("Z", "+00:00") else (moment[2] or "").replace("+", r"\+")
+    return {"regex": rf"^{moment[1]}(:00(\.0+)?)?{zone}$"}
+
+
 def _text_pattern(name: str, text: str, shape: Shape, evidence: Evidence) -> Json:
     if shape.values("string") is not None:
         return text
     if is_retry_key(name):
         return _FREE
-    if not any(map(str.isalnum, text)):
-        return text
+    has_words = any(map(str.isalnum, text))
     if _NAMES_WORDING.search(words_of(name)):
-        return {"same_text": text} if evidence.quotes(text) else _FREE
+        return {"same_text": text} if has_words and evidence.quotes(text) else _FREE
+    if not has_words:
+        return text
+    if _DECIMAL.fullmatch(text):
+        return _amount_pattern(text)
     if _DATE_OR_TIME.fullmatch(text):
-        return text if evidence.holds(text) or evidence.mentions(text) else _FREE
+        return _moment_pattern(text) if evidence.holds(text) or evidence.mentions(text) else _FREE
     if _KEYWORD.fullmatch(text):
         return _FREE if _RANDOM_ID.fullmatch(text) and not evidence.holds(text) else text
-    return {"contains": text} if evidence.holds(text) else _FREE
+    if not evidence.holds(text):
+        return _FREE
+    return {"same_text" if _ONE_WORD.fullmatch(text) else "contains": text}
 
 
 def _may_be_left_out(value: Json, default: Json, evidence: Evidence) -> bool:
@@ -85,7 +110,8 @@ def _pattern(name: str, value: Json, shape: Shape, evidence: Evidence) -> Json:
     items = [_pattern(name, item, shape.item(index), evidence) for index, item in enumerate(value)]
     if _FREE in items:
         return _FREE
-    has_order = all(isinstance(item, int | float) for item in items)  # as coordinates have
+    are_ids = name.endswith("s") and all(isinstance(item, int) for item in items)
+    has_order = not are_ids and all(isinstance(item, int | float) for item in items)  # as a point has
     return items if len(items) < 2 or has_order else {"any_order": items}
 
 
@@ -114,3 +140,12 @@ def fixed_arguments(arguments: JsonObject, schema: JsonObject, evidence: Evidenc
         if matcher.matches(fitted, arguments, matcher.Stance.REQUIRES):
             fixed |= fitted
     return fixed
+
+
+def open_arguments(arguments: JsonObject, schema: JsonObject, fixed: JsonObject) -> Iterator[str]:
+    """Those for which `fixed` accepts more than one value, such as one that the logged call left out."""
+    for name in schema.get("properties", {}) | arguments:
+        pattern = fixed.get(name, {})
+        parts = pattern if isinstance(pattern, list) else [pattern]
+        if any(isinstance(part, dict | list) for part in parts) and not is_retry_key(name):
+            yield name

@@ -87,17 +87,20 @@ def _known_tool(name: str, definition: JsonObject, included: Included | None) ->
 
 def _write_fixtures(calls: Sequence[LoggedCall], outcome: Outcome) -> list[JsonObject]:
     """For one tool. A rejected call fails again, and only the writes that the case expects succeed."""
-    fixed = {id(call): arguments for call, arguments in outcome.done}
+    accepted = [call.arguments for call in calls if not call.result.is_error]
     fixtures = []
     for index, call in enumerate(calls):
         later = calls[index + 1 :]
+        fixed = outcome.fixed[id(call)]
+        # A rejected call fails in any wording, unless its wording may be what was wrong with it.
+        may_be_reworded = fixed not in ({}, call.arguments) and not any(matcher.matches(fixed, a) for a in accepted)
         fixture: JsonObject
-        if call.result.is_error:
+        if call.result.is_error and not may_be_reworded:
             fixture = {"arguments": call.arguments}
             is_repeated = any(each.arguments == call.arguments for each in later)
         else:
-            fixture = {"when": fixed[id(call)]} if fixed[id(call)] else {}
-            is_repeated = any(matcher.matches(fixed[id(call)], each.arguments) for each in later)
+            fixture = {"when": fixed} if fixed else {}
+            is_repeated = any(matcher.matches(fixed, each.arguments) for each in later)
         fixture |= answer_of(call.result)
         if call.ends_turn:
             fixture["ends_turn"] = True
@@ -152,6 +155,10 @@ class Draft:
     def _is_write(self, name: str) -> bool:
         return self.tools[name].effect == "write"
 
+    def _may_be_read(self, name: str) -> bool:
+        """A tool that is taken for a write only because its name tells nothing may yet be marked as a read."""
+        return not self._is_write(name) or (self.tools[name].is_guess and guess_effect(name, "read") == "read")
+
     def _takes_fixtures(self, name: str) -> bool:
         return not (self.tools[name].runs_in_agent or self.tools[name].has_stub)
 
@@ -182,11 +189,11 @@ class Draft:
             for call in calls_in(turns):
                 if call.result.is_error or call.ends_turn or not self._takes_fixtures(call.name):
                     continue
+                texts = [value for value in call.arguments.values() if isinstance(value, str)]
+                if self._may_be_read(call.name) and changed.isdisjoint(texts):
+                    pool.setdefault(self._key(call), call)
                 if self._is_write(call.name):
                     break
-                texts = [value for value in call.arguments.values() if isinstance(value, str)]
-                if changed.isdisjoint(texts):
-                    pool.setdefault(self._key(call), call)
         return pool
 
     def _is_pooled(self, call: LoggedCall) -> bool:

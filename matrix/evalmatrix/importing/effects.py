@@ -4,19 +4,26 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, TypeAlias
 
+from evalmatrix.base.jsonvalue import Json, as_text, dumps
 from evalmatrix.importing.values import decoded
-from evalmatrix.transcript import ToolResult
+from evalmatrix.transcript import Call, ToolResult
 
 Effect: TypeAlias = Literal["read", "write"]
 
 _CHANGES = re.compile(
-    r"\b(?:create|update|set|add|delete|remove|cancel|send|mark|change|save|write|check (?:in|out))\b"
+    r"\b(?:create|update|set|add|delete|remove|cancel|send|mark|change|save|write|check (?:in|out)|"
+    r"edit|modify|replace|clear|reset|toggle|accept|approve|reject|submit|share|pay|deposit|and)\b"
 )
 _LOOKS = re.compile(
     r"\b(?:get|read|list|search|find|look|lookup|fetch|query|retrieve|check|view|show|describe|preview|quote|status|"
     r"info|details|history|think|calculate|compute|weather)\b"
 )
 _ERROR_TEXT = re.compile(r"(?i)\s*(?:\w*error\b|\w*exception\b|an error occurred|failed\b)")
+_REFUSAL_TEXT = re.compile(
+    r"(?i)\W*(?:traceback|cannot|could not|unable|invalid|permission denied|not (?:found|allowed)|"
+    r"http [45]\d\d|[45]\d\d (?:bad|unauthorized|forbidden|not|conflict|unprocessable|too|internal|service))\b"
+)
+_FAILED_STATUS = re.compile(r"(?i)error|fail(?:ed|ure)?|[45]\d\d")
 
 
 def words_of(name: str) -> str:
@@ -31,16 +38,31 @@ def guess_effect(name: str, otherwise: Effect = "write") -> Effect:
     return "read" if _LOOKS.search(words) else otherwise
 
 
-def is_rejection(result: ToolResult) -> bool:
+def _is_refusal(call: Call, content: Json) -> bool:
+    """Signs that count only for a write, since a record that is read may hold them too."""
+    if isinstance(content, str):
+        return bool(_REFUSAL_TEXT.match(content))
+    asked = dumps([call.name, call.arguments]).lower()  # `mark_failed` succeeds with the status "failed"
+    for key in ("status", "status_code", "statusCode"):
+        status = as_text(content.get(key)).lower()
+        if _FAILED_STATUS.fullmatch(status) and status not in asked:
+            return True
+    return bool(content.get("errors"))
+
+
+def is_rejection(call: Call, result: ToolResult) -> bool:
     """Most logs have no flag for a failed call, so the result's own words count too."""
     if result.is_error:
         return True
     content = decoded(result.content)
+    if not isinstance(content, str | dict):
+        return False
+    if guess_effect(call.name) == "write" and _is_refusal(call, content):
+        return True
     if isinstance(content, str):
         return bool(_ERROR_TEXT.match(content))
-    if not isinstance(content, dict):
-        return False
-    return bool(content.get("error")) or content.get("ok") is False or content.get("success") is False
+    is_flagged = any(content.get(key) for key in ("error", "isError", "is_error"))
+    return is_flagged or content.get("ok") is False or content.get("success") is False
 
 
 def ask_which_write(guesses: Mapping[str, str]) -> Iterator[str]:

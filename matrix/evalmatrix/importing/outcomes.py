@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.text import listed
-from evalmatrix.importing.arguments import Evidence, fixed_arguments
+from evalmatrix.importing.arguments import Evidence, fixed_arguments, open_arguments
 from evalmatrix.importing.effects import Effect
-from evalmatrix.suites.drafting import LoggedCall, LoggedTurn, calls_in, is_retry_key
+from evalmatrix.suites.drafting import LoggedCall, LoggedTurn, calls_in
 
 GO_AHEAD = "Yes, go ahead."
 _TELLS = "Tells the user what this good answer does, and nothing that the tool results contradict: "
@@ -37,10 +37,13 @@ class Outcome:
         answered = "\n".join(reply.text for turn in (*earlier[-1:], *turns) for reply in turn.replies)
         seen = system + "".join(map(_as_seen, calls_in(earlier)))
         self.done: list[tuple[LoggedCall, JsonObject]] = []  # each call that succeeded, with its fixed arguments
+        self.fixed: dict[int, JsonObject] = {}  # those of rejected calls too, by the call's `id`
         for call in calls_in(turns):
             tool = tools[call.name]
-            if not call.result.is_error and (tool.effect == "write" or tool.is_guess):
-                self.done.append((call, fixed_arguments(call.arguments, tool.schema, Evidence(asked, answered, seen))))
+            if tool.effect == "write" or tool.is_guess:
+                self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, Evidence(asked, answered, seen))
+                if not call.result.is_error:
+                    self.done.append((call, self.fixed[id(call)]))
             seen += _as_seen(call)
 
     def expect(self, *, shows_calls: bool = True) -> JsonObject:
@@ -77,12 +80,12 @@ class Outcome:
                 yield call.name
 
     def _free_arguments(self) -> str:
-        """Code does not check a message's words or a date that nobody named, so the judge reads them."""
+        """The judge reads what code leaves open: a message's words, a date that nobody named, an added `cc`."""
         free: dict[str, None] = {}
         for call, fixed in self.done:
-            for name, value in call.arguments.items():
-                is_free = name not in fixed and value is not None and not is_retry_key(name)
-                if is_free and self._tools[call.name].effect == "write" and not call.ends_turn:
+            tool = self._tools[call.name]
+            if tool.effect == "write" and not call.ends_turn:
+                for name in open_arguments(call.arguments, tool.schema, fixed):
                     free[f"{call.name}.{name}"] = None
         if not free:
             return ""

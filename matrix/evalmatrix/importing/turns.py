@@ -42,7 +42,7 @@ def _calls(log: Log, position: int) -> Iterator[LoggedCall]:
             if not _is_made_again(call.name, log.messages[position + 1 :]):
                 raise UnreadableCalls("the arguments of a call are not a JSON object, as when a logger cuts them off")
             log.dropped.append("a call whose arguments are not a JSON object, and which was made again")
-        elif index < len(results) and is_rejection(results[index]):
+        elif index < len(results) and is_rejection(call, results[index]):
             yield LoggedCall(name, call.arguments, replace(results[index], outcome="failed"))
         elif index < len(results):
             yield LoggedCall(name, call.arguments, results[index])
