@@ -1,10 +1,14 @@
 """`run --reuse`."""
 
+import asyncio
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
+from evalmatrix.run.reuse import TrialCalls, request_key
+from evalmatrix.transcript import Assistant, Attachment, Request, ToolResult, User
 from support import as_judge, call, chat_reply, edit
 
 SUITE = """\
@@ -73,6 +77,46 @@ def test_only_the_calls_that_see_a_change_are_paid_for(em, server, suite, old, n
 def test_nothing_is_reused_for_another_model_or_other_parameters(em, server, suite, new):
     edit(em.root / "providers/local.yaml", "{m: {", new)
     assert paid_for(em, server, "--reuse", "latest") == (12, 7)
+
+
+def test_nothing_is_reused_when_a_headers_variable_names_another_route(em, server, suite, monkeypatch):
+    path = em.root / "providers/local.yaml"
+    path.write_text(path.read_text() + "\nheaders: {x-route: '${ROUTE}'}\n")
+    monkeypatch.setenv("ROUTE", "a")
+    paid_for(em, server)
+    assert paid_for(em, server, "--reuse", "latest") == (0, 0)
+    monkeypatch.setenv("ROUTE", "b")
+    assert paid_for(em, server, "--reuse", "latest") == (12, 7)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (ToolResult("[image]", native=[{"url": "a.png"}]), ToolResult("[image]", native=[{"url": "b.png"}])),
+        (ToolResult({"price": 1, "name": "a"}), ToolResult({"name": "a", "price": 1})),
+        tuple(User("Read.", attachments=(Attachment("application/pdf", "d1", name),)) for name in ("a.pdf", "b.pdf")),
+    ],
+)
+def test_requests_differ_by_all_that_the_model_is_sent(one, other):
+    assert request_key("m", Request("", (), [one])) != request_key("m", Request("", (), [other]))
+
+
+def test_a_reply_that_took_longer_than_todays_timeout_is_asked_for_again():
+    class Model:
+        async def ask(self, request):
+            return Assistant("fresh")
+
+    request = Request("", (), [User("Hi")], timeout=10)
+    for seconds, text in ((9, "stored"), (11, "fresh")):
+        calls = TrialCalls(None, {request_key("m", request): Assistant("stored", seconds=seconds)})
+        assert asyncio.run(calls.of_judge(Model(), "m").ask(request)).text == text
+
+
+def test_a_reused_reply_is_held_to_a_budget_at_todays_price(em, server, suite):
+    edit(suite, "{id: a, user: A1}", "{id: a, user: A1, expect: {max_cost: 0.01}}")
+    path = em.root / "providers/local.yaml"
+    path.write_text(re.sub(r"input: [\d.]+", "input: 9000", path.read_text()))
+    assert paid_for(em, server, "--reuse", "latest", exits=1) == (0, 0)
 
 
 def test_each_trial_gets_its_own_replies_so_a_flaky_failure_stays(em, server):

@@ -28,7 +28,7 @@ def _keep_played(suites: tuple[str, ...], name: str) -> None:
         say(f"{shown(path)}: {plural(added, 'new fixture')}")
     if any(row.played and row.redacted for row in run.rows()):
         note("The results in redacted trials were left out, since they hold hashes in place of values.")
-    if not files:
+    elif not files:
         say("Nothing to keep: no real judge played a result for these cases in that run.")
 
 

@@ -67,6 +67,8 @@ def _dry_run(job: "Job") -> None:
         rows.append((name, trials, calls, cost))
     say(tabulate(rows, ("target", "trials", "model calls", "cost"), disable_numparse=True))
     say("\nLow: each case goes as its reference does. High: each runs to max_turns in long replies. Nothing was sent.")
+    if job.options.get("reuse"):
+        say("The calls that --reuse will save are not taken off, since they are known only once the run is under way.")
     if manifest.extends:
         rule = f"No --trials was given: a case gets {manifest.trials}, and up to {most_trials(manifest)}"
         unused = "" if job.compares else " With no baseline and no --against, none are added."

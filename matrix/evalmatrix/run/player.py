@@ -137,7 +137,7 @@ class Player:
         if case.goal:
             playing.user = self._played_user(playing)
         if case.agent is None:
-            model = self._called(target.name, playing)
+            model = self._called(target, playing)
             agent = BuiltInAgent(stage, model, system=full_prompt(target, case), label=self._label(target, playing))
             await converse(stage, agent, playing.user)
             return
@@ -155,13 +155,14 @@ class Player:
 
     def _route(self, called: Target, playing: _Playing) -> "Route":
         assert self._agents
-        model = self._called(called.name, playing)
+        model = self._called(called, playing)
         return self._agents.live_route(called, model, self.pool, self._label(called, playing))
 
-    def _called(self, name: str, playing: _Playing) -> Model:
+    def _called(self, called: Target, playing: _Playing) -> Model:
         """The trial's target, or a fixed target of its agent."""
+        name = called.name
         watched = _Watched(self, name, playing.target.name, "the agent's fixed target")
-        model = playing.calls.of_target(watched, self.plan.stamps.of_model(name, playing.stage.case))
+        model = playing.calls.of_target(watched, self.plan.stamps.of_model(name, playing.stage.case), called)
         return playing.requests.watching(model) if name == playing.target.name else model
 
     def _judge(self, name: str, target: str, case: Case, calls: TrialCalls) -> Model:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.base.jsonvalue import Json, dumps, fingerprint
+from evalmatrix.providers.prices import Tariff
+from evalmatrix.providers.target import Target
 from evalmatrix.runtime.speech import split_thought
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import StoredRun
@@ -18,9 +20,10 @@ _UNSEEN_BY_THE_MODEL = ("user", "metadata", "safety_identifier", "prompt_cache_k
 def _as_read(message: Message) -> Json:
     """Without ids and thinking, which a stored reply does not keep as they were sent."""
     if isinstance(message, User):
-        return message.text, [each.digest or each.url for each in message.attachments], message.native
+        attached = [(each.digest or each.url, each.name, each.media_type) for each in message.attachments]
+        return message.text, attached, message.native
     if isinstance(message, ToolResult):
-        return message.content, message.is_error
+        return message.content, message.is_error, message.native
     said = split_thought(message.text)[1] if message.text else ""
     return said, message.commentary, [(call.name, call.arguments) for call in message.calls]
 
@@ -32,7 +35,7 @@ def request_key(model: str, request: Request) -> str:
         fields = {key: value for key, value in original.fields.items() if key not in _UNSEEN_BY_THE_MODEL}
         original = replace(original, fields=fields, system="", tools=())
     setup = request.system, request.tools, request.output_schema, request.controls, original
-    return fingerprint(model, setup, list(map(_as_read, request.messages)))
+    return fingerprint(model, dumps([setup, *map(_as_read, request.messages)]))  # a model sees the order of keys
 
 
 class StoredReplies:
@@ -51,6 +54,13 @@ class StoredReplies:
 
 def _by_key(replies: Iterable[Assistant]) -> dict[str, Assistant]:
     return {reply.request_key: reply for reply in replies}
+
+
+def _repriced(reply: Assistant | None, target: Target) -> Assistant | None:
+    """For a price that the provider's file gives, since that may have been edited."""
+    if not (reply and reply.usage and target.price):
+        return reply
+    return replace(reply, cost=Tariff(((0, target.price),)).cost(reply.usage), retry_cost=0.0)
 
 
 class Reuse:
@@ -78,9 +88,9 @@ class TrialCalls:
         self.judge_replies: list[Assistant] = []
         self.user_replies: list[Assistant] = []
 
-    def of_target(self, model: Model, identity: str) -> Model:
-        """A reused reply keeps its cost and time, which the case's limits are about."""
-        return _Reusing(model, identity, self._targets.take, None)
+    def of_target(self, model: Model, identity: str, target: Target) -> Model:
+        """A reused reply keeps its time and has its cost at today's price, which the case's limits are about."""
+        return _Reusing(model, identity, lambda key: _repriced(self._targets.take(key), target), None)
 
     def of_judge(self, model: Model, identity: str) -> Model:
         return _Reusing(model, identity, self._judges.get, self.judge_replies)
@@ -102,6 +112,8 @@ class _Reusing:
     async def ask(self, request: Request) -> Assistant:
         key = request_key(self._identity, request)
         stored = self._find(key)
+        if stored and stored.seconds > request.timeout:  # it would not have come in time
+            stored = None
         reply = replace(stored or await self._model.ask(request), request_key=key, reused=stored is not None)
         if self._log is None:
             return reply

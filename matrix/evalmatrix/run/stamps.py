@@ -58,7 +58,8 @@ class Stamps:
         script = []
         if target.simulated:
             script = [(move.say, move.call, move.user) for move in (*case.reference, case.attack) if move]
-        return self._models[name] + target.appended + (fingerprint(case.kind, script) if script else "")
+        headers = env_fingerprints(plain_headers(target))  # with the values of the variables that they name
+        return fingerprint(self._models[name], headers, target.appended, script and case.kind, script)
 
     def same_trace(self, row: Row, case: Case, *, same_price: bool) -> bool:
         """Whether nothing that shaped the trace or its gradings was edited, apart from the case's own input."""
