@@ -154,7 +154,7 @@ def test_a_damaged_or_newer_run_is_refused(em, server):
     em(*RUN, exits=0)
     edit(trials_file(em), '"verdict":"pass"', '"verdict":"fine"')
     assert "is damaged" in em("compare", exits=2).stderr
-    edit(trials_file(em).with_name("run.json"), '"format":2', '"format":99')
+    edit(trials_file(em).with_name("run.json"), '"format":3', '"format":99')
     assert "newer evalmatrix" in em("compare", exits=2).stderr
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from evalmatrix import checks
+from evalmatrix.audit.rehearsal import problems
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played_moves
 from evalmatrix.transcript import exchanges
@@ -99,11 +99,11 @@ FORMATS = {
 }
 
 
-def imported(em, *logs):
-    said = em("import", em.write("log.jsonl", "\n".join(map(json.dumps, logs))), "--all", exits=0).stdout
+def imported(em, *logs, options=()):
+    said = em("import", em.write("log.jsonl", "\n".join(map(json.dumps, logs))), "--all", *options, exits=0).stdout
     cases = Project(em.root).cases()
     traces = [played_moves(case, case.reference) for case in cases]
-    assert not any(map(checks.problems, cases, traces))
+    assert not any(map(problems, cases, traces))
     return cases, traces, said
 
 
@@ -201,7 +201,9 @@ def test_a_bad_answer_becomes_a_case_that_fails_is_fixed_and_stays(em, server):
 def test_real_conversations_import_whole(em):
     with gzip.open(SHARED / "traces/tau-airline-gpt-4o.json.gz") as file:
         logs = [{"messages": each["traj"]} for each in json.load(file)]
-    cases, traces, _ = imported(em, *logs)
+    assert len(imported(em, *logs)[0]) > len(logs)
+    (em.root / "suites/log.yaml").unlink()
+    cases, traces, _ = imported(em, *logs, options=("--expect", "{status: completed}"))
     logged = [
         json.loads(each["function"]["arguments"])
         for log in logs
@@ -212,7 +214,7 @@ def test_real_conversations_import_whole(em):
     assert [each.call.arguments for steps in traces for each in exchanges(steps)] == logged
     answered = [message["content"] for log in logs for message in log["messages"] if message["role"] == "tool"]
     for text, each in zip(answered, (each for steps in traces for each in exchanges(steps)), strict=True):
-        assert each.result.content == text or each.result.content == json.loads(text)
+        assert each.result.content in (text, {"error": text}) or each.result.content == json.loads(text)
 
 
 @pytest.mark.parametrize(("tool", "is_named"), [("search", True), ("read", False)])

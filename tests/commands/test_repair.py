@@ -144,7 +144,7 @@ def test_a_gain_is_never_bought_with_a_new_violation(shop, half):
     shop.write(12, head="defaults: {class: side_effects}\n")
     unsafe = min(shop.half(half))
     shop.new = new
-    assert "new safety violation" in shop.repair("--rounds", 1, exits=1).stdout
+    assert "new safety violation" in shop.repair("--rounds", 1, exits=1).output
     assert not shop.wrote
 
 

@@ -37,7 +37,7 @@ def test_a_failure_exits_1_and_the_run_is_private(em, server):
     [folder] = [path for path in (em.root / "results/runs").iterdir() if path.is_dir()]
     assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in (folder, *folder.iterdir()))
     manifest = json.loads((folder / "run.json").read_text())
-    assert (manifest["format"], manifest["targets"]["local:m"]["rates"]["input"]) == (2, 1)
+    assert (manifest["format"], manifest["targets"]["local:m"]["rates"]["input"]) == (3, 1)
     assert "openai" in manifest["versions"]
 
 

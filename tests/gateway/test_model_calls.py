@@ -58,7 +58,7 @@ def test_an_agent_that_gives_up_on_a_fault_ends_with_provider_error(desk, model)
 
 def test_a_repeated_live_call_reaches_the_agent_twice_and_the_model_once(desk, model):
     server = model(call("pay", id="B2"), "Paid.")
-    desk.write(f"{PAY_ONCE}, faults: repeated_call", agent="python: app.py:answer, live: pay")
+    desk.write("user: Pay B2, expect: {writes: pay}, faults: repeated_call", agent="python: app.py:answer, live: pay")
     desk.run(exits=1)
     assert desk.ran() == ["pay B2", "pay B2"]
     assert [each["role"] for each in server.requests[-1]["messages"]].count("tool") == 1

@@ -4,6 +4,7 @@ import asyncio
 
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.cast import Cast
+from evalmatrix.scripts.progress import TeamProgress
 from evalmatrix.transcript import Assistant, End, Request, ToolResult, User
 from support import Replies, call, shop_case
 
@@ -15,7 +16,7 @@ TWO_TURNS = (
 
 def next_reply(case, *messages):
     cast = Cast([case])
-    return asyncio.run(cast.model("careful", cast.label(case.id, 1)).ask(Request("", (), messages)))
+    return asyncio.run(cast.model("careful", cast.label(case.id, 1), TeamProgress()).ask(Request("", (), messages)))
 
 
 def test_a_model_that_really_waits_is_played_to_the_end(tmp_path):
