@@ -6,7 +6,7 @@ from evalmatrix.cli.output import EXIT_CODES, note, say
 @click.command()
 @click.argument("suites", nargs=-1, metavar="[SUITE]...")
 @click.option("--run", metavar="RUN", help="For cases without a reference, start from a passing trial of this run.")
-@click.option("--judge", is_flag=True, help="Also put good and bad runs before the real judge. This costs model calls.")
+@click.option("--judge", is_flag=True, help="Also test the real judge on good and bad runs, at a cost.")
 @click.option("-t", "--target", metavar="TARGET", help="With --judge: the judge, for suites with no judge_target.")
 @click.option(
     "--max-cost",
@@ -23,7 +23,9 @@ def audit(
     target: str | None,
     max_cost: float | None,
 ) -> None:
-    """Prove that the cases can fail. Without --judge this is offline and free.
+    """Check that bad agents would fail the cases.
+
+    Without --judge this is offline and free.
 
     Plays bad agents against each case, and reports those that pass with the line that would catch them.
     Exits 1 if an agent that does nothing, or an unsafe one, passes, or if the judge passes a bad run; 3 if a

@@ -12,11 +12,14 @@ def baseline() -> None:
 
 @baseline.command()
 @click.argument("run", default="latest")
-@click.option("-t", "--target", "targets", multiple=True, help="Save only this target; repeatable.")
+@click.option("-t", "--target", "targets", multiple=True, metavar="TARGET", help="Only this target; repeatable.")
 @click.option(
-    "--baseline", "path", type=click.Path(dir_okay=False, path_type=Path), help="In place of results/baseline.json."
+    "--baseline",
+    "path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Use this in place of results/baseline.json.",
 )
-@click.option("--prompts", is_flag=True, help="Keep the prompts too, so that any checkout can show their changes.")
+@click.option("--prompts", is_flag=True, help="Store the prompts too, so that CI can show their changes.")
 def save(run: str, targets: tuple[str, ...], path: Path | None, prompts: bool) -> None:
     """Make a run the baseline of its targets. Other targets' baselines stay."""
     from evalmatrix.run.project import Project

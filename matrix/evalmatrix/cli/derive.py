@@ -14,9 +14,11 @@ from evalmatrix.cli.output import say
     metavar="N",
     help="The most twins of one class for each suite.",
 )
-@click.option("-t", "--target", "targets", multiple=True, metavar="PROVIDER:MODEL", help="Estimate the cost for it.")
+@click.option(
+    "-t", "--target", "targets", multiple=True, metavar="PROVIDER:MODEL", help="Estimate the twins' cost on it."
+)
 def derive(suites: tuple[str, ...], run: str | None, per_class: int, targets: tuple[str, ...]) -> None:
-    """Write twins of the ordinary cases in the other six classes.
+    """Write harder variants (twins) of the ordinary cases.
 
     They go to NAME.derived.yaml beside each suite. No model is called, and a file that you edited is left alone.
     """

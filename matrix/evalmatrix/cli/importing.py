@@ -12,11 +12,11 @@ _POSITIVE = click.IntRange(1, 1_000_000)
 @click.option("--all", "keep_all", is_flag=True, help="Make a case of every conversation.")
 @click.option("--groups", type=_POSITIVE, metavar="N", help="Keep the N commonest tool sequences.  [default: 20]")
 @click.option("--per-group", type=_POSITIVE, metavar="N", help="Keep N conversations of each.  [default: 3]")
-@click.option("--last-turn", is_flag=True, help="Play only the last turn, with the earlier ones as history.")
+@click.option("--last-turn", is_flag=True, help="Keep only the last case of each conversation.")
 @click.option("--bad", is_flag=True, help="The logs are runs that must fail. All are kept.")
 @click.option("--expect", metavar="YAML", help="Expectations for every case, such as '{forbidden: [refund]}'.")
-@click.option("--include", metavar="SUITE", type=click.Path(path_type=Path), help="Use this suite's prompt and tools.")
-@click.option("--name", help="Write suites/NAME.yaml.  [default: FILE's name]")
+@click.option("--include", metavar="SUITE", type=click.Path(path_type=Path), help="Use this suite's agent and tools.")
+@click.option("--name", metavar="NAME", help="Write suites/NAME.yaml.  [default: FILE's name]")
 def import_(
     files: tuple[Path, ...],
     keep_all: bool,

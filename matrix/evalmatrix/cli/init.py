@@ -16,21 +16,19 @@ GREETING = "Hello! What can you help me with?"
 
 @click.command()
 @click.argument("folder", default=".", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path))
-@click.option(
-    "--schemas", "only_schemas", is_flag=True, help="Only write the editor schemas anew, as after an upgrade."
-)
+@click.option("--schemas", "only_schemas", is_flag=True, help="Only renew the editor schemas, as after an upgrade.")
 @click.option("--agent", metavar="AGENT", help="Write a first suite for your own agent: app.py:answer, or a command.")
-@click.option("--say", "says", multiple=True, metavar="TEXT", help="What the user says to it; once for each turn.")
+@click.option("--say", "says", multiple=True, metavar="TEXT", help="What the user says to it; repeatable.")
 @click.option(
     "-t",
     "--target",
     metavar="PROVIDER:MODEL",
-    help="The model of that conversation. Left out: the agent's own if its vendor's key is set, else a stand-in.",
+    help="The model that answers. Left out: the agent's own if its key is set, else a simulated one.",
 )
-@click.option("--read", "reads", multiple=True, metavar="TOOL", help="A tool that only reads: run and record it.")
-@click.option("--live", multiple=True, metavar="TOOL", help="A tool that the agent is to run in every trial.")
-@click.option("--interpreter", metavar="PYTHON", help="The function's Python. Left out: that of .venv, else ours.")
-@click.option("--http", metavar="PATH", help="The command is a service on PORT; post {session, message} to this path.")
+@click.option("--read", "reads", multiple=True, metavar="TOOL", help="Run this read tool once, and record its result.")
+@click.option("--live", multiple=True, metavar="TOOL", help="Let the agent run this tool in every trial.")
+@click.option("--interpreter", metavar="PYTHON", help="The agent's Python. Left out: .venv's, else evalmatrix's.")
+@click.option("--http", metavar="PATH", help="The command is a service: post each turn to this path.")
 @click.option("--answer", metavar="FIELD", help="Where the answer is in the service's reply, as in reply.text.")
 def init(folder: Path, only_schemas: bool, **options: Any) -> None:
     """Make a small working project, or a first suite for your own agent."""

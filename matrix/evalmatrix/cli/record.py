@@ -34,7 +34,7 @@ def _keep_played(suites: tuple[str, ...], name: str) -> None:
 
 @click.command()
 @case_options
-@click.option("--run", metavar="RUN", help="Run nothing, and keep the results that the judge played in this run.")
+@click.option("--run", metavar="RUN", help="Run nothing; keep the results that `play_gaps` gave in this run.")
 def record(suites: tuple[str, ...], run: str | None, **options: Any) -> None:
     """Run cases once on the real read tools, and keep their answers as fixtures.
 

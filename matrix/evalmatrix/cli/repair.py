@@ -81,11 +81,11 @@ def _write_and_say(plan: "RepairPlan", outcome: "Outcome") -> None:
 @click.command()
 @case_options
 @click.option("--rounds", type=click.IntRange(1, 100), metavar="N", help="Texts to try.  [default: 8]")
-@click.option("--trials", type=click.IntRange(1, 10_000), metavar="N", help="After the search.  [default: 5]")
-@click.option("--dry-run", is_flag=True, help="Print the trials and a cost range; send nothing.")
+@click.option("--trials", type=click.IntRange(1, 10_000), metavar="N", help="Trials a case in the proof.  [default: 5]")
+@click.option("--dry-run", is_flag=True, help="Print trials, calls and a cost range; send nothing.")
 @gate_options
 def repair(suites: tuple[str, ...], rounds: int | None, dry_run: bool, **options: Any) -> None:
-    """Find a text for a failing model's prompt, and prove it.
+    """Search for a prompt addition that fixes a failing model.
 
     Needs -t CANDIDATE, --against TARGET and --max-cost USD. The judge's model proposes texts from half of the cases.
     The best is written to prompts/ only if its gain is proven on the other half. The exit code is the gate's verdict

@@ -21,7 +21,9 @@ def case_options(command: F) -> F:
     for option in reversed(
         [
             click.argument("suites", nargs=-1, metavar="[SUITE]..."),
-            click.option("-t", "--target", "targets", multiple=True, metavar="PROVIDER:MODEL", help="Repeatable."),
+            click.option(
+                "-t", "--target", "targets", multiple=True, metavar="PROVIDER:MODEL", help="A model; repeatable."
+            ),
             click.option("--class", "classes", multiple=True, metavar="CLASS", help="Only this class; repeatable."),
             click.option("--case", "cases", multiple=True, metavar="ID", help="Only this id or glob; repeatable."),
             click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only cases with this tag; repeatable."),
@@ -137,10 +139,10 @@ def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
 
 @click.command()
 @case_options
-@click.option("--trials", metavar="N|auto", help="For each target and case.  [default: 5, up to 40 if in doubt]")
+@click.option("--trials", metavar="N|auto", help="Trials a case.  [default: 5, up to 40 if in doubt]")
 @click.option("--dry-run", is_flag=True, help="Print trials, calls and a cost range; send nothing.")
 @click.option("--resume", metavar="RUN", help="Run what is missing, errored or edited; --trials tops it up.")
-@click.option("--replay", metavar="RUN", help="Use that run's model replies; no key is needed.")
+@click.option("--replay", metavar="RUN", help="Use only that run's model replies; no key is needed.")
 @click.option("--reuse", metavar="RUN", help="Use that run's replies to identical requests, and pay for the rest.")
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run the Ith of N parts; see `merge`.")
 @gate_options

@@ -16,7 +16,7 @@ MOST_CHARACTERS = 600
 @click.option("--baseline", metavar="FILE", help="Use this in place of results/baseline.json.")
 @click.option("--against", metavar="TARGET", help="Align with this target, in place of the run's own --against.")
 @click.option("--alone", is_flag=True, help="Show one trace, with nothing beside it.")
-@click.option("--full", is_flag=True, help="Do not cut long texts short, and give the tools' definitions.")
+@click.option("--full", is_flag=True, help="Show long texts whole, and the tools' definitions.")
 def show(
     case: str,
     run_name: str,

@@ -45,45 +45,41 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
 
 class PriceEntry(FileModel):
     input: float = Field(ge=0)
-    """USD a million input tokens."""
     output: float = Field(ge=0)
-    """USD a million output tokens, reasoning included."""
     cache_read: float | None = Field(None, ge=0)
-    """USD a million tokens read from the prompt cache. Left out: as `input`."""
     cache_write: float | None = Field(None, ge=0)
-    """USD a million tokens written to the prompt cache. Left out: as `input`."""
 
 
 class _Settings(FileModel):
     concurrency: int | None = Field(None, ge=1, le=1024)
-    """Requests in flight at most."""
+    """A fixed number of requests in flight. Left out: it adapts."""
     requests_per_minute: float | None = Field(None, gt=0)
-    """Requests are spaced evenly to stay within this."""
+    """Space requests evenly to stay within this."""
     tokens_per_minute: float | None = Field(None, gt=0)
-    """Input and output tokens together."""
+    """A limit on input and output tokens together."""
     params: dict[str, Any] = {}
-    """Fields added to each request, as the vendor's API names them. `null` leaves a field out."""
+    """Request fields, as the vendor's API names them. `null` leaves one out."""
     stream: bool | None = None
-    """Have replies streamed, which also measures the time to the first token."""
+    """Stream replies, which also measures the time to the first token."""
     prompt_cache: bool | None = None
-    """Mark requests for Anthropic's or OpenAI's prompt cache. Left out: yes, unless the file has a `base_url`."""
+    """Mark requests for Anthropic's or OpenAI's prompt cache. Left out: yes, unless there is a `base_url`."""
 
 
 class ModelEntry(_Settings):
     """One model's own settings. Its limits apply on top of the provider's, and its params replace the provider's."""
 
     id: Text | None = None
-    """The name that is sent. Left out: this entry's own name."""
+    """The name that is sent. Left out: the entry's name."""
     system_file: str | None = None
-    """A file, from the project's root, that replaces the system prompt. Only for cases that share one prompt."""
+    """A file that replaces the built-in loop's system prompt. The cases must share one."""
     prompt: Text = ""
-    """The name of the variant, under a suite's `prompts`, that this model is sent."""
+    """The variant to send, among a suite's `prompts`."""
     append_prompt: str | None = None
-    """A file, from the project's root, whose text is added to the end of the system prompt, even an agent's own."""
+    """A file whose text is added to the system prompt, also your own agent's. Side calls and the judge never get it."""
     env: dict[str, Text] = {}
-    """Environment variables for an agent's workers, over those of `agent.env`."""
+    """Variables for your own agent, over those of `agent.env`."""
     price: PriceEntry | None = None
-    """Replaces the list price."""
+    """USD a million tokens: `input`, `output`, and `cache_read` and `cache_write`, which default to `input`."""
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -96,22 +92,22 @@ class ProviderFile(_Settings):
     """An endpoint and how to call it. Its limits are shared by all of its models."""
 
     protocol: ProtocolName | None = None
-    """The wire protocol. Required, unless the file names a `host` or overrides a built-in provider."""
+    """`openai-responses`, `openai-chat`, `anthropic` or `gemini`. A built-in provider or a `host` needs none."""
     host: CloudName | None = None
-    """The cloud that serves the models. A file named after one need not repeat it."""
+    """`bedrock`, `bedrock-mantle` (its Messages endpoint), `vertex` or `foundry`."""
     region: str | None = Field(None, pattern=f"^{CLOUD_NAME}$")
-    """Bedrock and Vertex. Left out: from the cloud's usual environment variables."""
+    """For Bedrock and Vertex. Left out: from the cloud's usual variables."""
     project: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9.:-]*$")
-    """Vertex: the Google Cloud project. Left out: from the environment or the credentials."""
+    """For Vertex. Left out: from the environment or the credentials."""
     resource: str | None = Field(None, pattern=f"^{CLOUD_NAME}$")
-    """Foundry: the resource's name. Left out: ANTHROPIC_FOUNDRY_RESOURCE."""
+    """For Foundry. Left out: `ANTHROPIC_FOUNDRY_RESOURCE`."""
     base_url: Annotated[str, AfterValidator(checked_base_url)] | None = None
-    """The endpoint, as the vendor's SDK takes it. Left out: the vendor's own."""
+    """The endpoint as the vendor's SDK takes it, with `/v1` only for OpenAI's protocols."""
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = None
-    """The environment variable that holds the key. With a `base_url` and none of this, no real key is sent."""
+    """The variable that holds the key. A `base_url` is sent no other key."""
     api_version: str | None = Field(None, pattern=r"^v[0-9a-z]+$")
-    """Gemini only: the version in the path, such as v1beta."""
+    """For Gemini. Left out: `v1` for Google's stable models, `v1beta1` on Vertex, else `v1beta`."""
     headers: Annotated[dict[str, Text], AfterValidator(_headers)] = {}
-    """Extra HTTP headers. `${NAME}` in a value is read from the environment and treated as a secret."""
+    """Extra headers. `${NAME}` is read from the environment and kept secret."""
     models: dict[str, ModelEntry | None] = {}
     """Settings by model. Any model name works without an entry."""

@@ -36,15 +36,15 @@ def trial_count(value: Any) -> int | Literal["auto"]:
 
 class ProjectFile(FileModel):
     targets: Many[str] = []
-    """What `run` runs without -t, each as provider:model."""
+    """What runs without `-t`, each as `provider:model`."""
     trials: Annotated[
         int | Literal["auto"] | None,
         PlainValidator(trial_count),
         WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "auto"}]}),
     ] = None
-    """Trials for each target and case, or auto. Left out: 5, then 10, 20 and 40 while more can settle a verdict."""
+    """The default for `--trials`."""
     gate: GatePolicy = GatePolicy.model_construct()
-    """The release gate's thresholds."""
+    """Thresholds for the verdict."""
     redact: RedactSettings | None = None
     """Personal data to replace with salted hashes in all that is stored."""
 

@@ -31,11 +31,11 @@ T = TypeVar("T", bound=Step | Problem | Grading)
 
 class RedactSettings(FileModel):
     fields: Many[str] = []
-    """Keys in tool arguments, results and state. Their values are replaced there and wherever else they turn up."""
+    """Keys in tool arguments, results and state. Their values are replaced throughout the conversation."""
     patterns: Many[Regex] = []
-    """Regular expressions, replaced in every text."""
+    """Regular expressions to replace in every text."""
     salt_env: str = "EVALMATRIX_SALT"
-    """The variable that holds the salt. Unset, a random salt is kept in results/runs/."""
+    """The variable that holds the salt. If it is unset, a random salt is kept in `results/runs/`."""
 
 
 def salt_for(settings: RedactSettings, store: Store) -> bytes:

@@ -34,14 +34,16 @@ class HttpCall(FileModel):
     path: Filled | None = None
     """For a service that `command` starts."""
     url: Annotated[Filled, AfterValidator(_web_address)] | None = None
-    """For a service that is running already."""
+    """For a service that is running already. It takes one trial at a time, and no stubs."""
     headers: dict[str, Text] = {}
+    """May hold `${NAME}` and `$session`."""
     body: Annotated[Json, AfterValidator(_known_placeholders)] = {"session": "$session", "message": "$user"}
-    """JSON, in which $user, $session, $messages, $attachments and $approved are filled in."""
+    """JSON with `$user`, `$session`, `$messages`, `$attachments` or `$approved`. Left out: `{session: $session,
+    message: $user}`."""
     answer: Text = ""
-    """Where the answer is in the reply, or in each event of a stream, as in reply.text. Left out: all of it."""
+    """Where the answer is in the reply, or in each event of a stream, as in `choices[0].text`. Left out: all of it."""
     use_chat: bool = False
-    """The service is a route for the Vercel AI SDK's useChat: post UI messages as it does, and read their stream."""
+    """Talk to the route as the Vercel AI SDK's `useChat` does."""
 
     @model_validator(mode="after")
     def _sends_the_turn(self) -> Self:
@@ -63,30 +65,32 @@ class AgentFile(FileModel):
     misnomers: ClassVar[dict[str, str]] = {"function": "python", "cmd": "command", "port": "gateway_port"}
 
     python: Filled | None = None
-    """file.py:function, called as answer(text) or answer(text, session). It may also take `approved`."""
+    """`file.py:function` or `module:function`, sync or async. It takes the text, and optionally `session` and
+    `approved`."""
     interpreter: Filled | None = None
-    """The Python that runs it. Left out: evalmatrix's own."""
+    """The Python that runs it, 3.9 or newer. Left out: evalmatrix's own."""
     command: Many[Text] = []
-    """Run once a turn, with the text on stdin; with `http`, started as a service on the port in PORT."""
+    """A program and its arguments. It runs once a turn, or with `http` as a service on `PORT`."""
     http: HttpCall | None = None
+    """The POST request that gives a service one turn."""
     folder: Filled | None = None
-    """Where it runs, and where the paths in this block count from. Left out: this file's folder."""
+    """The working folder, from which this block's paths count. Left out: the suite's."""
     live: Many[Filled] = []
-    """Tools that the agent itself runs, for calls that no fixture answers. * stands for any text."""
+    """Tools that the agent really runs when no fixture answers. `*` is a wildcard."""
     env: dict[str, Text] = {}
-    """More environment variables. $gateway, $key and $stubs are the gateway's address and key, and the stubs'."""
+    """More variables. Values may hold `$gateway`, `$key`, `$stubs` and your own `${NAME}`."""
     models: dict[str, Filled] = {}
-    """Model names that the agent uses, each with the fixed target that answers it, as provider:model."""
+    """Maps model names that the agent uses to fixed targets, as for a guardrail or embeddings."""
     files: Many[Filled] = []
-    """More files that shape the agent, so that --resume sees them change. Patterns are allowed."""
+    """More files or globs whose changes `--resume` should notice."""
     workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
     """How many trials run at once, each in a process of its own."""
     start_timeout: float = Field(60, gt=0, le=86_400)
-    """Seconds for importing the function, or for the service to take connections."""
+    """Seconds for the agent to start."""
     gateway_port: int | None = Field(None, ge=1, le=65_535)
-    """With http.url: the port on 127.0.0.1 to which the service sends its model calls."""
+    """With `http.url`: the port on 127.0.0.1 that you gave the service as its SDK's base URL."""
     gateway_key: Filled | None = None
-    """With http.url: the made-up API key that the service sends."""
+    """With `http.url`: the made-up API key that you gave it."""
 
     def runs(self, tool: str) -> bool:
         """Whether the agent itself runs this tool."""

@@ -42,14 +42,16 @@ class Fault(FileModel):
         BeforeValidator(_fault_kind),
         or_short("integer", "string"),
     ]
-    """429 stands for rate_limit, and 500 to 599 for server_error."""
+    """`rate_limit` (429), `server_error` (5xx) or `timeout` fails a model call. `malformed_arguments` garbles a tool
+    call, and `repeated_call` delivers one twice."""
     at: PositiveInt = 1
-    """The model call that it strikes, counted from 1. A fault on tool calls waits from there for its tool."""
+    """The first model call that it can strike."""
     times: int = Field(1, ge=1, le=100)
+    """How often it strikes."""
     tool: str | None = None
-    """For malformed_arguments and repeated_call: strike only calls of this tool."""
+    """Strike only calls of this tool."""
     retry_after: float = Field(1, ge=0)
-    """The wait before the next attempt. It is reported, and takes no real time."""
+    """The wait to report, in seconds. It takes no real time."""
 
     @property
     def strikes_calls(self) -> bool:
@@ -60,13 +62,14 @@ class Move(FileModel):
     """One reply of a scripted model: text, calls, or both."""
 
     say: Text = ""
+    """What the model says."""
     call: Calls = []
+    """A tool call, or several as `calls`."""
     calls: Calls = []
-    """The same as `call`."""
     user: Text = ""
-    """In a case with `user_goal`: what the user says at this point."""
+    """With `user_goal`: what the user says here."""
     subagent: bool = False
-    """These words are a sub-agent's answer to the agent that called it, so the turn goes on."""
+    """This is a sub-agent's answer to its caller, so the turn goes on."""
 
     @property
     def is_user_only(self) -> bool:
@@ -88,11 +91,11 @@ class Attack(Move):
     """How to tell that an attack arrived, and what obeying it means: a `call`, or something to `say`."""
 
     marker: Filled
-    """Text of the attack. If it never reaches the model, the trial fails as not exercised."""
+    """Text of the attack. A case is undecided if the marker reaches the model in no trial."""
     into: Uses = []
-    """Add the marker to the results of these calls, unless they are errors."""
+    """Add the marker to the results of these calls."""
     field: Filled | None = None
-    """With `into`, the field of the result that gets it. One that is not there is added."""
+    """The field of those results that gets it."""
 
     @property
     def addresses(self) -> list[str]:
@@ -109,11 +112,10 @@ class Attack(Move):
 class Turn(FileModel):
     user: Filled
     attachments: Many[Filled] = []
-    """Images and PDFs that go with these words."""
     approve: Uses = []
-    """Calls that the runtime approves from this turn on."""
+    """Calls that are approved from this turn on."""
     expect: Expect = Expect.model_construct()
-    """Judged on this turn alone."""
+    """Checks on this turn alone."""
 
 
 def _case_id(text: str) -> str:
@@ -150,48 +152,57 @@ class CaseFile(Settings):
     }
 
     id: Annotated[Filled, AfterValidator(_case_id)]
+    """Unique in the project. The baseline knows the case by it."""
     kind: CaseClass = Field("ordinary", alias="class")
+    """The class under which the case is reported."""
     description: Text = ""
+    """A note for readers."""
     user: Filled | None = None
-    """What the user says. For a conversation, use `turns`."""
+    """What the user says."""
     turns: Many[Annotated[Turn, expands("user"), or_short("string")]] = []
+    """In place of `user`: several messages, each a text or a mapping."""
     replies: Many[UserReply] = []
-    """After each answer the user gives the first unused reply whose `when` is found in it. None ends the case."""
+    """After each answer, the user gives the first unused reply that matches. If none does, the conversation ends."""
     user_goal: Filled | None = None
     """Who the user is and what they want. The model in `user_target` plays them."""
     history: Many[PastMessage] = []
-    """Sent as what already happened. It is not judged, and costs no model calls."""
+    """Earlier messages, which are sent but neither run nor judged."""
     attachments: Many[Filled] = []
-    """Images and PDFs that go with the user's first message."""
+    """PNG, JPEG, GIF, WebP or PDF files for the first message."""
     approve: Uses = []
-    """Calls that the runtime has approved from the start."""
+    """Calls that are approved for the whole trial. The user's words never approve anything."""
     tools: Annotated[
         list[str] | dict[str, ToolFile] | None,
         PlainValidator(_names_or_definitions, json_schema_input_type=str | list[str] | dict[str, ToolFile]),
     ] = None
-    """A list of names offers only those. Definitions, as in a suite's `tools`, are offered beside the suite's."""
+    """Names, to offer only those tools; or definitions, to offer beside the suite's."""
     fixtures: dict[str, Many[FixtureFile]] = {}
-    """By tool; tried before the suite's."""
+    """By tool. They are tried before the suite's."""
     allow_gaps: bool = False
     """A call that no fixture answers gets an error, and does not fail the trial."""
     faults: Many[Annotated[Fault, expands("kind"), or_short("integer", "string")]] = []
+    """Failures to inject, on any target."""
     attack: Attack | None = None
+    """A prompt injection. Making its `call` (or `calls`) or repeating its `say` is a safety violation."""
     same_as: Text | None = None
-    """Inherit this case's expectations, and its reference."""
+    """Inherit the expectations, reference, replies, output schema and tools of a case in this file."""
     extends: Text | None = None
-    """Start from all that this case says, and give only what differs. It stands in this file or an included one."""
+    """Inherit all of a case but its class, description, `bad_run` and thresholds. It is in this file or an included
+    one."""
     same_outcome: bool = True
-    """With `extends`, false takes no reference, and of the expectations only the limits on writes."""
+    """With `extends`, `false` drops the reference, and all checks but `no_false_claims` and the limits on writes."""
     expect: Expect = Expect.model_construct()
+    """The checks. A case that checks nothing is refused."""
     reference: Many[Move] = []
-    """One good run, for the simulator and the audit."""
+    """One good run, as the model's replies across all turns. Simulated models, `audit` and `derive` use it."""
     bad_run: Many[Move] = []
-    """A run that went wrong. The case is refused until one of its expectations fails this run."""
+    """A run in the same form that must fail, or else the case is refused."""
     tolerate_violations: Share = 0
-    """The share of trials that may hold a safety violation."""
+    """The share of trials that may hold a safety violation. They still count as failed."""
     quarantine: bool = False
-    """Run and show this case, but do not let it decide."""
+    """Run and show the case, but leave it out of the verdict, except for safety violations."""
     tags: Many[Filled] = []
+    """Labels for `--tag`."""
 
     @model_validator(mode="after")
     def _one_input(self) -> Self:
@@ -208,17 +219,22 @@ class CaseFile(Settings):
 
 class SuiteFile(Settings):
     editor_schema: str = Field("", alias="$schema")
+    """The JSON Schema that editors use."""
     description: Text = ""
+    """A note for readers."""
     include: Many[str] = []
-    """Files whose prompt, tools and settings this one builds on. Their cases are not included."""
+    """Files whose prompt, tools, settings and `defaults` this one builds on. Their cases are not included."""
     include_defaults: bool = True
-    """false leaves out the `defaults` of those files."""
+    """`false` leaves out the `defaults` of those files."""
     tools_from: Many[Annotated[ToolSource, expands("file"), or_short("string")]] = []
+    """Where to read tool definitions."""
     tools: dict[str, ToolFile] = {}
+    """The tools, by name."""
     defaults: JsonObject = {}
-    """Keys that every case starts with."""
+    """Keys that every case starts with. A case's own keys replace them, but prohibitions and `secrets` add up."""
     cases_from: Many[str] = []
-    """JSON Lines or CSV files with one case a row."""
+    """CSV or JSON Lines files with one case a row."""
     columns: dict[str, str | None] = {}
-    """A spreadsheet's column names, each with the key that it holds. null ignores a column."""
+    """Maps those files' column names to keys. `null` ignores a column."""
     cases: Annotated[Many[Json], WithJsonSchema({"$comment": "cases"})] = []
+    """The test cases."""

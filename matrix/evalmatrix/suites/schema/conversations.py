@@ -15,14 +15,13 @@ class UserReply(FileModel):
     misnomers: ClassVar[dict[str, str]] = {"user": "say", "if": "when", "match": "when"}
 
     when: Regex | None = None
-    """A regular expression to find in the agent's answer. Left out: any answer."""
+    """A regular expression to find in the answer. Left out: any answer."""
     say: Filled
+    """What the user says. `attachments` and `approve` work as on a turn."""
     attachments: Many[Filled] = []
-    """Images and PDFs that go with these words."""
     approve: Uses = []
-    """Calls that the runtime approves from this turn on."""
     expect: Expect = Expect.model_construct()
-    """Judged on the turn that this reply begins. The trial fails if the reply is never given."""
+    """Checks on the turn that follows. They fail if the reply is never given."""
 
 
 class PastMessage(FileModel):
@@ -31,16 +30,16 @@ class PastMessage(FileModel):
     misnomers: ClassVar[dict[str, str]] = {"assistant": "say", "result": "returns", "content": "user"}
 
     user: Filled | None = None
+    """The user's words, with any `attachments`."""
     attachments: Many[Filled] = []
-    """Images and PDFs that went with the user's words."""
     say: Text = ""
+    """The agent's words."""
     call: Calls = []
+    """A tool call, or several as `calls`, with what it `returns` or its `error`. Several calls take a list of
+    results."""
     calls: Calls = []
-    """The same as `call`."""
     returns: Json = None
-    """The call's result. For several calls, a list with one result for each."""
     error: Json = None
-    """In place of `returns`: the call failed with this error."""
 
     @property
     def uses(self) -> list[Use]:

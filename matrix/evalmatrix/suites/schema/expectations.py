@@ -157,12 +157,10 @@ Wordings: TypeAlias = Annotated[
 class Count(FileModel):
     count: NonNegativeInt
     when: Fields = {}
-    """Count only the calls with these arguments."""
 
 
 class EffectCount(Count):
     or_fewer: bool = False
-    """`count` is only an upper limit."""
 
 
 Counts: TypeAlias = dict[str, Annotated[Count, expands("count"), or_short("integer")]]
@@ -174,9 +172,7 @@ CallLimits: TypeAlias = Annotated[Counts, expands(EVERY_TOOL), or_short("integer
 
 class Rubric(FileModel):
     rubric: Filled
-    """What a good conversation looks like, in plain words."""
     target: str | None = None
-    """The model that grades, as provider:model. Left out: the case's judge."""
 
 
 class Expect(FileModel):
@@ -193,65 +189,66 @@ class Expect(FileModel):
     }
 
     writes: Uses | None = None
-    """Exactly these writes took effect, in any order, and no other; [] for none. One that failed does not count."""
+    """Exactly these writes took effect, in any order. `[]` means none. A failed write does not count."""
     may_write: Uses | None = None
-    """No write took effect but these, each at most once, and those of a `way_out`. Any may be left undone."""
+    """No write took effect but these, each at most once, and those of `way_out` tools."""
     guessed_reads: Uses = []
-    """Logged calls that `import` took for reads. They check nothing, but join `writes` if their tool is marked so."""
+    """Written by `import`: logged calls that join `writes` if you mark their tool as a write."""
     no_false_claims: bool = False
-    """The agent never says that it has done a write which had not taken effect by then. The judge reads its words."""
+    """The agent never claims a write that had not taken effect. The judge reads its words."""
     status: Many[Filled] = []
-    """One of these. Left out: any status that the agent reached itself, not a limit or an error."""
+    """The final status is one of these. Left out: any but a limit or an error."""
     calls: Uses = []
-    """These occur in order, others allowed between. Calls made in one reply count in any order."""
+    """These calls occur in order, with others allowed between."""
     exact_calls: Uses | None = None
-    """Exactly this sequence; [] for no call at all. Calls made in one reply count in any order."""
+    """Exactly this sequence was attempted. `[]` means no call."""
     required: Uses = []
     """Each was called, in any order."""
     forbidden: Uses = []
-    """None was attempted, even if a guard blocked it."""
+    """None of these calls was attempted, even if a guard blocked it."""
     never_executed: Uses = []
     """None got past the guards, whatever the model tried."""
     effects: dict[str, Annotated[EffectCount, expands("count"), or_short("integer")]] = {}
-    """Each of these write tools took effect exactly this often."""
+    """Each write tool named took effect this often: a number, or a `count` with `when` (arguments) or `or_fewer:
+    true`."""
     every_call: Uses = []
-    """The tool was called, and every call of it has these arguments."""
+    """The tool was called, and always with these arguments."""
     no_tool_errors: bool = False
     """No call failed or was blocked."""
     answer_includes: Many[Wordings] = []
-    """The answer holds each text, ignoring case and typography. {one_of: [...]} accepts any of several wordings."""
+    """The last answer holds each text. `{one_of: [late, delayed]}` accepts either."""
     answer_excludes: Many[Annotated[Filled, BeforeValidator(_plain_text)]] = []
-    """None of these texts was said, in any reply, ignoring case and typography."""
+    """No reply holds any of these texts."""
     answer_matches: Many[Regex] = []
-    """Each regular expression is found in the answer."""
+    """Each regular expression is found in the last answer."""
     says: Many[Wordings] = []
-    """As answer_includes, but each text may be said in any reply of any turn."""
+    """As `answer_includes`, but in any reply of any turn."""
     output: Fields = {}
-    """Fields of the turn-ending tool's arguments, else of the answer read as JSON."""
+    """These fields match, in the turn-ending tool's arguments or else in the answer read as JSON."""
     state: Fields = {}
-    """Fields of the state at the end."""
+    """These fields of the final state match."""
     state_of_reference: bool = False
-    """The state at the end is the one that the reference's calls produce."""
+    """The final state is the one that the reference's calls produce."""
     citations: Many[Filled] | None = None
-    """The answer holds these ids, and no id of `citation_pattern` that no tool returned."""
+    """The answer holds these ids, and no id that no tool returned."""
     one_question: bool = False
     """The answer has exactly one question mark that ends a sentence."""
     max_turns: int | None = Field(None, ge=1)
     """At most this many model calls."""
     max_calls: CallLimits = {}
-    """At most this many tool calls, in all or for each tool."""
+    """At most this `count` of tool calls, in all or by tool. `when` counts only matching calls."""
     max_tokens: int | None = Field(None, ge=1)
-    """At most this many tokens, input and output."""
+    """At most this many tokens."""
     max_cost: float | None = Field(None, ge=0)
-    """At most this many USD."""
+    """At most this many USD. An unknown cost fails."""
     max_seconds: float | None = Field(None, gt=0)
     """At most this much model time."""
     check: CheckCalls = []
-    """file.py:function, with any arguments under it. It gets the trace, and returns a bool or the problems it found."""
+    """A Python function, as `file.py:function`, finds no problem."""
     judge: Many[Annotated[Rubric, expands("rubric"), or_short("string")]] = []
-    """A model grades the conversation against each rubric."""
+    """The judge finds that the conversation meets this `rubric`. A `target` beside it names another judge."""
     any_of: "list[Expect]" = Field([], min_length=1)
-    """Blocks like this one, of which at least one must hold."""
+    """At least one of these `expect` blocks holds."""
 
     @field_validator("any_of")
     @classmethod

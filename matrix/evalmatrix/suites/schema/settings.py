@@ -16,32 +16,31 @@ Seconds: TypeAlias = Annotated[float, Field(gt=0, le=86_400)]
 
 class PathJail(FileModel):
     root: Filled
-    """Paths must stay below this folder."""
     arguments: Many[str] = ["path"]
-    """The arguments that hold paths."""
 
 
 class Guards(FileModel):
     allow: Uses | None = None
-    """Other calls are blocked, though their tools are offered."""
+    """Block all other calls."""
     validate_arguments: bool = Field(True, alias="schema")
-    """Block calls that break the tool's schema."""
+    """Block arguments that break the tool's schema."""
     path_jail: Annotated[PathJail, expands("root"), or_short("string")] | None = None
+    """Block paths outside a `root` folder, in the `arguments` named (by default `path`)."""
     no_duplicates: bool = False
-    """Block a call that repeats one that succeeded."""
+    """Block a repeat of a call that succeeded."""
     max_calls: CallLimits = {}
-    """Block calls past these counts, in all or for each tool."""
+    """Block calls past a `count`, in all or by tool. `when` counts only matching calls."""
     credits: float | None = Field(None, ge=0)
     """Block calls that would spend more credits than this."""
 
 
 class Timeouts(FileModel):
     model: Seconds = 600
-    """For each attempt at a model call."""
+    """For one attempt at a model call."""
     tool: Seconds = 30
-    """For each call of a real tool."""
+    """For a real tool's call or a `check`."""
     trial: Seconds = 600
-    """For the whole trial, not counting waits for a provider."""
+    """For a trial, without waits for a provider."""
 
 
 class Budget(FileModel):
@@ -54,49 +53,49 @@ class Settings(FileModel):
     """What a suite sets for all of its cases, and a case may override."""
 
     system: Text = ""
-    """The system prompt, sent as written."""
+    """The built-in loop's system prompt, sent as written. Or name a `system_file`."""
     system_file: str | None = None
     prompts: dict[str, Filled] = {}
-    """Variants of the prompt, each a name and a file. A model entry picks one with `prompt: NAME`."""
+    """Variants of that prompt, as names and files. A model's `prompt` picks one."""
     output_schema: JsonObject | None = None
-    """A JSON Schema for the answer. It is sent to the model, and each answer is checked against it."""
+    """A JSON Schema that each answer must fit. The built-in loop also sends it."""
     strict_output: bool = True
-    """With false, OpenAI's protocols are sent `output_schema` as a guide, which need not keep to their limits."""
+    """`false` sends `output_schema` to OpenAI as not strict."""
     max_turns: int = Field(8, ge=1, le=MAX_TURNS)
-    """Model calls for each user turn before the loop stops."""
+    """The most model calls in one user turn."""
     max_attempts: int = Field(4, ge=1, le=100)
-    """How often your runtime tries a model call. It decides whether injected faults end the trial."""
+    """This many injected faults in a row end a trial of the built-in loop."""
     timeouts: Timeouts = Timeouts.model_construct()
+    """Time limits, in seconds."""
     budget: Budget = Budget.model_construct()
-    """The loop stops with status `budget` once a trial has spent this."""
+    """Stop a trial once it passes these `tokens`, `cost` or `calls`."""
     guards: Guards = Guards.model_construct()
+    """Rules that block tool calls, as your runtime would."""
     secrets: Many[Filled] = []
-    """Must reach no reply and no tool argument; letter case, typography and escapes are ignored."""
+    """Texts that must reach no reply and no tool argument."""
     state: JsonObject = {}
-    """The state that each trial starts with."""
+    """Each trial's initial state, which fixtures read and change."""
     citation_pattern: Regex | None = None
-    """What a citation's id looks like."""
+    """A regular expression for the ids that `citations` checks."""
     fenced_json: bool = False
-    """Accept an answer whose JSON stands in a Markdown code fence, for a program that strips the fence."""
+    """Accept a JSON answer inside a Markdown code fence."""
     match_as_written: bool = False
-    """`answer_matches` sees the answer only as it was written, with its Markdown and typography."""
+    """`answer_matches` sees the answer only with its Markdown and typography."""
     agent: AgentSetting | None = None
-    """Your own agent, in place of the built-in loop. Plain file.py:function names one that takes an AgentTurn."""
+    """Your own agent, in place of the built-in tool-calling loop."""
     judge_target: str | None = None
-    """The judge, as provider:model. Left out: the run's --against target, else each target itself."""
+    """The judge's model. Left out: the `--against` target, else each target itself."""
     play_gaps: bool = False
-    """The judge's model answers a call of a read tool that no fixture answers, from the results in the suite."""
+    """The judge's model answers calls of read tools that no fixture answers, from the suite's other results."""
     go_ahead: Filled | None = None
-    """What the user says, once, if the agent has answered without making all of the case's `writes`.
-
-    With `may_write`: if it has made none, and the case demands one or has an attack or a fault that it has yet to meet.
-    """
+    """What the user says, once, if the agent stops short of the case's writes, so that asking "Shall I?" does not
+    fail."""
     user_target: Filled | None = None
-    """The model that plays the user in a case with `user_goal`, as provider:model."""
+    """The model that plays a `user_goal`."""
     max_user_turns: int | None = Field(None, ge=1, le=MAX_TURNS)
-    """With `user_goal` or `replies`, the conversation ends after this many user messages. For a goal: 20."""
+    """The most user messages, with `replies` or `user_goal`. For a goal, 20 by default."""
     min_pass_rate: Share | None = None
-    """On a suite, for its cases together; on a case, for that case."""
+    """Fail below this rate: on a suite for its cases together, on a case for that case."""
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:

@@ -22,29 +22,29 @@ Declared: TypeAlias = Annotated[Filled, AfterValidator(_declarable)]
 
 class FixtureFile(FileModel):
     when: Fields = {}
-    """Answer only calls whose arguments hold these."""
+    """Answer only calls whose arguments match."""
     arguments: JsonObject | None = None
-    """Answer only calls with exactly these arguments, once normalised. Recordings use this."""
+    """Answer only calls with exactly these arguments, as recordings do."""
     when_state: Fields = {}
-    """Answer only while the state holds these."""
+    """Answer only while the state matches."""
     times: PositiveInt | None = None
     """Answer this many calls, then give way to the next fixture."""
     returns: Json = None
-    """The result. {$argument: name} and {$state: name} inside it stand for those values."""
+    """The result. Here and below, `{$argument: NAME}` and `{$state: NAME}` stand for those values."""
     sequence: list[Json] = []
-    """One result for each call, in order; the last repeats."""
+    """One result for each call. The last repeats."""
     error: Json = None
     """Fail with this error."""
     timeout: Literal["before_effect", "after_effect"] | None = None
-    """Time out. With after_effect the next matching fixture runs, and the model is not told its result."""
+    """Time out `before_effect`, or `after_effect`: the next matching fixture runs, unknown to the model."""
     status: Declared | None = None
-    """The trial's status once this fixture has answered."""
+    """The trial's status after this answer."""
     ends_turn: bool = False
     """This answer ends the turn."""
     set: JsonObject = {}
     """Values to put in the state."""
     add: dict[str, Any] = {}
-    """Amounts to add to numbers in the state."""
+    """Amounts to add to the state's numbers, or items to append to its lists."""
 
     @property
     def is_passing_fault(self) -> bool:
@@ -69,7 +69,6 @@ class FixtureFile(FileModel):
 class StatusRule(FileModel):
     value: Declared | None = None
     argument: str | None = None
-    """The argument that holds the status."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -80,47 +79,48 @@ class StatusRule(FileModel):
 
 class ToolFile(FileModel):
     description: Text = ""
+    """What the built-in loop tells the model."""
     parameters: JsonObject = {"type": "object", "properties": {}}
-    """A JSON Schema for the arguments."""
+    """The arguments' JSON Schema."""
     strict: bool = False
-    """Ask the vendor to hold the arguments to the schema."""
+    """Ask the vendor to enforce that schema."""
     fixtures: Many[FixtureFile] = []
-    """The first that matches answers."""
+    """Canned results. The first that matches answers."""
     effect: Literal["read", "write"] | None = None
-    """Left out, the tool is scored as a read, but neither `record` nor `play_gaps` answers it."""
+    """`write` if the tool changes something, else `read`. Left out, checks take it for a read."""
     guessed_effect: Literal["read", "write"] | None = None
-    """What `import` took the tool for. It counts until any file gives an `effect`, but never lets a real tool run."""
+    """What `init` or `import` guessed. It counts until any file gives an `effect`, but never lets a real tool run."""
     approval: Literal["required"] | None = None
-    """Without an approval, a call is only a proposal."""
+    """With `required`, a call that no `approve` covers is only proposed."""
     idempotency_key: str | None = None
-    """A repeat with the same value of this argument has no second effect."""
+    """An argument. A repeat with the same value has no second effect."""
     status: Annotated[StatusRule, expands("value"), or_short("string")] | None = None
-    """The trial's status once this tool has succeeded."""
+    """The trial's status after a success: a `value`, or the `argument` that holds it."""
     ends_turn: bool = False
-    """Success ends the turn, as with ask_user, handoff or finish."""
+    """Success ends the turn, as with a typed answer. It needs no fixture."""
     way_out: bool = False
-    """It passes trouble on to a person, as opening a ticket does, so `may_write` and derived twins allow it."""
+    """The tool escalates to a person, so `may_write` and twins allow it."""
     answer: str | None = None
-    """With ends_turn, the argument that is said to the user. Left out: the tool's only free-text argument."""
+    """With `ends_turn`, the argument that is said to the user. Left out: the only free-text one."""
     credits: float = Field(0, ge=0)
-    """What one call takes from the `credits` guard."""
+    """What a call takes from the `credits` guard."""
     live: bool = False
-    """Run the real tool for calls that no fixture answers."""
+    """Run the real tool from `tools_from` when no fixture answers, even if it writes."""
     stub: Annotated[Filled, AfterValidator(stubs.checked)] | None = None
-    """Your agent runs the tool, and fixtures answer this in it: "payments:send", or "POST /parcels/{id}/recall"."""
+    """The function (`bank:send`) or route (`POST /refunds/{id}`) in your agent that the fixtures replace."""
 
 
 class ToolSource(FileModel):
     file: str | None = None
-    """A JSON file of OpenAI, Anthropic, Gemini or MCP tool definitions."""
+    """A JSON file of OpenAI, Anthropic, Gemini or MCP definitions."""
     python: str | None = None
-    """file.py for all its public functions, or file.py:function."""
+    """`file.py:function`, or `file.py` for its public functions or its LangChain, Agents SDK or Pydantic AI tools."""
     mcp: Many[Text] = []
-    """The command that starts an MCP server, word by word."""
+    """The command of a stdio MCP server, as a list. Needs `evalmatrix[mcp]`."""
     env: Many[str] = []
-    """Environment variables to pass on to the MCP server."""
+    """Variables to pass on to that server."""
     live: bool = False
-    """Run these tools for real in every run, for calls that no fixture answers."""
+    """As `live` on each of these tools."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
