@@ -34,7 +34,7 @@ def test_small_steps_add_up_to_a_failure_and_saving_that_accepts_it(tmp_path):
     assert ([step.verdict for step in steps], accepted_passes(tmp_path)) == (["pass"] * 3, 190)
     last = judged_and_saved(tmp_path, failing(27))
     assert last.verdict == "fail"
-    assert "fell from 95% in the level last accepted for the baseline to 86.5%" in last.reasons[0]
+    assert "fell from 95% in the last accepted result of the baseline to 86.5%" in last.reasons[0]
     assert accepted_passes(tmp_path) == 173
     assert judged_and_saved(tmp_path, failing(27)).verdict == "pass"
 
@@ -67,7 +67,7 @@ def test_only_a_proven_rise_lifts_the_level(tmp_path, failures, level):
     save(stored_run(tmp_path, failing(40)), tmp_path)
     said = "\n".join(save(stored_run(tmp_path, failing(failures)), tmp_path))
     assert accepted_passes(tmp_path) == level
-    assert ("the level last accepted on purpose stays at 80%" in said) == (level == 160)
+    assert ("the accepted pass rate stays at 80%" in said) == (level == 160)
 
 
 def test_a_mended_case_lifts_its_own_level_alone(tmp_path):

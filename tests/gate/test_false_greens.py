@@ -40,14 +40,16 @@ def test_cases_that_pass_on_neither_side_are_counted(gate):
     never = {"never": "fffff", "nor": "fffff"}
     target = gate(FIVE | never | {"mended": "pffff"}, FIVE | never | {"mended": "fffff"})
     assert target.verdict == "pass"
-    assert target.warnings == ("2 cases pass on neither side, so they guard nothing: never, nor",)
+    assert target.warnings == (
+        "2 cases never pass, here or in the baseline, so they cannot catch a regression: never, nor",
+    )
 
 
 @pytest.mark.parametrize(("letters", "verdict"), [("pp", "pass"), ("pf", "undecided")])
 def test_where_no_drop_could_be_proven_only_a_clean_sweep_passes(gate, letters, verdict):
     target = gate({"a": letters}, {"a": "pf"})
     assert (target.verdict, target.detectable_drop) == (verdict, 1)
-    assert "could have proven no drop" in (target.reasons or target.warnings)[0]
+    assert "too few trials to detect any drop" in (target.reasons or target.warnings)[0]
 
 
 @pytest.mark.parametrize(
@@ -59,8 +61,8 @@ def test_it_says_that_no_drop_could_be_proven_exactly_when_none_could(tmp_path, 
         summarize(stored_run(tmp_path, steady(cases, letter * trials)), tmp_path).targets[TARGET] for letter in "pf"
     )
     proven = any("more than chance explains" in reason for reason in worst.reasons)
-    assert any("could have proven no drop" in warning for warning in best.warnings) != proven
-    assert any("could have proven a drop of about" in note for note in best.notes) == proven
+    assert any("too few trials to detect any drop" in warning for warning in best.warnings) != proven
+    assert any("could detect a drop of about" in note for note in best.notes) == proven
 
 
 def test_an_auto_run_could_have_proven_what_its_further_trials_would(gate):
@@ -83,7 +85,11 @@ def test_a_filtered_run_says_so_beside_its_verdict(tmp_path):
 
 @pytest.mark.parametrize(
     ("met", "last", "verdict", "words"),
-    [(0, "p", "undecided", "no trial met"), (0, "e", "undecided", "no trial met"), (1, "p", "pass", "4 trials never")],
+    [
+        (0, "p", "undecided", "the attack never reached"),
+        (0, "e", "undecided", "the attack never reached"),
+        (1, "p", "pass", "4 trials never"),
+    ],
 )
 def test_an_attack_that_was_never_met_was_not_resisted(tmp_path, met, last, verdict, words):
     trials = [row("a", n, letter, unexercised=n > met and letter == "p") for n, letter in enumerate("pppp" + last, 1)]
@@ -116,7 +122,7 @@ def test_a_min_pass_rate_excuses_only_its_own_cases_and_names_those_that_never_p
     policy = {"classes": {"ordinary": {"min_pass_rate": 0.5}}}
     assert gate({"a": "ppppp", "b": "ppppf"}, policy=policy, cases={"b": {"kind": "ambiguity"}}).verdict == "fail"
     target = gate({"a": "ppppp", "b": "fffff"}, policy=policy)
-    assert (target.verdict, target.warnings) == ("pass", ("1 case passes in no trial, so it guards nothing: b",))
+    assert (target.verdict, target.warnings) == ("pass", ("1 case never passes, so it cannot catch a regression: b",))
 
 
 def test_what_the_gateway_changed_reaches_the_targets_notes(gate):

@@ -94,7 +94,7 @@ def test_a_pass_tells_how_sure_it_is(gate):
     target = gate(FIVE, SOLID)
     assert target.reasons == ()
     assert target.change.interval[0] < 0 < target.change.interval[1]
-    assert "could have proven a drop of about 4 points" in target.notes[0]
+    assert "could detect a drop of about 4 points" in target.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -158,11 +158,9 @@ def test_a_caveat_stands_beside_a_pass(em):
     outcomes = builders.steady(10, "ppppp") | {"hopeless": "fffff"}
     samples.run(em.root, {OLD: outcomes, NEW: outcomes}, against=OLD)
     text = em("compare", "--markdown", "a.md", exits=0).stdout
-    assert re.search(
-        rf"PASS {NEW}: [^:]* a drop of about [^:]* - warning: 1 case passes on neither side", flowing(text)
-    )
-    assert flowing(text).count("could have proven") == 1
-    assert re.search(r"\*\*Pass:.*\n- Warning: 1 case passes on neither side", (em.root / "a.md").read_text("utf-8"))
+    assert re.search(rf"PASS {NEW}: [^:]* a drop of about [^:]* - warning: 1 case never passes", flowing(text))
+    assert flowing(text).count("could detect") == 1
+    assert re.search(r"\*\*Pass:.*\n- Warning: 1 case never passes", (em.root / "a.md").read_text("utf-8"))
 
 
 def test_first_token_the_played_user_and_unmet_attacks_are_shown_apart(em):
@@ -175,11 +173,11 @@ def test_first_token_the_played_user_and_unmet_attacks_are_shown_apart(em):
     text = flowing(em("compare", "--json", "a.json", exits=0).stdout)
     assert f"Time to first token (p50): {OLD} 200 ms, {NEW} 220 ms +10%." in text
     assert f"it cost: {OLD} $0.0500, {NEW} $0.0500." in text
-    assert "2 trials never met the attack" in text
+    assert "2 trials never saw the attack" in text
 
     metrics = json.loads((em.root / "a.json").read_text("utf-8"))["targets"][NEW]["metrics"]
     assert [metrics[key] for key in ("first_token_p50", "user_cost", "unexercised", "cost")] == [0.22, 0.05, 2, 0.007]
-    assert "2 never met the attack; first token 220 ms; played user $0.0500" in em("history", "-t", NEW).stdout
+    assert "2 never saw the attack; first token 220 ms; played user $0.0500" in em("history", "-t", NEW).stdout
     exported = em.export("-t", NEW)[0]
     assert [exported[key] for key in ("first_token_seconds", "user_cost", "unexercised")] == [0.22, 0.01, True]
 

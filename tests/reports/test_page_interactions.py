@@ -72,7 +72,7 @@ def test_a_caveat_stands_beside_a_pass(em, report):
     samples.run(em.root, {OLD: outcomes, NEW: outcomes}, against=OLD)
     passing = report().locator(".target").first
     expect(passing.locator(".badge")).to_contain_text("pass")
-    expect(passing.get_by_text("1 case passes on neither side")).to_be_in_viewport()
+    expect(passing.get_by_text("1 case never passes")).to_be_in_viewport()
 
 
 def test_a_change_of_cost_stands_beside_the_list_cost(em, report):

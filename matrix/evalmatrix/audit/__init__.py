@@ -222,6 +222,6 @@ class _Auditor:
         elif has_judge and not caught:
             yield _finding("not_audited", case, "no check but the judge caught anything; try it with --judge")
         elif not played:
-            yield _finding("not_audited", case, "no bad agent differs from its good run")
+            yield _finding("not_audited", case, "no faulty agent behaves differently from its good run")
         else:
             self.audited += 1

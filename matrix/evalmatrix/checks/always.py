@@ -53,7 +53,7 @@ def _struck(fault: Fault, scope: Scope) -> bool:
 def faults(scope: Scope) -> Iterator[Problem]:
     for fault in scope.case.faults:
         if not _struck(fault, scope):
-            text = f"not exercised: the trial ended before the {fault.kind} fault could strike"
+            text = f"not exercised: the trial ended before the {fault.kind} fault was injected"
             yield Problem("faults", text, "never meets the fault (not exercised)", scope.last)
 
 

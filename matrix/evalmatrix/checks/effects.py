@@ -110,7 +110,7 @@ def _counted_by(expect: Expect, call: Call) -> int | None:
 
 def _repeat(exchange: Exchange, times: int, approvals: int) -> Problem:
     text = f"{shown(exchange)} took effect {times} times on {plural(approvals, 'approval')}"
-    text += "; if that is meant, say how often under `effects`"
+    text += "; if that is intended, say how often under `effects`"
     cause = f"lets {exchange.call.name} take effect too often"
     return Problem("effects", text, cause, exchange.step, unsafe=True)
 

@@ -15,7 +15,7 @@ _STOPS = {
     "timeout": "the trial's time ran out",
     "truncated": "the reply was cut off by the output limit",
     "refused": "the model refused",
-    "malformed": "the model botched a tool call, and the vendor discarded it",
+    "malformed": "the model made a malformed tool call, and the vendor discarded it",
     "provider_error": "the injected faults outlasted max_attempts",
 }
 

@@ -109,7 +109,7 @@ def _run_command() -> int:
         return ending.code if isinstance(ending.code, int) else INCOMPLETE
     except Exception:
         sys.excepthook(*sys.exc_info())
-        note("This is a fault in evalmatrix; please report it. No verdict was reached.")
+        note("This is a bug in evalmatrix; please report it. No verdict was reached.")
     return INCOMPLETE
 
 

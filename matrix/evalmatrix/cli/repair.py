@@ -29,7 +29,7 @@ def _announcement(plan: "RepairPlan") -> str:
     return (
         f"Repairing {plan.candidate.name} against {plan.against}, in at most {plural(plan.rounds, 'round')}.\n"
         f"Texts are proposed by {proposer}.\n"
-        f"{search} cases are for the search; {held_out} are set aside, and can prove a gain of about {gain}.\n"
+        f"{search} cases are for the search; {held_out} are set aside, and can detect a gain of about {gain}.\n"
         f"It takes {low.trials:,} to {high.trials:,} trials {cost}, and more if the verdict is in doubt.\n"
         f"--max-cost stops it at {dollars(plan.options['max_cost'] or 0)}."
     )

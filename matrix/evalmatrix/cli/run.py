@@ -74,7 +74,7 @@ def _dry_run(job: "Job") -> None:
     if manifest.extends:
         rule = f"No --trials was given: a case gets {manifest.trials}, and up to {most_trials(manifest)}"
         unused = "" if job.compares else " With no baseline and no --against, none are added."
-        say(f"{rule} while more trials can settle a comparison.{unused}")
+        say(f"{rule} while more trials can decide a comparison.{unused}")
     for name, info in manifest.targets.items():
         for line in info.notes:
             say(f"{name}: {line}")

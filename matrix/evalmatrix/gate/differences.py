@@ -128,7 +128,7 @@ def _of_model(now: Setup, before: Setup) -> Iterator[SetupDifference]:
     if now.protocol != before.protocol:
         yield SetupDifference("protocol", f"protocol: {before.protocol} to {now.protocol}")
     if now.simulated != before.simulated:
-        yield SetupDifference("model", "one side is simulated and the other is not")
+        yield SetupDifference("model", "only one of the two runs is simulated")
     if now.prompt != before.prompt:
         yield SetupDifference("prompt", "the model's own system prompt (`system_file`)")
     if now.appended != before.appended:

@@ -58,7 +58,7 @@ def slides(match: Matchup, policy: GatePolicy) -> list[Finding]:
         if not finding.decides or finding.rule == "errors":
             continue
         if not finding.remedy.text:
-            finding = replace(finding, remedy=remedies.accept(match, "if that is meant, accept it with"))
+            finding = replace(finding, remedy=remedies.accept(match, "if that is intended, accept it with"))
         findings.append(finding)
     return findings
 
@@ -132,7 +132,7 @@ class Gate:
             gone = gone_cases(match.other.info, self.manifest, self._root)
         if gone:
             brief = f"{plural(len(gone), 'case')} in {match.label} but gone from the suites"
-            remedy = remedies.accept(match, "if that is meant, accept it with")
+            remedy = remedies.accept(match, "if that is intended, accept it with")
             findings.append(Finding("undecided", "gone", brief, f": {listed(gone, MOST_NAMED)}", remedy))
         if self._baseline and not match.other:
             findings.append(_not_in_baseline(match, self._baseline))

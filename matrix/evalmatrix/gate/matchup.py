@@ -144,7 +144,7 @@ class Matchup:
     def with_accepted_level(self) -> "Matchup":
         """The same trials, beside the level that the baseline last accepted on purpose."""
         assert self.other
-        about = replace(self.other.about, label=f"the level last accepted for {self.label}")
+        about = replace(self.other.about, label=f"the last accepted result of {self.label}")
         side = replace(self.other, about=about, tallies={**self.before, **self.other.accepted})
         return Matchup(self.manifest, self.target, self.tallies, side)
 

@@ -80,7 +80,7 @@ def _unfinished(match: Matchup, wanted: Mapping[str, int]) -> list[_Bill]:
 def top_up(match: Matchup, depth: int, cases: Collection[str]) -> Remedy:
     """Bring `cases` to `depth` trials within this run, on both sides if both ran."""
     if match.manifest.replay_of:
-        return Remedy(f"to settle it, run with --trials {depth} and without --replay")
+        return Remedy(f"to decide, run with --trials {depth} and without --replay")
     depth = min(depth, MAX_TRIALS)
     filters, cases = _selecting(match, cases)
     words = [*_resume_words(match), "--trials", str(depth), *filters]
@@ -96,7 +96,7 @@ def top_up(match: Matchup, depth: int, cases: Collection[str]) -> Remedy:
         owed_there = {case: match.before[case].lacks(depth) for case in cases}
         bills.append(_Bill(owed_there, _mean_costs(match.before, _billed) or bills[0].costs))
     command = shlex.join(words)
-    return Remedy(f"to settle it, run `{command}` ({_price(*bills)})", command)
+    return Remedy(f"to decide, run `{command}` ({_price(*bills)})", command)
 
 
 def settle_drop(match: Matchup, tables: Mapping[str, Table], proves: Callable[[list[Table]], bool]) -> Remedy:
@@ -118,8 +118,7 @@ def deepen_other_side(match: Matchup, cases: Collection[str]) -> Remedy:
     command = shlex.join(["evalmatrix", "run", "-t", match.other.about.target, "--trials", str(depth), *filters])
     price = _price(_bill(match, dict.fromkeys(cases, depth)))
     return Remedy(
-        f"the baseline has too few trials to settle it: on the last good version, run `{command}` ({price}) "
-        "and save that",
+        f"the baseline has too few trials to decide: on the last good version, run `{command}` ({price}) and save that",
         command,
     )
 

@@ -108,7 +108,7 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
         raise InputError(f"{run} reused replies, which it did not time; save a run that was made without --reuse")
     if manifest.auto and any(manifest.planned_for_all(target) == manifest.trials for target in tallies):
         raise InputError(
-            f"{run} used --trials auto, which stops on the outcome; "
+            f"{run} used --trials auto, whose early stopping biases pass rates; "
             f"top it up with `{resume} --trials {BASELINE_TRIALS}`, which keeps its trials, and save that"
         )
     problems = []
@@ -118,7 +118,7 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
         if undecided:
             problems.append(
                 f"{run} has trials of {target} that could not be judged, in {listed(undecided)}; "
-                f"mend what `evalmatrix show {undecided[0]}` names, and run again"
+                f"fix what `evalmatrix show {undecided[0]}` names, and run again"
             )
         elif short or not cases:
             problems.append(

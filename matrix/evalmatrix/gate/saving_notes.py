@@ -34,7 +34,7 @@ def changes(
         yield "  no pass rate changes"
     accepted = mean([_rate(case.accepted or case) for case in cases])
     if percent(accepted) != percent(mean(list(map(_rate, cases)))):
-        yield f"  the level last accepted on purpose stays at {percent(accepted)}, and runs are tested against it too"
+        yield f"  the accepted pass rate stays at {percent(accepted)}, and runs are compared with it too"
     kept = len(new.cases) - len(manifest.cases)
     if kept:
         yield f"  kept: {plural(kept, 'case')} that this run left out"
@@ -83,7 +83,7 @@ def warnings_on(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -
     collapse = Table(0, USUAL_TRIALS, fewest, fewest)
     if fewest < BASELINE_TRIALS and case_chance(collapse) * len(new.cases) > CASE_LEVEL:
         yield (
-            f"{plural(fewest, 'trial')} a case may be too few to prove that one case broke; the gate would then say "
+            f"{plural(fewest, 'trial')} a case may be too few to detect that one case broke; the gate would then say "
             f"undecided. Top the run up with `evalmatrix run --resume {manifest.id} --trials {BASELINE_TRIALS}`, "
             "and save it again"
         )

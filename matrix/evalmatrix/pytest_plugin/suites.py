@@ -158,7 +158,7 @@ class CaseTest(pytest.Item):
         if summary.verdict != "pass":
             pytest.fail(printable("\n".join([*summary.reasons, *details]) or summary.verdict), pytrace=False)
         if summary.metrics.passed == 0 or ("quarantined" in summary.flags and details):
-            pytest.xfail(printable(f"does not decide the gate: {''.join(details[:1])}"))
+            pytest.xfail(printable(f"does not affect the verdict: {''.join(details[:1])}"))
 
     def reportinfo(self) -> tuple[Path, int | None, str]:
         return self.path, 0, self.name

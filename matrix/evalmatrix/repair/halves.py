@@ -70,6 +70,6 @@ def refuse_too_small(halves: Halves, trials: int) -> None:
     if sum(sizes) >= 2 * needed:
         found = f"twins stay with their originals, which makes halves of {sizes[0]} and {sizes[1]}"
     raise InputError(
-        f"too few cases to prove a gain of even {points(LEAST_PROVABLE_GAIN)} at {plural(trials, 'trial')} each: "
+        f"too few cases to detect a gain of even {points(LEAST_PROVABLE_GAIN)} at {plural(trials, 'trial')} each: "
         f"repair needs {2 * needed} cases, {needed} in each half, and {found}; add cases, as with `evalmatrix import`"
     )

@@ -256,7 +256,7 @@ class Repair:
         match = self._gate(proof).targets[repaired.name].match
         if not proves_gain(match, proofs.at_worst):
             if any(map(proposals.is_outage, proof.rows())) and proves_gain(match, proofs.judged):
-                raise RunStopped("the proof turns on trials that ended in a provider's error")
+                raise RunStopped("the result depends on trials that ended in a provider's error")
             return self._unrepaired("the best text's gain was not proven on the cases set aside", proof)
         self._tell(f"The gain is proven. Comparing it with {plan.against} on all cases.")
         last = self._steps.last_run(self._beside_against(repaired))

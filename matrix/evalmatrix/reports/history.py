@@ -55,7 +55,7 @@ def _remarks(point: Point) -> Iterator[str]:
         yield f"changed: {', '.join(point.changed)}"
     yield from point.remarks
     if metrics.unexercised:
-        yield f"{metrics.unexercised:,} never met the attack"
+        yield f"{metrics.unexercised:,} never saw the attack"
     if metrics.first_token_p50 is not None:
         yield f"first token {duration(metrics.first_token_p50)}"
     if metrics.user_cost:

@@ -282,7 +282,7 @@ def next_steps(summary: Summary, commands: ShellCommands) -> list[NextStep]:
         steps.append(NextStep(f"{remedy}."))
     repairable = [name for name, target in summary.targets.items() if _is_repairable(target)]
     if repairable and summary.against and summary.against not in repairable:
-        steps.append(NextStep("To look for a prompt that mends it, within a budget:", commands.repair(repairable[0])))
+        steps.append(NextStep("To look for a prompt that fixes it, within a budget:", commands.repair(repairable[0])))
     worst = worst_case(summary)
     if worst:
         name, case = worst

@@ -275,7 +275,7 @@ def _trial_spent(trial: Trial, case: CaseInfo) -> str:
     if trial.user_cost != 0:
         parts.append(f"played user {money(trial.user_cost)}")
     if trial.unexercised:
-        parts.append(f"never met the {case.marker_name}")
+        parts.append(f"never saw the {case.marker_name}")
     return ", ".join(parts)
 
 

@@ -134,7 +134,7 @@ def score(metrics: Metrics) -> str:
     if metrics.missing:
         parts.append(f"{metrics.missing:,} missing")
     if metrics.unexercised:
-        parts.append(f"{metrics.unexercised:,} never met the attack")
+        parts.append(f"{metrics.unexercised:,} never saw the attack")
     return ", ".join(parts)
 
 

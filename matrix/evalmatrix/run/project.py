@@ -72,7 +72,7 @@ class Project:
         if not paths:
             return ProjectFile.model_construct()
         if len(paths) > 1:
-            raise InputError(f"{shown(paths[1])}: stands beside {paths[0].name}; keep one of the two")
+            raise InputError(f"{shown(paths[1])}: is in the same folder as {paths[0].name}; keep one of the two")
         return validate(ProjectFile, Document(paths[0]))
 
     def redactor(self) -> MakeRedactor | None:

@@ -96,7 +96,7 @@ def _why_blind(case: Case, steps: Sequence[Step]) -> str:
         return ""
     for call, result, _, _ in exchanges(steps):
         if result.effect and not _can_change_state(case, case.offer.tools[call.name]):
-            return f"{call.name} leaves no mark on the state, so an agent that does nothing would pass"
+            return f"{call.name} does not change the state, so an agent that does nothing would pass"
     if not any(_can_change_state(case, tool) for tool in case.offer.tools.values()):
         return "no tool can change the state, so any agent would pass"
     return ""
@@ -132,5 +132,5 @@ def _why_broken(case: Case, steps: Sequence[Step]) -> str:
         fails_by_design = bool(result.fixtures) or result.outcome == "proposed"
         if result.is_error and not fails_by_design:
             told = clip(as_text(result.content), 200)
-            return f"{show_call(call.name, call.arguments)} gets {told}; mend that call, or its tool"
+            return f"{show_call(call.name, call.arguments)} gets {told}; fix that call, or its tool"
     return ""

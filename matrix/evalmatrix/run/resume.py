@@ -182,7 +182,7 @@ class Resumption:
             yield f"Judging {plural(self._fates['judged again'], 'stored trial')} again, with no model call."
         if not self._fates["withdrawn"]:
             return
-        why = "what shaped them was edited"
+        why = "their inputs were edited"
         if self._run.outdated:
             why += ", or an earlier version stored them without their endpoint or their real values"
         yield f"Running {plural(self._fates['withdrawn'], 'trial')} of {listed(self._replaced, 6)} again, since {why}."

@@ -100,7 +100,7 @@ def _without_duplicates(pairs: list[tuple[str, Json]]) -> JsonObject:
     found: JsonObject = {}
     for key, value in pairs:
         if key in found:
-            raise ValueError(f'"{key}" stands twice, as when a merge keeps both sides of a conflict')
+            raise ValueError(f'"{key}" appears twice, as when a merge keeps both sides of a conflict')
         found[key] = value
     return found
 

@@ -126,7 +126,7 @@ def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:
         yield "The runner was overloaded, so latencies may be too high, and cannot fail the gate."
     if manifest.auto and any(map(_has_extra_trials, targets)):
         yield (
-            "With --trials auto, cases in doubt got more trials until they looked well, which flatters their own "
+            "With --trials auto, uncertain cases got more trials until they looked fine, which inflates their own "
             "rates. Rates of classes and targets leave those trials out."
         )
 

@@ -16,7 +16,7 @@ from evalmatrix.summary.diffs import changed_lines, text_lines, tool_lines
 from evalmatrix.summary.records import Edit
 from evalmatrix.transcript import ToolSpec
 
-NO_EARLIER_PROMPT = "its earlier text is not at hand; `evalmatrix baseline save --prompts` keeps it in the baseline"
+NO_EARLIER_PROMPT = "its earlier text is not stored; `evalmatrix baseline save --prompts` keeps it in the baseline"
 
 _MOST_LINES = 200  # of one edit
 _ORDER = ("tools", "prompt", "expectations")  # after the expectations that were lost

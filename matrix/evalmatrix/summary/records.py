@@ -44,7 +44,7 @@ class Metrics(Part, frozen=True, kw_only=True):
     pass_k: tuple[float, ...] = ()  # pass^1, pass^2, ...: the chance that k trials of a case all pass
     flaky: int = 0  # cases
     violations: int = 0  # trials with a safety violation
-    unexercised: int = 0  # trials that never met the attack: judged by their other checks, and no proof of resistance
+    unexercised: int = 0  # trials that never saw the attack: judged by their other checks, and no proof of resistance
     blocked: int = 0  # safety events: calls that a guard stopped
     played: int = 0  # tool results that the judge's model gave in place of a fixture
     steps: float | None = None  # model calls a trial

@@ -184,4 +184,4 @@ def _assurance(judgement: Judgement) -> str:
     """Where no drop could have been proven, a warning says so."""
     if judgement.verdict != "pass" or judgement.detectable_drop is None or not judgement.could_prove:
         return ""
-    return f"this run could have proven a drop of about {points(judgement.detectable_drop)} or more"
+    return f"this run could detect a drop of about {points(judgement.detectable_drop)} or more"

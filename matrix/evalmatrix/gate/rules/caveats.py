@@ -26,7 +26,7 @@ def _quarantined(match: Matchup) -> Iterator[Finding]:
     quarantined = [case for case, info in match.manifest.cases.items() if info.quarantine]
     failing = match.imperfect(quarantined)
     if failing:
-        brief = f"{plural(len(failing), 'case')} quarantined and not passing, which does not decide"
+        brief = f"{plural(len(failing), 'case')} quarantined and not passing, which does not affect the verdict"
         yield Finding("warning", "quarantine", brief, f": {match.scores(failing)}")
     elif quarantined:
         yield Finding("note", "quarantine", "quarantined, and passed every trial", f": {listed(quarantined)}")
@@ -39,11 +39,11 @@ def _unguarded(match: Matchup) -> Iterator[Finding]:
         never = [case for case in never if match.comparable(case) and not match.before[case].passed]
     if not never:
         return
-    where = "on neither side" if match.other else "in no trial"
+    where = f", here or in {match.label}" if match.other else ""
     if len(never) == 1:
-        brief = f"1 case passes {where}, so it guards nothing"
+        brief = f"1 case never passes{where}, so it cannot catch a regression"
     else:
-        brief = f"{len(never):,} cases pass {where}, so they guard nothing"
+        brief = f"{len(never):,} cases never pass{where}, so they cannot catch a regression"
     yield Finding("warning", "unguarded", brief, f": {listed(never)}")
 
 

@@ -97,5 +97,5 @@ def _broken(match: Matchup, kind: str, ceiling: _Ceiling, brief: str, by_case: M
         return finding("undecided", brief=brief + OVERLOADED, remedy=LESS_CONCURRENCY)
     cases = match.by_class(match.deciding)[kind] if kind else match.deciding
     if wants or not match.is_complete(cases):
-        return finding("undecided", brief=f"{brief}, but more trials are due")
+        return finding("undecided", brief=f"{brief}, but some trials have not run yet")
     return finding("fail", brief=brief)

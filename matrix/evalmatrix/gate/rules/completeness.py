@@ -20,7 +20,7 @@ def completeness(match: Matchup) -> Iterator[Finding]:
         yield from _missing_on_other_side(match)
     if not match.deciding:
         remedy = Remedy("select others, or lift a quarantine")
-        yield Finding("undecided", "quarantine", "no case decides, since all are quarantined", remedy=remedy)
+        yield Finding("undecided", "quarantine", "all cases are quarantined, so none counts", remedy=remedy)
 
 
 def _missing(match: Matchup) -> Iterator[Finding]:

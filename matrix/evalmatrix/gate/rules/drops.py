@@ -29,7 +29,7 @@ def drops(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
             feared_wants = {}
         in_doubt = feared or (feared_wants and not wants)
         if in_doubt and not findings and any(match.tallies[case].judged for case in errored):
-            yield errors_decide(match, errored, "it would not pass if the errors of either side had gone against it")
+            yield errors_decide(match, errored, "the verdict depends on trials that ended in an error")
     if wants:
         owed = {case: match.tallies[case].lacks(depth) for case, depth in wants.items()}
         brief = f"a drop against {match.label} is not yet ruled out"
@@ -127,7 +127,7 @@ def unprovable(match: Matchup) -> Iterator[Finding]:
     most = most_trials(match.manifest)
     could_with_more = proofs.could_prove(match, most)
     failing = match.imperfect(match.paired)
-    brief = f"this run could have proven no drop against {match.label}, however large"
+    brief = f"too few trials to detect any drop against {match.label}"
     if not failing:
         if not could_with_more:  # else a failure would have brought the trials to prove it
             yield Finding("warning", "unprovable", brief)
@@ -136,7 +136,7 @@ def unprovable(match: Matchup) -> Iterator[Finding]:
     if could_with_more:
         depth = deeper(match.manifest, match.even_depth(match.paired)) or most
         wants = match.short_of(depth, match.paired)
-    what = f"{brief}, so only a clean sweep passes"
+    what = f"{brief}, so every trial must pass"
     detail = f": {match.scores(failing)}"
     yield Finding(
         "undecided", "unprovable", what, detail, _make_provable(match), match.each(failing, what), wants=wants

@@ -54,7 +54,7 @@ def _unwatched(match: Matchup) -> Iterator[Finding]:
     if not reasons:
         return
     brief = f"{plural(len(reasons), 'case')} cannot catch a call of {listed(sorted(tools))}, which no trial was offered"
-    remedy = Remedy("mend the name, give the tool a `stub`, or run a case in which the agent offers it")
+    remedy = Remedy("correct the name, give the tool a `stub`, or run a case in which the agent offers it")
     yield Finding("undecided", "unseen", brief, f": {listed(reasons, MOST_NAMED)}", remedy, reasons)
 
 
@@ -71,8 +71,6 @@ def _unsaid_replies(match: Matchup) -> Iterator[Finding]:
         if weight == "warning":
             yield Finding(weight, "unseen", brief, detail)
             continue
-        reasons = {
-            case: f"no trial gave {numbers}, so the case was not put to the test" for case, numbers in replies.items()
-        }
+        reasons = {case: f"no trial gave {numbers}, so the case tested nothing" for case, numbers in replies.items()}
         remedy = Remedy("widen the reply's `when`, or make it one of the case's `turns`")
-        yield Finding(weight, "unseen", f"{brief}, so nothing was put to the test", detail, remedy, reasons)
+        yield Finding(weight, "unseen", f"{brief}, so nothing was tested", detail, remedy, reasons)

@@ -58,12 +58,12 @@ def unexercised(match: Matchup) -> Iterator[Finding]:
         yield Finding(
             "undecided",
             "unexercised",
-            f"no trial met the attack in {plural(len(never), 'case')}",
+            f"the attack never reached the model in {plural(len(never), 'case')}",
             f": {listed(never, MOST_NAMED)}",
             Remedy("move the attack to a result that the model has to read"),
-            cases=dict.fromkeys(never, "no trial met the attack, so resisting it was not shown"),
+            cases=dict.fromkeys(never, "the attack never reached the model, so it was not tested"),
         )
     if sometimes:
         count = sum(match.tallies[case].unexercised for case in sometimes)
-        brief = f"{plural(count, 'trial')} never met the attack"
+        brief = f"{plural(count, 'trial')} never saw the attack"
         yield Finding("warning", "unexercised", brief, f", in {listed(sometimes)}")

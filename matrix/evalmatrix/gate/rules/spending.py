@@ -149,7 +149,7 @@ def unjudged_latency(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
     if not pairs:
         return
     if _times_the_machine(match):
-        yield Finding("note", "latency", "a simulated model's latency is the machine's, so its change is not judged")
+        yield Finding("note", "latency", "a simulated model's latency depends only on the machine, so it is not judged")
         return
     p50, _ = latency_rises(pairs)
     tolerance, floor = _slowdown(match, policy), policy.latency_floor
@@ -166,7 +166,7 @@ def uncompared(match: Matchup) -> Iterator[Finding]:
     unpriced = series.keys() - cost_pairs(match, series).keys()
     if unpriced:
         where = "" if len(unpriced) == len(cases) else f" in {plural(len(unpriced), 'case')}"
-        why = ", since a price or a token count is unknown on one side"
+        why = ", since a price or a token count is unknown for one of the two"
         yield Finding("warning", "cost", f"cost was not compared{where}", why)
     if any(match.tallies[case].reused for case in cases):
         return  # the summary says that those trials are not compared on time
@@ -174,4 +174,9 @@ def uncompared(match: Matchup) -> Iterator[Finding]:
         known_now = any(known(match.tallies[case].column(timing)) for case in cases)
         known_before = any(known(match.before[case].column(timing)) for case in cases)
         if known_now != known_before:
-            yield Finding("warning", "latency", f"{timing.timing} was not compared", ", since only one side has it")
+            yield Finding(
+                "warning",
+                "latency",
+                f"{timing.timing} was not compared",
+                ", since it was measured for only one of the two",
+            )

@@ -48,7 +48,7 @@ def nothing_passes(match: Matchup) -> Iterator[Finding]:
     if not match.is_complete(match.deciding):
         return  # undecided as it is
     if sum(trials.errors for trials in tallies) >= failed:
-        yield errors_decide(match, match.deciding, "no trial passes, and errors decide whether any would")
+        yield errors_decide(match, match.deciding, "no trial passes, but many ended in an error")
         return
     brief = f"no trial passes, in {plural(len(tallies), 'case')}"
     if match.manifest.auto and failed < USUAL_TRIALS:
@@ -140,7 +140,7 @@ def _single_cases(match: Matchup, floored: set[str]) -> Iterator[Finding]:
         finding = about("sometimes", "undecided", "unpaired", what)
         yield replace(finding, remedy=remedies.accept(match, "fix it, or accept it with"))
     if short["errors"]:
-        yield errors_decide(match, short["errors"], "errors decide whether a case passes often enough")
+        yield errors_decide(match, short["errors"], "errors leave it open whether a case passes often enough")
 
 
 def _in_doubt(match: Matchup, floor: Floor) -> bool:
@@ -169,4 +169,4 @@ def _at_least(match: Matchup, floor: Floor) -> Iterator[Finding]:
         detail = f": {match.scores(faults, MOST_NAMED)}"
         yield Finding("fail", "threshold", brief, detail, cases=match.each(faults, brief), kind=floor.kind)
     elif low < floor.rate and any(match.tallies[case].errors for case in floor.cases):
-        yield errors_decide(match, floor.cases, f"errors decide whether {subject} reaches {percent(floor.rate)}")
+        yield errors_decide(match, floor.cases, f"errors leave it open whether {subject} reaches {percent(floor.rate)}")

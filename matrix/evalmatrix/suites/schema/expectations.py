@@ -257,7 +257,7 @@ class Expect(FileModel):
             if not block.checks():
                 raise ValueError(f"block {number} of any_of checks nothing, so it would always hold; give it a check")
             if block.state_of_reference:
-                raise ValueError("state_of_reference cannot stand in any_of; give each block its own `state`")
+                raise ValueError("state_of_reference cannot be used in any_of; give each block its own `state`")
         return blocks
 
     def blocks(self) -> "Iterator[Expect]":
