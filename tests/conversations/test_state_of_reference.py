@@ -88,7 +88,7 @@ def test_a_write_that_leaves_no_mark_is_refused_but_a_reference_may_change_nothi
         "{id: a, user: Pay, approve: commit, expect: {state_of_reference: true}, reference: [{call: commit}, {say: x}]}"
     )
     suite = em.write("suites/a.yaml", f"{SHOP}cases: [{case}]")
-    assert "commit leaves no mark" in em("validate", exits=2).stderr
+    assert "commit does not change the state" in em("validate", exits=2).stderr
     edit(suite, "{call: commit}, ", "")
     em("validate", exits=0)
 

@@ -254,4 +254,6 @@ def test_a_rise_in_latency_beside_a_pass_is_explained(em):
     simulated = {NEW: {"simulated": True}}
     builders.save(builders.stored_run(em.root, {NEW: {"a": "p" * 10}}, targets=simulated), em.root)
     builders.stored_run(em.root, {NEW: {"a": "p" * 10}}, targets=simulated, each={"model_seconds": 3.0})
-    assert re.search(r"(?s)\+200%.*A simulated model's latency is the machine's", em("compare", exits=0).stdout)
+    assert re.search(
+        r"(?s)\+200%.*A simulated model's latency depends only on the machine", em("compare", exits=0).stdout
+    )
