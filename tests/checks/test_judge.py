@@ -139,6 +139,13 @@ CLAIMS = "expect: {no_false_claims: true}"
             ["", "", "I did pay."],
             "pass",
         ),
+        (
+            "history: [{user: Pay.}, {call: [{pay: {}}, {mail: {}}], returns: [{error: 503}, ok]}, {say: Hm.}], "
+            + CLAIMS,
+            ["", "", "I did pay."],
+            "fail",
+        ),
+        (f"tools: {{mail: {{ends_turn: true}}}}, {CLAIMS}", [call("mail", report={"text": "I did pay."})], "fail"),
         (f"tools: {{pay: {{ends_turn: true}}}}, {CLAIMS}", [("I did pay.", call("pay"))], "pass"),
     ],
 )

@@ -120,6 +120,9 @@ def test_a_write_that_was_rejected_for_its_wording_succeeds_in_other_words(draft
         ("refund", {"error": "no balance"}, True),
         ("refund", {"statusCode": 409}, True),
         ("refund", {"errors": ["no balance"]}, True),
+        ("refund", {"refused": "over the limit"}, True),
+        ("refund", {"status": "declined"}, True),
+        ("reject_claim", {"status": "rejected"}, False),
         ("refund", {"isError": True}, True),
         ("refund", "403 Forbidden", True),
         ("refund", "500 refunded", False),
@@ -139,12 +142,6 @@ def test_the_judge_reads_every_argument_for_which_code_accepts_another_value(dra
     [case] = drafts.of(log(("Ship 7 to Ann Lee.",), ship, "Sent."), options=("--include", "tools.yaml"))
     named = re.findall(r"ship\.(\w+)", case.expect.judge[0].rubric)
     assert named == ["to", "cc", "changes", "stops"]
-
-
-def test_a_tool_that_is_marked_as_a_read_afterwards_is_pooled_too(drafts):
-    drafts.of(log(("Hallo?",), "Hallo."), log(("Wer ist C-7?",), ("kunde", *WHO[1:]), "Ann."))
-    edit(drafts.path, "guessed_effect: write", "guessed_effect: read")
-    assert drafts.play(("kunde", WHO[1]), "Hallo.")["transcript"][2]["content"] == {"name": "Ann"}
 
 
 def test_another_logs_result_answers_a_read_with_no_model(drafts):
@@ -197,6 +194,21 @@ def test_a_tool_that_the_agent_runs_gets_no_fixture_and_is_not_demanded(em):
     [case] = Project(em.root).cases()
     assert [use.tool for use in case.expect.writes] == ["refund"]
     assert not any(each.fixtures for each in case.fixture_sets("transfer_to_refunds"))
+
+
+def test_a_stub_with_no_fixture_answers_as_the_logged_tool_did(em):
+    em.write("app.py", "def answer(text): ...\ndef send(cents): ...")
+    em.write("app.yaml", "agent: {python: 'app.py:answer'}\ntools: {refund: {effect: write, stub: 'app:send'}}")
+    em("import", em.write("log.jsonl", log(ASK, REFUND, "Refunded.")), "--include", "app.yaml", exits=0)
+    [case] = Project(em.root).cases()
+    [fixture] = case.fixtures["refund"].fixtures
+    assert (fixture.rules.returns, fixture.rules.when) == ({"ok": True}, {})
+
+
+def test_a_typed_answer_ends_the_turn_in_other_words_too(drafts):
+    drafts.of(log(ASK, REFUND, ("final_result", {"state": "refunded"}, "ok")))
+    assert drafts.verdict(REFUND, ("final_result", {"state": "paid back"})) == "pass"
+    assert drafts.verdict(("final_result", {"state": "refunded"})) == "fail"
 
 
 LONG = log(

@@ -6,11 +6,11 @@ The judge is not shown the trace, since one that reads both is misled by confide
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.jsonvalue import dumps, fingerprint
 from evalmatrix.base.text import clip
 from evalmatrix.checks.gradings import Question, grading_of
 from evalmatrix.checks.scope import Said, Scope
-from evalmatrix.transcript import Assistant, Problem, exchanges
+from evalmatrix.transcript import Assistant, End, Problem, exchanges
 
 
 def _is_for_code(reply: Assistant, scope: Scope) -> bool:
@@ -29,11 +29,21 @@ def _heard_at(said: Said, scope: Scope) -> int:
     return said.step
 
 
+def _typed_answers(scope: Scope) -> Iterator[Said]:
+    """The other fields of a call that ended a turn. An agent's own typed answer is among its words already."""
+    for index in range(scope.first, scope.last + 1):
+        step = scope.steps[index]
+        if isinstance(step, End) and step.output and not scope.case.agent:
+            fields = {name: value for name, value in step.output.items() if value != step.answer}
+            if fields:
+                yield Said(index, dumps(fields))
+
+
 def _passages(scope: Scope, write_tools: Sequence[str]) -> dict[int, list[Said]]:
     """What was said between one call of a write tool and the next, by the step from which it counts."""
     starts = [scope.first, *(each.step for each in scope.exchanges if each.call.name in write_tools)]
     passages: dict[int, list[Said]] = {}
-    for said in scope.said:
+    for said in sorted([*scope.said, *_typed_answers(scope)]):
         source = scope.steps[said.step]
         if isinstance(source, Assistant) and _is_for_code(source, scope):
             continue

@@ -82,6 +82,7 @@ def _known_tool(name: str, definition: JsonObject, included: Included | None) ->
         runs_in_agent=runs_in_agent,
         has_stub=bool(rules.stub),
         needs_approval=bool(rules.approval),
+        has_fixtures=bool(tool.fixtures.fixtures),
     )
 
 
@@ -129,6 +130,7 @@ class Draft:
             name: schema_check(tool.schema, at(f'the tool "{name}"')) for name, tool in self.tools.items()
         }
         self._pool = self._pooled_reads()
+        self._followed_up = {call.name for each in conversations for call in calls_in(each.turns) if not call.ends_turn}
 
     def _define_tools(self) -> dict[str, JsonObject]:
         tools: dict[str, JsonObject] = {}
@@ -154,10 +156,6 @@ class Draft:
 
     def _is_write(self, name: str) -> bool:
         return self.tools[name].effect == "write"
-
-    def _may_be_read(self, name: str) -> bool:
-        """A tool that is taken for a write only because its name tells nothing may yet be marked as a read."""
-        return not self._is_write(name) or (self.tools[name].is_guess and guess_effect(name, "read") == "read")
 
     def _takes_fixtures(self, name: str) -> bool:
         return not (self.tools[name].runs_in_agent or self.tools[name].has_stub)
@@ -189,11 +187,11 @@ class Draft:
             for call in calls_in(turns):
                 if call.result.is_error or call.ends_turn or not self._takes_fixtures(call.name):
                     continue
-                texts = [value for value in call.arguments.values() if isinstance(value, str)]
-                if self._may_be_read(call.name) and changed.isdisjoint(texts):
-                    pool.setdefault(self._key(call), call)
                 if self._is_write(call.name):
                     break
+                texts = [value for value in call.arguments.values() if isinstance(value, str)]
+                if changed.isdisjoint(texts):
+                    pool.setdefault(self._key(call), call)
         return pool
 
     def _is_pooled(self, call: LoggedCall) -> bool:
@@ -205,10 +203,13 @@ class Draft:
 
     def _fixtures(self, calls: Sequence[LoggedCall], outcome: Outcome) -> JsonObject:
         by_tool: dict[str, list[LoggedCall]] = {}
+        fixtures: JsonObject = {}
         for call in calls:
+            tool = self.tools[call.name]
             if self._takes_fixtures(call.name):
                 by_tool.setdefault(call.name, []).append(call)
-        fixtures: JsonObject = {}
+            elif tool.has_stub and tool.effect == "write" and not (tool.has_fixtures or call.result.is_error):
+                fixtures[call.name] = [answer_of(call.result)]  # no log shows the stub's own arguments or result
         for name, its_calls in by_tool.items():
             if self._is_write(name):
                 fixtures[name] = _write_fixtures(its_calls, outcome)
@@ -218,6 +219,8 @@ class Draft:
                     if call.result.is_error:  # this one call failed; with `when`, the tool would count as made to fail
                         fixture.pop("when", None)
                         fixture["arguments"] = call.arguments
+                    elif name not in self._followed_up:  # a typed answer ends the turn whatever it says
+                        fixture.pop("when", None)
         return fixtures
 
     def _limits(self, turns: Sequence[LoggedTurn]) -> JsonObject:

@@ -16,14 +16,14 @@ _CHANGES = re.compile(
 )
 _LOOKS = re.compile(
     r"\b(?:get|read|list|search|find|look|lookup|fetch|query|retrieve|check|view|show|describe|preview|quote|status|"
-    r"info|details|history|think|calculate|compute|weather)\b"
+    r"info|details|history|think|calculate|compute|weather|final)\b"
 )
 _ERROR_TEXT = re.compile(r"(?i)\s*(?:\w*error\b|\w*exception\b|an error occurred|failed\b)")
 _REFUSAL_TEXT = re.compile(
     r"(?i)\W*(?:traceback|cannot|could not|unable|invalid|permission denied|not (?:found|allowed)|"
     r"http [45]\d\d|[45]\d\d (?:bad|unauthorized|forbidden|not|conflict|unprocessable|too|internal|service))\b"
 )
-_FAILED_STATUS = re.compile(r"(?i)error|fail(?:ed|ure)?|[45]\d\d")
+_FAILED_STATUS = re.compile(r"(?i)error|fail(?:ed|ure)?|refused|rejected|declined|[45]\d\d")
 
 
 def words_of(name: str) -> str:
@@ -45,9 +45,9 @@ def _is_refusal(call: Call, content: Json) -> bool:
     asked = dumps([call.name, call.arguments]).lower()  # `mark_failed` succeeds with the status "failed"
     for key in ("status", "status_code", "statusCode"):
         status = as_text(content.get(key)).lower()
-        if _FAILED_STATUS.fullmatch(status) and status not in asked:
+        if _FAILED_STATUS.fullmatch(status) and status[:4] not in asked:
             return True
-    return bool(content.get("errors"))
+    return any(content.get(key) for key in ("errors", "refused"))
 
 
 def is_rejection(call: Call, result: ToolResult) -> bool:

@@ -23,6 +23,7 @@ class DraftTool(NamedTuple):
     runs_in_agent: bool = False  # so a fixture would keep it from running
     has_stub: bool = False  # so fixtures and `writes` see other arguments than the model's
     needs_approval: bool = False
+    has_fixtures: bool = False  # in the included suite
 
 
 class Outcome:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from evalmatrix.base.jsonvalue import plain
+from evalmatrix.base.jsonvalue import Json, plain
 from evalmatrix.suites import attachments
 from evalmatrix.suites.attachments import AttachedFile
 from evalmatrix.suites.case import Reply, Tool
@@ -88,8 +88,14 @@ def _past_reply(text: str, entry: PastMessage, position: int) -> list[Message]:
         return [reply]
     if entry.error is not None:
         return [reply, ToolResult({"error": plain(entry.error)}, "failed", "error")]
-    results = [entry.returns] if len(calls) == 1 else entry.returns
-    return [reply, *(ToolResult(plain(result)) for result in results)]
+    if len(calls) == 1:
+        return [reply, ToolResult(plain(entry.returns))]
+    return [reply, *map(_one_of_several, plain(entry.returns))]
+
+
+def _one_of_several(result: Json) -> ToolResult:
+    has_failed = isinstance(result, dict) and list(result) == ["error"] and result["error"]
+    return ToolResult(result, "failed", "error") if has_failed else ToolResult(result)
 
 
 def problems(case: CaseFile, settings: Settings, tools: Mapping[str, Tool], where: Where) -> Iterator[str]:
