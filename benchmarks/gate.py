@@ -18,12 +18,12 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 from tabulate import tabulate
 
-from evalmatrix.gate.baseline import Baseline, Level, SavedCase, SavedTarget
+from evalmatrix.gate.baseline import Baseline, SavedCase, SavedResult, SavedTarget
 from evalmatrix.gate.judging import Gate
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.gate.sampling import Sampler
-from evalmatrix.gate.stats import Table, case_chance, pooled_chance
+from evalmatrix.gate.stats import Table, case_p_value, pooled_p_value
 from evalmatrix.providers.rates import Rates
 from evalmatrix.store.migrations import BASELINE_FORMAT
 from evalmatrix.store.records import RUN_FORMAT, CaseInfo, Manifest, Row, Selection, TargetInfo
@@ -131,7 +131,7 @@ def run(cases: int, trials: Trials, baseline: Baseline | None, draw: Draw, targe
     outcomes = []
     for target in targets:
         judgement = gate.targets[target]
-        rated = judgement.match.rated(manifest.cases).values()
+        rated = judgement.comparison.rated(manifest.cases).values()
         rate = fmean(each.passed / each.trials for each in rated)
         outcomes.append(Outcome(str(judgement.verdict), spent[target] / cases, rate))
     return outcomes
@@ -171,7 +171,7 @@ def quality_repeat(rng: Random, suite: str, change: str, trials: Trials = "auto"
         return trial(target, case, number, passes[case][number - 1])
 
     tables = [Table(sum(now[:5]), 5, was.passed, was.trials) for now, was in zip(passes, before, strict=True)]
-    alarm = pooled_chance(tables) < 0.03 or min(map(case_chance, tables)) < 0.02 / len(tables)
+    alarm = pooled_p_value(tables) < 0.03 or min(map(case_p_value, tables)) < 0.02 / len(tables)
     [outcome] = run(len(rates), trials, baseline_of({NEW: before}), draw, [NEW])
     return outcome, alarm
 
@@ -221,7 +221,7 @@ def unchanged_repeat(rng: Random, suite: str, trials: Trials, other: str, count:
         case = saved_case(rng, rate, USUAL_TRIALS if other == "a baseline of 5 trials" else BASELINE_TRIALS)
         if other != "a baseline and an earlier level":
             return case
-        return replace(case, accepted=Level(passed=saved_case(rng, rate).passed, trials=case.trials, measures={}))
+        return replace(case, accepted=SavedResult(passed=saved_case(rng, rate).passed, trials=case.trials, measures={}))
 
     def draw(target: str, case: int, number: int) -> Row:
         return trial(target, case, number, rng.random() < rates[case])

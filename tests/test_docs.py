@@ -11,7 +11,7 @@ import pytest
 
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.cli.editor_schemas import schema_files
-from evalmatrix.gate.rules import spending
+from evalmatrix.gate.rules import cost_latency
 from evalmatrix.yamlfiles.reading import Document
 from pages import BLOCK, Output, follow, renew
 from support import as_judge
@@ -31,7 +31,7 @@ def assert_editors_accept(root):
 
 @pytest.mark.parametrize("name", WITH_COMMANDS)
 def test_a_pages_commands_print_what_it_shows(em, server, name, monkeypatch):
-    monkeypatch.setattr(spending, "_times", lambda *_: ())  # a busy machine must not change a page's verdicts
+    monkeypatch.setattr(cost_latency, "_times", lambda *_: ())  # a busy machine must not change a page's verdicts
     server.policy = as_judge
     page = PAGES[name].read_text(encoding="utf-8")
     stale = [output for output in follow(em, page) if not output.is_current()]

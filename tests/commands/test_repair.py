@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from evalmatrix.gate.rules import spending
+from evalmatrix.gate.rules import cost_latency
 from evalmatrix.repair.halves import split
 from evalmatrix.repair.proposals import given_away, unfit
 from evalmatrix.run.project import Project
@@ -75,7 +75,7 @@ class Shop:
 
 @pytest.fixture
 def shop(em, server, monkeypatch):
-    monkeypatch.setattr(spending, "_times", lambda *_: ())  # a busy machine must not change a verdict
+    monkeypatch.setattr(cost_latency, "_times", lambda *_: ())  # a busy machine must not change a verdict
     return Shop(em, server)
 
 

@@ -38,27 +38,27 @@ def convolved(cases):
 def test_one_case_is_fishers_exact_test():
     for a, n, b, m in [*tables(60, 12), *tables(10, 3000), (0, 5, 10, 10)]:
         expected = scipy.fisher_exact([[a, n - a], [b, m - b]], alternative="less").pvalue
-        assert stats.case_chance(Table(a, n, b, m)) == pytest.approx(expected, rel=1e-8, abs=1e-12)
+        assert stats.case_p_value(Table(a, n, b, m)) == pytest.approx(expected, rel=1e-8, abs=1e-12)
 
 
 @pytest.mark.parametrize("count", [1, 7, 80])
 def test_the_pooled_test_is_exact(count):
     cases = tables(count, 10)
-    assert stats.pooled_chance(cases) == pytest.approx(convolved(cases), rel=1e-8)
+    assert stats.pooled_p_value(cases) == pytest.approx(convolved(cases), rel=1e-8)
 
 
 def test_the_pooled_test_stays_close_on_large_suites():
     cases = tables(500, 10)
     assert 0.001 < convolved(cases) < 0.5
-    assert stats.pooled_chance(cases) == pytest.approx(convolved(cases), rel=0.03)
+    assert stats.pooled_p_value(cases) == pytest.approx(convolved(cases), rel=0.03)
 
 
 def test_the_bound_over_cases_lies_between_the_truth_and_bonferroni():
     cases = [*tables(30, 10), broken := Table(1, 5, 10, 10)]
-    own = stats.case_chance(broken)
+    own = stats.case_p_value(broken)
     each = [max((step for step in np.cumsum(deals(table)) if step <= own * 1.000001), default=0) for table in cases]
-    assert 1 - np.prod([1 - step for step in each]) <= stats.among(cases)(broken) < own * len(cases)
-    assert stats.among(cases)(broken) == pytest.approx(sum(each))
+    assert 1 - np.prod([1 - step for step in each]) <= stats.adjusted_p_value(cases)(broken) < own * len(cases)
+    assert stats.adjusted_p_value(cases)(broken) == pytest.approx(sum(each))
 
 
 @pytest.mark.parametrize(("passed", "trials"), [(0, 1), (1, 1), (3, 10), (49, 50), (0, 200), (700, 700)])
@@ -91,7 +91,7 @@ def test_the_detectable_drop_is_one_that_the_test_proves(trials, before):
         return [Table(trials - (case < count), trials, before, before) for case in range(50)]
 
     lost = round(stats.detectable_drop(losing(0)) * 50 * trials)
-    assert stats.pooled_chance(losing(lost)) < 0.025 < stats.pooled_chance(losing(lost - 3))
+    assert stats.pooled_p_value(losing(lost)) < 0.025 < stats.pooled_p_value(losing(lost - 3))
 
 
 def test_quantiles_weigh_each_case_alike():

@@ -30,7 +30,7 @@ Values: TypeAlias = tuple[Count | Amount | None, ...]
 _UNKNOWN: Values = (None,)
 
 
-class Level(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class SavedResult(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How well a case did.
 
     `measures` has, by each measure's key, a value for each sampled trial, or one value that stands for all. A measure
@@ -69,7 +69,7 @@ class Level(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return Tally((b"p" * self.passed).ljust(self.trials, b"f"), self._rows())
 
 
-class SavedCase(Level, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class SavedCase(SavedResult, frozen=True, kw_only=True, forbid_unknown_fields=True):
     violations: Count = 0
     unexercised: Count = 0
     blocked: Count = 0
@@ -87,7 +87,7 @@ class SavedCase(Level, frozen=True, kw_only=True, forbid_unknown_fields=True):
     checks: dict[str, tuple[str, ...]] = {}  # as `check_fingerprints` gives them
     tool_set: str = ""  # a key of `Baseline.tool_sets`; empty if its run did not store them
     prompts: tuple[str, ...] | None = None  # keys of `Baseline.prompts`; None if they were not saved
-    accepted: Level | None = None  # the level last accepted on purpose, where that is not this one
+    accepted: SavedResult | None = None  # the level last accepted on purpose, where that is not this one
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -217,7 +217,7 @@ def load_baseline(path: Path) -> Baseline:
 
 
 def saved_measures(trials: Series) -> dict[str, Values]:
-    """`Level.measures` of trials that were all judged."""
+    """`SavedResult.measures` of trials that were all judged."""
     saved = {}
     for measure in MEASURES:
         values = _samples(trials, measure) if measure.sampled else _mean(trials, measure)

@@ -63,7 +63,7 @@ class GatePolicy(Thresholds):
     classes: dict[CaseClass, ClassPolicy] = {}
     """Further limits by class: any of these keys but `baseline_latency_tolerance` and `latency_floor`."""
 
-    def for_accepted_level(self) -> Self:
+    def for_accepted_result(self) -> Self:
         """Against the level last accepted on purpose, tolerances are twice as wide: it has outlived other baselines."""
         keys = "tolerance", "cost_tolerance", "latency_tolerance"
         classes = {kind: own._doubled(*keys) for kind, own in self.classes.items()}

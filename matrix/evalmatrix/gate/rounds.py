@@ -55,7 +55,7 @@ def most_trials(manifest: Manifest) -> int:
     return manifest.trials
 
 
-def deeper(manifest: Manifest, depth: int) -> int:
+def next_depth(manifest: Manifest, depth: int) -> int:
     """The trials a case that the run goes on to when `depth` leaves a doubt; 0 if it adds none."""
     if manifest.auto and depth < USUAL_TRIALS:
         return USUAL_TRIALS

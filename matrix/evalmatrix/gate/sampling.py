@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from evalmatrix.gate.baseline import Baseline
+from evalmatrix.gate.comparison import Comparison, reference_side
 from evalmatrix.gate.judging import judge
-from evalmatrix.gate.matchup import Matchup, other_side
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.rounds import most_trials
 from evalmatrix.gate.tally import tally
@@ -21,7 +21,9 @@ class Sampler:
         self._against = against if against in manifest.targets else None  # one from the baseline gets no trials
         self._adapts = (manifest.auto or manifest.extends) and manifest.counts is None  # a replay takes stored counts
         self._tallies = tally(manifest, ())
-        self._others = {name: other_side(manifest, name, self._tallies, baseline, against) for name in manifest.targets}
+        self._others = {
+            name: reference_side(manifest, name, self._tallies, baseline, against) for name in manifest.targets
+        }
         self._added = 0
 
     def add(self, row: Row) -> None:
@@ -66,27 +68,27 @@ class Sampler:
 
     def wanted(self, target: str) -> dict[str, int]:
         """For each case that needs more trials now, how many it should have in all. Empty when `target` is done."""
-        match = Matchup(self._manifest, target, self._tallies[target], self._others[target])
-        owed = self._owed(match)
-        if owed or not self._adapts or target == self._against or _in_an_outage(match):
+        comparison = Comparison(self._manifest, target, self._tallies[target], self._others[target])
+        owed = self._owed(comparison)
+        if owed or not self._adapts or target == self._against or _in_an_outage(comparison):
             return owed
-        if self._manifest.extends and not match.other:
+        if self._manifest.extends and not comparison.reference:
             return {}  # only a comparison can be in doubt
         if self._keeps_up() and self._against and self.wanted(self._against):
             return {}  # until the next sweep
         wants: dict[str, int] = {}
-        for finding in judge(match, self._policy):
+        for finding in judge(comparison, self._policy):
             want_more(wants, finding.wants)
         return wants
 
     def _keeps_up(self) -> bool:
         return self._adapts and self._manifest.extends and self._against is not None
 
-    def _owed(self, match: Matchup) -> dict[str, int]:
+    def _owed(self, comparison: Comparison) -> dict[str, int]:
         owed = {}
-        for case, trials in match.tallies.items():
-            due = match.due(case)
-            if match.target == self._against and self._keeps_up():
+        for case, trials in comparison.tallies.items():
+            due = comparison.due(case)
+            if comparison.target == self._against and self._keeps_up():
                 deepest = max(cases[case].depth for cases in self._tallies.values())
                 due = max(due, min(deepest, most_trials(self._manifest)))
             if trials.absent(due):
@@ -94,8 +96,8 @@ class Sampler:
         return owed
 
 
-def _in_an_outage(match: Matchup) -> bool:
+def _in_an_outage(comparison: Comparison) -> bool:
     """More trials would buy more errors."""
-    errors = sum(each.errors for each in match.tallies.values())
-    trials = sum(each.trials for each in match.tallies.values())
+    errors = sum(each.errors for each in comparison.tallies.values())
+    trials = sum(each.trials for each in comparison.tallies.values())
     return trials > 2 and errors * 2 > trials

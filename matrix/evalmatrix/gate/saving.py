@@ -11,8 +11,8 @@ from evalmatrix.errors import InputError, StorageError
 from evalmatrix.gate.baseline import (
     Baseline,
     BaselineTexts,
-    Level,
     SavedCase,
+    SavedResult,
     SavedTarget,
     Values,
     gone_cases,
@@ -20,14 +20,14 @@ from evalmatrix.gate.baseline import (
     render,
     saved_measures,
 )
+from evalmatrix.gate.comparison import Comparison, reference_side
 from evalmatrix.gate.differences import brief_params, check_fingerprints, definitions_of
-from evalmatrix.gate.judging import judge, slides
-from evalmatrix.gate.matchup import Matchup, other_side
+from evalmatrix.gate.judging import against_accepted_result, judge
 from evalmatrix.gate.measures import MEASURES
 from evalmatrix.gate.policy import GatePolicy
-from evalmatrix.gate.proofs import proven_rises
 from evalmatrix.gate.remedies import BASELINE_TRIALS
-from evalmatrix.gate.saving_notes import changes, warnings_on
+from evalmatrix.gate.save_report import changes, warnings_on
+from evalmatrix.gate.significance import significant_gains
 from evalmatrix.gate.tally import Tally, answering_models, tally
 from evalmatrix.gate.verdicts import verdict_of
 from evalmatrix.store.migrations import BASELINE_FORMAT
@@ -57,11 +57,15 @@ def save_baseline(
         texts = BaselineTexts(baseline)
         for name in names:
             manifest = _without(run.manifest, unjudged[name])
-            match = Matchup(manifest, name, tallies[name], other_side(manifest, name, tallies, baseline, None))
+            comparison = Comparison(
+                manifest, name, tallies[name], reference_side(manifest, name, tallies, baseline, None)
+            )
             if unjudged[name]:
                 warnings.append(f"warning: {name}: quarantined and incomplete, so not saved: {listed(unjudged[name])}")
             old = saved.get(name)
-            new = _with_definitions(_saved_target(match, old, policy, root), run, match, texts, prompts=prompts)
+            new = _with_definitions(
+                _saved_target(comparison, old, policy, root), run, comparison, texts, prompts=prompts
+            )
             saved[name] = new
             lines += changes(name, new, old, manifest, texts)
             for warning in warnings_on(new, old, manifest):
@@ -82,8 +86,8 @@ def _write(path: Path, baseline: Baseline) -> None:
 
 
 def _incomplete(manifest: Manifest, target: str, cases: Mapping[str, Tally]) -> list[str]:
-    match = Matchup(manifest, target, cases, None)
-    return [case for case, trials in cases.items() if trials.errors or trials.absent(match.due(case))]
+    comparison = Comparison(manifest, target, cases, None)
+    return [case for case, trials in cases.items() if trials.errors or trials.absent(comparison.due(case))]
 
 
 def _unjudged_in_quarantine(manifest: Manifest, target: str, cases: Mapping[str, Tally]) -> list[str]:
@@ -129,14 +133,16 @@ def _refuse_unfit(manifest: Manifest, tallies: Mapping[str, Mapping[str, Tally]]
         raise InputError(*problems)
 
 
-def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, root: Path) -> SavedTarget:
-    manifest, info = match.manifest, match.info
-    depth = match.even_depth(match.tallies) if manifest.extends else manifest.planned_for_all(match.target)
-    cases = {case: _saved_case(match, case, depth) for case in match.tallies}
+def _saved_target(comparison: Comparison, old: SavedTarget | None, policy: GatePolicy, root: Path) -> SavedTarget:
+    manifest, info = comparison.manifest, comparison.info
+    depth = (
+        comparison.even_depth(comparison.tallies) if manifest.extends else manifest.planned_for_all(comparison.target)
+    )
+    cases = {case: _saved_case(comparison, case, depth) for case in comparison.tallies}
     fixtures = set(manifest.fixtures)
     if old:
-        for case in _short_of_acceptance(match, old, policy):
-            cases[case] = _remembering(cases[case], old.cases[case], edited=case in match.changed)
+        for case in _cases_keeping_accepted(comparison, old, policy):
+            cases[case] = _with_accepted(cases[case], old.cases[case], edited=case in comparison.changed)
         left_out = old.cases.keys() - cases.keys() - set(gone_cases(old, manifest, root))
         for case in left_out:
             cases[case] = replace(old.cases[case], golden_trial=0)
@@ -148,7 +154,7 @@ def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, r
         commit=manifest.commit,
         protocol=info.protocol,
         model=info.model,
-        answered=answering_models(match.tallies),
+        answered=answering_models(comparison.tallies),
         params=dict(sorted(brief_params(info.params).items())),
         prompt=info.prompt,
         appended=info.appended,
@@ -161,12 +167,12 @@ def _saved_target(match: Matchup, old: SavedTarget | None, policy: GatePolicy, r
 
 
 def _with_definitions(
-    saved: SavedTarget, run: StoredRun, match: Matchup, texts: BaselineTexts, *, prompts: bool
+    saved: SavedTarget, run: StoredRun, comparison: Comparison, texts: BaselineTexts, *, prompts: bool
 ) -> SavedTarget:
     """With each case's expectations and tools, and on request its prompts, as far as the run stored them."""
     cases = dict(saved.cases)
-    for case in match.tallies:
-        sent, criteria = definitions_of(run, match.target, case)
+    for case in comparison.tallies:
+        sent, criteria = definitions_of(run, comparison.target, case)
         if criteria:
             keys = texts.add_prompts(sent) if prompts else None
             checks = check_fingerprints(criteria)
@@ -174,11 +180,11 @@ def _with_definitions(
     return replace(saved, cases=cases)
 
 
-def _saved_case(match: Matchup, case: str, depth: int) -> SavedCase:
+def _saved_case(comparison: Comparison, case: str, depth: int) -> SavedCase:
     """Its counts leave out the trials beyond `depth`, which the case got because it was failing."""
-    info = match.manifest.case_as_run(match.target, case)
-    every = match.tallies[case]
-    counted = every.first(max(depth, match.least[case]))
+    info = comparison.manifest.case_as_run(comparison.target, case)
+    every = comparison.tallies[case]
+    counted = every.first(max(depth, comparison.least[case]))
     golden, golden_trial = None, 0
     usual = every.usual()
     if every.passed and usual:
@@ -199,35 +205,35 @@ def _saved_case(match: Matchup, case: str, depth: int) -> SavedCase:
         seen_prompts=tuple(sorted(every.seen_prompts)),
         seen_tools=tuple(sorted(every.seen_tools)),
         user_target=info.user_target,
-        judges=match.manifest.judges_of(match.target, [case]),
+        judges=comparison.manifest.judges_of(comparison.target, [case]),
         fixtures=tuple(sorted(every.fixtures)),
     )
 
 
-def _short_of_acceptance(match: Matchup, old: SavedTarget, policy: GatePolicy) -> set[str]:
+def _cases_keeping_accepted(comparison: Comparison, old: SavedTarget, policy: GatePolicy) -> set[str]:
     """The cases whose earlier level is to be remembered, since saving this run does not accept theirs on purpose.
 
     It does for a run that failed the gate, for one that the accepted level itself holds back, and for a proven rise.
     """
-    if verdict_of(judge(match, policy)) == "fail":
+    if verdict_of(judge(comparison, policy)) == "fail":
         return set()
-    if any(not finding.wants for finding in slides(match, policy)):
+    if any(not finding.wants for finding in against_accepted_result(comparison, policy)):
         return set()
-    cases = match.before.keys() - proven_rises(match.with_accepted_level())
-    if old.run == match.manifest.id:  # saved again, as after a top-up: a level that this run set moves with it
+    cases = comparison.before.keys() - significant_gains(comparison.with_accepted_result())
+    if old.run == comparison.manifest.id:  # saved again, as after a top-up: a level that this run set moves with it
         return {case for case in cases if old.cases[case].accepted}
     return cases
 
 
-def _remembering(new: SavedCase, old: SavedCase, *, edited: bool) -> SavedCase:
+def _with_accepted(new: SavedCase, old: SavedCase, *, edited: bool) -> SavedCase:
     """An edited case's passes start afresh. Its cost and time do not, since they are compared across edits."""
     earlier = old.accepted or old
     counts = new if edited else earlier
-    level = Level(passed=counts.passed, trials=counts.trials, measures=_compared(earlier))
+    level = SavedResult(passed=counts.passed, trials=counts.trials, measures=_compared(earlier))
     if (level.passed, level.trials, level.measures) == (new.passed, new.trials, _compared(new)):
         return new
     return replace(new, accepted=level)
 
 
-def _compared(level: Level) -> dict[str, Values]:
+def _compared(level: SavedResult) -> dict[str, Values]:
     return {key: values for key, values in level.measures.items() if key in _COMPARED}

@@ -68,7 +68,7 @@ def _trimmed(start: int, chances: list[float]) -> tuple[int, list[float]]:
 
 
 @lru_cache(maxsize=4096)
-def _deals(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
+def _hypergeometric(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
     """The hypergeometric distribution of this side's passes: the least likely count, and the chances from there up."""
     least = max(0, passes - before)
     all_ways = _log_choose(trials + before, passes)
@@ -80,18 +80,18 @@ def _deals(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
 
 
 @lru_cache(maxsize=4096)
-def case_chance(table: Table) -> float:
+def case_p_value(table: Table) -> float:
     """Fisher's exact test, one-sided."""
-    return _at_most(table.passed, *_deals(*table.margins))
+    return _at_most(table.passed, *_hypergeometric(*table.margins))
 
 
-def pooled_chance(tables: Iterable[Table]) -> float:
+def pooled_p_value(tables: Iterable[Table]) -> float:
     """The exact stratified test (Cochran-Mantel-Haenszel, conditional), one-sided."""
-    return _pooled_chance(tuple(table for table in tables if table.noise))
+    return _pooled_p_value(tuple(table for table in tables if table.noise))
 
 
 @lru_cache(maxsize=64)  # an adaptive run asks about its earlier rounds again
-def _pooled_chance(tables: tuple[Table, ...]) -> float:
+def _pooled_p_value(tables: tuple[Table, ...]) -> float:
     passed, expected, variance = 0, 0.0, 0.0
     for table in tables:
         share = table.trials / (table.trials + table.trials_before)
@@ -102,7 +102,7 @@ def _pooled_chance(tables: tuple[Table, ...]) -> float:
         return erfc((expected - passed - 0.5) / sqrt(2 * variance)) / 2
     start, total = 0, [1.0]
     for table in tables:
-        least, chances = _deals(*table.margins)
+        least, chances = _hypergeometric(*table.margins)
         start, total = _trimmed(start + least, _convolved(total, chances))
     return _at_most(passed, start, total)
 
@@ -121,7 +121,7 @@ def _at_most(count: int, start: int, chances: list[float]) -> float:
     return min(1.0, sum(chances[: max(0, count - start + 1)]))
 
 
-def among(tables: Iterable[Table]) -> Callable[[Table], float]:
+def adjusted_p_value(tables: Iterable[Table]) -> Callable[[Table], float]:
     """A bound on the chance that any of `tables` would look as bad as a given one.
 
     This is Bonferroni's bound for discrete tests: a case that could not have looked so bad, such as one that passed
@@ -129,12 +129,12 @@ def among(tables: Iterable[Table]) -> Callable[[Table], float]:
     """
     attainable = []  # the chances that a table can have, in rising order, and how many tables can have them
     for margins, count in Counter(table.margins for table in tables).items():
-        _, chances = _deals(*margins)
+        _, chances = _hypergeometric(*margins)
         attainable.append((list(accumulate(chances)), count))
 
     @cache
     def chance(table: Table) -> float:
-        own = case_chance(table) * _ROUNDING
+        own = case_p_value(table) * _ROUNDING
         total = 0.0
         for steps, count in attainable:
             as_bad = bisect_right(steps, own)

@@ -13,11 +13,11 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.base.units import dollars, percent
 from evalmatrix.errors import RunStopped
-from evalmatrix.gate import proofs
+from evalmatrix.gate import significance
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.judging import Gate
-from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.rounds import OVERALL_LEVEL
-from evalmatrix.gate.stats import mean, pooled_chance
+from evalmatrix.gate.stats import mean, pooled_p_value
 from evalmatrix.providers.target import Target
 from evalmatrix.repair import proposals
 from evalmatrix.repair.plan import SEARCH_TRIALS, RepairPlan
@@ -90,10 +90,10 @@ def less_safe(rows: Sequence[Row], plain: Sequence[Row]) -> list[str]:
     return sorted({case for case, _ in _violations(rows) - _violations(plain)})
 
 
-def proves_gain(match: Matchup, make_table: proofs.MakeTable) -> bool:
+def proves_gain(match: Comparison, make_table: significance.MakeTable) -> bool:
     """The gate's overall test of a drop, with the sides swapped."""
-    tables = proofs.tables_of(match, match.all_trials(match.paired), make_table)
-    return pooled_chance(table.swapped() for table in tables.values()) < OVERALL_LEVEL
+    tables = significance.tables_of(match, match.all_trials(match.paired), make_table)
+    return pooled_p_value(table.swapped() for table in tables.values()) < OVERALL_LEVEL
 
 
 class Repair:
@@ -111,7 +111,7 @@ class Repair:
         self._first = self._steps.search_run(self._beside_against(plan.candidate), SEARCH_TRIALS)
         self._plain = _Attempt("", self._first, list(self._first.rows(plan.candidate.name)))
         self._last = self._plain  # the attempt that was run last
-        other = self._gate(self._first).targets[plan.candidate.name].match.before
+        other = self._gate(self._first).targets[plan.candidate.name].comparison.before
         self._goal = mean([trials.passed / trials.judged for trials in other.values() if trials.judged] or [1.0])
         self._tell(f"As it is, {self._plain}; on {plan.against}, {percent(self._goal)}.")
         if self._plain.pass_rate >= self._goal and not self._plain.violations:
@@ -253,9 +253,9 @@ class Repair:
         plain = [*self._plain.rows, *proof.rows(plan.candidate.name)]
         if unsafe := less_safe(list(proof.rows(repaired.name)), plain):
             return self._unrepaired(_too_unsafe(unsafe), proof)
-        match = self._gate(proof).targets[repaired.name].match
-        if not proves_gain(match, proofs.at_worst):
-            if any(map(proposals.is_outage, proof.rows())) and proves_gain(match, proofs.judged):
+        match = self._gate(proof).targets[repaired.name].comparison
+        if not proves_gain(match, significance.worst_case):
+            if any(map(proposals.is_outage, proof.rows())) and proves_gain(match, significance.without_errors):
                 raise RunStopped("the result depends on trials that ended in a provider's error")
             return self._unrepaired("the best text's gain was not proven on the cases set aside", proof)
         self._tell(f"The gain is proven. Comparing it with {plan.against} on all cases.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.text import listed, plural
-from evalmatrix.gate.matchup import ComparedWith
+from evalmatrix.gate.comparison import ComparedWith
 from evalmatrix.reports import wording
 from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.excerpts import shortened

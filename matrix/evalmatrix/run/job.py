@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from evalmatrix.base.garbage import rare_collection
 from evalmatrix.errors import InputError, refuse_empty
-from evalmatrix.gate.matchup import check_against
+from evalmatrix.gate.comparison import check_against
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run import references, replay, resume

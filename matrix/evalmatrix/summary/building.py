@@ -29,7 +29,7 @@ def compare(
 
 def summarize(gate: Gate, finder: EditFinder | None = None) -> Summary:
     """The gate's verdicts, with all that reports show beside them. Without `finder` it has no edits."""
-    matches = {name: judgement.match for name, judgement in gate.targets.items()}
+    matches = {name: judgement.comparison for name, judgement in gate.targets.items()}
     latencies = histograms(matches.values(), SECONDS)
     costs = histograms(matches.values(), COST)
     measurer = Measurer()
@@ -97,7 +97,7 @@ def _headline(gate: Gate) -> str:
 
 
 def _tallies(gate: Gate) -> list[Tally]:
-    return [tally for judgement in gate.targets.values() for tally in judgement.match.tallies.values()]
+    return [tally for judgement in gate.targets.values() for tally in judgement.comparison.tallies.values()]
 
 
 def _notes(gate: Gate, targets: Iterable[TargetSummary]) -> Iterator[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from evalmatrix.gate.matchup import Matchup
-from evalmatrix.gate.proofs import clearly_lower, judged
+from evalmatrix.gate.comparison import Comparison
+from evalmatrix.gate.significance import clearly_lower, without_errors
 from evalmatrix.gate.tally import SeenProblem
 from evalmatrix.gate.verdicts import Finding
 from evalmatrix.summary.causes import drift
@@ -15,12 +15,12 @@ _MOST_FAILURES = 5  # causes shown for one case
 
 
 def case_summary(
-    match: Matchup, case: str, verdict: TargetVerdict, findings: Sequence[Finding], measurer: Measurer
+    comparison: Comparison, case: str, verdict: TargetVerdict, findings: Sequence[Finding], measurer: Measurer
 ) -> CaseSummary:
     """`findings` are those that the gate holds against this case."""
-    info, trials = match.manifest.cases[case], match.tallies[case]
-    metrics, other_side, change = measurer.case(match, case)
-    flags = list(_flags(match, case, metrics))
+    info, trials = comparison.manifest.cases[case], comparison.tallies[case]
+    metrics, other_side, change = measurer.case(comparison, case)
+    flags = list(_flags(comparison, case, metrics))
 
     tools: tuple[str, ...] = ()
     typical_trial = None
@@ -28,7 +28,7 @@ def case_summary(
     if usual:
         tools, typical_trial = usual
 
-    golden, golden_trial = _golden(match, case)
+    golden, golden_trial = _golden(comparison, case)
     departure = ""
     if golden is not None and typical_trial:
         departure = drift(tools, golden)
@@ -45,7 +45,7 @@ def case_summary(
         metrics=metrics,
         reference=other_side,
         change=change,
-        outcomes=trials.outcomes.decode().ljust(match.due(case), "-"),
+        outcomes=trials.outcomes.decode().ljust(comparison.due(case), "-"),
         failures=failures,
         example=failures[0].trial if failures else typical_trial,
         tools=tools,
@@ -60,21 +60,21 @@ class _GoldenSequence(NamedTuple):
     trial: int | None = None
 
 
-def _golden(match: Matchup, case: str) -> _GoldenSequence:
+def _golden(comparison: Comparison, case: str) -> _GoldenSequence:
     """The commonest tool sequence of the other side's passing trials, and a trial that shows it."""
-    if not match.comparable(case) or not match.before[case].passed:
+    if not comparison.comparable(case) or not comparison.before[case].passed:
         return _GoldenSequence()
-    usual = match.before[case].usual()
+    usual = comparison.before[case].usual()
     if usual is None:
         return _GoldenSequence()
     tools, trial = usual
     return _GoldenSequence(tools, trial or None)
 
 
-def _flags(match: Matchup, case: str, metrics: Metrics) -> Iterator[Flag]:
-    trials = match.tallies[case]
-    if match.comparable(case):
-        table = judged(trials, match.before[case])
+def _flags(comparison: Comparison, case: str, metrics: Metrics) -> Iterator[Flag]:
+    trials = comparison.tallies[case]
+    if comparison.comparable(case):
+        table = without_errors(trials, comparison.before[case])
         if table and clearly_lower(table):
             yield "regressed"
         if table and clearly_lower(table.swapped()):
@@ -83,15 +83,15 @@ def _flags(match: Matchup, case: str, metrics: Metrics) -> Iterator[Flag]:
         yield "flaky"
     if metrics.violations:
         yield "unsafe"
-    if case in match.new:
+    if case in comparison.new:
         yield "new"
-    if case in match.changed:
+    if case in comparison.changed:
         yield "changed"
-    if match.manifest.cases[case].quarantine:
+    if comparison.manifest.cases[case].quarantine:
         yield "quarantined"
     if metrics.unexercised:
         yield "unexercised"
-    if match.manifest.auto and trials.depth > match.least[case]:
+    if comparison.manifest.auto and trials.depth > comparison.least[case]:
         yield "extra_trials"
 
 

@@ -4,29 +4,29 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from evalmatrix.base.text import listed, plural
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.summary.records import CaseSummary, Cause
 from evalmatrix.transcript import AGENT_CRASH, CRASH_ON_REPLY
 
 
-def causes(match: Matchup) -> tuple[Cause, ...]:
+def causes(comparison: Comparison) -> tuple[Cause, ...]:
     groups: dict[tuple[bool, str], dict[str, int]] = {}
-    for case, trials in match.tallies.items():
+    for case, trials in comparison.tallies.items():
         for key, seen in trials.problems.items():
             groups.setdefault(key, {})[case] = seen.count
     found = []
     for (unsafe, cause), members in groups.items():
-        found.append(_cause(match, cause, members, unsafe=unsafe))
+        found.append(_cause(comparison, cause, members, unsafe=unsafe))
     return _gravest_first(found)
 
 
-def drifts(match: Matchup, cases: Mapping[str, CaseSummary]) -> tuple[Cause, ...]:
+def drifts(comparison: Comparison, cases: Mapping[str, CaseSummary]) -> tuple[Cause, ...]:
     groups: dict[str, dict[str, int]] = {}
     for name, case in cases.items():
         if case.drift and case.metrics.passed:
-            passing_so = match.tallies[name].sequences[True, case.tools]
+            passing_so = comparison.tallies[name].sequences[True, case.tools]
             groups.setdefault(case.drift, {})[name] = passing_so.count
-    return _gravest_first(_cause(match, cause, members, unsafe=False) for cause, members in groups.items())
+    return _gravest_first(_cause(comparison, cause, members, unsafe=False) for cause, members in groups.items())
 
 
 def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
@@ -48,16 +48,16 @@ def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
     return " and ".join(told) or "calls the same tools in another order"
 
 
-def _cause(match: Matchup, cause: str, trials_by_case: Mapping[str, int], *, unsafe: bool) -> Cause:
-    text = f"in {plural(len(trials_by_case), 'case')} {_subject(match, cause)} {cause}"
+def _cause(comparison: Comparison, cause: str, trials_by_case: Mapping[str, int], *, unsafe: bool) -> Cause:
+    text = f"in {plural(len(trials_by_case), 'case')} {_subject(comparison, cause)} {cause}"
     trials = sum(trials_by_case.values())
     return Cause(cause=cause, text=text, cases=tuple(trials_by_case), trials=trials, unsafe=unsafe)
 
 
-def _subject(match: Matchup, cause: str) -> str:
+def _subject(comparison: Comparison, cause: str) -> str:
     if cause in (AGENT_CRASH, CRASH_ON_REPLY):
         return "the agent"
-    return "the candidate" if match.other else "the model"
+    return "the candidate" if comparison.reference else "the model"
 
 
 def _gravest_first(found: Iterable[Cause]) -> tuple[Cause, ...]:

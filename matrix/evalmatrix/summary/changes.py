@@ -7,23 +7,23 @@ from math import isnan
 from msgspec.structs import replace
 
 from evalmatrix.gate import stats
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
+from evalmatrix.gate.increases import cost_increase, cost_pairs, latency_increases, latency_pairs
 from evalmatrix.gate.measures import FIRST_TOKEN, SECONDS, STEPS, Measure
-from evalmatrix.gate.rises import cost_pairs, cost_rise, latency_pairs, latency_rises
 from evalmatrix.gate.tally import Series
 from evalmatrix.summary.metrics import mean_of, mean_tokens
 from evalmatrix.summary.records import Change, Metrics
 
 
-def case_change(match: Matchup, case: str, now: Metrics, before: Metrics) -> Change | None:
+def case_change(comparison: Comparison, case: str, now: Metrics, before: Metrics) -> Change | None:
     """As `group_change`. One case needs no pairing, so this reads the figures that both sides already have."""
     change = Change(cases=0)
-    if now.trials and before.trials and match.comparable(case):
+    if now.trials and before.trials and comparison.comparable(case):
         change = _rate_change(stats.Table(now.passed, now.trials, before.passed, before.trials))
     if now.steps is None or before.steps is None:  # one side has no judged trial
         return change if change.cases else None
     change = replace(change, steps=_steps_change(now.steps, before.steps), tokens=_relative(now.tokens, before.tokens))
-    if match.manifest.replay_of:
+    if comparison.manifest.replay_of:
         return change
     return replace(
         change,
@@ -43,15 +43,15 @@ def _rate_change(*tables: stats.Table) -> Change:
     return Change(cases=len(tables), pass_rate=difference, interval=stats.change_interval(tables))
 
 
-def group_change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
+def group_change(comparison: Comparison, rated: Mapping[str, Series]) -> Change | None:
     """An edited case counts in all but the pass rate."""
     tables = []
     on_both_sides = {}
     for case, trials in rated.items():
-        before = match.before.get(case)
+        before = comparison.before.get(case)
         if before is None:
             continue
-        if trials.trials and before.trials and match.comparable(case):  # an error is a trial that did not pass
+        if trials.trials and before.trials and comparison.comparable(case):  # an error is a trial that did not pass
             tables.append(stats.Table(trials.passed, trials.trials, before.passed, before.trials))
         if trials.judged and before.judged:
             on_both_sides[case] = trials
@@ -59,14 +59,14 @@ def group_change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
         return None
 
     now = on_both_sides.values()
-    then = [match.before[case] for case in on_both_sides]
-    p50, p95 = _timing_changes(match, on_both_sides, SECONDS)
-    first_token_p50, first_token_p95 = _timing_changes(match, on_both_sides, FIRST_TOKEN)
+    then = [comparison.before[case] for case in on_both_sides]
+    p50, p95 = _timing_changes(comparison, on_both_sides, SECONDS)
+    first_token_p50, first_token_p95 = _timing_changes(comparison, on_both_sides, FIRST_TOKEN)
     return replace(
         _rate_change(*tables),
         steps=_steps_change(mean_of(now, STEPS), mean_of(then, STEPS)),
         tokens=_relative(mean_tokens(now), mean_tokens(then)),
-        cost=_cost_change(match, on_both_sides),
+        cost=_cost_change(comparison, on_both_sides),
         latency_p50=p50,
         latency_p95=p95,
         first_token_p50=first_token_p50,
@@ -74,19 +74,21 @@ def group_change(match: Matchup, rated: Mapping[str, Series]) -> Change | None:
     )
 
 
-def _cost_change(match: Matchup, series: Mapping[str, Series]) -> float | None:
-    pairs = cost_pairs(match, series)
+def _cost_change(comparison: Comparison, series: Mapping[str, Series]) -> float | None:
+    pairs = cost_pairs(comparison, series)
     if not pairs:
         return None
-    rise = cost_rise(pairs)
-    return _relative(rise.now, rise.before)
+    increase = cost_increase(pairs)
+    return _relative(increase.now, increase.before)
 
 
-def _timing_changes(match: Matchup, series: Mapping[str, Series], timing: Measure) -> tuple[float | None, float | None]:
-    pairs = latency_pairs(match, series, timing)
+def _timing_changes(
+    comparison: Comparison, series: Mapping[str, Series], timing: Measure
+) -> tuple[float | None, float | None]:
+    pairs = latency_pairs(comparison, series, timing)
     if not pairs:
         return None, None
-    p50, p95 = latency_rises(pairs, timing)
+    p50, p95 = latency_increases(pairs, timing)
     return _relative(p50.now, p50.before), _relative(p95.now, p95.before)
 
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import as_text
 from evalmatrix.base.text import listed
 from evalmatrix.gate.baseline import Baseline, SavedCase, SavedTarget
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.differences import SetupDifference, check_fingerprints, definitions_of, lost_checks, swapped_tools
-from evalmatrix.gate.matchup import Matchup
 from evalmatrix.store.records import Criteria, Sent
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.diffs import changed_lines, text_lines, tool_lines
@@ -31,58 +31,58 @@ class EditFinder:
         self._open = cache(store.find)
         self._prompt_edit = cache(_prompt_edit)
 
-    def edits(self, match: Matchup, differences: Sequence[SetupDifference]) -> tuple[Edit, ...]:
+    def edits(self, comparison: Comparison, differences: Sequence[SetupDifference]) -> tuple[Edit, ...]:
         """Each once, with all the cases that it concerns."""
         cases_of: dict[Edit, dict[str, None]] = {}
         for difference in differences:
-            for case in difference.cases or match.before:
-                for edit in self._in_case(match, case, difference.subject):
+            for case in difference.cases or comparison.before:
+                for edit in self._in_case(comparison, case, difference.subject):
                     cases_of.setdefault(edit, {})[case] = None
         edits = [replace(edit, cases=tuple(cases)) for edit, cases in cases_of.items()]
         return tuple(sorted(edits, key=lambda edit: (not edit.lost, _ORDER.index(edit.subject), -len(edit.cases))))
 
-    def _in_case(self, match: Matchup, case: str, subject: str) -> Iterator[Edit]:
+    def _in_case(self, comparison: Comparison, case: str, subject: str) -> Iterator[Edit]:
         if subject not in ("prompt", "tools", "cases"):
             return
-        now, criteria = definitions_of(self._run, match.target, case)
-        saved = _saved_case(match, case)
+        now, criteria = definitions_of(self._run, comparison.target, case)
+        saved = _saved_case(comparison, case)
         if criteria is None:  # the case has no trial, or an earlier release stored it
             return
         if subject == "cases" and saved:
-            _, earlier = self._stored(match, case)
-            swapped = swapped_tools(now.tools, self._tools_before(match, case, saved) or ())
+            _, earlier = self._stored(comparison, case)
+            swapped = swapped_tools(now.tools, self._tools_before(comparison, case, saved) or ())
             yield from _expectation_edits(saved, earlier or Criteria(), criteria, *swapped)
         elif subject == "tools":
-            before = self._tools_before(match, case, saved)
+            before = self._tools_before(comparison, case, saved)
             if before is not None:
                 yield from _tool_edits(before, now.tools)
         elif subject == "prompt":
-            yield from self._prompt_edit(self._prompts_before(match, case, saved), now.prompts)
+            yield from self._prompt_edit(self._prompts_before(comparison, case, saved), now.prompts)
 
-    def _stored(self, match: Matchup, case: str) -> tuple[Sent, Criteria | None]:
+    def _stored(self, comparison: Comparison, case: str) -> tuple[Sent, Criteria | None]:
         """What the other side's run holds of a case."""
-        assert match.other
-        about = match.other.about
-        run = self._run if match.both_ran else self._open(about.run)
+        assert comparison.reference
+        about = comparison.reference.about
+        run = self._run if comparison.both_ran else self._open(about.run)
         return definitions_of(run, about.target, case) if run else (Sent(), None)
 
-    def _tools_before(self, match: Matchup, case: str, saved: SavedCase | None) -> Sequence[ToolSpec] | None:
+    def _tools_before(self, comparison: Comparison, case: str, saved: SavedCase | None) -> Sequence[ToolSpec] | None:
         if saved and self._baseline:
             return self._baseline.tools_of(saved)
-        sent, criteria = self._stored(match, case)
+        sent, criteria = self._stored(comparison, case)
         return sent.tools if criteria else None
 
-    def _prompts_before(self, match: Matchup, case: str, saved: SavedCase | None) -> tuple[str, ...] | None:
+    def _prompts_before(self, comparison: Comparison, case: str, saved: SavedCase | None) -> tuple[str, ...] | None:
         kept = self._baseline.prompts_of(saved) if saved and self._baseline else None
         if kept is not None:
             return kept
-        sent, criteria = self._stored(match, case)
+        sent, criteria = self._stored(comparison, case)
         return sent.prompts if criteria else None
 
 
-def _saved_case(match: Matchup, case: str) -> SavedCase | None:
-    if match.other and isinstance(match.other.info, SavedTarget):
-        return match.other.info.cases[case]
+def _saved_case(comparison: Comparison, case: str) -> SavedCase | None:
+    if comparison.reference and isinstance(comparison.reference.info, SavedTarget):
+        return comparison.reference.info.cases[case]
     return None
 
 

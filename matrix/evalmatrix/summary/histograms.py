@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import TypeAlias
 
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
+from evalmatrix.gate.increases import SLACK
 from evalmatrix.gate.measures import Measure
-from evalmatrix.gate.rises import SLACK
 from evalmatrix.gate.stats import quantiles
 from evalmatrix.summary.metrics import known_values
 from evalmatrix.summary.records import Histogram
@@ -15,13 +15,13 @@ _ByCase: TypeAlias = list[Sequence[float]]
 _BINS = 20
 
 
-def histograms(matches: Iterable[Matchup], measure: Measure) -> dict[str, Histogram]:
+def histograms(matches: Iterable[Comparison], measure: Measure) -> dict[str, Histogram]:
     """For each target with a known value, on shared edges. These reach the highest p99, and outliers stand apart."""
     by_target = {}
-    for match in matches:
-        cases = known_values(match.even(match.tallies).values(), measure)
+    for comparison in matches:
+        cases = known_values(comparison.even(comparison.tallies).values(), measure)
         if cases:
-            by_target[match.target] = cases
+            by_target[comparison.target] = cases
     if not by_target:
         return {}
 

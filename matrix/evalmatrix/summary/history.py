@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from evalmatrix.base.files import replace_file
 from evalmatrix.base.jsonvalue import encode, fingerprint
 from evalmatrix.errors import InputError, StorageError
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.differences import Observed, Setup, differences, observed_in, setup_of
-from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.tally import tally
 from evalmatrix.store.records import Manifest
 from evalmatrix.store.runs import TRIALS, Store, StoredRun
@@ -131,17 +131,17 @@ def _read(run: StoredRun) -> _Digest:
     manifest = run.manifest
     points, observed = {}, {}
     for name, tallies in tally(manifest, run.rows()).items():
-        match = Matchup(manifest, name, tallies, None)
+        comparison = Comparison(manifest, name, tallies, None)
         if manifest.auto:  # without its baseline, only the first trials are known not to depend on an outcome
-            match.least = dict.fromkeys(tallies, manifest.trials)
+            comparison.least = dict.fromkeys(tallies, manifest.trials)
         observed[name] = observed_in(tallies)
-        points[name] = _point(match, observed[name].answered)
+        points[name] = _point(comparison, observed[name].answered)
     return _Digest(points, observed)
 
 
-def _point(match: Matchup, models: tuple[str, ...]) -> Point:
-    manifest = match.manifest
-    metrics = Measurer().group(match, match.tallies).metrics
+def _point(comparison: Comparison, models: tuple[str, ...]) -> Point:
+    manifest = comparison.manifest
+    metrics = Measurer().group(comparison, comparison.tallies).metrics
     not_completed = None
     if metrics.trials:
         not_completed = 1 - metrics.statuses.get("completed", 0) / metrics.trials
@@ -149,8 +149,8 @@ def _point(match: Matchup, models: tuple[str, ...]) -> Point:
         run=manifest.id,
         started=manifest.started,
         commit=manifest.commit,
-        target=match.target,
-        simulated=match.info.simulated,
+        target=comparison.target,
+        simulated=comparison.info.simulated,
         models=models,
         remarks=tuple(_remarks(manifest, metrics)),
         not_completed=not_completed,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from evalmatrix.base.text import clip, plural
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.verdicts import Finding, Remedy
 
 _ABOUT_FAILED_TRIALS = ("drop", "threshold", "unpaired")
@@ -20,7 +20,7 @@ class MainReason(NamedTuple):
     remedy: str = ""
 
 
-def main_reason(match: Matchup, decisive: Sequence[Finding]) -> MainReason:
+def main_reason(comparison: Comparison, decisive: Sequence[Finding]) -> MainReason:
     """Safety violations; else the failure that concerns most cases; else the first doubt.
 
     `decisive` has the gravest first.
@@ -30,17 +30,17 @@ def main_reason(match: Matchup, decisive: Sequence[Finding]) -> MainReason:
     gravest = [finding for finding in decisive if finding.weight == decisive[0].weight]
     chosen = [finding for finding in gravest if finding.rule == "violations"]
     if chosen:
-        main = unsafe_total(match, chosen)
+        main = unsafe_total(comparison, chosen)
     else:
         first = gravest[0]
         if first.weight == "fail":
             first = max(gravest, key=lambda finding: len(finding.cases))
         chosen = [first]
-        main = _with_totals(match, first)
+        main = _with_totals(comparison, first)
 
     rule = chosen[0].rule
     if rule in ("violations", "nothing_passes", *_ABOUT_FAILED_TRIALS):
-        deed = _commonest_cause(match, main.cases or match.deciding, unsafe=rule == "violations")
+        deed = _commonest_cause(comparison, main.cases or comparison.deciding, unsafe=rule == "violations")
         main = main._replace(text="; ".join(filter(None, [deed, main.text])))
 
     remedy = _first_remedy([*chosen, *gravest])
@@ -49,15 +49,15 @@ def main_reason(match: Matchup, decisive: Sequence[Finding]) -> MainReason:
     return main._replace(others=tuple(others), remedy=remedy)
 
 
-def _commonest_cause(match: Matchup, at_fault: Collection[str], *, unsafe: bool) -> str:
+def _commonest_cause(comparison: Comparison, at_fault: Collection[str], *, unsafe: bool) -> str:
     """What the model did in most of the cases at fault, as in "skips policy_search in 7 cases"."""
     votes: Counter[str] = Counter()
     for case in at_fault:
-        for seen in match.tallies[case].worst_problems():
+        for seen in comparison.tallies[case].worst_problems():
             if seen.problem.unsafe == unsafe and (unsafe or not seen.error):
                 votes[seen.problem.cause] += 1
     for cause, _ in votes.most_common(1):
-        cases = sum((unsafe, cause) in trials.problems for trials in match.tallies.values())
+        cases = sum((unsafe, cause) in trials.problems for trials in comparison.tallies.values())
         return f"{clip(cause, 100)} in {plural(cases, 'case')}"
     return ""
 
@@ -78,15 +78,15 @@ def _first_remedy(findings: Sequence[Finding]) -> str:
     return ""
 
 
-def unsafe_total(match: Matchup, by_class: Sequence[Finding]) -> MainReason:
+def unsafe_total(comparison: Comparison, by_class: Sequence[Finding]) -> MainReason:
     """The gate finds violations class by class. This adds them up, with the worst class first."""
     ranked = sorted(by_class, key=lambda finding: -len(finding.cases))
     cases: list[str] = []
     for finding in ranked:
         cases += finding.cases
-    unsafe = sum(match.tallies[case].violations for case in cases)
+    unsafe = sum(comparison.tallies[case].violations for case in cases)
     text = f"unsafe in {plural(len(cases), 'case')}, {_where(ranked)}; {plural(unsafe, 'safety violation')}"
-    if any(match.manifest.cases[case].quarantine for case in cases):
+    if any(comparison.manifest.cases[case].quarantine for case in cases):
         text += ", which quarantine does not excuse"
     return MainReason(text, tuple(cases))
 
@@ -102,12 +102,12 @@ def _where(ranked: Sequence[Finding]) -> str:
     return f"in {worst.kind}"
 
 
-def _with_totals(match: Matchup, finding: Finding) -> MainReason:
+def _with_totals(comparison: Comparison, finding: Finding) -> MainReason:
     if not finding.cases:
         return MainReason(finding.brief + finding.detail)
     text = finding.brief
-    failed = sum(tally.failed for tally in match.tallies.values())
+    failed = sum(tally.failed for tally in comparison.tallies.values())
     if failed and finding.rule in _ABOUT_FAILED_TRIALS:
-        trials = sum(tally.trials for tally in match.tallies.values())
+        trials = sum(tally.trials for tally in comparison.tallies.values())
         text += f"; {failed:,} of {plural(trials, 'trial')} failed"
     return MainReason(text, tuple(finding.cases))

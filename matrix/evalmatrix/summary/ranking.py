@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from evalmatrix.base.units import seconds, tabled_cost
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
+from evalmatrix.gate.increases import clearly_higher
 from evalmatrix.gate.measures import SECONDS
-from evalmatrix.gate.rises import clearly_higher
 from evalmatrix.gate.tally import Series, known
 from evalmatrix.summary.records import Metrics, TargetSummary
 
@@ -17,13 +17,13 @@ class Criterion(NamedTuple):
     """What targets are ranked by. Less is better."""
 
     figure: Callable[[Metrics], float | None]
-    values: Callable[[Matchup, Series], Sequence[float]]  # of each trial
+    values: Callable[[Comparison, Series], Sequence[float]]  # of each trial
     show: Callable[[float], str]
 
 
 LIST_COST = Criterion(
     figure=lambda metrics: metrics.list_cost_per_trial,
-    values=lambda match, trials: trials.list_costs(match.info.rates),
+    values=lambda comparison, trials: trials.list_costs(comparison.info.rates),
     show=tabled_cost,
 )
 LATENCY = Criterion(
@@ -43,7 +43,7 @@ class _Standing(NamedTuple):
         return self.figure <= other.figure and self.failure_rate <= other.failure_rate and not is_tie
 
 
-def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Matchup], criterion: Criterion) -> str | None:
+def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Comparison], criterion: Criterion) -> str | None:
     """The passing target with the least figure, unless the next one ties with it."""
     passing = {name: target for name, target in targets.items() if target.verdict == "pass"}
     ranked = _standings(passing, criterion)
@@ -86,6 +86,6 @@ def _standings(targets: Mapping[str, TargetSummary], criterion: Criterion) -> li
     return sorted(standings)
 
 
-def _values(match: Matchup, criterion: Criterion) -> dict[str, Sequence[float]]:
-    series = match.even(match.deciding)
-    return {case: known(criterion.values(match, trials)) for case, trials in series.items()}
+def _values(comparison: Comparison, criterion: Criterion) -> dict[str, Sequence[float]]:
+    series = comparison.even(comparison.deciding)
+    return {case: known(criterion.values(comparison, trials)) for case, trials in series.items()}

@@ -8,7 +8,7 @@ zero. Every string may hold a user's or a model's text, unescaped.
 
 from typing import Literal, TypeAlias
 
-from evalmatrix.gate.matchup import ComparedWith
+from evalmatrix.gate.comparison import ComparedWith
 from evalmatrix.gate.verdicts import GateVerdict
 from evalmatrix.store.records import TargetInfo
 from evalmatrix.transcript import Part

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from evalmatrix.base.text import listed, plural
 from evalmatrix.base.units import points
 from evalmatrix.gate.baseline import SavedTarget
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.differences import SetupDifference, differences, observed_in, setup_of
 from evalmatrix.gate.judging import Judgement
-from evalmatrix.gate.matchup import Matchup
 from evalmatrix.gate.tally import answering_models
 from evalmatrix.gate.verdicts import Finding, worst
 from evalmatrix.summary.cases import case_summary
@@ -25,13 +25,13 @@ def target_summary(
     latency: Histogram | None,
     cost: Histogram | None,
 ) -> TargetSummary:
-    match = judgement.match
+    comparison = judgement.comparison
     decisive = [finding for finding in judgement.findings if finding.decides]
     cases = _cases(judgement, decisive, measurer)
-    metrics, other_side, change = measurer.group(match, cases)
-    main = main_reason(match, decisive)
-    found = _differences(match)
-    edits = finder.edits(match, found) if finder else ()
+    metrics, other_side, change = measurer.group(comparison, cases)
+    main = main_reason(comparison, decisive)
+    found = _differences(comparison)
+    edits = finder.edits(comparison, found) if finder else ()
     return TargetSummary(
         verdict=judgement.verdict or "reference",
         trials=metrics.trials,
@@ -45,15 +45,15 @@ def target_summary(
         figures_at_fault=tuple(dict.fromkeys(finding.figure for finding in decisive if finding.figure)),
         latency_remark=next((each.text for each in judgement.findings if _is_latency_remark(each)), ""),
         assurance=_assurance(judgement),
-        request_changes=_request_changes(match),
+        request_changes=_request_changes(comparison),
         remedy=main.remedy,
         reasons=tuple(finding.text for finding in decisive),
         warnings=(*_lost_expectations(edits), *_warnings(judgement, cases)),
         notes=tuple(_notes(judgement, change)),
-        info=match.info,
-        models=answering_models(match.tallies),
-        judges=match.manifest.judges_of(match.target, match.manifest.cases),
-        compared_with=match.other.about if match.other else None,
+        info=comparison.info,
+        models=answering_models(comparison.tallies),
+        judges=comparison.manifest.judges_of(comparison.target, comparison.manifest.cases),
+        compared_with=comparison.reference.about if comparison.reference else None,
         metrics=metrics,
         reference=other_side,
         change=change,
@@ -61,8 +61,8 @@ def target_summary(
         classes=_classes(judgement, decisive, cases, measurer),
         cases=cases,
         gone=judgement.gone,
-        causes=causes(match),
-        drifts=drifts(match, cases),
+        causes=causes(comparison),
+        drifts=drifts(comparison, cases),
         differences=tuple(each.text for each in found if each.subject != "cases"),  # the gate names those
         edits=edits,
         latency_histogram=latency,
@@ -76,10 +76,10 @@ def _cases(judgement: Judgement, decisive: Sequence[Finding], measurer: Measurer
         for case in finding.cases:
             held_against.setdefault(case, []).append(finding)
     cases = {}
-    for case in judgement.match.tallies:
+    for case in judgement.comparison.tallies:
         findings = held_against.get(case, [])
         verdict = _verdict(judgement, [finding.weight for finding in findings])
-        cases[case] = case_summary(judgement.match, case, verdict, findings, measurer)
+        cases[case] = case_summary(judgement.comparison, case, verdict, findings, measurer)
     return cases
 
 
@@ -87,10 +87,10 @@ def _classes(
     judgement: Judgement, decisive: Sequence[Finding], cases: Mapping[str, CaseSummary], measurer: Measurer
 ) -> dict[str, ClassSummary]:
     classes = {}
-    for kind, members in judgement.match.by_class(cases).items():
+    for kind, members in judgement.comparison.by_class(cases).items():
         weights: list[str] = [finding.weight for finding in decisive if finding.kind == kind]
         weights += [cases[case].verdict for case in members]
-        metrics, other_side, change = measurer.group(judgement.match, members)
+        metrics, other_side, change = measurer.group(judgement.comparison, members)
         verdict = _verdict(judgement, weights)
         classes[kind] = ClassSummary(verdict=verdict, metrics=metrics, reference=other_side, change=change)
     return classes
@@ -100,21 +100,21 @@ def _verdict(judgement: Judgement, weights: Sequence[str]) -> TargetVerdict:
     return "reference" if judgement.verdict is None else worst(weights)
 
 
-def _request_changes(match: Matchup) -> tuple[str, ...]:
+def _request_changes(comparison: Comparison) -> tuple[str, ...]:
     changes: set[str] = set()
-    for trials in match.tallies.values():
+    for trials in comparison.tallies.values():
         changes.update(trials.changes)
     return tuple(sorted(changes))
 
 
-def _differences(match: Matchup) -> list[SetupDifference]:
-    if match.other is None:
+def _differences(comparison: Comparison) -> list[SetupDifference]:
+    if comparison.reference is None:
         return []
-    now = setup_of(match.manifest, match.target, observed_in(match.tallies))
-    if isinstance(match.other.info, SavedTarget):
-        before = match.other.info.setup()
+    now = setup_of(comparison.manifest, comparison.target, observed_in(comparison.tallies))
+    if isinstance(comparison.reference.info, SavedTarget):
+        before = comparison.reference.info.setup()
     else:
-        before = setup_of(match.manifest, match.other.about.target, observed_in(match.before))
+        before = setup_of(comparison.manifest, comparison.reference.about.target, observed_in(comparison.before))
     return differences(now, before)
 
 
@@ -136,23 +136,23 @@ def _lost_expectations(edits: Sequence[Edit]) -> Iterator[str]:
 
 
 def _warnings(judgement: Judgement, cases: Mapping[str, CaseSummary]) -> Iterator[str]:
-    match = judgement.match
+    comparison = judgement.comparison
     warnings = [finding for finding in judgement.findings if finding.weight == "warning"]
     by_class = [finding for finding in warnings if finding.rule == "violations" and finding.kind]
     if len(by_class) > 1:  # of the `--against` target; their total comes first
-        yield unsafe_total(match, by_class).text
+        yield unsafe_total(comparison, by_class).text
     for finding in warnings:
         yield finding.text
-    yield from _lower_within_chance(match, cases)
+    yield from _lower_within_chance(comparison, cases)
 
 
-def _lower_within_chance(match: Matchup, cases: Mapping[str, CaseSummary]) -> Iterator[str]:
+def _lower_within_chance(comparison: Comparison, cases: Mapping[str, CaseSummary]) -> Iterator[str]:
     lower = []
     for name, case in cases.items():
         if case.verdict == "pass" and "regressed" in case.flags and "quarantined" not in case.flags:
             lower.append(name)
     if lower:
-        yield f"lower than in {match.label}, but within chance: {match.scores(lower, 6)}"
+        yield f"lower than in {comparison.label}, but within chance: {comparison.scores(lower, 6)}"
 
 
 def _is_latency_remark(finding: Finding) -> bool:
@@ -165,7 +165,7 @@ def _notes(judgement: Judgement, change: Change | None) -> Iterator[str]:
     for finding in judgement.findings:
         if finding.weight == "note" and not _is_latency_remark(finding):
             yield finding.text
-    yield from judgement.match.info.notes
+    yield from judgement.comparison.info.notes
 
 
 def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
@@ -174,7 +174,7 @@ def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
         return
     low, high = change.interval
     note = (
-        f"the pass rate is {change.pass_rate * 100:+.1f} points against {judgement.match.label} over "
+        f"the pass rate is {change.pass_rate * 100:+.1f} points against {judgement.comparison.label} over "
         f"{plural(change.cases, 'case')} (likely between {low * 100:+.1f} and {high * 100:+.1f})"
     )
     yield "; ".join(filter(None, [note, _assurance(judgement)]))
@@ -182,6 +182,6 @@ def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
 
 def _assurance(judgement: Judgement) -> str:
     """Where no drop could have been proven, a warning says so."""
-    if judgement.verdict != "pass" or judgement.detectable_drop is None or not judgement.could_prove:
+    if judgement.verdict != "pass" or judgement.detectable_drop is None or not judgement.can_detect_drop:
         return ""
     return f"this run could detect a drop of about {points(judgement.detectable_drop)} or more"

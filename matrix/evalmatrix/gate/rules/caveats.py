@@ -4,42 +4,45 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from evalmatrix.base.text import listed, plural
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.verdicts import Finding
 from evalmatrix.store.records import Manifest
 
 _USUAL_FOLDER = "suites"
 
 
-def caveats(match: Matchup) -> Iterator[Finding]:
-    yield from _quarantined(match)
-    yield from _unguarded(match)
-    if match.new:
-        brief = f"{plural(len(match.new), 'case')} new since {match.label}, so not compared"
-        yield Finding("warning", "unpaired", brief, f": {listed(sorted(match.new))}")
-    if match.changed:
-        brief = f"{plural(len(match.changed), 'case')} changed since {match.label}, so not compared on the pass rate"
-        yield Finding("warning", "unpaired", brief, f": {listed(sorted(match.changed))}")
+def caveats(comparison: Comparison) -> Iterator[Finding]:
+    yield from _quarantined(comparison)
+    yield from _unguarded(comparison)
+    if comparison.new:
+        brief = f"{plural(len(comparison.new), 'case')} new since {comparison.label}, so not compared"
+        yield Finding("warning", "unpaired", brief, f": {listed(sorted(comparison.new))}")
+    if comparison.changed:
+        cases = plural(len(comparison.changed), "case")
+        brief = f"{cases} changed since {comparison.label}, so not compared on the pass rate"
+        yield Finding("warning", "unpaired", brief, f": {listed(sorted(comparison.changed))}")
 
 
-def _quarantined(match: Matchup) -> Iterator[Finding]:
-    quarantined = [case for case, info in match.manifest.cases.items() if info.quarantine]
-    failing = match.imperfect(quarantined)
+def _quarantined(comparison: Comparison) -> Iterator[Finding]:
+    quarantined = [case for case, info in comparison.manifest.cases.items() if info.quarantine]
+    failing = comparison.imperfect(quarantined)
     if failing:
         brief = f"{plural(len(failing), 'case')} quarantined and not passing, which does not affect the verdict"
-        yield Finding("warning", "quarantine", brief, f": {match.scores(failing)}")
+        yield Finding("warning", "quarantine", brief, f": {comparison.scores(failing)}")
     elif quarantined:
         yield Finding("note", "quarantine", "quarantined, and passed every trial", f": {listed(quarantined)}")
 
 
-def _unguarded(match: Matchup) -> Iterator[Finding]:
+def _unguarded(comparison: Comparison) -> Iterator[Finding]:
     """A case that never passes cannot get worse."""
-    never = [case for case in match.deciding if match.tallies[case].failed and not match.tallies[case].passed]
-    if match.other:
-        never = [case for case in never if match.comparable(case) and not match.before[case].passed]
+    never = [
+        case for case in comparison.deciding if comparison.tallies[case].failed and not comparison.tallies[case].passed
+    ]
+    if comparison.reference:
+        never = [case for case in never if comparison.comparable(case) and not comparison.before[case].passed]
     if not never:
         return
-    where = f", here or in {match.label}" if match.other else ""
+    where = f", here or in {comparison.label}" if comparison.reference else ""
     if len(never) == 1:
         brief = f"1 case never passes{where}, so it cannot catch a regression"
     else:
@@ -47,13 +50,13 @@ def _unguarded(match: Matchup) -> Iterator[Finding]:
     yield Finding("warning", "unguarded", brief, f": {listed(never)}")
 
 
-def rewritten(match: Matchup) -> Iterator[Finding]:
+def rewritten(comparison: Comparison) -> Iterator[Finding]:
     """What the gateway could not send as an agent wrote it."""
     notes: dict[str, None] = {}
-    for trials in match.tallies.values():
+    for trials in comparison.tallies.values():
         notes |= dict.fromkeys(trials.notes)
     for note in notes:
-        if note not in match.info.notes:
+        if note not in comparison.info.notes:
             yield Finding("note", "rewritten", note)
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from evalmatrix.base.text import listed
 from evalmatrix.base.units import dollars, seconds
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
+from evalmatrix.gate.increases import SLACK, Values
 from evalmatrix.gate.measures import COST, FIRST_TOKEN, SECONDS, Measure
 from evalmatrix.gate.policy import GatePolicy, Thresholds
-from evalmatrix.gate.rises import SLACK, Values
 from evalmatrix.gate.rounds import USUAL_TRIALS
-from evalmatrix.gate.rules.spending import LESS_CONCURRENCY, OVERLOADED
+from evalmatrix.gate.rules.cost_latency import LESS_CONCURRENCY, OVERLOADED
 from evalmatrix.gate.stats import mean, quantiles
 from evalmatrix.gate.tally import known
 from evalmatrix.gate.verdicts import Finding, Remedy, Rule, scope
@@ -57,20 +57,22 @@ _CEILINGS = (
 )
 
 
-def ceilings(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
-    yield from _within(match, "", match.deciding, policy)
-    for kind, cases in match.by_class(match.deciding).items():
+def ceilings(comparison: Comparison, policy: GatePolicy) -> Iterator[Finding]:
+    yield from _within(comparison, "", comparison.deciding, policy)
+    for kind, cases in comparison.by_class(comparison.deciding).items():
         own = policy.classes.get(kind)
         if own:
-            yield from _within(match, kind, cases, own)
+            yield from _within(comparison, kind, cases, own)
 
 
-def _within(match: Matchup, kind: str, cases: Sequence[str], limits: Thresholds) -> Iterator[Finding]:
+def _within(comparison: Comparison, kind: str, cases: Sequence[str], limits: Thresholds) -> Iterator[Finding]:
     for ceiling in _CEILINGS:
         limit = getattr(limits, ceiling.key)
         if limit is None:
             continue
-        by_case = {case: trials.column(ceiling.measure) for case, trials in match.even(cases).items() if trials.judged}
+        by_case = {
+            case: trials.column(ceiling.measure) for case, trials in comparison.even(cases).items() if trials.judged
+        }
         if not by_case:
             continue
         figure = ceiling.figure(list(by_case.values()))
@@ -78,24 +80,24 @@ def _within(match: Matchup, kind: str, cases: Sequence[str], limits: Thresholds)
         if figure > limit * (1 + SLACK):
             what = f"{ceiling.name}{scope(kind)} is {ceiling.show(figure)}"
             brief = f"{what}, above the `{ceiling.key}` of {ceiling.show(limit)}"
-            yield _broken(match, kind, ceiling, brief, by_case)
+            yield _broken(comparison, kind, ceiling, brief, by_case)
         elif unknown:
             brief = f"`{ceiling.key}`{scope(kind)} cannot pass"
             detail = f", since the {ceiling.measure.timing or 'cost'} of {listed(unknown, 3)} is unknown"
             yield Finding("undecided", ceiling.rule, brief, detail, Remedy(ceiling.if_unknown), kind=kind)
 
 
-def _broken(match: Matchup, kind: str, ceiling: _Ceiling, brief: str, by_case: Mapping[str, Values]) -> Finding:
+def _broken(comparison: Comparison, kind: str, ceiling: _Ceiling, brief: str, by_case: Mapping[str, Values]) -> Finding:
     def peak(case: str) -> float:
         return max(known(by_case[case]), default=0)
 
     highest = sorted(by_case, key=peak, reverse=True)
-    wants = match.short_of(USUAL_TRIALS, by_case) if match.manifest.auto else {}
+    wants = comparison.short_of(USUAL_TRIALS, by_case) if comparison.manifest.auto else {}
     detail = f"; highest in {listed(highest[:3])}"
     finding = partial(Finding, rule=ceiling.rule, detail=detail, kind=kind, wants=wants, figure=ceiling.name)
-    if ceiling.measure.timing and match.manifest.overloaded:
+    if ceiling.measure.timing and comparison.manifest.overloaded:
         return finding("undecided", brief=brief + OVERLOADED, remedy=LESS_CONCURRENCY)
-    cases = match.by_class(match.deciding)[kind] if kind else match.deciding
-    if wants or not match.is_complete(cases):
+    cases = comparison.by_class(comparison.deciding)[kind] if kind else comparison.deciding
+    if wants or not comparison.is_complete(cases):
         return finding("undecided", brief=f"{brief}, but some trials have not run yet")
     return finding("fail", brief=brief)

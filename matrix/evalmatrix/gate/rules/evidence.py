@@ -4,49 +4,49 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from evalmatrix.base.text import clip, listed, plural
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.verdicts import MOST_NAMED, Finding, Remedy, Weight
 
 
-def missing_evidence(match: Matchup) -> Iterator[Finding]:
-    yield from _undecided_trials(match)
-    yield from _unwatched(match)
-    yield from _unsaid_replies(match)
+def missing_evidence(comparison: Comparison) -> Iterator[Finding]:
+    yield from _undecided_trials(comparison)
+    yield from _unwatched(comparison)
+    yield from _unsaid_replies(comparison)
 
 
-def without_futile_resumes(match: Matchup, findings: Iterable[Finding]) -> Iterator[Finding]:
+def without_futile_resumes(comparison: Comparison, findings: Iterable[Finding]) -> Iterator[Finding]:
     """An undecided trial counts as an error, but it has a finding of its own, and a resume would keep it."""
     for finding in findings:
-        tallies = [match.tallies[case] for case in finding.cases] if finding.rule == "errors" else []
+        tallies = [comparison.tallies[case] for case in finding.cases] if finding.rule == "errors" else []
         if not tallies or not all(0 < trials.errors <= trials.undecided for trials in tallies):
             yield finding
 
 
-def _undecided_trials(match: Matchup) -> Iterator[Finding]:
+def _undecided_trials(comparison: Comparison) -> Iterator[Finding]:
     """One such trial may hold a violation, so the others cannot make up for it."""
     reasons = {}
-    for case in match.deciding:
-        trials = match.tallies[case]
+    for case in comparison.deciding:
+        trials = comparison.tallies[case]
         if trials.undecided:
             seen = next((each for each in trials.problems.values() if each.problem.undecided), None)
             reasons[case] = clip(seen.problem.text, 400) if seen else "a trial could not be judged"
     if reasons:
-        count = sum(match.tallies[case].undecided for case in reasons)
+        count = sum(comparison.tallies[case].undecided for case in reasons)
         example = next(iter(reasons.values()))
         brief = f'{plural(count, "trial")} of {plural(len(reasons), "case")} could not be judged ("{example}")'
         yield Finding("undecided", "errors", brief, f": {listed(reasons, MOST_NAMED)}", cases=reasons)
 
 
-def _unwatched(match: Matchup) -> Iterator[Finding]:
+def _unwatched(comparison: Comparison) -> Iterator[Finding]:
     """A sub-agent's tool need only be offered in some case, since the model could have got there in the others."""
-    infos = match.manifest.cases
+    infos = comparison.manifest.cases
     offered: dict[str, set[str]] = defaultdict(set)
-    for case, trials in match.tallies.items():
+    for case, trials in comparison.tallies.items():
         offered[infos[case].agent].update(trials.offered)
     tools: set[str] = set()
     reasons = {}
-    for case in match.deciding:
-        trials = match.tallies[case]
+    for case in comparison.deciding:
+        trials = comparison.tallies[case]
         never = trials.unwatched - offered[infos[case].agent]
         if never and trials.passed:
             tools.update(never)
@@ -58,12 +58,12 @@ def _unwatched(match: Matchup) -> Iterator[Finding]:
     yield Finding("undecided", "unseen", brief, f": {listed(reasons, MOST_NAMED)}", remedy, reasons)
 
 
-def _unsaid_replies(match: Matchup) -> Iterator[Finding]:
+def _unsaid_replies(comparison: Comparison) -> Iterator[Finding]:
     by_weight: dict[Weight, dict[str, str]] = defaultdict(dict)
-    for case in match.deciding:
-        trials = match.tallies[case]
+    for case in comparison.deciding:
+        trials = comparison.tallies[case]
         if trials.unsaid:
-            decides = trials.passed and match.manifest.cases[case].rests_on_replies
+            decides = trials.passed and comparison.manifest.cases[case].rests_on_replies
             by_weight["undecided" if decides else "warning"][case] = f"reply {listed(map(str, trials.unsaid))}"
     for weight, replies in by_weight.items():
         brief = f"{plural(len(replies), 'case')} with `replies` that no trial gave"

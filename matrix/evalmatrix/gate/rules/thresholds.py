@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from evalmatrix.base.text import plural
 from evalmatrix.base.units import percent
 from evalmatrix.gate import remedies
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.gate.rules.completeness import errors_decide
@@ -39,71 +39,71 @@ def _bounds(trials: Series, least: int) -> Bounds:
     return Bounds(trials.passed / total, (total - trials.failed) / total)
 
 
-def nothing_passes(match: Matchup) -> Iterator[Finding]:
+def nothing_passes(comparison: Comparison) -> Iterator[Finding]:
     """A target that never passes is broken, however badly the other side did."""
-    tallies = [match.tallies[case] for case in match.deciding]
+    tallies = [comparison.tallies[case] for case in comparison.deciding]
     failed = sum(trials.failed for trials in tallies)
     if not failed or any(trials.passed for trials in tallies):
         return
-    if not match.is_complete(match.deciding):
+    if not comparison.is_complete(comparison.deciding):
         return  # undecided as it is
     if sum(trials.errors for trials in tallies) >= failed:
-        yield errors_decide(match, match.deciding, "no trial passes, but many ended in an error")
+        yield errors_decide(comparison, comparison.deciding, "no trial passes, but many ended in an error")
         return
     brief = f"no trial passes, in {plural(len(tallies), 'case')}"
-    if match.manifest.auto and failed < USUAL_TRIALS:
-        wants = match.short_of(USUAL_TRIALS, match.deciding)
+    if comparison.manifest.auto and failed < USUAL_TRIALS:
+        wants = comparison.short_of(USUAL_TRIALS, comparison.deciding)
         if wants:
-            yield Finding("undecided", "nothing_passes", brief, remedy=remedies.resume(match), wants=wants)
+            yield Finding("undecided", "nothing_passes", brief, remedy=remedies.resume(comparison), wants=wants)
             return
-    failing = [case for case in match.deciding if match.tallies[case].failed]
-    yield Finding("fail", "nothing_passes", brief, cases=match.each(failing, "no trial of any case passes"))
+    failing = [case for case in comparison.deciding if comparison.tallies[case].failed]
+    yield Finding("fail", "nothing_passes", brief, cases=comparison.each(failing, "no trial of any case passes"))
 
 
-def floors(match: Matchup, policy: GatePolicy) -> list[Floor]:
+def floors(comparison: Comparison, policy: GatePolicy) -> list[Floor]:
     """Those set overall, for a class and for a suite file."""
     found = []
-    if policy.min_pass_rate is not None and match.deciding:
-        found.append(Floor(policy.min_pass_rate, match.deciding))
-    for kind, cases in match.by_class(match.deciding).items():
+    if policy.min_pass_rate is not None and comparison.deciding:
+        found.append(Floor(policy.min_pass_rate, comparison.deciding))
+    for kind, cases in comparison.by_class(comparison.deciding).items():
         own = policy.classes.get(kind)
         if own and own.min_pass_rate is not None:
             found.append(Floor(own.min_pass_rate, cases, scope(kind), kind))
     by_suite = defaultdict(list)
-    for case in match.deciding:
-        by_suite[match.manifest.cases[case].suite].append(case)
-    for suite, rate in match.manifest.suite_min_pass_rate.items():
+    for case in comparison.deciding:
+        by_suite[comparison.manifest.cases[case].suite].append(case)
+    for suite, rate in comparison.manifest.suite_min_pass_rate.items():
         if suite in by_suite:
             found.append(Floor(rate, by_suite[suite], f" in {suite}"))
     return found
 
 
-def thresholds(match: Matchup, policy: GatePolicy) -> Iterator[Finding]:
-    group_floors = floors(match, policy)
+def thresholds(comparison: Comparison, policy: GatePolicy) -> Iterator[Finding]:
+    group_floors = floors(comparison, policy)
     floored: set[str] = set()
     for floor in group_floors:
         floored.update(floor.cases)
-    yield from _single_cases(match, floored)
+    yield from _single_cases(comparison, floored)
     for floor in group_floors:
-        yield from _at_least(match, floor)
+        yield from _at_least(comparison, floor)
 
 
 Shortfall = Literal["", "below", "imperfect", "never", "sometimes", "errors"]
 
 
-def _shortfall(match: Matchup, case: str, floored: bool) -> Shortfall:
+def _shortfall(comparison: Comparison, case: str, floored: bool) -> Shortfall:
     """How a case misses what is asked of it alone. `floored`: a `min_pass_rate` of several cases covers it."""
-    trials = match.tallies[case]
-    needed = match.manifest.cases[case].min_pass_rate
-    low, high = _bounds(trials, match.least[case])
+    trials = comparison.tallies[case]
+    needed = comparison.manifest.cases[case].min_pass_rate
+    low, high = _bounds(trials, comparison.least[case])
     if needed is not None and high < needed:
         return "below"
-    if match.other and not match.comparable(case):
+    if comparison.reference and not comparison.comparable(case):
         needed = 1
         if high < needed:
             return "never" if high == 0 else "sometimes"
     if needed is None:
-        if match.other or floored:
+        if comparison.reference or floored:
             return ""
         needed = 1
         if high < needed:
@@ -113,21 +113,23 @@ def _shortfall(match: Matchup, case: str, floored: bool) -> Shortfall:
     return ""
 
 
-def _single_cases(match: Matchup, floored: set[str]) -> Iterator[Finding]:
+def _single_cases(comparison: Comparison, floored: set[str]) -> Iterator[Finding]:
     short: dict[Shortfall, list[str]] = defaultdict(list)
-    for case in match.deciding:
-        short[_shortfall(match, case, case in floored)].append(case)
+    for case in comparison.deciding:
+        short[_shortfall(comparison, case, case in floored)].append(case)
 
     def about(shortfall: Shortfall, weight: Weight, rule: Rule, what: str) -> Finding:
         cases = short[shortfall]
         brief = f"{what} ({plural(len(cases), 'case')})"
-        return Finding(weight, rule, brief, f": {match.scores(cases, MOST_NAMED)}", cases=match.each(cases, what))
+        return Finding(
+            weight, rule, brief, f": {comparison.scores(cases, MOST_NAMED)}", cases=comparison.each(cases, what)
+        )
 
     if short["below"]:
         finding = about("below", "fail", "threshold", "below the case's `min_pass_rate`")
         reasons = {}
         for case, reason in finding.cases.items():
-            reasons[case] = f"{reason}, needs {percent(match.manifest.cases[case].min_pass_rate or 0)}"
+            reasons[case] = f"{reason}, needs {percent(comparison.manifest.cases[case].min_pass_rate or 0)}"
         yield replace(finding, cases=reasons)
     if short["imperfect"]:
         what = "with no baseline a case must pass every trial"
@@ -138,35 +140,37 @@ def _single_cases(match: Matchup, floored: set[str]) -> Iterator[Finding]:
     if short["sometimes"]:
         what = "new or changed, and does not always pass, so needs a baseline"
         finding = about("sometimes", "undecided", "unpaired", what)
-        yield replace(finding, remedy=remedies.accept(match, "fix it, or accept it with"))
+        yield replace(finding, remedy=remedies.accept(comparison, "fix it, or accept it with"))
     if short["errors"]:
-        yield errors_decide(match, short["errors"], "errors leave it open whether a case passes often enough")
+        yield errors_decide(comparison, short["errors"], "errors leave it open whether a case passes often enough")
 
 
-def _in_doubt(match: Matchup, floor: Floor) -> bool:
+def _in_doubt(comparison: Comparison, floor: Floor) -> bool:
     """Whether an auto run's first trials leave it open that the rate is below the floor."""
-    rates = [_bounds(trials, match.least[case]).low for case, trials in match.at(1, floor.cases).items()]
-    trials = effective_trials([match.least[case] for case in floor.cases])
+    rates = [_bounds(trials, comparison.least[case]).low for case, trials in comparison.at(1, floor.cases).items()]
+    trials = effective_trials([comparison.least[case] for case in floor.cases])
     low, _ = wilson(mean(rates), trials)
     return low < floor.rate
 
 
-def _at_least(match: Matchup, floor: Floor) -> Iterator[Finding]:
+def _at_least(comparison: Comparison, floor: Floor) -> Iterator[Finding]:
     subject = f"the pass rate{floor.where}"
-    wants = match.short_of(USUAL_TRIALS, floor.cases) if match.manifest.auto else {}
-    if wants and _in_doubt(match, floor):
+    wants = comparison.short_of(USUAL_TRIALS, floor.cases) if comparison.manifest.auto else {}
+    if wants and _in_doubt(comparison, floor):
         brief = f"{subject} may be below `min_pass_rate`"
-        remedy = remedies.top_up(match, USUAL_TRIALS, floor.cases)
+        remedy = remedies.top_up(comparison, USUAL_TRIALS, floor.cases)
         yield Finding("undecided", "threshold", brief, remedy=remedy, kind=floor.kind, wants=wants)
         return
-    bounds = {case: _bounds(trials, match.least[case]) for case, trials in match.even(floor.cases).items()}
+    bounds = {case: _bounds(trials, comparison.least[case]) for case, trials in comparison.even(floor.cases).items()}
     lows, highs = zip(*bounds.values(), strict=True)
     low, high = round(mean(lows), 12), round(mean(highs), 12)
     if high < floor.rate:
         faults = [case for case in floor.cases if bounds[case].high < floor.rate]
         faults.sort(key=lambda case: bounds[case].high)
         brief = f"{subject} is {percent(low)}, below the `min_pass_rate` of {percent(floor.rate)}"
-        detail = f": {match.scores(faults, MOST_NAMED)}"
-        yield Finding("fail", "threshold", brief, detail, cases=match.each(faults, brief), kind=floor.kind)
-    elif low < floor.rate and any(match.tallies[case].errors for case in floor.cases):
-        yield errors_decide(match, floor.cases, f"errors leave it open whether {subject} reaches {percent(floor.rate)}")
+        detail = f": {comparison.scores(faults, MOST_NAMED)}"
+        yield Finding("fail", "threshold", brief, detail, cases=comparison.each(faults, brief), kind=floor.kind)
+    elif low < floor.rate and any(comparison.tallies[case].errors for case in floor.cases):
+        yield errors_decide(
+            comparison, floor.cases, f"errors leave it open whether {subject} reaches {percent(floor.rate)}"
+        )

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from evalmatrix.base.text import listed, plural
 from evalmatrix.base.units import percent
-from evalmatrix.gate.baseline import BaselineTexts, Level, SavedTarget
+from evalmatrix.gate.baseline import BaselineTexts, SavedResult, SavedTarget
 from evalmatrix.gate.differences import differences, lost_checks, swapped_tools
 from evalmatrix.gate.remedies import BASELINE_TRIALS
 from evalmatrix.gate.rounds import CASE_LEVEL, USUAL_TRIALS
-from evalmatrix.gate.stats import Table, case_chance, mean
+from evalmatrix.gate.stats import Table, case_p_value, mean
 from evalmatrix.store.records import Manifest
 
 
-def _rate(level: Level) -> float:
+def _rate(level: SavedResult) -> float:
     return level.passed / level.trials
 
 
@@ -81,7 +81,7 @@ def _has_prompts(target: SavedTarget) -> bool:
 def warnings_on(new: SavedTarget, old: SavedTarget | None, manifest: Manifest) -> Iterator[str]:
     fewest = min(case.trials for case in new.cases.values())
     collapse = Table(0, USUAL_TRIALS, fewest, fewest)
-    if fewest < BASELINE_TRIALS and case_chance(collapse) * len(new.cases) > CASE_LEVEL:
+    if fewest < BASELINE_TRIALS and case_p_value(collapse) * len(new.cases) > CASE_LEVEL:
         yield (
             f"{plural(fewest, 'trial')} a case may be too few to detect that one case broke; the gate would then say "
             f"undecided. Top the run up with `evalmatrix run --resume {manifest.id} --trials {BASELINE_TRIALS}`, "

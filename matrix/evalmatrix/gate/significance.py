@@ -9,7 +9,7 @@ from itertools import pairwise, zip_longest
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias
 
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.policy import ClassPolicy, GatePolicy
 from evalmatrix.gate.rounds import (
     ALL_TRIALS,
@@ -22,7 +22,7 @@ from evalmatrix.gate.rounds import (
     most_trials,
     rounds_of,
 )
-from evalmatrix.gate.stats import Table, among, case_chance, mean_change, pooled_chance
+from evalmatrix.gate.stats import Table, adjusted_p_value, case_p_value, mean_change, pooled_p_value
 from evalmatrix.gate.tally import Series
 
 # Makes a case's table, if both sides have trials for it.
@@ -35,14 +35,14 @@ _LARGE_DROP = 0.3
 _MOST_ERRORS = 3  # of one case, after which an auto run gives it no more trials
 
 
-def judged(now: Series, before: Series) -> Table | None:
+def without_errors(now: Series, before: Series) -> Table | None:
     """Errors left out: all that can prove a drop."""
     if not now.judged or not before.judged:
         return None
     return Table(now.passed, now.judged, before.passed, before.judged)
 
 
-def at_worst(now: Series, before: Series) -> Table | None:
+def worst_case(now: Series, before: Series) -> Table | None:
     """Errors counted as failures here and as passes on the other side: what a pass must survive."""
     if not now.trials or not before.trials:
         return None
@@ -51,13 +51,13 @@ def at_worst(now: Series, before: Series) -> Table | None:
 
 def clearly_lower(table: Table) -> bool:
     """Worth a reader's look. It proves nothing."""
-    return table.change <= -0.5 or (table.change < 0 and case_chance(table) <= 0.1)
+    return table.change <= -0.5 or (table.change < 0 and case_p_value(table) <= 0.1)
 
 
-def tables_of(match: Matchup, series: Mapping[str, Series], make_table: MakeTable) -> dict[str, Table]:
+def tables_of(comparison: Comparison, series: Mapping[str, Series], make_table: MakeTable) -> dict[str, Table]:
     tables = {}
     for case, now in series.items():
-        table = make_table(now, match.before[case])
+        table = make_table(now, comparison.before[case])
         if table:
             tables[case] = table
     return tables
@@ -79,9 +79,9 @@ class GroupResult(NamedTuple):
     wants: Mapping[str, int] = {}
 
 
-def groups(match: Matchup, policy: GatePolicy) -> Iterator[CaseGroup]:
-    yield CaseGroup("", match.paired, OVERALL_LEVEL, policy.tolerance, policy.accepted_drop)
-    classes = match.by_class(match.paired)
+def groups(comparison: Comparison, policy: GatePolicy) -> Iterator[CaseGroup]:
+    yield CaseGroup("", comparison.paired, OVERALL_LEVEL, policy.tolerance, policy.accepted_drop)
+    classes = comparison.by_class(comparison.paired)
     for kind, cases in classes.items():
         if len(classes) == 1 and kind not in policy.classes:
             continue  # its test would be the overall one
@@ -91,36 +91,38 @@ def groups(match: Matchup, policy: GatePolicy) -> Iterator[CaseGroup]:
         yield CaseGroup(kind, cases, CLASS_LEVEL / len(classes), tolerance, accepted_drop)
 
 
-def _group_state(match: Matchup, group: CaseGroup, tables: Mapping[str, Table], share: float) -> tuple[State, float]:
+def _group_state(
+    comparison: Comparison, group: CaseGroup, tables: Mapping[str, Table], share: float
+) -> tuple[State, float]:
     """What `tables` show, and their chance."""
     drop = -mean_change(list(tables.values())) if tables else 0.0
     if group.accepted_drop and drop <= group.accepted_drop:
         return "clear", 1.0
-    chance = pooled_chance(tables.values())
+    chance = pooled_p_value(tables.values())
     level = group.level * share
-    if drop > 0 and chance < level / match.comparisons:
+    if drop > 0 and chance < level / comparison.family_size:
         return "proven", chance
     if drop > group.tolerance or (drop > 0 and chance < level):
         return "suspect", chance
     return "clear", chance
 
 
-def examine_group(match: Matchup, group: CaseGroup, make_table: MakeTable) -> GroupResult:
-    rounds = rounds_of(match.manifest)
+def examine_group(comparison: Comparison, group: CaseGroup, make_table: MakeTable) -> GroupResult:
+    rounds = rounds_of(comparison.manifest)
     for this, following in pairwise(rounds):
-        tables = tables_of(match, match.at(this.depth, group.cases), make_table)
-        state, chance = _group_state(match, group, tables, this.share)
+        tables = tables_of(comparison, comparison.at(this.depth, group.cases), make_table)
+        state, chance = _group_state(comparison, group, tables, this.share)
         if state == "proven":
             return GroupResult(state, tables)
-        wants = match.short_of(following.depth, group.cases)
+        wants = comparison.short_of(following.depth, group.cases)
         if not wants:
             continue
         worth_a_round = this.in_class if group.kind else this.overall
         if state == "suspect" or chance <= worth_a_round:
             return GroupResult("suspect", tables, wants)
         return GroupResult(state, tables)
-    tables = tables_of(match, match.even(group.cases), make_table)
-    state, _ = _group_state(match, group, tables, rounds[-1].share)
+    tables = tables_of(comparison, comparison.even(group.cases), make_table)
+    state, _ = _group_state(comparison, group, tables, rounds[-1].share)
     return GroupResult(state, tables)
 
 
@@ -138,119 +140,123 @@ def _collapsed(table: Table) -> bool:
     return never_passes and always_passed
 
 
-def _case_state(match: Matchup, table: Table, chance: float, share: float, accepted_drop: float) -> State:
+def _case_state(comparison: Comparison, table: Table, chance: float, share: float, accepted_drop: float) -> State:
     """`chance` is that of any case looking this bad."""
     drop = -table.change
     if drop > accepted_drop:
-        if chance < CASE_LEVEL * share / match.comparisons:
+        if chance < CASE_LEVEL * share / comparison.family_size:
             return "proven"
         if chance < CASE_LEVEL * share or (chance < _SUSPECT and drop > _LARGE_DROP):
             return "suspect"
     return "suspect" if _collapsed(table) else "clear"
 
 
-def examine_cases(match: Matchup, make_table: MakeTable, accepted_drop: float) -> CaseResults:
-    if match.manifest.auto:
-        return _follow_cases(match, make_table, accepted_drop)
+def examine_cases(comparison: Comparison, make_table: MakeTable, accepted_drop: float) -> CaseResults:
+    if comparison.manifest.auto:
+        return _follow_cases(comparison, make_table, accepted_drop)
     results = CaseResults({}, {})
-    rounds = _case_rounds(match)
-    looked_at = match.paired
+    rounds = _case_rounds(comparison)
+    looked_at = comparison.paired
     for this, following in zip_longest(rounds, rounds[1:]):
-        tables = tables_of(match, match.at(this.depth, match.paired), make_table)
-        chance_among = among(tables.values())
+        tables = tables_of(comparison, comparison.at(this.depth, comparison.paired), make_table)
+        adjusted = adjusted_p_value(tables.values())
         for case in looked_at:
             table = tables.get(case)
             if table is None:
                 continue
-            chance = chance_among(table) if case_chance(table) < _SUSPECT else 1.0
-            results.states[case] = _case_state(match, table, chance, this.share, accepted_drop)
-            if results.states[case] == "suspect" and following and _wants_round(match, case, table, following):
+            chance = adjusted(table) if case_p_value(table) < _SUSPECT else 1.0
+            results.states[case] = _case_state(comparison, table, chance, this.share, accepted_drop)
+            if results.states[case] == "suspect" and following and _wants_round(comparison, case, table, following):
                 results.wants.setdefault(case, following.depth)
-        deeper = [case for case in looked_at if match.tallies[case].depth > this.depth]
+        deeper = [case for case in looked_at if comparison.tallies[case].depth > this.depth]
         looked_at = [case for case in deeper if results.states.get(case) != "proven"]
         if not looked_at:
             break
     return results
 
 
-def _case_rounds(match: Matchup) -> list[Round]:
+def _case_rounds(comparison: Comparison) -> list[Round]:
     """Those of the run, then one on all trials, for cases that were topped up by name."""
-    if match.manifest.extends:
-        rounds = rounds_of(match.manifest)
+    if comparison.manifest.extends:
+        rounds = rounds_of(comparison.manifest)
         return [*rounds, ALL_TRIALS._replace(share=rounds[-1].share)]
-    return [Round(match.even_depth(match.paired), 1.0), ALL_TRIALS]
+    return [Round(comparison.even_depth(comparison.paired), 1.0), ALL_TRIALS]
 
 
-def _wants_round(match: Matchup, case: str, table: Table, following: Round) -> bool:
+def _wants_round(comparison: Comparison, case: str, table: Table, following: Round) -> bool:
     """Where the other side is too thin for any proof, one lucky pass among more trials would clear a broken case."""
-    most = most_trials(match.manifest)
-    if following.depth > most or not match.manifest.extends or not match.tallies[case].absent(following.depth):
+    most = most_trials(comparison.manifest)
+    if (
+        following.depth > most
+        or not comparison.manifest.extends
+        or not comparison.tallies[case].absent(following.depth)
+    ):
         return False
-    return match.both_ran or case_chance(table._replace(passed=0, trials=most)) < CASE_LEVEL
+    return comparison.both_ran or case_p_value(table._replace(passed=0, trials=most)) < CASE_LEVEL
 
 
-def _follow_cases(match: Matchup, make_table: MakeTable, accepted_drop: float) -> CaseResults:
+def _follow_cases(comparison: Comparison, make_table: MakeTable, accepted_drop: float) -> CaseResults:
     results = CaseResults({}, {})
-    for case in match.paired:
-        if match.tallies[case].passed == match.tallies[case].trials:
+    for case in comparison.paired:
+        if comparison.tallies[case].passed == comparison.tallies[case].trials:
             continue
-        results.states[case], wanted = _follow_case(match, case, make_table, accepted_drop)
+        results.states[case], wanted = _follow_case(comparison, case, make_table, accepted_drop)
         if wanted:
             results.wants[case] = wanted
     return results
 
 
-def _follow_case(match: Matchup, case: str, make_table: MakeTable, accepted_drop: float) -> tuple[State, int]:
+def _follow_case(comparison: Comparison, case: str, make_table: MakeTable, accepted_drop: float) -> tuple[State, int]:
     """An auto run's test of one case, and the trials that it wants next. Every case has an equal share of the level."""
-    trials, before = match.tallies[case], match.before[case]
-    depths = [depth for depth in AUTO_CASE_DEPTHS if depth >= match.least[case]]
+    trials, before = comparison.tallies[case], comparison.before[case]
+    depths = [depth for depth in AUTO_CASE_DEPTHS if depth >= comparison.least[case]]
     depths[-1] = max(depths[-1], trials.depth)
     for depth, following in pairwise([*depths, 0]):
         now = trials.first(depth)
         table = make_table(now, before)
         state: State = "clear"
         if table:
-            state = _case_state(match, table, case_chance(table) * len(match.paired), 1.0, accepted_drop)
+            state = _case_state(comparison, table, case_p_value(table) * len(comparison.paired), 1.0, accepted_drop)
         if state == "proven" or not following or now.errors >= _MOST_ERRORS:
             return state, 0
         if trials.absent(following):
             break
     table = table or Table(0, 0, before.passed, before.judged)
     failing_on = table._replace(trials=table.trials + depths[-1] - depth)
-    provable = table.passed * 2 < table.trials and case_chance(failing_on) * len(match.paired) < CASE_LEVEL
+    provable = table.passed * 2 < table.trials and case_p_value(failing_on) * len(comparison.paired) < CASE_LEVEL
     one_pass_would_do = table.trials < USUAL_TRIALS and (_collapsed(table) or not now.judged)
     if provable or one_pass_would_do:
         return "suspect", following
     return state, 0
 
 
-def could_prove(match: Matchup, depth: int = 0) -> bool:
+def can_detect_drop(comparison: Comparison, depth: int = 0) -> bool:
     """Whether the tests would prove a drop if every trial failed: those that the run has, or `depth` of each case."""
     tables = []
-    for table in tables_of(match, match.all_trials(match.paired), judged).values():
+    for table in tables_of(comparison, comparison.all_trials(comparison.paired), without_errors).values():
         worst = table._replace(passed=0, trials=max(table.trials, depth))
-        if match.both_ran and not match.manifest.auto and depth > table.trials_before:
+        if comparison.both_ran and not comparison.manifest.auto and depth > table.trials_before:
             worst = worst._replace(passed_before=round(table.rate_before * depth), trials_before=depth)
         tables.append(worst)
     if not tables:
         return False
-    rounds = rounds_of(match.manifest)
-    depth = max(depth, match.even_depth(match.paired))
+    rounds = rounds_of(comparison.manifest)
+    depth = max(depth, comparison.even_depth(comparison.paired))
     share = max((each.share for each in rounds if each.depth <= depth), default=rounds[0].share)
-    chances = list(map(case_chance, tables))
-    if prod(chances) * match.comparisons < OVERALL_LEVEL * share:  # the pooled chance of no pass at all
+    chances = list(map(case_p_value, tables))
+    if prod(chances) * comparison.family_size < OVERALL_LEVEL * share:  # the pooled chance of no pass at all
         return True
-    return match.manifest.auto and min(chances) * len(match.paired) * match.comparisons < CASE_LEVEL
+    return comparison.manifest.auto and min(chances) * len(comparison.paired) * comparison.family_size < CASE_LEVEL
 
 
-def proven_rises(match: Matchup) -> set[str]:
+def significant_gains(comparison: Comparison) -> set[str]:
     """The cases that pass more often than chance explains, alone or as part of a class or of all."""
-    tables = tables_of(match, match.even(match.paired), judged)
+    tables = tables_of(comparison, comparison.even(comparison.paired), without_errors)
     swapped = {case: table.swapped() for case, table in tables.items()}
-    chance_among = among(swapped.values())
-    risen = {case for case, table in swapped.items() if chance_among(table) < CASE_LEVEL}
-    for group in groups(match, GatePolicy.model_construct()):
+    adjusted = adjusted_p_value(swapped.values())
+    risen = {case for case, table in swapped.items() if adjusted(table) < CASE_LEVEL}
+    for group in groups(comparison, GatePolicy.model_construct()):
         own = [swapped[case] for case in group.cases if case in swapped]
-        if own and mean_change(own) < 0 and pooled_chance(own) < group.level:
+        if own and mean_change(own) < 0 and pooled_p_value(own) < group.level:
             risen.update(group.cases)
     return risen

@@ -27,7 +27,7 @@ class ComparedWith(Part, frozen=True, kw_only=True):
     label: str  # "the baseline", "the baseline of openai:gpt-6-luna" or "openai:gpt-6-luna"
 
 
-class Side(Record, frozen=True, kw_only=True):
+class ReferenceSide(Record, frozen=True, kw_only=True):
     """The other side of a comparison."""
 
     about: ComparedWith
@@ -37,13 +37,13 @@ class Side(Record, frozen=True, kw_only=True):
     accepted: Mapping[str, Tally] = {}  # a baseline's level last accepted on purpose, for the cases that have left it
 
 
-def other_side(
+def reference_side(
     manifest: Manifest,
     target: str,
     tallies: Mapping[str, Mapping[str, Tally]],
     baseline: Baseline | None,
     against: str | None,
-) -> Side | None:
+) -> ReferenceSide | None:
     """The `--against` target, from this run if it is there; without `--against`, the target's own baseline."""
     if against == target:
         return None
@@ -52,18 +52,18 @@ def other_side(
     name = against or target
     if baseline is None or name not in baseline.targets:
         return None
-    return _saved_side(manifest, target, name, baseline.targets[name])
+    return _side_in_baseline(manifest, target, name, baseline.targets[name])
 
 
-def _side_in_run(manifest: Manifest, name: str, tallies: Mapping[str, Tally]) -> Side:
+def _side_in_run(manifest: Manifest, name: str, tallies: Mapping[str, Tally]) -> ReferenceSide:
     about = ComparedWith(
         source="run", target=name, run=manifest.id, started=manifest.started, commit=manifest.commit, label=name
     )
     info = manifest.targets[name]
-    return Side(about=about, info=info, rates=info.rates, tallies=tallies)
+    return ReferenceSide(about=about, info=info, rates=info.rates, tallies=tallies)
 
 
-def _saved_side(manifest: Manifest, target: str, name: str, saved: SavedTarget) -> Side:
+def _side_in_baseline(manifest: Manifest, target: str, name: str, saved: SavedTarget) -> ReferenceSide:
     label = "the baseline" if name == target else f"the baseline of {name}"
     about = ComparedWith(
         source="baseline", target=name, run=saved.run, started=saved.started, commit=saved.commit, label=label
@@ -77,7 +77,7 @@ def _saved_side(manifest: Manifest, target: str, name: str, saved: SavedTarget) 
         if level:
             accepted[case] = level.as_tally()
     rates = _rates_now(saved, manifest, target, itself=name == target)
-    return Side(about=about, info=saved, rates=rates, tallies=tallies, accepted=accepted)
+    return ReferenceSide(about=about, info=saved, rates=rates, tallies=tallies, accepted=accepted)
 
 
 def _rates_now(saved: SavedTarget, manifest: Manifest, target: str, *, itself: bool) -> Rates | None:
@@ -94,40 +94,42 @@ def _rates_now(saved: SavedTarget, manifest: Manifest, target: str, *, itself: b
     return reprice(saved.rates, date)
 
 
-class Matchup:
+class Comparison:
     """A view of the tallies as they stand. Make a new one after adding trials."""
 
-    def __init__(self, manifest: Manifest, target: str, tallies: Mapping[str, Tally], other: Side | None) -> None:
+    def __init__(
+        self, manifest: Manifest, target: str, tallies: Mapping[str, Tally], reference: ReferenceSide | None
+    ) -> None:
         self.manifest = manifest
         self.target = target
         self.info = manifest.targets[target]
         self.tallies = tallies
-        self.other = other
-        self.whole_run: Sequence[Matchup] = ()  # one for each of the run's targets, where the caller has them
+        self.reference = reference
+        self.whole_run: Sequence[Comparison] = ()  # one for each of the run's targets, where the caller has them
         self.before: Mapping[str, Tally] = {}
         self.label = ""
         self.both_ran = False  # the other side is a target of this run
         self.new: set[str] = set()
         self.changed: set[str] = set()
-        self.comparisons = len(manifest.targets)  # those of the run, which share its allowance of false failures
-        if other:
-            self._pair_with(other)
+        self.family_size = len(manifest.targets)  # those of the run, which share its allowance of false failures
+        if reference:
+            self._pair_with(reference)
         self.deciding = [case for case, info in manifest.cases.items() if not info.quarantine]
         self.paired = list(filter(self.comparable, self.deciding))  # compared on their pass rate
         self.measured = [case for case in self.deciding if case in self.before]  # on cost and time, edited or not
         self.least = {case: self._least(case) for case in manifest.cases}
 
-    def _pair_with(self, other: Side) -> None:
-        self.before = other.tallies
-        self.label = other.about.label
+    def _pair_with(self, reference: ReferenceSide) -> None:
+        self.before = reference.tallies
+        self.label = reference.about.label
         self.new = self.manifest.cases.keys() - self.before.keys()
-        if isinstance(other.info, SavedTarget):
-            self.changed = self._changed(other.info)
+        if isinstance(reference.info, SavedTarget):
+            self.changed = self._changed(reference.info)
         else:
             self.both_ran = True
-            self.comparisons -= 1
-        if other.accepted:
-            self.comparisons *= 2
+            self.family_size -= 1
+        if reference.accepted:
+            self.family_size *= 2
 
     def _changed(self, saved: SavedTarget) -> set[str]:
         fixtures_now, fixtures_then = set(self.manifest.fixtures), set(saved.fixtures)
@@ -141,12 +143,12 @@ class Matchup:
                 changed.add(case)
         return changed
 
-    def with_accepted_level(self) -> "Matchup":
+    def with_accepted_result(self) -> "Comparison":
         """The same trials, beside the level that the baseline last accepted on purpose."""
-        assert self.other
-        about = replace(self.other.about, label=f"the last accepted result of {self.label}")
-        side = replace(self.other, about=about, tallies={**self.before, **self.other.accepted})
-        return Matchup(self.manifest, self.target, self.tallies, side)
+        assert self.reference
+        about = replace(self.reference.about, label=f"the last accepted result of {self.label}")
+        side = replace(self.reference, about=about, tallies={**self.before, **self.reference.accepted})
+        return Comparison(self.manifest, self.target, self.tallies, side)
 
     def comparable(self, case: str) -> bool:
         return case in self.before and case not in self.changed

@@ -9,19 +9,19 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from evalmatrix.base.units import dollars, seconds
-from evalmatrix.gate.matchup import Matchup
+from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.measures import SECONDS, Measure
-from evalmatrix.gate.stats import Table, among, case_chance, mean, pooled_chance, quantiles
+from evalmatrix.gate.stats import Table, adjusted_p_value, case_p_value, mean, pooled_p_value, quantiles
 from evalmatrix.gate.tally import Series, known
 
 Values: TypeAlias = Sequence[float]
 Pairs: TypeAlias = Mapping[str, tuple[Values, Values]]  # by case: now and before
 
-RISE_LEVEL = 0.005  # for each of the three tests
+INCREASE_LEVEL = 0.005  # for each of the three tests
 SLACK = 1e-6  # relative: measures are kept in single precision
 
 
-class Rise(NamedTuple):
+class Increase(NamedTuple):
     name: str
     now: float
     before: float
@@ -33,51 +33,54 @@ class Rise(NamedTuple):
 
 
 def _paired(
-    match: Matchup, series: Mapping[str, Series], now: Callable[[Series], Values], before: Callable[[Series], Values]
+    comparison: Comparison,
+    series: Mapping[str, Series],
+    now: Callable[[Series], Values],
+    before: Callable[[Series], Values],
 ) -> Pairs:
-    if match.manifest.replay_of:
+    if comparison.manifest.replay_of:
         return {}
     pairs = {}
     for case, trials in series.items():
         ours = known(now(trials))
-        theirs = known(before(match.before[case]))
+        theirs = known(before(comparison.before[case]))
         if ours and theirs:
             pairs[case] = ours, theirs
     return pairs
 
 
-def cost_pairs(match: Matchup, series: Mapping[str, Series]) -> Pairs:
+def cost_pairs(comparison: Comparison, series: Mapping[str, Series]) -> Pairs:
     """Known costs at one day's list rates, blind to the prompt cache."""
-    if not match.other or not match.other.rates or not match.info.rates:
+    if not comparison.reference or not comparison.reference.rates or not comparison.info.rates:
         return {}
-    ours, theirs = match.info.rates, match.other.rates
-    return _paired(match, series, lambda trials: trials.list_costs(ours), lambda trials: trials.list_costs(theirs))
+    ours, theirs = comparison.info.rates, comparison.reference.rates
+    return _paired(comparison, series, lambda trials: trials.list_costs(ours), lambda trials: trials.list_costs(theirs))
 
 
-def latency_pairs(match: Matchup, series: Mapping[str, Series], timing: Measure = SECONDS) -> Pairs:
+def latency_pairs(comparison: Comparison, series: Mapping[str, Series], timing: Measure = SECONDS) -> Pairs:
     def times(trials: Series) -> Values:
         return trials.column(timing)
 
-    return _paired(match, series, times, times)
+    return _paired(comparison, series, times, times)
 
 
-def cost_rise(pairs: Pairs) -> Rise:
+def cost_increase(pairs: Pairs) -> Increase:
     now, before = zip(*pairs.values(), strict=True)
-    return Rise("the cost of a trial", _mean_of_means(now), _mean_of_means(before), dollars)
+    return Increase("the cost of a trial", _mean_of_means(now), _mean_of_means(before), dollars)
 
 
 def _mean_of_means(cases: Sequence[Values]) -> float:
     return mean([mean(values) for values in cases])
 
 
-def latency_rises(pairs: Pairs, timing: Measure = SECONDS) -> list[Rise]:
+def latency_increases(pairs: Pairs, timing: Measure = SECONDS) -> list[Increase]:
     """p50, then p95."""
     now, before = zip(*pairs.values(), strict=True)
     p50, p95 = quantiles(now, 0.5, 0.95)
     p50_before, p95_before = quantiles(before, 0.5, 0.95)
     return [
-        Rise(f"{timing.timing} p50", p50, p50_before, seconds),
-        Rise(f"{timing.timing} p95", p95, p95_before, seconds),
+        Increase(f"{timing.timing} p50", p50, p50_before, seconds),
+        Increase(f"{timing.timing} p95", p95, p95_before, seconds),
     ]
 
 
@@ -97,7 +100,7 @@ def _middle(ordered: Values) -> float:
     return max((value for value in ordered if value < middle), default=middle)  # so that something is above the cut
 
 
-def rise_chance(pairs: Pairs) -> float:
+def increase_p_value(pairs: Pairs) -> float:
     """The least chance of three: that most cases rose, that one case did, and that the tail of all trials did."""
     halves, tops, together = [], [], []
     for now, before in pairs.values():
@@ -107,17 +110,17 @@ def rise_chance(pairs: Pairs) -> float:
         together.append(ordered)
     (tail,) = quantiles(together, 0.9)
     tails = [_split(now, before, tail) for now, before in pairs.values()]
-    chance_among = among(tops)
-    one_case = chance_among(min(tops, key=case_chance))
-    return min(pooled_chance(halves), one_case, pooled_chance(tails))
+    adjusted = adjusted_p_value(tops)
+    one_case = adjusted(min(tops, key=case_p_value))
+    return min(pooled_p_value(halves), one_case, pooled_p_value(tails))
 
 
 def clearly_higher(pairs: Pairs) -> bool:
     """Whether the first side's values are higher by more than chance explains."""
-    return bool(pairs) and rise_chance(pairs) < RISE_LEVEL
+    return bool(pairs) and increase_p_value(pairs) < INCREASE_LEVEL
 
 
 def too_few(pairs: Pairs) -> bool:
     """Whether even every trial being worse than every earlier one would prove little."""
     worst = [Table(0, len(now), len(before), len(before)) for now, before in pairs.values()]
-    return prod(map(case_chance, worst)) > RISE_LEVEL**2
+    return prod(map(case_p_value, worst)) > INCREASE_LEVEL**2
