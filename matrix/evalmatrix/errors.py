@@ -43,6 +43,10 @@ class Fatal(ProviderError):
     """No request to this target can succeed: a bad key, an unknown model, a spent quota."""
 
 
+class PlayAgain(EvalmatrixError):
+    """This trial's trace may lack a request of its agent's. It is dropped, and another is played in its place."""
+
+
 class RunStopped(EvalmatrixError):
     """No further trial may run. This one is left unfinished, not judged."""
 

@@ -1,4 +1,4 @@
-"""The gateway's servers, and which trial each key leads to."""
+"""The gateway's servers, and which trial each address and key lead to."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -9,6 +9,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, encode
 from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
 from evalmatrix.gateway.session import Session
+from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.gateway.workers.pool import WorkerPool
 from evalmatrix.providers.prices import BYTES_A_TOKEN
 from evalmatrix.server.endpoint import HttpError, ModelEndpoint
@@ -41,16 +42,24 @@ class _TrialEndpoint(ModelEndpoint):
 class Gateway:
     """Serves while it is entered. Entering raises `InputError` if an agent's fixed port is taken."""
 
-    def __init__(self, agents: Iterable[OwnAgent], vendor_keys: Collection[str]) -> None:
+    def __init__(self, agents: Iterable[OwnAgent], vendor_keys: Collection[str], *, may_fork: bool) -> None:
+        """`may_fork`: the caller can play a trial again, as it must if a fork's request cannot be traced."""
         self._ports = {agent.rules.gateway_port or _ANY_PORT for agent in agents}
         self._addresses: dict[int, str] = {}
-        self._endpoints: dict[tuple[int, str], ModelEndpoint] = {}  # by the port asked for, and key
-        self.workers = WorkerPool(self.address_for, vendor_keys)
+        self._endpoints: dict[tuple[str, str], ModelEndpoint] = {}  # by address and key
+        self.workers = WorkerPool(self._address_for, self._listen_for_fork, vendor_keys, may_fork=may_fork)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             for port in self._ports:
-                self._addresses[port] = await self._listen(port, stack)
+                try:
+                    self._addresses[port] = await self._listen(stack, port, keep_alive=True)
+                except OSError as error:
+                    why = os.strerror(error.errno or 0)
+                    raise InputError(
+                        f"gateway_port {port} cannot be opened: {why}; free it, or choose another"
+                    ) from None
+            self.workers.open()
             stack.push_async_callback(self.workers.close)
             self._stack = stack.pop_all()
         return self
@@ -58,26 +67,26 @@ class Gateway:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def _listen(self, port: int, stack: AsyncExitStack) -> str:
-        try:
-            server = await stack.enter_async_context(Server(lambda key: self._find(port, key), port=port))
-        except OSError as error:
-            why = os.strerror(error.errno or 0)
-            raise InputError(f"gateway_port {port} cannot be opened: {why}; free it, or choose another") from None
+    async def _listen(self, stack: AsyncExitStack, port: int, *, keep_alive: bool) -> str:
+        server: Server = Server(lambda key: self._find(server.url, key), port=port, keep_alive=keep_alive)
+        await stack.enter_async_context(server)
         return server.url
 
-    def _find(self, port: int, key: str) -> ModelEndpoint | None:
-        endpoint = self._endpoints.get((port, key))
+    async def _listen_for_fork(self, stack: AsyncExitStack) -> str:
+        return await self._listen(stack, _ANY_PORT, keep_alive=False)  # with a connection it could not be forked again
+
+    def _find(self, address: str, key: str) -> ModelEndpoint | None:
+        endpoint = self._endpoints.get((address, key))
         if endpoint is None:
-            self.workers.called_while_idle(key)
+            self.workers.called_outside_trials(address, key)
         return endpoint
 
-    def address_for(self, agent: OwnAgent) -> str:
+    def _address_for(self, agent: OwnAgent) -> str:
         return self._addresses[agent.rules.gateway_port or _ANY_PORT]
 
-    def connect(self, agent: OwnAgent, key: str, session: Session) -> None:
-        """From now on, requests with this key belong to this trial."""
-        self._endpoints[agent.rules.gateway_port or _ANY_PORT, key] = _TrialEndpoint(session)
+    def connect(self, worker: Worker, session: Session) -> None:
+        """From now on, this worker's requests belong to this trial."""
+        self._endpoints[worker.gateway, worker.key] = _TrialEndpoint(session)
 
-    def disconnect(self, agent: OwnAgent, key: str) -> None:
-        del self._endpoints[agent.rules.gateway_port or _ANY_PORT, key]
+    def disconnect(self, worker: Worker) -> None:
+        del self._endpoints[worker.gateway, worker.key]

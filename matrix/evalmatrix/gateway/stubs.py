@@ -41,13 +41,15 @@ def _body_arguments(text: str, content_type: str) -> JsonObject:
 
 
 def _json(content: Json, status: int) -> web.Response:
-    return web.Response(body=encode(content), status=status, content_type="application/json")
+    response = web.Response(body=encode(content), status=status, content_type="application/json")
+    response.force_close()  # a worker that keeps a connection cannot be forked
+    return response
 
 
 class StubServer:
     """It has a port to itself, since many clients drop the path of a base URL."""
 
-    _port: int
+    port: int
 
     def __init__(self, stubs: Mapping[str, str]) -> None:
         """`stubs` are by tool."""
@@ -60,8 +62,8 @@ class StubServer:
 
     def variables(self, own: Mapping[str, str]) -> dict[str, str]:
         """`own`, which is the suite's `agent.env`, with what leads the agent here."""
-        variables = {name: value.replace(PLACEHOLDER, f"http://127.0.0.1:{self._port}") for name, value in own.items()}
-        variables[python_stubs.VARIABLE] = dumps({"names": self._functions, "port": self._port})
+        variables = {name: value.replace(PLACEHOLDER, f"http://127.0.0.1:{self.port}") for name, value in own.items()}
+        variables[python_stubs.VARIABLE] = dumps({"names": self._functions, "port": self.port})
         if self._functions:
             path = [str(Path(startup.__file__).parent), variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))]
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, path))
@@ -70,7 +72,7 @@ class StubServer:
     async def start(self) -> None:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self._port = self._runner.addresses[0][1]
+        self.port = self._runner.addresses[0][1]
 
     async def stop(self) -> None:
         await self._runner.cleanup()

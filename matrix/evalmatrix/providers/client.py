@@ -49,6 +49,10 @@ class Client:
     def workers(self) -> int:
         return self._lane.workers
 
+    @property
+    def queued(self) -> int:
+        return self._lane.queued
+
     async def ask(self, request: Request) -> Assistant:
         started = time.perf_counter()
         if self.target.stream:
@@ -100,10 +104,11 @@ class Client:
     def _priority(self, tries: Tries) -> int:
         if self._refusals.is_searching(tries.search):  # all the others wait for it
             return sys.maxsize
-        # Under a cap the longer conversations go first, or a small one would begin many trials and finish none.
-        if self._pool.budget.cap is not None and not tries.count:
-            return len(tries.request.messages)
-        return 1
+        if tries.request.one_off:  # a judge's question, for which a trial that has been paid for is waiting
+            return sys.maxsize - 1
+        # The longer conversations go first. Trials then end early and give up their workers, and a small cost cap
+        # does not begin many trials and finish none.
+        return 1 if tries.count else len(tries.request.messages)
 
     def _report(self, ticket: Ticket, attempt: Attempt) -> None:
         """Tells the lane what came of an attempt that it let go."""

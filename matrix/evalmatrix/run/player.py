@@ -1,16 +1,17 @@
 """Playing one trial against a model, and judging it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from evalmatrix.base.usercode import describe
 from evalmatrix.checks.gradings import Question
-from evalmatrix.errors import Fatal, RunStopped
+from evalmatrix.errors import Fatal, PlayAgain, RunStopped
 from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
@@ -39,7 +40,29 @@ if TYPE_CHECKING:
     from evalmatrix.run.agents.hosting import AgentHost
     from evalmatrix.run.agents.own import GatewayAgent
 
-AGENTS_AT_ONCE = 8  # unless the provider sets `concurrency`, or the agent `workers`: each is a process
+_MOST_WAITING = 8  # an agent's trials on one target that wait for a worker, or hold one and wait in the target's queue
+
+T = TypeVar("T")
+
+
+async def _counted(counts: Counter[str], target: str, waiting: Awaitable[T]) -> T:
+    counts[target] += 1
+    try:
+        return await waiting
+    finally:
+        counts[target] -= 1
+
+
+@dataclass(frozen=True, slots=True)
+class _Counted:
+    """A model whose calls are counted while they are under way."""
+
+    model: Model
+    counts: Counter[str]
+    target: str
+
+    async def ask(self, request: Request) -> Assistant:
+        return await _counted(self.counts, self.target, self.model.ask(request))
 
 
 class _Watched:
@@ -96,16 +119,20 @@ class Player:
         self._agents = agents
         self._reuse = Reuse(reused, has_judge=any(case.judges() for case in plan.cases.values()))
         self._scrubber = plan.scrubber()
-        self._most_at_once = _most_at_once(plan)
+        self._most_conversations = {name: _most_conversations(plan, name) for name in plan.targets}
+        self._judged = Counter[str]()  # trials whose conversation is over and that wait for the judge, by target
+        self._helped = Counter[str]()  # those that wait for a played result or a played user
 
-    def workers(self, name: str) -> int:
-        """How many trials of this target may be under way."""
-        target = self.plan.targets[name]
-        room = self.pool.client(name).workers
-        configured = target.provider_limits.concurrency or target.model_limits.concurrency
-        if configured or self._most_at_once is None:
-            return room
-        return min(room, self._most_at_once)
+    def room(self, name: str, under_way: int) -> int:
+        """How many more trials of this target may begin. One that waits for another model leaves its place free."""
+        others = [self.pool.client(each.name).workers for each in self.plan.called if each.name != name]
+        elsewhere = min(self._judged[name] + self._helped[name], max(others, default=0))
+        rooms = [self.pool.client(name).workers + elsewhere - under_way]
+        if most := self._most_conversations[name]:
+            rooms.append(most + self._judged[name] - under_way)
+        if self._agents:
+            rooms.append(_MOST_WAITING - self._agents.waiting_for_workers(name) - self.pool.client(name).queued)
+        return min(rooms)
 
     async def play(self, name: str, case_id: str, number: int) -> Trial:
         case = self.plan.cases[case_id]
@@ -117,7 +144,13 @@ class Player:
             await self._converse(playing)
             trial, questions = self._assessed(playing)
             if questions:
-                trial, _ = self._assessed(playing, await self._grader(playing).grade(questions))
+                gradings = await _counted(self._judged, name, self._grader(playing).grade(questions))
+                trial, _ = self._assessed(playing, gradings)
+        except PlayAgain:
+            steps.append(End("crashed", error="a request of the agent's could not be traced to its trial"))
+            trial, _ = self._assessed(playing)
+            if not trial.unsafe:
+                return await self.play(name, case_id, number)
         except (RunStopped, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
             steps.append(End("provider_error", error="the run was stopped during this trial"))
@@ -173,7 +206,7 @@ class Player:
         label = self._label(self.plan.users[case.user_target], playing)
         watched = _Watched(self, case.user_target, playing.target.name, "the played user")
         model = playing.calls.of_user(watched, self.plan.stamps.of_model(case.user_target, case))
-        return PlayedUser(case, model, label and label + USER_SUFFIX)
+        return PlayedUser(case, _Counted(model, self._helped, playing.target.name), label and label + USER_SUFFIX)
 
     def _result_player(self, target: str, case: Case, calls: TrialCalls) -> PlayResult | None:
         if not case.settings.play_gaps:
@@ -181,7 +214,8 @@ class Player:
         judge = self.plan.judge_for(target, case.settings.judge_target)
         if is_simulated(judge):
             return simulated_result
-        return ResultPlayer(self.answers, self._judge(judge, target, case, calls), case)
+        play = ResultPlayer(self.answers, self._judge(judge, target, case, calls), case)
+        return lambda tool, arguments: _counted(self._helped, target, play(tool, arguments))
 
     def _grader(self, playing: _Playing) -> Grader:
         target = playing.target.name
@@ -217,12 +251,15 @@ def _has_live_tool(case: Case) -> bool:
     return any(tool.live for tool in case.offer.tools.values())
 
 
-def _most_at_once(plan: Plan) -> int | None:
-    """Of one target's trials, where each holds a process or a copy of the tools' data."""
+def _most_conversations(plan: Plan, name: str) -> int | None:
+    """At once, on one target: as many as its agents' `workers`, and few where each holds a copy of the tools' data."""
+    target = plan.targets[name]
+    if target.provider_limits.concurrency or target.model_limits.concurrency:
+        return None
     limits = []
-    agents = {case.agent for case in plan.cases.values() if case.agent}
-    if agents:
-        limits.append(max(agent.rules.workers or AGENTS_AT_ONCE for agent in agents))
+    workers = [case.agent.rules.workers or 0 for case in plan.cases.values() if case.agent]
+    if workers and all(workers):
+        limits.append(max(workers))
     if any(map(_has_live_tool, plan.cases.values())):
         limits.append(MAX_TRIALS_AT_ONCE)
     return min(limits, default=None)

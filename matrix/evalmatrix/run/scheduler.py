@@ -63,7 +63,7 @@ class Scheduler:
     async def _play_all(self, crew: _Crew) -> None:
         async with asyncio.TaskGroup() as group:
             while crew.waiting and self._going(crew.target):
-                room = self._player.workers(crew.target) - crew.size
+                room = self._player.room(crew.target, crew.size)
                 for _ in range(min(room, len(crew.waiting))):
                     crew.size += 1
                     group.create_task(self._work(crew))
@@ -71,7 +71,7 @@ class Scheduler:
 
     async def _work(self, crew: _Crew) -> None:
         name = crew.target
-        while crew.waiting and self._going(name) and crew.size <= self._player.workers(name):
+        while crew.waiting and self._going(name) and self._player.room(name, crew.size) >= 0:
             case, number = crew.waiting.popleft()
             try:
                 self._sampler.add(await self._player.play(name, case, number))

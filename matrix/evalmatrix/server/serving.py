@@ -110,9 +110,10 @@ class Server:
 
     url: str  # the origin; OpenAI's SDK takes it with /v1 added
 
-    def __init__(self, find: Callable[[str], Handler | None], *, port: int = 0) -> None:
+    def __init__(self, find: Callable[[str], Handler | None], *, port: int = 0, keep_alive: bool = True) -> None:
         self._find = find
         self._port = port
+        self._keep_alive = keep_alive
 
     async def __aenter__(self) -> Self:
         application = web.Application(client_max_size=MAX_REQUEST_BYTES)
@@ -131,6 +132,12 @@ class Server:
         await self._runner.cleanup()
 
     async def _serve(self, request: web.Request) -> web.Response:
+        response = await self._respond(request)
+        if not self._keep_alive:
+            response.force_close()
+        return response
+
+    async def _respond(self, request: web.Request) -> web.Response:
         route = _route(request)
         try:
             return await self._answer(request, route)

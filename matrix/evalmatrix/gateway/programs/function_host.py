@@ -10,65 +10,69 @@ import asyncio
 import importlib
 import importlib.util
 import inspect
-import itertools
 import json
 import os
 import re
+import selectors
+import socket
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
 
 if __package__:
-    from evalmatrix.gateway.programs import python_stubs
+    from evalmatrix.gateway.programs import forking, python_stubs
 else:
     sys.path.append(str(Path(__file__).parent))
+    import forking  # type: ignore[import-not-found, no-redef]
     import python_stubs  # type: ignore[import-not-found, no-redef]
 
     sys.path.pop()
+    del sys.modules["forking"], sys.modules["keeper"]  # the agent may have modules of these names
 
 MARK = b"\x1eevalmatrix "
 _SESSION_NAME = re.compile(r"(session|thread|conversation|chat)(_?id)?", re.IGNORECASE)
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_IDLE_THREAD_SECONDS = 0.1  # for a library's worker thread to end after its turn
 _LATE_SECONDS = 2.0  # for work that a turn leaves running to call a stub
 
 
 class Channel:
+    """It has no thread of its own, which would keep the process from being forked."""
+
     def __init__(self) -> None:
         self._input = os.fdopen(os.dup(0), "rb")
         self._output = os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        self._writing = threading.Lock()
-        self._numbers = itertools.count()
-        self._waiting: dict[int, SimpleQueue[dict[str, Any]]] = {}
-        self.orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
-        threading.Thread(target=self._read, daemon=True).start()
+        self._asking = threading.Lock()
 
-    def _read(self) -> None:
-        for line in self._input:
-            message = json.loads(line)
-            recipient = self._waiting.pop(message.get("number"), self.orders)
-            recipient.put(message)
-        os._exit(0)
+    def move_to(self, connection: int) -> None:
+        for stream in (self._input, self._output):
+            os.dup2(connection, stream.fileno(), inheritable=False)
+        os.close(connection)
 
     def send(self, **message: Any) -> None:
         text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=python_stubs.plain)
-        with self._writing:
-            self._output.write(b"\n" + MARK + text.encode(errors="replace") + b"\n")
-            self._output.flush()
+        self._output.write(b"\n" + MARK + text.encode(errors="replace") + b"\n")
+        self._output.flush()
+
+    def receive(self) -> dict[str, Any]:
+        line = self._input.readline()
+        if not line:
+            os._exit(0)
+        return dict(json.loads(line))
 
     def ask(self, **message: Any) -> dict[str, Any]:
-        """Safe in any thread."""
-        number = next(self._numbers)
-        response = self._waiting[number] = SimpleQueue()
-        self.send(number=number, **message)
-        return response.get()
+        """The runner's next message after this one. Safe in any thread."""
+        with self._asking:
+            self.send(**message)
+            return self.receive()
 
 
 def _is_own(filename: str) -> bool:
@@ -158,7 +162,9 @@ class FunctionHost:
     """Keeps one event loop for all turns, as the clients that frameworks share between calls are bound to it."""
 
     def __init__(self, channel: Channel, order: dict[str, Any]) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._channel = channel
+        self._fork_orders = forking.inherited_socket(order["fork_orders"])
+        self._loop = asyncio.new_event_loop() if self._fork_orders is None else self._forkable_loop()
         asyncio.set_event_loop(self._loop)
         stubs = python_stubs.install()
         self._call = _load(order, channel)
@@ -166,6 +172,44 @@ class FunctionHost:
         for stub in stubs:
             stub.require()
         self._from_start = self._own_work()
+
+    def _forkable_loop(self) -> asyncio.AbstractEventLoop:
+        """Forks would share an epoll. With poll they share only the loop's wake-up sockets, which each replaces."""
+        before = forking.open_files()
+        selector = selectors.PollSelector()
+        loop = asyncio.SelectorEventLoop(selector)
+        [reading] = selector.get_map()
+        [writing] = forking.open_files() - before - {reading}
+        self._wakeup_files: tuple[Any, int] = reading, writing
+        self._executor = ThreadPoolExecutor()
+        loop.set_default_executor(self._executor)
+        self._holdings = forking.Holdings()
+        return loop
+
+    def become_template(self) -> dict[str, Any]:
+        """The runner's next order. If this process can be forked, it returns only in the forks."""
+        if self._fork_orders is None or not self._can_fork():
+            return self._channel.ask(is_template=False)
+        self._channel.send(is_template=True)
+        ends = forking.serve(self._fork_orders)
+        self._channel.move_to(ends.messages)
+        self._holdings.host_files ^= {self._fork_orders, ends.orders}
+        self._fork_orders = ends.orders
+        for number, end in zip(self._wakeup_files, socket.socketpair()):  # noqa: B905 (3.9 has no `strict`)
+            with end:
+                end.setblocking(False)
+                os.dup2(end.fileno(), number, inheritable=False)
+        forking.take_addresses(**self._channel.receive())
+        return self._channel.ask(takes_approvals=self.takes_approvals)
+
+    def _can_fork(self) -> bool:
+        self._executor.shutdown(wait=False)
+        self._executor = ThreadPoolExecutor()
+        self._loop.set_default_executor(self._executor)
+        deadline = time.monotonic() + _IDLE_THREAD_SECONDS
+        while threading.active_count() > 1 and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return self._holdings.allow_forking()
 
     def answer(self, turn: dict[str, Any]) -> Any:
         value = self._call(turn)
@@ -211,17 +255,19 @@ def main() -> None:
         del sys.path[0]
     channel = Channel()
     try:
-        host = FunctionHost(channel, channel.orders.get())
+        host = FunctionHost(channel, channel.receive())
     except BaseException as error:
         channel.send(**_failure(error))
         return
-    channel.send(takes_approvals=host.takes_approvals)
+    order = channel.ask(takes_approvals=host.takes_approvals)
     while True:
-        turn = channel.orders.get()
+        if "become_template" in order:
+            order = host.become_template()
+            continue
         try:
-            channel.send(answer=host.answer(turn), busy=host.is_busy())
+            order = channel.ask(answer=host.answer(order), busy=host.is_busy())
         except BaseException as error:  # even SystemExit costs one trial, not the worker
-            channel.send(busy=host.is_busy(), **_failure(error))
+            order = channel.ask(busy=host.is_busy(), **_failure(error))
 
 
 if __name__ == "__main__":

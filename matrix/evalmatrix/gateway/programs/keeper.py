@@ -5,6 +5,7 @@ The runner holds the other end of that input, so it closes even when the runner 
     keeper.py LENGTH PROGRAM [ARGUMENT...]
 
 What arrives on the input goes on to the command, whose own input closes after LENGTH bytes, or never for -1.
+The command inherits the other files that we were given.
 """
 
 import os
@@ -56,16 +57,21 @@ def watch_input(child: "subprocess.Popen[bytes]", pieces: "SimpleQueue[bytes]") 
     child.kill()
 
 
+def exit_code(status: int) -> int:
+    """As a shell gives it."""
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
+
+
 def wait_for(child: "subprocess.Popen[bytes]") -> int:
-    """Its exit code as a shell gives it. Adopted processes that end meanwhile are reaped."""
+    """Its exit code. Adopted processes that end meanwhile are reaped."""
     if sys.platform == "win32":
         return child.wait()
     with suppress(ChildProcessError):  # the other thread may reap it, when it ends it
         while True:
             ended, status = os.wait()
             if ended == child.pid:
-                code = os.waitstatus_to_exitcode(status)
-                return code if code >= 0 else 128 - code
+                return exit_code(status)
     return 128 + signal.SIGKILL
 
 
@@ -79,22 +85,26 @@ def children() -> list[int]:
     return found
 
 
+def end_child(pid: int) -> None:
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
 def end_descendants() -> None:
     """Each round ends one generation, whose orphans then become our children."""
     with suppress(ChildProcessError):
         while True:
             os.waitpid(-1, os.WNOHANG)  # raises once no child is left
             for pid in children():
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
-                    os.waitpid(pid, 0)
+                end_child(pid)
 
 
 def main() -> int:
     length, command = int(sys.argv[1]), sys.argv[2:]
     adopt_orphans()
     try:
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, close_fds=False)
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
         return NOT_STARTED

@@ -3,8 +3,10 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
@@ -45,12 +47,23 @@ class Question:
     approved: Sequence[JsonObject] = ()  # calls, each with name and arguments
 
 
+class Occupant(Protocol):
+    """The trial that has a worker."""
+
+    @property
+    def leaves_cpu_idle(self) -> bool:
+        """Whether the agent is waiting for a model or for its user."""
+
+    def play_again(self) -> None:
+        """Gives the trial up, since a request that may have been its own could not be told from other trials'."""
+
+
 def new_key() -> str:
     return f"sk-evalmatrix-{secrets.token_hex(16)}"
 
 
 class Worker(ABC):
-    """Runs one trial at a time. Its key tells the gateway which trial a request belongs to."""
+    """Runs one trial at a time. Its address and key tell the gateway which trial a request belongs to."""
 
     def __init__(self, agent: OwnAgent, gateway: str, vendor_keys: Collection[str], stubs: Mapping[str, str]) -> None:
         """`stubs` are by tool."""
@@ -61,6 +74,9 @@ class Worker(ABC):
         self.takes_approvals = False  # whether `Question.approved` reaches the agent
         self.reusable = True  # false while something of a trial may still be running in it
         self.last_trial: TrialTexts | None = None  # by which that trial's leftovers are known
+        self.trial: Occupant | None = None
+        self.template: Worker | None = None  # that it was forked from
+        self.resources = AsyncExitStack()  # closed once its processes have ended
         self._vendor_keys = vendor_keys
         self._process: Process | None = None
 
@@ -72,6 +88,9 @@ class Worker(ABC):
     async def answer(self, question: Question) -> Json:
         """Text, or anything JSON-like. Raises `AgentFailed` or `AwaitsApproval`."""
 
+    async def become_template(self) -> bool:
+        return False
+
     async def begin_trial(self) -> None:
         if self._process:
             self._process.forget_output()
@@ -80,24 +99,34 @@ class Worker(ABC):
     def has_ended(self) -> bool:
         return self._process is not None and self._process.has_ended
 
+    @property
+    def pid(self) -> int | None:
+        """Of the process at the top of all that it runs now."""
+        return self._process.pid if self._process and not self._process.has_ended else None
+
     async def stop(self) -> None:
         if self._process:
             await self._process.stop()
         if self.stubs:
             await self.stubs.stop()
+        await self.resources.aclose()
 
     def with_output(self, problem: str) -> str:
         """The problem, followed by the end of what the agent printed."""
         output = self._process.last_output() if self._process else ""
         return without_secrets(f"{problem}; its output ends:\n{output}" if output else problem)
 
-    async def _launch(self, command: Sequence[str], folder: Path, input_length: int = -1, **more: str) -> Process:
+    def _environment(self) -> dict[str, str]:
         own = self.agent.rules.env
         if self.stubs:
             own = self.stubs.variables(own)
-        env = environment(own, self.gateway, self.key, self._vendor_keys)
+        return environment(own, self.gateway, self.key, self._vendor_keys)
+
+    async def _launch(
+        self, command: Sequence[str], folder: Path, input_length: int = -1, files: Sequence[int] = (), /, **more: str
+    ) -> Process:
         try:
-            self._process = await Process.start(command, folder, env | more, input_length)
+            self._process = await Process.start(command, folder, self._environment() | more, input_length, files)
         except (OSError, ValueError) as error:
             raise AgentFailed(f"the agent cannot be started: {error}") from None
         return self._process

@@ -1,7 +1,11 @@
 """An agent that is a Python function, in a process of its own interpreter that lasts from trial to trial."""
 
+import os
+import socket
 import sys
 from pathlib import Path
+
+from yarl import URL
 
 from evalmatrix.base.files import shown
 from evalmatrix.base.jsonvalue import Json, JsonObject, encode, parsed
@@ -30,21 +34,73 @@ def _import_failure(failure: JsonObject) -> str:
     return text
 
 
+def _ports(worker: Worker) -> list[int | None]:
+    return [URL(worker.gateway).port, *([worker.stubs.port] if worker.stubs else ())]
+
+
 class FunctionWorker(Worker):
     _host: Process
+    _variables: dict[str, str]
+    _fork_orders: socket.socket | None = None
 
     async def start(self) -> None:
-        agent = self.agent
-        folder, path = agent.folder, [str(agent.folder), str(agent.root)]
-        if agent.takes_turn:  # it may import whatever the runner can, and opens files as the runner would
-            folder, path = Path.cwd(), sys.path
-        self._host = await self._launch([*agent.command, "-u", str(PROGRAMS / "function_host.py")], folder)
-        self._send({"module": agent.module, "function": agent.function, "takes_turn": agent.takes_turn, "path": path})
+        if isinstance(self.template, FunctionWorker):
+            await self._fork(self.template)
+        else:
+            await self._import()
         message = await self._receive()
         if "error" in message:
             await self._host.exit_code()
             raise AgentFailed(_import_failure(message))
         self.takes_approvals = message["takes_approvals"]
+
+    async def _import(self) -> None:
+        agent = self.agent
+        folder, path = agent.folder, [str(agent.folder), str(agent.root)]
+        if agent.takes_turn:  # it may import whatever the runner can, and opens files as the runner would
+            folder, path = Path.cwd(), sys.path
+        command = [*agent.command, "-u", str(PROGRAMS / "function_host.py")]
+        order = {"module": agent.module, "function": agent.function, "takes_turn": agent.takes_turn, "path": path}
+        self._variables = self._environment()
+        if sys.platform != "linux" or agent.rules.workers == 1:  # macOS's own libraries do not survive a fork
+            self._host = await self._launch(command, folder)
+            self._send(order | {"fork_orders": None})
+            return
+        self._fork_orders, theirs = socket.socketpair()
+        with theirs:
+            number = theirs.fileno()
+            self._host = await self._launch(command, folder, -1, [number])
+            self._send(order | {"fork_orders": {"number": number, "inode": os.fstat(number).st_ino}})
+
+    async def _fork(self, template: "FunctionWorker") -> None:
+        """It begins with all that its template has in memory: the key, the stubs and whatever a trial left."""
+        assert template._fork_orders
+        self.key = template.key
+        self.last_trial = template.last_trial
+        if self.stubs and template.stubs:
+            self.stubs.missing = dict(template.stubs.missing)
+        self._fork_orders, theirs = socket.socketpair()
+        with theirs:
+            self._process = self._host = await Process.fork(template._fork_orders, theirs)
+        self._variables = self._environment()
+        changed = {name: value for name, value in self._variables.items() if value != template._variables.get(name)}
+        variables = {name: (template._variables.get(name), value) for name, value in changed.items()}
+        self._send({"ports": list(zip(_ports(template), _ports(self), strict=True)), "variables": variables})
+
+    async def become_template(self) -> bool:
+        """If its process can be forked, it takes no more turns and other workers start as its forks."""
+        if self._fork_orders is None:
+            return False
+        self._send({"become_template": True})
+        message = await self._receive()
+        if "is_template" not in message:
+            raise AgentFailed("the agent called a tool outside a trial")
+        return bool(message["is_template"])
+
+    async def stop(self) -> None:
+        await super().stop()
+        if self._fork_orders:
+            self._fork_orders.close()
 
     async def answer(self, question: Question) -> Json:
         self._send({"user": question.text, "session": question.session, "approved": question.approved, **question.turn})
@@ -53,7 +109,7 @@ class FunctionWorker(Worker):
             response: JsonObject = {}
             if question.call_tool and message["session"] == question.session:
                 response = await question.call_tool(message["tool"], message["arguments"])
-            self._send({"number": message["number"], **response})
+            self._send(response)
             message = await self._receive()
         self.reusable = not message["busy"]
         if "error" in message:
@@ -78,6 +134,8 @@ class FunctionWorker(Worker):
     async def _line(self) -> bytes:
         try:
             return await self._host.output.readline()
+        except ConnectionError:
+            return b""
         except ValueError:
             self.reusable = False
             limit = MAX_ANSWER_BYTES // 2**20

@@ -1,11 +1,13 @@
-"""A process of the agent's, under a keeper that ends it with all that it started."""
+"""A process of the agent's, under a keeper or a template that ends it with all that it started."""
 
 import asyncio
+import signal
+import socket
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from evalmatrix.base.text import printable
 
@@ -17,17 +19,27 @@ _EXIT_SECONDS = 10  # the keeper needs half a second
 
 
 class Process:
-    def __init__(self, keeper: asyncio.subprocess.Process) -> None:
-        assert keeper.stdin and keeper.stdout and keeper.stderr
-        self._keeper = keeper
-        self.input = keeper.stdin
-        self.output = keeper.stdout
+    def __init__(
+        self,
+        pid: int,
+        streams: tuple[asyncio.StreamWriter, asyncio.StreamReader, asyncio.StreamReader],
+        ending: Coroutine[Any, Any, int],
+        close: Callable[[], object],
+    ) -> None:
+        """`streams` are its input, output and errors. `ending` gives its exit code, and `close` has it ended."""
+        self.pid = pid
+        self.input, self.output, errors = streams
+        self._ended = asyncio.create_task(ending)
+        self._close = close
+        self._connections = ExitStack()  # to a fork
         self._tail = b""
-        self._listening = [asyncio.create_task(self._listen(keeper.stderr))]
+        self._listening = [asyncio.create_task(self._listen(errors))]
 
     @classmethod
-    async def start(cls, command: Sequence[str], folder: Path, env: Mapping[str, str], input_length: int = -1) -> Self:
-        """The command's input closes after `input_length` bytes; by default it stays open."""
+    async def start(
+        cls, command: Sequence[str], folder: Path, env: Mapping[str, str], input_length: int, files: Sequence[int]
+    ) -> Self:
+        """The command inherits `files`. Its input closes after `input_length` bytes, or never for -1."""
         keeper = await asyncio.create_subprocess_exec(
             *(sys.executable, "-I", "-S", str(PROGRAMS / "keeper.py"), str(input_length), *command),
             cwd=folder,
@@ -36,9 +48,38 @@ class Process:
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             start_new_session=True,  # a signal to the runner's group must leave the keeper to clean up
+            pass_fds=files,
             limit=MAX_ANSWER_BYTES,
         )
-        return cls(keeper)
+        assert keeper.stdin and keeper.stdout and keeper.stderr
+        return cls(keeper.pid, (keeper.stdin, keeper.stdout, keeper.stderr), keeper.wait(), keeper.stdin.close)
+
+    @classmethod
+    async def fork(cls, template: socket.socket, orders: socket.socket) -> Self:
+        """Orders a fork on a template's socket. The fork would take such orders on `orders`. Raises `OSError`."""
+        with ExitStack() as on_failure:
+            with ExitStack() as once_sent:
+                streams, sent = [], []
+                for _ in ("messages", "output", "life"):
+                    ours, theirs = socket.socketpair()
+                    sent.append(once_sent.enter_context(theirs).fileno())
+                    reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_ANSWER_BYTES)
+                    on_failure.callback(writer.close)
+                    streams.append((reader, writer))
+                socket.send_fds(template, [b"f"], [*sent, orders.fileno()])
+            (output, messages), (errors, _), (life, life_writer) = streams
+            pid = await life.readline()
+            if not pid:
+                raise OSError("the process that it was to be forked from has ended")
+            connections = on_failure.pop_all()
+
+        async def ending() -> int:
+            code = await life.readline()
+            return int(code or 128 + signal.SIGKILL)
+
+        process = cls(int(pid), (messages, output, errors), ending(), life_writer.write_eof)
+        process._connections = connections
+        return process
 
     async def _listen(self, stream: asyncio.StreamReader) -> None:
         while piece := await stream.read(2**16):
@@ -67,16 +108,17 @@ class Process:
 
     @property
     def has_ended(self) -> bool:
-        return self._keeper.returncode is not None
+        return self._ended.done()
 
     async def exit_code(self) -> int:
         """Waits for its end, and for the last of what it printed."""
-        await asyncio.wait(self._listening)
-        return await self._keeper.wait()
+        await asyncio.wait([*self._listening, self._ended])
+        return self._ended.result()
 
     async def stop(self) -> None:
-        self.input.close()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._keeper.wait(), _EXIT_SECONDS)
+        with suppress(OSError, RuntimeError):  # it has been closed from the other side
+            self._close()
+        await asyncio.wait([self._ended], timeout=_EXIT_SECONDS)
         for listener in self._listening:
             listener.cancel()
+        self._connections.close()

@@ -66,6 +66,10 @@ class Lane:
         """How many trials at once keep this lane full, now. Some are always between calls, or waiting to retry."""
         return self._fixed or 2 * self._capacity.window.size
 
+    @property
+    def queued(self) -> int:
+        return len(self._waiting)
+
     async def enter(self, priority: int) -> Ticket | None:
         """A ticket, after which `leave` is owed. `None` if the queue was dismissed."""
         future: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()

@@ -117,7 +117,7 @@ class Window:
         return median(times[:FIRST_SIZE]) > median(times[FIRST_SIZE:]) + math.log(3)
 
     def _growth(self, deepest: int) -> int:
-        """Small servers are common and give few calls to go by, so the first steps are the shortest."""
-        if self._has_queued or deepest < 16:
+        """Small servers are common and give few calls to go by, so the first step is shorter."""
+        if self._has_queued:
             return 2
-        return 3
+        return 3 if deepest < 12 else 4

@@ -83,7 +83,7 @@ class AgentHost:
         for agent in agents:
             _ = agent.fingerprint  # of its files as they are before it starts, and not read while calls are timed
         self._agents = agents
-        self._gateway = Gateway(agents, keys)
+        self._gateway = Gateway(agents, keys, may_fork=not plan.manifest.replay_of)
         self.guard = BypassGuard()
         self.scrubber = plan.scrubber()
 
@@ -98,6 +98,9 @@ class AgentHost:
         await self._stack.aclose()
         for agent in self._agents:
             agent.work_tree.note_outputs()
+
+    def waiting_for_workers(self, target: str) -> int:
+        return self._gateway.workers.waiting[target]
 
     def live_route(self, target: Target, model: Model, pool: "Pool", label: str) -> Route:
         """`label` tells a simulated target which trial this is."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, leaves
 from evalmatrix.base.text import clip, listed
+from evalmatrix.errors import PlayAgain
 from evalmatrix.gateway.enclosures import Enclosures, spoken
 from evalmatrix.gateway.intake import Intake
 from evalmatrix.gateway.ledger import Watcher
@@ -36,7 +37,7 @@ _LOOK_EVERY = 0.05  # seconds, while a model call that may yet prove to be a wai
 
 
 class GatewayAgent:
-    """Satisfies `conversation.Agent` while it is entered."""
+    """Satisfies `conversation.Agent` while it is entered, and `workers.base.Occupant`."""
 
     def __init__(
         self, gateway: Gateway, guard: BypassGuard, stage: Stage, routes: Routes, system: str, watch: Watcher | None
@@ -52,6 +53,7 @@ class GatewayAgent:
         self._watch = watch
         self._name = str(uuid.uuid4())
         self._at_work: tuple[Worker, Session] | None = None
+        self._is_between_turns = False
         self._said: list[JsonObject] = []  # the conversation, as a chat window shows it
         self._seconds = 0.0  # that the agent has had, waits for providers included
         self._approvals = Approvals(stage)
@@ -88,13 +90,24 @@ class GatewayAgent:
         enclosures = Enclosures(gives_history="$messages" in sent, gives_attachments="$attachments" in sent)
         intake = Intake(self._stage, self._routes, enclosures, self._watch)
         session = Session(self._stage, intake, Leftovers(worker.last_trial, case), self._on_request)
-        self._gateway.connect(self._agent, worker.key, session)
+        self._gateway.connect(worker, session)
         if worker.stubs:
             worker.stubs.handler = session.call_stub
         self.sightings = session.sightings
         self._at_work = worker, session
+        self._is_between_turns = False
+        worker.trial = self
         await self._guard.admit(case, self)
         return self._at_work
+
+    @property
+    def leaves_cpu_idle(self) -> bool:
+        return self._at_work is not None and (self._is_between_turns or self._at_work[1].relay.asking > 0)
+
+    def play_again(self) -> None:
+        assert self._at_work
+        _, session = self._at_work
+        session.halt(PlayAgain())
 
     def _on_request(self) -> None:
         """No model is asked while a real function stands where a stub should."""
@@ -118,7 +131,7 @@ class GatewayAgent:
         worker, session = self._at_work
         self._at_work = None
         session.end()
-        self._gateway.disconnect(self._agent, worker.key)
+        self._gateway.disconnect(worker)
         if worker.stubs:
             worker.stubs.handler = self._on_late_stub
         worker.last_trial = session.sightings.said
@@ -131,9 +144,11 @@ class GatewayAgent:
             worker, session = await self._engage()
         except AgentFailed as failure:
             return self._stage.end("crashed", str(failure))
+        self._is_between_turns = False
         session.open_turn(user)
         outcome = await self._play_turn(user, worker, session)
         await session.close_turn()
+        self._is_between_turns = True
         if self._may_be_cached(worker, session, outcome):
             session.remembers = True
         if session.remembers and not self._agent.rules.gateway_port:
