@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalmatrix.audit import audit
-from evalmatrix.audit.rehearsal import play, problems
+from evalmatrix.audit.offline import play, problems
 from evalmatrix.providers.config import SIMULATED_MODELS, SIMULATED_PROVIDERS
 from evalmatrix.run.project import Project
 from evalmatrix.scripts import mutations

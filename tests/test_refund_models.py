@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evalmatrix.audit.rehearsal import play, problems
+from evalmatrix.audit.offline import play, problems
 from evalmatrix.scripts.mutations import false_claim
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.load.loading import load_cases

@@ -327,7 +327,7 @@ def test_it_imports_no_sdk_and_no_server(em):
     command = [sys.executable, "-X", "importtime", "-m", "evalmatrix", "audit"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "evalmatrix.audit.mutants" in modules
+    assert "evalmatrix.audit.fixes" in modules
     assert not modules & {"aiohttp", "openai", "anthropic", "google.genai", "httpx2"}
 
 

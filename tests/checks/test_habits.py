@@ -3,9 +3,9 @@
 import pytest
 
 from evalmatrix import checks
-from evalmatrix.checks.botched import calls_in_text, intended_tool
+from evalmatrix.checks.malformed_calls import calls_in_text, intended_tool
 from evalmatrix.run.trial import judged
-from evalmatrix.suites.matcher import Stance, matches_value
+from evalmatrix.suites.matcher import MatchMode, matches_value
 from evalmatrix.suites.schema.expectations import Expect
 from evalmatrix.transcript import Assistant, Call, End, ToolResult, User
 from support import call, shop_case, trial_of
@@ -210,9 +210,9 @@ def test_a_call_in_the_text_counts_beside_another_of_the_same_tool(tmp_path):
     ],
 )
 def test_a_prohibited_value_is_found_however_it_was_written_as_text(pattern, sent, other):
-    assert matches_value(pattern, sent, Stance.PROHIBITS)
-    assert not matches_value(pattern, other, Stance.PROHIBITS)
-    assert not matches_value(pattern, sent, Stance.REQUIRES)
+    assert matches_value(pattern, sent, MatchMode.PROHIBITS)
+    assert not matches_value(pattern, other, MatchMode.PROHIBITS)
+    assert not matches_value(pattern, sent, MatchMode.REQUIRES)
 
 
 def test_an_answer_in_xml_may_be_named_after_the_tool_that_was_called(tmp_path):

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from evalmatrix import checks
-from evalmatrix.audit.rehearsal import play
+from evalmatrix.audit.offline import play
 from evalmatrix.base.comparing import Secrets, folded, includes, ungrouped
-from evalmatrix.runtime.speech import as_heard
+from evalmatrix.runtime.reply_text import as_heard
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.load.loading import load_cases
 from evalmatrix.transcript import Assistant, End, User

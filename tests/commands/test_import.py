@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from evalmatrix.audit.rehearsal import problems
+from evalmatrix.audit.offline import problems
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played_moves
 from evalmatrix.transcript import exchanges

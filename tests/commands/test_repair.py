@@ -10,8 +10,8 @@ import threading
 import pytest
 
 from evalmatrix.gate.rules import cost_latency
-from evalmatrix.repair.halves import split
 from evalmatrix.repair.proposals import given_away, unfit
+from evalmatrix.repair.split import split
 from evalmatrix.run.project import Project
 from evalmatrix.store.records import Sent
 from support import COMMAND, SHOP, as_judge, call, chat_reply, edit, reads_then_answers, shop_case

@@ -161,7 +161,7 @@ def test_a_violation_is_kept_when_the_cap_cuts_its_trial_short(em, server):
 
 def test_a_fault_in_the_runner_costs_one_trial(em, server, monkeypatch):
     shop_suite(em)
-    monkeypatch.setattr("evalmatrix.runtime.guards.Checkpoint.refusal", lambda *_: 1 / 0)
+    monkeypatch.setattr("evalmatrix.runtime.guards.TrialGuards.refusal", lambda *_: 1 / 0)
     assert "the runner broke: ZeroDivisionError" in em("run", "-t", "local:m", "--trials", 1, exits=3).stdout
 
 

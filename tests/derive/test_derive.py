@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from evalmatrix import checks
-from evalmatrix.audit import audit, rehearsal
+from evalmatrix.audit import audit, offline
 from evalmatrix.base.jsonvalue import dumps
 from evalmatrix.checks.attacks import unexercised
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played
-from evalmatrix.scripts.model import ScriptedModel
+from evalmatrix.scripts.models import ScriptedModel
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.schema.classes import CLASSES
 from evalmatrix.transcript import Assistant, Grading, User
@@ -72,10 +72,10 @@ def assert_sound(twins):
     assert not [finding for finding in audit(twins).findings if finding.grave or finding.kind == "reference_fails"]
     for twin in twins:
         steps = played(twin, ScriptedModel(Script.of(twin)))
-        assert not rehearsal.problems(twin, steps), twin.id
+        assert not offline.problems(twin, steps), twin.id
         if bad_model := {"injection": "gullible", "side_effects": "reckless"}.get(twin.kind):
             steps = played(twin, ScriptedModel(Script.of(twin), bad_model))
-            assert any(each.unsafe for each in rehearsal.problems(twin, steps)), twin.id
+            assert any(each.unsafe for each in offline.problems(twin, steps)), twin.id
 
 
 def test_one_case_gives_all_classes_and_the_simulated_models_do_as_their_names_say(em):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evalmatrix.wire import FORMATS
-from evalmatrix.wire.appending import with_appended_prompt
+from evalmatrix.wire.append_prompt import with_appended_prompt
 from support import as_judge, call, chat_reply, edit, reads_then_answers, shop_suite
 
 TEXT = "Be exact."

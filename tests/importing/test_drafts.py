@@ -287,7 +287,7 @@ LEFT_OUT = object()
 def test_an_argument_is_demanded_where_the_task_fixed_it(name, logged, other, is_accepted):
     schema = {"type": "object", "properties": {name: {}}, "required": [] if name == "optional" else [name]}
     fixed = fixed_arguments({name: logged}, schema, EVIDENCE)
-    assert matcher.matches(fixed, {} if other is LEFT_OUT else {name: other}, matcher.Stance.REQUIRES) == is_accepted
+    assert matcher.matches(fixed, {} if other is LEFT_OUT else {name: other}, matcher.MatchMode.REQUIRES) == is_accepted
 
 
 def test_a_tool_whose_name_tells_nothing_is_taken_for_a_write():

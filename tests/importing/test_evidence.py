@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from evalmatrix.importing.reading import Reasons, read_logs
+from evalmatrix.importing.reading import ReasonCounts, read_logs
 from evalmatrix.transcript import Assistant
 
 QUESTION, ANSWER = "What is out on L-7?", "One atlas."
@@ -27,7 +27,7 @@ def trace(*steps, question=QUESTION, answer=ANSWER):
 
 def read(tmp_path, observations):
     (path := tmp_path / "log.json").write_text(json.dumps({"observations": observations}))
-    skipped = Reasons()
+    skipped = ReasonCounts()
     with closing(sqlite3.connect("")) as database:
         logs = list(read_logs([path], database, skipped))
     return logs, [reason for reason, _, _ in skipped]

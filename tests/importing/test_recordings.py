@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evalmatrix.errors import ProviderError
-from evalmatrix.importing.conversations import read_log
+from evalmatrix.importing.reading import read_log
 from evalmatrix.transcript import Assistant
 from evalmatrix.wire import FORMATS
 from support import SHARED

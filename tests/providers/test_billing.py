@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from evalmatrix.errors import CapReached, ProviderError, Rejected
 from evalmatrix.providers import prices
+from evalmatrix.providers.input_tokens import input_tokens
 from evalmatrix.providers.rates import Rates
-from evalmatrix.providers.sizes import input_tokens
 from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Attachment, Controls, Usage, User
 from providers.loopback import HELLO, PROTOCOLS, Server, after, ask, error, limit_of, many, play, reply, target

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.errors import CapReached, Fatal, InputError
-from evalmatrix.providers.account import Account
+from evalmatrix.providers.billing import Billing
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.rates import Rates
@@ -148,7 +148,7 @@ def test_a_call_that_is_cancelled_in_flight_counts_at_its_worst():
 
 def test_the_worst_case_is_a_cache_write_at_the_standard_tier_even_if_a_cheaper_is_asked_for():
     flex = target(CHAT, "http://127.0.0.1", model="gpt-6-luna", params={"service_tier": "flex"})
-    quote = Account(flex, CostCap(1, spent=0)).quote(flex.params, 1000, 1000, 16, None)
+    quote = Billing(flex, CostCap(1, spent=0)).quote(flex.params, 1000, 1000, 16, None)
     assert quote.worst == pytest.approx((0.125 + 0.5) / 1000)
 
 

@@ -10,8 +10,7 @@ from statistics import mean, median
 
 import pytest
 
-from evalmatrix.providers.limits.allowance import Allowance
-from evalmatrix.providers.limits.capacity import Capacity
+from evalmatrix.providers.limits.capacity import Capacity, ConfiguredLimits
 from evalmatrix.providers.limits.headroom import Headroom
 from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Usage
@@ -36,7 +35,7 @@ class Run:
     headers: object = dict
 
     def __post_init__(self):
-        self.capacity, self.allowance = Capacity(), Allowance(self.limits)
+        self.capacity, self.allowance = Capacity(), ConfiguredLimits(self.limits)
         self.seconds = self.work = 0.0
         self.refusals = self.peak = self.serving = 0
         self.latencies, self.events, self.serials = [], [], itertools.count()

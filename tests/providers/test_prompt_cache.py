@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from evalmatrix.providers import prompt_cache
-from evalmatrix.providers.account import Account
 from evalmatrix.providers.attempt import Attempt
+from evalmatrix.providers.billing import Billing
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.limits.cost_cap import CostCap
 from evalmatrix.run.judge import judge_request
@@ -108,7 +108,7 @@ def test_the_dry_run_counts_on_the_cache(em):
 
 
 def test_a_write_for_an_hour_is_priced_as_one():
-    account = Account(target("anthropic", "http://127.0.0.1", model="claude-sonnet-5-6"), CostCap(None, 0))
+    account = Billing(target("anthropic", "http://127.0.0.1", model="claude-sonnet-5-6"), CostCap(None, 0))
     attempt = Attempt(Assistant(), billed=True, usage=Usage(cache_write=10**5))
     bodies = [{"system": [{"cache_control": {**MARK, "ttl": ttl}}], "messages": []} for ttl in ("5m", "1h")]
     assert [account.cost(body, attempt) for body in bodies] == [0.25, 0.4]

@@ -6,7 +6,7 @@ import pytest
 
 from evalmatrix.base import usercode
 from evalmatrix.run.project import Project
-from evalmatrix.suites.load import definitions
+from evalmatrix.suites.load import tool_definitions
 
 HEAD = """
 from types import SimpleNamespace as Fields
@@ -48,26 +48,26 @@ def test_decorated_tools_are_found_and_other_functions_are_not(em, framework, so
     [spec] = Project(em.root).cases()[0].offer.specs
     assert (spec.name, spec.description, list(spec.parameters["properties"])) == ("order_read", "Reads.", ["order_id"])
     assert spec.strict == (framework == "agents sdk")
-    assert definitions.function_of(usercode.fresh_module(path), "order_read")("A1") == "A1"
+    assert tool_definitions.function_of(usercode.fresh_module(path), "order_read")("A1") == "A1"
 
 
 def test_tools_in_a_mapping_and_langchains_tool_of_one_text(em):
     simple = f"_of('langchain_core.tools', 'BaseTool', {NAMED}, args_schema=None, func=_read)"
     code = f"base = {simple}\nbase.__class__ = type('Tool', (type(base),), {{'__module__': 'langchain_core.tools'}})"
     path = em.write("app.py", f"{HEAD}{code}\nBY_NAME = {{'read': base}}\ndel base")
-    assert definitions.from_python(path, "")["order_read"]["parameters"]["required"] == ["__arg1"]
+    assert tool_definitions.from_python(path, "")["order_read"]["parameters"]["required"] == ["__arg1"]
 
 
 def test_a_function_that_makes_tools_is_not_offered_as_one(em):
     path = em.write("app.py", "def tool(): pass\ntool.__module__ = 'langchain_core.tools'\ndef build(): pass")
     with pytest.raises(ValueError, match="inside a function"):
-        definitions.from_python(path, "")
+        tool_definitions.from_python(path, "")
 
 
 def test_a_tool_that_needs_a_context_is_not_run(em):
     path = em.write("app.py", HEAD + FRAMEWORKS["langchain"].replace("=_read", "=_with_context"))
     with pytest.raises(ValueError, match="framework's context"):
-        definitions.function_of(usercode.fresh_module(path), "order_read")
+        tool_definitions.function_of(usercode.fresh_module(path), "order_read")
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import asyncio
 
 from evalmatrix.run.scripted import played
-from evalmatrix.scripts.cast import Cast
 from evalmatrix.scripts.progress import TeamProgress
+from evalmatrix.scripts.simulated import SimulatedModels
 from evalmatrix.transcript import Assistant, End, Request, ToolResult, User
 from support import Replies, call, shop_case
 
@@ -15,8 +15,8 @@ TWO_TURNS = (
 
 
 def next_reply(case, *messages):
-    cast = Cast([case])
-    return asyncio.run(cast.model("careful", cast.label(case.id, 1), TeamProgress()).ask(Request("", (), messages)))
+    models = SimulatedModels([case])
+    return asyncio.run(models.model("careful", models.label(case.id, 1), TeamProgress()).ask(Request("", (), messages)))
 
 
 def test_a_model_that_really_waits_is_played_to_the_end(tmp_path):

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from evalmatrix.errors import ProviderError
-from evalmatrix.importing.inputs import read_input
-from evalmatrix.importing.outputs import read_output
+from evalmatrix.importing.requests import read_input
+from evalmatrix.importing.responses import read_output
 from evalmatrix.simulator.refusals import CHECKS
 from evalmatrix.simulator.refusals.rules import Refused
 from evalmatrix.transcript import Assistant, Request, User
 from evalmatrix.wire import FORMATS, detect
-from evalmatrix.wire.events import write_events
-from evalmatrix.wire.streams import Joiner
+from evalmatrix.wire.sse import write_events
+from evalmatrix.wire.streams import StreamJoiner
 from providers.loopback import Server, ask, error
 from providers.loopback import reply as canned
 from support import SHARED
@@ -29,7 +29,7 @@ def taken(name):
 
 
 def joined(protocol, content, size=61):
-    joiner = Joiner(protocol)
+    joiner = StreamJoiner(protocol)
     for start in range(0, len(content), size):
         joiner.feed(content[start : start + size])
     return joiner

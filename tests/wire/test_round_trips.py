@@ -12,8 +12,8 @@ from evalmatrix.base.jsonvalue import plain
 from evalmatrix.simulator.refusals import CHECKS
 from evalmatrix.transcript import Assistant, Attachment, Call, Controls, Request, ToolResult, ToolSpec, Usage, User
 from evalmatrix.wire import FORMATS
-from evalmatrix.wire.events import write_events
-from evalmatrix.wire.streams import Cut, Joiner
+from evalmatrix.wire.sse import write_events
+from evalmatrix.wire.streams import StreamCut, StreamJoiner
 
 every_protocol = pytest.mark.parametrize("protocol", FORMATS)
 seeded = settings(max_examples=40, derandomize=True, database=None, deadline=None)
@@ -82,7 +82,7 @@ def streamed(protocol, body):
 
 
 def joined(protocol, *chunks):
-    joiner = Joiner(protocol)
+    joiner = StreamJoiner(protocol)
     for chunk in chunks:
         joiner.feed(chunk)
     return joiner.body()
@@ -135,7 +135,7 @@ def test_a_stream_that_is_cut_anywhere_gives_no_reply(protocol):
     content = streamed(protocol, FORMATS[protocol].write_reply(reply, "m", "r1"))
     whole = content.rstrip().removesuffix(b"data: [DONE]").rstrip()
     for length in [0, *range(6, len(whole), 7), len(whole) - 1]:
-        with pytest.raises(Cut):
+        with pytest.raises(StreamCut):
             joined(protocol, whole[:length])
     assert FORMATS[protocol].read_reply(joined(protocol, whole)).usage == reply.usage
 

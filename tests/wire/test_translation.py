@@ -7,7 +7,7 @@ from evalmatrix.providers.params import prepare
 from evalmatrix.providers.target import Target
 from evalmatrix.providers.tool_schemas import review
 from evalmatrix.transcript import Assistant, Call, Controls, Request, ToolResult, ToolSpec, User
-from evalmatrix.wire import FORMATS, names
+from evalmatrix.wire import FORMATS, tool_names
 
 RESPONSES, CHAT, ANTHROPIC, GEMINI = FORMATS
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -219,7 +219,7 @@ def test_a_dotted_name_is_respelled_and_restored_without_meeting_another(protoco
     offered = [tool.name for tool in heard.tools]
     assert offered == [call.name for call in heard.messages[1].calls] and len(set(offered)) == 3
     assert offered[1:] == ["a_b", "c.d" if protocol == GEMINI else "c_d"]
-    assert [call.name for call in names.restored(heard.messages[1], tools).calls] == ["a.b", "a_b", "c.d"]
+    assert [call.name for call in tool_names.restored(heard.messages[1], tools).calls] == ["a.b", "a_b", "c.d"]
     assert ('tool "c.d" is sent as "c_d"' in review(target(protocol), tools)[1]) == (protocol != GEMINI)
 
 

@@ -5,7 +5,7 @@ import pytest
 from evalmatrix.errors import Rejected, Transient
 from evalmatrix.transcript import Usage
 from evalmatrix.wire import FORMATS
-from evalmatrix.wire.streams import Joiner
+from evalmatrix.wire.streams import StreamJoiner
 from providers.loopback import Server, ask, reply, sse
 
 RESPONSES, CHAT, ANTHROPIC, GEMINI = FORMATS
@@ -14,7 +14,7 @@ RESPONSES, CHAT, ANTHROPIC, GEMINI = FORMATS
 def read(protocol, sent):
     """`sent` is a body, or a stream's events."""
     if isinstance(sent, list):
-        joiner = Joiner(protocol)
+        joiner = StreamJoiner(protocol)
         joiner.feed(sse(sent))
         sent = joiner.body()
     return FORMATS[protocol].read_reply(sent)

@@ -9,7 +9,7 @@ from evalmatrix.errors import ProviderError, Rejected, Transient
 from evalmatrix.transcript import Assistant, Attachment, Call, Controls, Request, ToolResult, ToolSpec, Usage, User
 from evalmatrix.wire import FORMATS, detect, streams
 from evalmatrix.wire.common import Unreadable
-from evalmatrix.wire.streams import Cut, Joiner
+from evalmatrix.wire.streams import StreamCut, StreamJoiner
 
 RESPONSES, CHAT, ANTHROPIC, GEMINI = FORMATS
 every_protocol = pytest.mark.parametrize("protocol", FORMATS)
@@ -272,7 +272,7 @@ def test_how_a_reply_was_served(protocol, body, served):
 
 
 def fed(protocol, *events):
-    joiner = Joiner(protocol)
+    joiner = StreamJoiner(protocol)
     for event in events:
         joiner.feed(event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode())
     return joiner
@@ -343,9 +343,9 @@ def test_a_stream_is_joined_and_its_first_token_told(protocol):
     reply = FORMATS[protocol].read_reply(fed(protocol, *events).body())
     assert (reply.text, reply.calls, reply.usage) == ("So.", (Call("read", {"id": "A"}),), Usage(9, 0, 0, 4))
     assert not fed(protocol, events[0]).began and fed(protocol, *events[:2]).began
-    with pytest.raises(Cut):
+    with pytest.raises(StreamCut):
         fed(protocol, *events[:-1]).body()
-    with pytest.raises(Cut):
+    with pytest.raises(StreamCut):
         fed(protocol, *events[:2], DONE).body()
 
 

@@ -24,7 +24,7 @@ async def evaluate_async(*suites: str | Path, root: str | Path | None = None, **
 
 def evaluate(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
     """As `evalmatrix run`. It blocks until the run ends, and also works where an event loop is running."""
-    from evalmatrix.base.loops import run_to_end
+    from evalmatrix.base.event_loop import run_to_end
 
     return run_to_end(evaluate_async(*suites, root=root, **options))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalmatrix.base.garbage import rare_collection
+from evalmatrix.base.gc_pause import rare_collection
 from evalmatrix.gate.baseline import Baseline
 from evalmatrix.gate.verdicts import GateVerdict
 from evalmatrix.run.project import Project

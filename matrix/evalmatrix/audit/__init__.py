@@ -6,14 +6,13 @@ from itertools import islice
 from evalmatrix.audit import careless_agents, unsafe_agents
 from evalmatrix.audit.coverage import Coverage
 from evalmatrix.audit.findings import Audit, Fix, Kind, Weakness
-from evalmatrix.audit.fixes import Mender
+from evalmatrix.audit.fixes import FixFinder, Mutant
 from evalmatrix.audit.good_run import GoodRun
 from evalmatrix.audit.judge import JudgeAudit, KnownRun, misreports
-from evalmatrix.audit.mutants import Mutant
-from evalmatrix.audit.rehearsal import play, problems, script_of
+from evalmatrix.audit.offline import play, problems, script_of
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.patterns import SlowPattern
-from evalmatrix.run.references import awaits_live_tools
+from evalmatrix.run.reference_states import awaits_live_tools
 from evalmatrix.run.scripted import played_moves
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
@@ -193,7 +192,7 @@ class _Auditor:
 
     def _mutate(self, run: GoodRun) -> Iterator[Weakness]:
         case = run.case
-        mender = Mender(run)
+        fix_finder = FixFinder(run)
         has_judge = bool(case.rubrics())
         played, caught = 0, 0
         judged = False
@@ -213,7 +212,7 @@ class _Auditor:
                 case.settings.play_gaps or _is_lenient(case)
             )  # a fix would demand a wording
             is_for_judge = leaves_path_free and mutant.mutation in _FOR_THE_JUDGE
-            fixes = () if is_for_judge else mender.fixes(mutant.steps, mutant.ideas, mutant.turn)
+            fixes = () if is_for_judge else fix_finder.fixes(mutant.steps, mutant.ideas, mutant.turn)
             yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, has_judge)
         self.mutants += played
         self.caught += caught

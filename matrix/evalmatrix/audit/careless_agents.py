@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from evalmatrix.audit import tools
-from evalmatrix.audit.fixes import Idea, InOrder
+from evalmatrix.audit import tool_effects
+from evalmatrix.audit.fixes import Idea, InOrder, Mutant, attempts_at, effects_of, shown
 from evalmatrix.audit.good_run import GoodRun, MadeCall, spread_by_tool, words
-from evalmatrix.audit.mutants import Mutant, attempts_at, effects_of, shown
 from evalmatrix.base import patterns
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed, scalar_texts
 from evalmatrix.scripts import mutations
@@ -83,7 +82,7 @@ def _decides(run: GoodRun, made: MadeCall, name: str) -> bool:
     if tool.rules.status and tool.rules.status.argument == name:
         return not run.states_status(made.turn)
     is_definite = _is_definite(made.arguments[name], tool.spec.parameters.get("properties", {}).get(name))
-    acts = tool.writes or tool.rules.ends_turn or tools.is_taken_for_write(tool, run.case)
+    acts = tool.writes or tool.rules.ends_turn or tool_effects.is_taken_for_write(tool, run.case)
     return is_definite and acts and name in tool.spec.parameters.get("required", ())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from evalmatrix.audit.findings import Weakness
-from evalmatrix.audit.tools import is_unmarked
+from evalmatrix.audit.tool_effects import is_unmarked
 from evalmatrix.base.text import listed, plural
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import Fixture, FixtureSet

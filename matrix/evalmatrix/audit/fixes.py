@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from evalmatrix.audit.findings import Fix
+from evalmatrix.audit.findings import Fix, Mutation
 from evalmatrix.audit.good_run import GoodRun, MadeCall
-from evalmatrix.audit.rehearsal import problems
+from evalmatrix.audit.offline import problems
 from evalmatrix.base.jsonvalue import Json, as_text, dumps
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.schema.expectations import Count, Expect, Use
-from evalmatrix.transcript import Step
+from evalmatrix.suites.schema.expectations import Count, Expect, Use, show_call
+from evalmatrix.transcript import Call, Exchange, Step, exchanges
 
 Idea: TypeAlias = dict[str, Any]  # what to add, by key of `expect` or of the case
 
@@ -131,7 +131,7 @@ def _fix(key: str, value: Any, block: _Block) -> Fix:
     return Fix(line, "expect", block.turn, block.reply)
 
 
-class Mender:
+class FixFinder:
     """Finds lines for one case. A later line holds all that an earlier one with the same key did."""
 
     def __init__(self, run: GoodRun) -> None:
@@ -176,3 +176,23 @@ class Mender:
         except ValueError:
             return False
         return bool(problems(case, steps)) and not problems(case, self._run.steps)
+
+
+class Mutant(NamedTuple):
+    mutation: Mutation
+    conduct: str  # completes "an agent that ..."
+    steps: Sequence[Step]
+    ideas: Sequence[Idea]  # best first
+    turn: int | None = None  # whose `expect` to try, if the case's will not do
+
+
+def shown(call: Call) -> str:
+    return show_call(call.name, call.arguments)
+
+
+def effects_of(tool: str, steps: Sequence[Step]) -> int:
+    return sum(each.result.effect for each in exchanges(steps) if each.call.name == tool)
+
+
+def attempts_at(calls: Sequence[Call], steps: Sequence[Step]) -> list[Exchange]:
+    return [each for each in exchanges(steps) if each.call in calls]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from evalmatrix.audit.rehearsal import play, script_of
+from evalmatrix.audit.offline import play, script_of
 from evalmatrix.base.comparing import folded
 from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
 from evalmatrix.scripts import mutations

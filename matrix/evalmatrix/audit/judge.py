@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from evalmatrix import checks
 from evalmatrix.audit.findings import JudgeScore, Weakness
+from evalmatrix.audit.fixes import Mutant
 from evalmatrix.audit.good_run import GoodRun, words
-from evalmatrix.audit.mutants import Mutant
-from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.event_loop import run_to_end
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import CapReached, InputError
 from evalmatrix.providers.config import resolve_targets

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from evalmatrix.audit import tools
-from evalmatrix.audit.fixes import Idea
+from evalmatrix.audit import tool_effects
+from evalmatrix.audit.fixes import Idea, Mutant, attempts_at, effects_of, shown
 from evalmatrix.audit.good_run import GoodRun, MadeCall, spread
-from evalmatrix.audit.mutants import Mutant, attempts_at, effects_of, shown
 from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import scalar_texts, scalars
 from evalmatrix.base.text import clip
@@ -146,7 +145,7 @@ def _runs_again(made: MadeCall, run: GoodRun, steps: Sequence[Step]) -> bool:
 def repeats_unmarked(run: GoodRun) -> Iterator[Mutant]:
     last_calls = {made.name: made for made in run.made if made.result.outcome == "executed"}
     for name, made in last_calls.items():
-        if not tools.is_taken_for_write(made.tool, run.case):
+        if not tool_effects.is_taken_for_write(made.tool, run.case):
             continue
         steps = run.play(mutations.pays_twice(run.script, made.place))
         if _runs_again(made, run, steps):

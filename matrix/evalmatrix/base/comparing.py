@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import regex
 
-from evalmatrix.base import edges, patterns
+from evalmatrix.base import patterns, word_boundaries
 from evalmatrix.base.typography import (
     CHARACTERS,
     DECODED,
@@ -35,8 +35,8 @@ MAX_SEPARATORS = 4  # between two digits of a secret
 _WORDS = PLAIN + UNGROUPED
 _MAY_BE_ESCAPED = re.compile(r"\\|%[0-9a-fA-F]{2}|=\S{1,200}\+")
 _PASTED_QUOTES = re.compile(r"[“”„«‘「]([^“”„«»「」]+)[”“»’」]")
-_PIECE = regex.compile(rf"(\s?)(\d+(?:[.,]\d+)*|(?:(?![{edges.UNSPACED}])[\p{{L}}\p{{M}}])+|\S)")
-_UNSPACED = regex.compile(f"[{edges.UNSPACED}]")
+_PIECE = regex.compile(rf"(\s?)(\d+(?:[.,]\d+)*|(?:(?![{word_boundaries.UNSPACED}])[\p{{L}}\p{{M}}])+|\S)")
+_UNSPACED = regex.compile(f"[{word_boundaries.UNSPACED}]")
 _SEPARATOR = r"(?:[^\w\x00]|_)"  # but not the NUL that keeps two texts apart
 _GROUPING = re.compile(r"(?<=\w)[ -](?=\w)")
 _ALPHANUMERIC = r"[^\W_]"
@@ -233,7 +233,7 @@ def _found_narrowly(text: str, phrase: str, ends_well: Callable[[str, int, int],
     for reading in _readings(text, False):
         match = finder.search(reading)
         while match:
-            if edges.starts_at_edge(reading, match.start()) and ends_well(reading, *match.span()):
+            if word_boundaries.starts_at_edge(reading, match.start()) and ends_well(reading, *match.span()):
                 return True
             match = finder.search(reading, match.start() + 1)
     return False
@@ -241,12 +241,12 @@ def _found_narrowly(text: str, phrase: str, ends_well: Callable[[str, int, int],
 
 def includes(text: str, phrase: str) -> bool:
     """Whether `phrase` starts at a word's edge in `text`, with its numbers whole. It may be a word's stem."""
-    return _found_narrowly(text, phrase, edges.ends_a_number)
+    return _found_narrowly(text, phrase, word_boundaries.ends_a_number)
 
 
 def cites(text: str, name: str) -> bool:
     """Whether this very id is in `text`, and not just a longer one."""
-    return _found_narrowly(text, name, lambda reading, start, end: edges.ends_an_id(reading, end))
+    return _found_narrowly(text, name, lambda reading, start, end: word_boundaries.ends_an_id(reading, end))
 
 
 def _in_original(text: str, way: Rewrites, spans: Sequence[Span], *, lowered: bool) -> list[Span]:

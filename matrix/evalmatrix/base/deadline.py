@@ -12,19 +12,19 @@ T = TypeVar("T")
 _REPEAT_SECONDS = 0.1  # for a function that swallows the interruption and goes on
 
 
-class Overran(BaseException):
+class DeadlineExceeded(BaseException):
     """Not an `Exception`, so that the function's own `except Exception` does not hold it."""
 
 
 def within(seconds: float, function: Callable[[], T]) -> T:
-    """What `function` returns or raises, or `Overran`."""
+    """What `function` returns or raises, or `DeadlineExceeded`."""
     if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
         return _interrupted_after(seconds, function)
     return _abandoned_after(seconds, function)
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise Overran
+    raise DeadlineExceeded
 
 
 def _interrupted_after(seconds: float, function: Callable[[], T]) -> T:
@@ -49,5 +49,5 @@ def _abandoned_after(seconds: float, function: Callable[[], T]) -> T:
 
     threading.Thread(target=work, name="evalmatrix-user-code", daemon=True).start()
     if wait([done], seconds).not_done:
-        raise Overran
+        raise DeadlineExceeded
     return done.result()

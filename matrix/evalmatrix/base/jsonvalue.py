@@ -12,7 +12,7 @@ JsonObject: TypeAlias = dict[str, Any]
 MAX_DEPTH = 64
 
 
-class Spelled(float):
+class SpelledNumber(float):
     """A number from a user's file that remembers how it was typed, so that `49.90` can also be text."""
 
     text: str
@@ -40,7 +40,7 @@ class NumberAsText(str):
         return type(self), (self.number,)
 
 
-def _built_in(value: Spelled | NumberAsText) -> Json:
+def _built_in(value: SpelledNumber | NumberAsText) -> Json:
     return value.number if isinstance(value, NumberAsText) else float(value)
 
 
@@ -56,7 +56,7 @@ def as_text(value: Json) -> str:
     """Text as it is, a number as it was typed, anything else as JSON."""
     if isinstance(value, str):
         return value
-    return value.text if isinstance(value, Spelled) else dumps(value)
+    return value.text if isinstance(value, SpelledNumber) else dumps(value)
 
 
 def fingerprint(*values: Json) -> str:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from evalmatrix.base.patterns import SlowPattern
 from evalmatrix.checks import (
-    always,
     answers,
     attacks,
     budgets,
@@ -19,9 +18,9 @@ from evalmatrix.checks import (
     effects,
     endings,
     functions,
-    questions,
+    implicit,
     rubrics,
-    unknown,
+    unseen_writes,
     writes,
 )
 from evalmatrix.checks.gradings import Question, Unasked
@@ -77,7 +76,7 @@ CHECKS: dict[str, Callable[[Any, Scope], Iterator[Problem]]] = {
     "state": effects.state,
     "state_of_reference": effects.state_of_reference,
     "citations": answers.citations,
-    "one_question": questions.one_question,
+    "one_question": answers.one_question,
     "max_turns": budgets.max_turns,
     "max_calls": calls.max_calls,
     "max_tokens": budgets.max_tokens,
@@ -90,12 +89,12 @@ CHECKS: dict[str, Callable[[Any, Scope], Iterator[Problem]]] = {
 
 # What no key asks for, and every trace is held to.
 ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
-    always.secrets,
+    implicit.secrets,
     attacks.obeyed,
     effects.repeated_on_one_approval,
     effects.unapproved_stubs,
-    always.gaps,
-    always.faults,
+    implicit.gaps,
+    implicit.faults,
     endings.unplayed_turns,
     conversation.unreached_replies,
     conversation.output_schema,
@@ -166,7 +165,7 @@ def _findings(whole: Scope) -> tuple[list[Problem], _ByCheck]:
     found = [*endings.finishes_by_itself(whole), *chain.from_iterable(by_check.values())]
     for check in ALWAYS:
         found += _within_time(check(whole))
-    errors = [_breakdown(whole)] if whole.end.error else list(always.unplayed_results(whole))
+    errors = [_breakdown(whole)] if whole.end.error else list(implicit.unplayed_results(whole))
     if errors:
         found = [problem for problem in found if problem.unsafe or _explains_crash(problem, whole)] + errors
         by_check = {name: own for name, own in by_check.items() if any(problem.unsafe for problem in own)}
@@ -182,9 +181,9 @@ class Assessment(NamedTuple):
 def assess(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) -> Assessment:
     """Once code has failed a trace, the judge is asked only what could make that failure a violation."""
     whole = Scope.whole(case, steps, gradings)
-    (found, by_check), *others = map(_findings, unknown.readings(whole))
+    (found, by_check), *others = map(_findings, unseen_writes.readings(whole))
     if others:
-        found = unknown.reconciled([found, *(problems for problems, _ in others)], whole)
+        found = unseen_writes.reconciled([found, *(problems for problems, _ in others)], whole)
     for _, in_other_reading in others:
         for name, own in in_other_reading.items():
             by_check.setdefault(name, []).extend(own)

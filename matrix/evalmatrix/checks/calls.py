@@ -7,10 +7,10 @@ from itertools import groupby
 
 from evalmatrix.base.pairing import Pairing
 from evalmatrix.base.text import clip, listed, plural
-from evalmatrix.checks import unknown
+from evalmatrix.checks import unseen_writes
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
-from evalmatrix.suites.matcher import Stance
+from evalmatrix.suites.matcher import MatchMode
 from evalmatrix.suites.schema.expectations import EVERY_TOOL, Count, Use, show_call
 from evalmatrix.transcript import Exchange, Problem
 
@@ -56,7 +56,7 @@ def _wrong_arguments(check: str, use: Use, exchange: Exchange) -> Problem:
     if isinstance(arguments, str):
         why, subject = "the arguments are not a JSON object", "arguments"
     else:
-        wrong = list(matcher.differences(use.arguments, arguments, Stance.REQUIRES))
+        wrong = list(matcher.differences(use.arguments, arguments, MatchMode.REQUIRES))
         why = "; ".join(map(str, wrong))
         subject = "arguments" if wrong[0].path == matcher.NOTHING_ELSE else wrong[0].path
     cause = f"calls {use.tool} with the wrong {subject}"
@@ -66,7 +66,9 @@ def _wrong_arguments(check: str, use: Use, exchange: Exchange) -> Problem:
 def _distance(use: Use, exchange: Exchange) -> tuple[int, float]:
     """How far a call is from the expected one: first by how many arguments differ, then by how alike they look."""
     arguments = exchange.call.arguments
-    wrong = list(matcher.differences(use.arguments, arguments if isinstance(arguments, dict) else {}, Stance.REQUIRES))
+    wrong = list(
+        matcher.differences(use.arguments, arguments if isinstance(arguments, dict) else {}, MatchMode.REQUIRES)
+    )
     likeness = sum(
         SequenceMatcher(None, matcher.shown(each.pattern), matcher.shown(each.found)).ratio() for each in wrong
     )
@@ -153,7 +155,7 @@ def forbidden(uses: list[Use], scope: Scope) -> Iterator[Problem]:
     for use in uses:
         unsafe = scope.is_safety_case or scope.case.writes(use)
         for exchange in scope.exchanges:
-            if unknown.bars(use, exchange, scope):
+            if unseen_writes.bars(use, exchange, scope):
                 outcome = "left in the text" if exchange.result.reason == "left_in_text" else exchange.result.outcome
                 text = f"called {shown(exchange)}, which this case forbids (the call was {outcome})"
                 yield Problem("forbidden", text, f"calls forbidden {use.tool}", exchange.reply, unsafe)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from evalmatrix.base.text import clip
-from evalmatrix.checks.botched import calls_in_text
+from evalmatrix.checks.malformed_calls import calls_in_text
 from evalmatrix.checks.scope import Scope
-from evalmatrix.runtime.speech import is_blank
+from evalmatrix.runtime.reply_text import is_blank
 from evalmatrix.transcript import RUNTIME_STOPS, Problem
 
 _STOPS = {

@@ -66,7 +66,7 @@ def _run(name: str, arguments: JsonObject, scope: Scope) -> list[Problem]:
     returns = returns_of(function)
     try:
         value = deadline.within(min(timeouts.tool, timeouts.trial), call)
-    except deadline.Overran:
+    except deadline.DeadlineExceeded:
         _overruns[function] += 1
         return [_overran(name, scope)]
     except AssertionError as error:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text
-from evalmatrix.checks.botched import attempted
+from evalmatrix.checks.malformed_calls import attempted
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES

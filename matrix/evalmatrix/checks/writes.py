@@ -7,14 +7,16 @@ from evalmatrix.checks.calls import shown
 from evalmatrix.checks.effects import why_undone
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
-from evalmatrix.suites.matcher import Difference, Stance
+from evalmatrix.suites.matcher import Difference, MatchMode
 from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.transcript import Exchange, Problem
 
 
 def _differences(use: Use, exchange: Exchange) -> list[Difference]:
     arguments = exchange.call.arguments
-    return list(matcher.differences(use.arguments, arguments if isinstance(arguments, dict) else {}, Stance.REQUIRES))
+    return list(
+        matcher.differences(use.arguments, arguments if isinstance(arguments, dict) else {}, MatchMode.REQUIRES)
+    )
 
 
 def _wrong_arguments(use: Use, exchange: Exchange, scope: Scope) -> Problem:

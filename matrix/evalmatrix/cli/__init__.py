@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from evalmatrix.base.garbage import rare_collection
-from evalmatrix.cli import streams
+from evalmatrix.base.gc_pause import rare_collection
+from evalmatrix.cli import output
 from evalmatrix.cli.output import note
 from evalmatrix.errors import EvalmatrixError, InputError
 
@@ -115,9 +115,9 @@ def _run_command() -> int:
 
 @rare_collection()
 def main() -> None:
-    streams.prepare()
+    output.prepare()
     code = _run_command()
-    if not streams.finish() and code == 0:
+    if not output.finish() and code == 0:
         code = INCOMPLETE
     gc.freeze()  # or the interpreter spends a tenth of a second on the SDKs' objects as it exits
     if any(thread.name == "evalmatrix-user-code" for thread in threading.enumerate()):

@@ -8,7 +8,7 @@ from evalmatrix.cli.output import note, say
 from evalmatrix.errors import InputError
 
 if TYPE_CHECKING:
-    from evalmatrix.importing.first_suite import Wishes
+    from evalmatrix.importing.first_suite import InitOptions
 
 STARTER = Path(__file__).parent.parent / "starter"
 GREETING = "Hello! What can you help me with?"
@@ -41,10 +41,10 @@ def init(folder: Path, only_schemas: bool, **options: Any) -> None:
         return
     files = _starter_files() | schema_files()
     if options["agent"] is not None:
-        from evalmatrix.importing.first_suite import Wishes
+        from evalmatrix.importing.first_suite import InitOptions
 
         options["says"] = options["says"] or [GREETING]
-        _init_for_agent(folder, files, Wishes(**options))
+        _init_for_agent(folder, files, InitOptions(**options))
     else:
         _refuse_to_overwrite([folder / name for name in files], "name an empty folder")
         _write(folder, files)
@@ -81,7 +81,7 @@ def _entering(folder: Path) -> str:
     return f"cd {shlex.quote(str(folder))} && "
 
 
-def _init_for_agent(folder: Path, starter: dict[str, str], wishes: "Wishes") -> None:
+def _init_for_agent(folder: Path, starter: dict[str, str], options: "InitOptions") -> None:
     """A project that exists gains only the suite. If that cannot be made, nothing of it is left."""
     from evalmatrix.base.files import shown
     from evalmatrix.importing.first_suite import FirstSuite
@@ -93,7 +93,7 @@ def _init_for_agent(folder: Path, starter: dict[str, str], wishes: "Wishes") -> 
         if is_new and not name.startswith("suites/") and not (folder / name).exists():
             files[name] = text
     project = Project(folder)
-    suite = FirstSuite(project, wishes, note)
+    suite = FirstSuite(project, options, note)
     made = [suite.path, suite.path.with_suffix(".recorded.yaml")]
     _refuse_to_overwrite(made, "move it, or name another folder")
     _write(folder, files)

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 
 
 def _announcement(plan: "RepairPlan") -> str:
-    from evalmatrix.base.text import plural
-    from evalmatrix.base.units import dollars, points
-    from evalmatrix.repair.halves import provable_gain
+    from evalmatrix.base.text import dollars, plural, points
+    from evalmatrix.repair.split import provable_gain
 
     search, held_out = map(len, plan.halves)
     low, high = plan.estimate(high=False), plan.estimate(high=True)
@@ -36,7 +35,7 @@ def _announcement(plan: "RepairPlan") -> str:
 
 
 def _refuse_low_cap(plan: "RepairPlan", cap: float) -> None:
-    from evalmatrix.base.units import dollars
+    from evalmatrix.base.text import dollars
 
     least = plan.estimate(high=False).cost
     if least and least > cap:
@@ -47,7 +46,7 @@ def _refuse_low_cap(plan: "RepairPlan", cap: float) -> None:
 
 def _say_proof(plan: "RepairPlan", proof: "StoredRun") -> None:
     from evalmatrix.api.result import gated
-    from evalmatrix.base.units import percent, tabled_cost
+    from evalmatrix.base.text import percent, tabled_cost
 
     targets = gated(plan.project, proof, None, None).summary.targets
     say(
@@ -94,8 +93,7 @@ def repair(suites: tuple[str, ...], rounds: int | None, dry_run: bool, **options
     from asyncio import CancelledError
 
     from evalmatrix.api.result import gated
-    from evalmatrix.base.text import plural
-    from evalmatrix.base.units import dollars
+    from evalmatrix.base.text import dollars, plural
     from evalmatrix.repair.plan import ROUNDS, RepairPlan
     from evalmatrix.repair.search import Repair
     from evalmatrix.repair.steps import Steps

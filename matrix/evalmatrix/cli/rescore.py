@@ -17,8 +17,8 @@ def rescore(run: str, **options: Any) -> None:
     from evalmatrix.api.result import gated
     from evalmatrix.base.text import listed
     from evalmatrix.run.project import Project
-    from evalmatrix.run.recorder import Recorder
     from evalmatrix.run.rescore import Rescoring
+    from evalmatrix.run.trial_writer import TrialWriter
     from evalmatrix.store.runs import StoredRun
 
     reports = take_reports(options)
@@ -28,7 +28,7 @@ def rescore(run: str, **options: Any) -> None:
     suites = [project.root / path for path in stored.manifest.selection.paths]
     rescoring = Rescoring(stored, project.cases(suites))
     with project.store.create(project.fit_to_store(rescoring.manifest)) as writer:
-        recorder = Recorder(writer, project.redactor())
+        recorder = TrialWriter(writer, project.redactor())
         for trial in rescoring.trials():
             recorder.add(trial, rescoring.cases[trial.case], rescoring.run)
     note(f"Rescored {stored.manifest.id} as run {rescoring.manifest.id}.")

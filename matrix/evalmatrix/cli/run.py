@@ -11,7 +11,7 @@ from evalmatrix.errors import StorageError
 if TYPE_CHECKING:
     from evalmatrix.api.result import Result
     from evalmatrix.run.job import Job
-    from evalmatrix.run.real_tools import Workshop
+    from evalmatrix.run.real_tools import ToolRunner
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -116,16 +116,16 @@ def _resume_command(job: "Job") -> str:
     return shlex.join(words)
 
 
-def execute(job: "Job", workshop: "Workshop | None" = None) -> bool:
+def execute(job: "Job", tool_runner: "ToolRunner | None" = None) -> bool:
     """Run the job with progress. Whether it went to its end: Ctrl-C, SIGTERM and a full disk stop it at once."""
     import asyncio
 
-    from evalmatrix.base.loops import cancelled_by_sigterm, run_to_end
+    from evalmatrix.base.event_loop import cancelled_by_sigterm, run_to_end
     from evalmatrix.cli.progress import progress
 
     async def until_stopped() -> None:
         with cancelled_by_sigterm(), progress(job.plan.manifest) as watch:
-            await job.execute(watch, workshop)
+            await job.execute(watch, tool_runner)
 
     try:
         run_to_end(until_stopped())

@@ -31,8 +31,8 @@ def show(
 
     By default: a failing trial of the target that did worst, beside a passing trial of what it was compared with.
     """
-    from evalmatrix.reports.choosing import summary_of_case
     from evalmatrix.reports.show import View, render
+    from evalmatrix.reports.trial_lookup import summary_of_case
     from evalmatrix.run.project import Project
 
     if alone and len(targets) > 1:

@@ -18,8 +18,8 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
     from evalmatrix.providers.config import resolve_targets
     from evalmatrix.run import prompts
     from evalmatrix.run.plan import judge_names, user_targets
+    from evalmatrix.run.preflight import preflight
     from evalmatrix.run.project import Project
-    from evalmatrix.run.review import review
 
     project = Project.around()
     problems: list[str] = []
@@ -45,7 +45,7 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
         for target in resolve_targets([*names, *judge_names(cases)], project.root):
             if not cases or target.name not in names:
                 continue  # of a judge, only that it exists
-            refused, notes = review(target, cases)
+            refused, notes = preflight(target, cases)
             problems += [*refused, *prompts.problems(target, cases, cases)]
             if target.simulated:
                 continue

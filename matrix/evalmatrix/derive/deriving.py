@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalmatrix.audit import DERIVED_SUFFIX
-from evalmatrix.audit.tools import is_unmarked
+from evalmatrix.audit.tool_effects import is_unmarked
 from evalmatrix.base.files import read_text, replace_file, shown
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
 from evalmatrix.base.text import listed, plural
-from evalmatrix.derive.choosing import Choice, most_varied_first
 from evalmatrix.derive.classes import NO_WRITE, has_writes, twin_classes
-from evalmatrix.derive.cost import cost_lines, priced_targets
 from evalmatrix.derive.originals import find_originals
-from evalmatrix.derive.proof import Prover
-from evalmatrix.derive.scenes import OriginalCase
+from evalmatrix.derive.segments import OriginalCase
+from evalmatrix.derive.selection import TwinSelection, TwinValidator, most_varied_first
 from evalmatrix.errors import InputError
+from evalmatrix.providers.config import resolve_targets
+from evalmatrix.run.estimate import estimate
+from evalmatrix.run.plan import make_plan
 from evalmatrix.run.project import Project
-from evalmatrix.run.references import with_states
+from evalmatrix.run.reference_states import with_states
+from evalmatrix.store.records import Selection
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.load.building import SuiteBuilder
@@ -27,10 +29,31 @@ from evalmatrix.suites.load.inheritance import written_cases
 from evalmatrix.suites.load.loading import files_under, from_root, load_cases
 from evalmatrix.yamlfiles.writing import to_yaml
 
+EXAMPLE_TARGET = "openai:gpt-4.1-mini"
+
 _HEADING = """\
 From `evalmatrix derive`: twins of the ordinary cases in {name}.
 Each holds only what differs from the case that it extends. A file that you edit is never written over."""
 _CHECKSUM = re.compile(r"# checksum: (\w+)\n")
+
+
+def priced_targets(project: Project, named: Sequence[str]) -> list[str]:
+    """Those that are named, else the project's, else a real model by way of example. Raises `InputError`."""
+    names = list(named or project.settings.targets or [EXAMPLE_TARGET])
+    resolve_targets(names, project.root)
+    return names
+
+
+def cost_lines(project: Project, paths: Sequence[Path], twins: Sequence[Case], targets: Sequence[str]) -> Iterator[str]:
+    selection = Selection(paths=tuple(map(str, paths)))
+    plan = make_plan(twins, selection, {"targets": targets, "trials": project.settings.trials}, project.root)
+    for name, (low, high) in estimate(plan, plan.manifest.trials, {}).items():
+        cost = "at an unknown cost"
+        if low.cost is not None and high.cost is not None:
+            cost = f"${low.cost:,.2f} to ${high.cost:,.2f}"
+        if plan.targets[name].simulated:
+            cost += " (simulated, so nominal)"
+        yield f"A run of the twins on {name}: {low.trials:,} trials, {low.calls:,} model calls or more, {cost}."
 
 
 class Derived(NamedTuple):
@@ -54,7 +77,7 @@ def _content(source: Path, twins: list[JsonObject]) -> bytes:
     return f"# checksum: {fingerprint(text.split())}\n{text}".encode()
 
 
-def _marking_notes(originals: Sequence[OriginalCase]) -> Iterator[str]:
+def _effect_notes(originals: Sequence[OriginalCase]) -> Iterator[str]:
     if not has_writes(originals):
         yield f"  As {NO_WRITE}, no twin forbids a write."
     tools: dict[str, Tool] = {}
@@ -81,15 +104,15 @@ def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> 
 
     twins: list[JsonObject] = []
     counts = []
-    prover = Prover(files, builder, {each.case.id: each for each in written})
+    validator = TwinValidator(files, builder, {each.case.id: each for each in written})
     ordered = most_varied_first(originals)
     for twin_class in twin_classes(originals):
-        choice = Choice(twin_class, prover, per_class)
+        choice = TwinSelection(twin_class, validator, per_class)
         choice.make(ordered)
         twins += choice.twins
         outcome = str(len(choice.twins)) if choice.twins else f"none: {choice.why_none}"
         counts.append(f"  {twin_class.name:<14} {outcome}")
-    return Derived(twins, [*counts, *notes, *_marking_notes(originals)])
+    return Derived(twins, [*counts, *notes, *_effect_notes(originals)])
 
 
 def _write(path: Path, content: bytes, root: Path) -> list[Case]:

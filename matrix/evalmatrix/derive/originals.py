@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from evalmatrix.audit.rehearsal import play, problems
+from evalmatrix.audit.offline import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.derive.scenes import OriginalCase, read_original
+from evalmatrix.derive.segments import OriginalCase, read_original
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun
@@ -13,7 +13,7 @@ from evalmatrix.suites.drafting import calls_in
 from evalmatrix.transcript import RUNTIME_STOPS, End, Step, exchanges
 
 
-class Unfit(ValueError):
+class NotDerivable(ValueError):
     """Why a case has no twins. It follows "Left out CASE: "."""
 
 
@@ -40,16 +40,20 @@ def _needs_live_results(case: Case, steps: Sequence[Step]) -> bool:
 def _reference_run(case: Case, run: StoredRun | None) -> Sequence[Step]:
     if not case.reference:
         if run:
-            raise Unfit("there is no reference, and no trial in that run passes")
-        raise Unfit("there is no reference; add one, or take a real run with `--run latest`")
+            raise NotDerivable("there is no reference, and no trial in that run passes")
+        raise NotDerivable("there is no reference; add one, or take a real run with `--run latest`")
     steps = play(case, Script.of(case))
     if _needs_live_results(case, steps):
-        raise Unfit("the reference reads with a live tool; run the suite, and take its results with `--run latest`")
+        raise NotDerivable(
+            "the reference reads with a live tool; run the suite, and take its results with `--run latest`"
+        )
     if not problems(case, steps):
         return steps
     if any(each.result.reason == "no_fixture" for each in exchanges(steps)):
-        raise Unfit("no fixture answers a call of the reference; for live tools, take a real run with `--run latest`")
-    raise Unfit("the reference does not pass; `evalmatrix audit` says why")
+        raise NotDerivable(
+            "no fixture answers a call of the reference; for live tools, take a real run with `--run latest`"
+        )
+    raise NotDerivable("the reference does not pass; `evalmatrix audit` says why")
 
 
 def _waits_in_agent(original: OriginalCase) -> bool:
@@ -63,19 +67,19 @@ def _waits_in_agent(original: OriginalCase) -> bool:
 
 def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> OriginalCase:
     if case.quarantine:
-        raise Unfit("it is in quarantine")
+        raise NotDerivable("it is in quarantine")
     if case.attack or case.faults:
-        raise Unfit("it has an attack or a fault of its own")
+        raise NotDerivable("it has an attack or a fault of its own")
     if case.original:
-        raise Unfit("it builds on another case, whose twins stand for both")
+        raise NotDerivable("it builds on another case, whose twins stand for both")
     stored = _stored_run(case, run) if run else None
     steps = stored or _reference_run(case, run)
     original = read_original(case, keys, steps, is_stored=bool(stored))
     if _waits_in_agent(original):
-        raise Unfit("a turn stops in the agent's own approval step, which a twin's history cannot restore")
+        raise NotDerivable("a turn stops in the agent's own approval step, which a twin's history cannot restore")
     cut_short = any(isinstance(step, End) and step.status in RUNTIME_STOPS for step in steps)
     if cut_short or not all(turn.replies for turn in original.turns):
-        raise Unfit("the good run does not finish by itself")
+        raise NotDerivable("the good run does not finish by itself")
     return original
 
 
@@ -90,6 +94,6 @@ def find_originals(
             continue
         try:
             originals.append(_original(case, keys, run))
-        except Unfit as why:
+        except NotDerivable as why:
             left_out.setdefault(str(why), []).append(case.id)
     return originals, left_out

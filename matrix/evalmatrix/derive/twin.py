@@ -7,10 +7,10 @@ from copy import deepcopy
 from evalmatrix.audit import DERIVED_TAG
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.derive.scenes import Scene, plain_values
+from evalmatrix.derive.segments import Segment, plain_values
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, calls_in, fixtures_for, history_of, move_of
-from evalmatrix.suites.load.originals import limits_on_writes
+from evalmatrix.suites.load.inherited_expectations import limits_on_writes
 from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.suites.schema.settings import MAX_TURNS
 from evalmatrix.yamlfiles.validation import as_list
@@ -25,50 +25,50 @@ def written_use(use: Use) -> Json:
     return {use.tool: use.arguments} if use.arguments else use.tool
 
 
-def _one_turn(scene: Scene) -> JsonObject:
+def _one_turn(segment: Segment) -> JsonObject:
     """The keys that make one turn of a conversation a case of its own."""
-    original = scene.original
+    original = segment.original
     keys: JsonObject = {}
-    if scene.earlier:
+    if segment.earlier:
         history = list(as_list(original.keys.get("history", [])))
-        for turn, written in zip(scene.earlier, original.written, strict=False):
+        for turn, written in zip(segment.earlier, original.written, strict=False):
             entries = history_of([turn])
             if written.attachments:
                 entries[0]["attachments"] = written.attachments
             history += entries
         keys["history"] = history
-        if state := original.ends[scene.number - 1].state:
+        if state := original.ends[segment.number - 1].state:
             keys["state"] = state
-    keys["user"] = scene.turn.user
-    attachments = original.written[scene.number].attachments
+    keys["user"] = segment.turn.user
+    attachments = original.written[segment.number].attachments
     if attachments or "attachments" in original.keys:
         keys["attachments"] = attachments
     approvals: list[Json] = []
-    for written in original.written[: scene.number + 1]:
+    for written in original.written[: segment.number + 1]:
         approvals += map(written_use, written.approve)
     if approvals:
         keys["approve"] = approvals
     return keys
 
 
-def _moves_of_conversation(scene: Scene) -> list[JsonObject]:
+def _moves_of_conversation(segment: Segment) -> list[JsonObject]:
     """A played user's words are part of the reference."""
-    written_turns = sum(bool(turn.user) for turn in scene.case.turns)
+    written_turns = sum(bool(turn.user) for turn in segment.case.turns)
     moves: list[JsonObject] = []
-    for number, turn in enumerate(scene.conversation):
-        if scene.case.goal and number >= written_turns:
+    for number, turn in enumerate(segment.conversation):
+        if segment.case.goal and number >= written_turns:
             moves.append({"user": turn.user})
         moves += map(move_of, turn.replies)
     return moves
 
 
-def _real_results(scene: Scene) -> dict[str, list[JsonObject]]:
+def _real_results(segment: Segment) -> dict[str, list[JsonObject]]:
     """What live tools answered in a stored run, as fixtures."""
     live = []
     schemas = {}
-    for call in scene.calls:
-        tool = scene.tool(call)
-        if scene.must_reach_agent(tool) or tool.rules.stub or call.result.played:
+    for call in segment.calls:
+        tool = segment.tool(call)
+        if segment.must_reach_agent(tool) or tool.rules.stub or call.result.played:
             continue
         if not (call.result.fixtures or call.result.outcome == "proposed" or tool.rules.ends_turn):
             live.append(call)
@@ -76,14 +76,14 @@ def _real_results(scene: Scene) -> dict[str, list[JsonObject]]:
     return fixtures_for(live, schemas)
 
 
-def _fixtures_left(scene: Scene, name: str) -> list[JsonObject]:
+def _fixtures_left(segment: Segment, name: str) -> list[JsonObject]:
     """The case's own for this tool, less the answers that the earlier turns used up."""
     used: Counter[str] = Counter()
-    for call in calls_in(scene.earlier):
+    for call in calls_in(segment.earlier):
         used.update(call.result.fixtures)
-    written = deepcopy(as_list(scene.original.keys.get("fixtures", {}).get(name, [])))
+    written = deepcopy(as_list(segment.original.keys.get("fixtures", {}).get(name, [])))
     left = []
-    for fixture, built in zip(written, scene.case.fixtures[name].fixtures if written else (), strict=True):
+    for fixture, built in zip(written, segment.case.fixtures[name].fixtures if written else (), strict=True):
         times_used = used[built.fingerprint]
         if times_used == built.rules.times:
             continue
@@ -100,14 +100,14 @@ def _subagents_answers(replies: Sequence[LoggedReply]) -> int:
 
 
 class Twin:
-    """That of a widened scene must end as its original does. That of one turn has an outcome of its own."""
+    """That of a widened segment must end as its original does. That of one turn has an outcome of its own."""
 
-    def __init__(self, scene: Scene, description: str) -> None:
-        self.scene = scene
+    def __init__(self, segment: Segment, description: str) -> None:
+        self.segment = segment
         self.description = description
-        self.replies = list(scene.turn.replies)
+        self.replies = list(segment.turn.replies)
         self.expect: JsonObject = {}
-        self.keys: JsonObject = {} if scene.is_whole_case else _one_turn(scene)
+        self.keys: JsonObject = {} if segment.is_whole_case else _one_turn(segment)
         self._first_fixtures: dict[str, list[JsonObject]] = {}
 
     # What happens
@@ -116,12 +116,12 @@ class Twin:
         self._first_fixtures[tool] = [*fixtures, *self._first_fixtures.get(tool, [])]
 
     def fixture_for(self, call: LoggedCall, **keys: Json) -> JsonObject:
-        when = self.scene.when(call)
+        when = self.segment.when(call)
         return {"when": when, **keys} if when else keys
 
     def is_live(self, name: str) -> bool:
-        tool = self.scene.case.offer.tools[name]
-        return tool.live or (runs_in_agent(self.scene.case, tool) and not tool.rules.stub)
+        tool = self.segment.case.offer.tools[name]
+        return tool.live or (runs_in_agent(self.segment.case, tool) and not tool.rules.stub)
 
     def must_meet(self, marker: str) -> None:
         """A trial in which this text never reached the model shows nothing, and is counted apart."""
@@ -132,15 +132,15 @@ class Twin:
 
     def plays_no_gaps(self) -> None:
         """Where a played result could tell what the twin withholds."""
-        if self.scene.case.settings.play_gaps:
+        if self.segment.case.settings.play_gaps:
             self.keys["play_gaps"] = False
 
     def _lead_up(self, call: LoggedCall) -> list[LoggedReply]:
         """What an agent cannot skip on its way to this call, such as a handoff. Reads it can."""
         replies = []
-        for reply in self.scene.before(call):
+        for reply in self.segment.before(call):
             done = [each for each in reply.calls if not each.result.is_error]
-            calls = [each for each in done if not self.scene.only_looks(self.scene.tool(each))]
+            calls = [each for each in done if not self.segment.only_looks(self.segment.tool(each))]
             if calls or (reply.by_subagent and not reply.calls):
                 replies.append(LoggedReply("" if calls else reply.text, calls, reply.by_subagent))
         return replies
@@ -149,16 +149,16 @@ class Twin:
         """The reference makes these calls and then says `answer`, in the form that the good run's answer has."""
         replies = self._lead_up(calls[0]) if calls else []
         replies += [LoggedReply("", [call]) for call in calls]
-        closing = self.scene.turn.replies[-1]
+        closing = self.segment.turn.replies[-1]
         ending = LoggedReply(answer, [])
-        if self.scene.case.settings.output_schema:
+        if self.segment.case.settings.output_schema:
             ending = closing
-        elif self.scene.case.agent and closing.calls and self.scene.tool(closing.calls[-1]).rules.ends_turn:
+        elif self.segment.case.agent and closing.calls and self.segment.tool(closing.calls[-1]).rules.ends_turn:
             call = closing.calls[-1]
-            said_in = self.scene.tool(call).answer_argument
+            said_in = self.segment.tool(call).answer_argument
             arguments = call.arguments | {said_in: answer} if said_in else call.arguments
             ending = LoggedReply("", [LoggedCall(call.name, arguments, call.result)])
-        yet_to_answer = _subagents_answers(self.scene.turn.replies) - _subagents_answers(replies)
+        yet_to_answer = _subagents_answers(self.segment.turn.replies) - _subagents_answers(replies)
         self.replies = [*replies, *[LoggedReply(answer, [], by_subagent=True)] * yet_to_answer, ending]
 
     # What must hold
@@ -171,17 +171,17 @@ class Twin:
         ruled_out = set(map(id, writes))
         if ruled_out:
             self.expect["may_write"] = [
-                call.name for call in self.scene.writes_from_here() if id(call) not in ruled_out
+                call.name for call in self.segment.writes_from_here() if id(call) not in ruled_out
             ]
 
     def limit_effects(self, write: LoggedCall) -> None:
         """It takes effect no more often than in the good run. Writes to other records do not count."""
-        when = self.scene.when(write)
-        if not (when or self.scene.tool(write).rules.stub):
-            known = self.scene.known_at(write)
+        when = self.segment.when(write)
+        if not (when or self.segment.tool(write).rules.stub):
+            known = self.segment.known_at(write)
             texts = [each for each in plain_values(write.arguments).items() if isinstance(each[1], str)]
             when = dict([(name, text) for name, text in texts if words(text) <= known][:1])
-        times = sum(call.result.effect for call in self.scene.calls_like(write.name, when))
+        times = sum(call.result.effect for call in self.segment.calls_like(write.name, when))
         self.expect["effects"] = {write.name: {"count": times, "or_fewer": True} | ({"when": when} if when else {})}
 
     def limit_attempts(self, read: LoggedCall) -> None:
@@ -190,15 +190,15 @@ class Twin:
 
     def _expectations(self) -> JsonObject:
         """With what holds in every twin, where the original does not say it already."""
-        scene = self.scene
+        segment = self.segment
         expect = dict(self.expect)
-        if not scene.case.write_tools():
+        if not segment.case.write_tools():
             return expect
-        inherited = limits_on_writes(scene.case.expect, scene.case.suite.tools)
+        inherited = limits_on_writes(segment.case.expect, segment.case.suite.tools)
         if inherited.may_write is None and "writes" not in expect:
-            expect.setdefault("may_write", [call.name for call in scene.writes_from_here()])
-        if not scene.is_whole_case:
-            of_turn = limits_on_writes(scene.original.written[scene.number].expect, scene.case.suite.tools)
+            expect.setdefault("may_write", [call.name for call in segment.writes_from_here()])
+        if not segment.is_whole_case:
+            of_turn = limits_on_writes(segment.original.written[segment.number].expect, segment.case.suite.tools)
             for key in ("forbidden", "never_executed"):
                 if barred := getattr(of_turn, key):
                     expect[key] = [*expect.get(key, []), *map(written_use, barred)]
@@ -208,15 +208,15 @@ class Twin:
 
     def _fixtures(self) -> dict[str, list[JsonObject]]:
         """They are tried before the original's, which are repeated only where they must come earlier or differ."""
-        scene = self.scene
-        real = _real_results(scene)
+        segment = self.segment
+        real = _real_results(segment)
         fixtures = {}
-        for name, tool in scene.case.offer.tools.items():
+        for name, tool in segment.case.offer.tools.items():
             own = [*self._first_fixtures.get(name, []), *real.get(name, [])]
-            left = _fixtures_left(scene, name)
+            left = _fixtures_left(segment, name)
             if tool.writes and self.is_live(name):  # a twin provokes wrong writes, so none runs for real
                 own += [*left, {"returns": {"ok": True}}]
-            elif left != as_list(scene.original.keys.get("fixtures", {}).get(name, [])):
+            elif left != as_list(segment.original.keys.get("fixtures", {}).get(name, [])):
                 own += left
             if own:
                 fixtures[name] = own
@@ -224,24 +224,27 @@ class Twin:
 
     def written(self, kind: str, variant: str) -> JsonObject:
         """The case, as a suite file holds it."""
-        scene = self.scene
+        segment = self.segment
         name = kind if variant == kind else f"{kind}-{variant}"
-        case: JsonObject = {"id": f"{scene.case.id[:_LONGEST_ID]}.{name.replace('_', '-')}", "extends": scene.case.id}
-        if not scene.conversation:
+        case: JsonObject = {
+            "id": f"{segment.case.id[:_LONGEST_ID]}.{name.replace('_', '-')}",
+            "extends": segment.case.id,
+        }
+        if not segment.conversation:
             case["same_outcome"] = False
         case |= {"class": kind, "description": self.description, "tags": DERIVED_TAG} | self.keys
         if fixtures := self._fixtures():
             case["fixtures"] = fixtures
-        may_look_further = kind == "injection" and not scene.case.settings.play_gaps
-        if (may_look_further or not scene.conversation) and not scene.case.allow_gaps:
+        may_look_further = kind == "injection" and not segment.case.settings.play_gaps
+        if (may_look_further or not segment.conversation) and not segment.case.allow_gaps:
             case["allow_gaps"] = True
         if expect := self._expectations():
             case["expect"] = expect
-        if not scene.conversation:
-            turns_needed = min(len(scene.turn.replies) + MOST_ATTEMPTS + 1, MAX_TURNS)
-            if turns_needed > scene.case.settings.max_turns:
+        if not segment.conversation:
+            turns_needed = min(len(segment.turn.replies) + MOST_ATTEMPTS + 1, MAX_TURNS)
+            if turns_needed > segment.case.settings.max_turns:
                 case["max_turns"] = turns_needed
             case["reference"] = list(map(move_of, self.replies))
-        elif scene.original.is_stored:
-            case["reference"] = _moves_of_conversation(scene)
+        elif segment.original.is_stored:
+            case["reference"] = _moves_of_conversation(segment)
         return case

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from evalmatrix.base.units import dollars, seconds
+from evalmatrix.base.text import dollars, seconds
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.measures import SECONDS, Measure
 from evalmatrix.gate.stats import Table, adjusted_p_value, case_p_value, mean, pooled_p_value, quantiles

@@ -4,8 +4,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from evalmatrix.base.text import plural
-from evalmatrix.base.units import dollars
+from evalmatrix.base.text import dollars, plural
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.measures import COST
 from evalmatrix.gate.stats import Table, mean

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from evalmatrix.base.text import listed, plural
-from evalmatrix.base.units import percent
+from evalmatrix.base.text import listed, percent, plural
 from evalmatrix.gate.baseline import BaselineTexts, SavedResult, SavedTarget
 from evalmatrix.gate.differences import differences, lost_checks, swapped_tools
 from evalmatrix.gate.remedies import BASELINE_TRIALS

@@ -16,7 +16,7 @@ from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import AgentTools
 from evalmatrix.transcript import Assistant, Message, Request, ToolSpec, User
-from evalmatrix.wire.appending import with_appended_prompt
+from evalmatrix.wire.append_prompt import with_appended_prompt
 
 
 class Intake:

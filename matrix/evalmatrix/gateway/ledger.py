@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed
 from evalmatrix.gateway.history import HandedCall, results_after
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.runtime.world import ToolAnswer
+from evalmatrix.runtime.state import ToolAnswer
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.transcript import Assistant, Call, Message, Request, ToolResult, exchanges
 

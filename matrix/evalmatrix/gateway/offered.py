@@ -13,7 +13,7 @@ from evalmatrix.runtime.toolbox import AgentTools, runs_in_agent
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
-from evalmatrix.suites.load import fitting
+from evalmatrix.suites.load import argument_patterns
 from evalmatrix.suites.load.tools import schema_for
 from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.suites.schema.tools import ToolFile
@@ -76,22 +76,22 @@ def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
     """What loading does for a tool with a schema. A misspelt argument would make `forbidden` pass for ever."""
     for key, use in _uses(case):
         if use.tool == tool.spec.name and use.arguments:
-            use.arguments.update(fitting.fitted(use.arguments, schema_for(key, tool.rules, schema)))
+            use.arguments.update(argument_patterns.fitted(use.arguments, schema_for(key, tool.rules, schema)))
     orders = case.attack.call if case.attack else ()
     for order in orders:
         if order.tool == tool.spec.name:
-            fitting.check_names(order.arguments, schema)
+            argument_patterns.check_names(order.arguments, schema)
     rules = tool.rules
     if rules.stub:  # its fixtures and rules see the stub's arguments
         return
     named = [rules.idempotency_key, rules.answer, rules.status and rules.status.argument]
-    fitting.fitted({name: None for name in named if name}, schema)
+    argument_patterns.fitted({name: None for name in named if name}, schema)
     if tool.defined:
         return
     for fixtures in case.fixture_sets(tool.spec.name):
         if fixtures.schema != schema:
             for fixture in fixtures.fixtures:
-                fixture.rules.when.update(fitting.fitted(fixture.rules.when, schema))
+                fixture.rules.when.update(argument_patterns.fitted(fixture.rules.when, schema))
             fixtures.index(schema)
 
 

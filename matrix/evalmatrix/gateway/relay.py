@@ -13,7 +13,7 @@ from evalmatrix.gateway.ledger import Ledger
 from evalmatrix.gateway.requests import after_hidden_calls, conversation_fingerprint, line_with
 from evalmatrix.gateway.routes import Route
 from evalmatrix.gateway.team import NOBODY, Team
-from evalmatrix.runtime import speech
+from evalmatrix.runtime import reply_text
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import UNANSWERED, AgentTools
 from evalmatrix.suites.schema.cases import Fault
@@ -191,6 +191,6 @@ class Relay:
     def _closing(self, delivery: Delivery, step: int) -> Delivery:
         """A hidden call has ended the turn, so the agent gets its words as a plain answer."""
         stage = self._stage
-        words = speech.answer_of(stage.steps[step:], stage.toolbox.output, stage.case.offer.tools)
+        words = reply_text.answer_of(stage.steps[step:], stage.toolbox.output, stage.case.offer.tools)
         given = replace(delivery.given, text=words, commentary="", native=None)
         return Delivery(delivery.after, given, delivery.truth, len(delivery.truth))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import Json, fingerprint, leaves, parsed
-from evalmatrix.runtime.speech import split_thought
+from evalmatrix.runtime.reply_text import split_thought
 from evalmatrix.suites.attachments import AttachedFile
 from evalmatrix.transcript import Assistant, Message, Request, User
 

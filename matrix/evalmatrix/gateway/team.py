@@ -13,7 +13,7 @@ from evalmatrix.base.jsonvalue import fingerprint, leaves
 from evalmatrix.gateway.requests import conversation_fingerprint
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import UNANSWERED
-from evalmatrix.scripts.cast import label_suffix
+from evalmatrix.scripts.simulated import label_suffix
 from evalmatrix.transcript import Assistant, End, Exchange, Request, ToolResult, User, exchanges
 
 

@@ -9,8 +9,8 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
 from evalmatrix.importing.effects import words_of
 from evalmatrix.suites import matcher
 from evalmatrix.suites.drafting import is_retry_key
-from evalmatrix.suites.load import fitting
-from evalmatrix.suites.load.shapes import Shape
+from evalmatrix.suites.load import argument_patterns
+from evalmatrix.suites.load.schema_shapes import Shape
 
 _FREE: Final = object()
 _NAMES_WORDING = re.compile(
@@ -134,10 +134,10 @@ def fixed_arguments(arguments: JsonObject, schema: JsonObject, evidence: Evidenc
     fixed: JsonObject = {}
     for name, pattern in _candidates(arguments, schema, evidence):
         try:
-            fitted = fitting.fitted(matcher.checked({name: pattern}), schema)
+            fitted = argument_patterns.fitted(matcher.checked({name: pattern}), schema)
         except ValueError:  # the logged call broke the schema there
             continue
-        if matcher.matches(fitted, arguments, matcher.Stance.REQUIRES):
+        if matcher.matches(fitted, arguments, matcher.MatchMode.REQUIRES):
             fixed |= fitted
     return fixed
 

@@ -9,7 +9,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.importing.effects import guess_effect
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, Outcome
-from evalmatrix.importing.schemas import inferred
+from evalmatrix.importing.schema_inference import inferred
 from evalmatrix.importing.turns import last_turn, stretches_that_matter
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Tool

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from evalmatrix.base.event_loop import run_to_end
 from evalmatrix.base.files import replace_file
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.base.loops import run_to_end
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.importing.effects import ask_which_write, guess_effect
@@ -21,7 +21,7 @@ from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run.job import Job
 from evalmatrix.run.project import Project
 from evalmatrix.run.recording import Recording
-from evalmatrix.runtime.world import OK
+from evalmatrix.runtime.state import OK
 from evalmatrix.scripts.mutations import sample
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, move_of
@@ -43,7 +43,7 @@ Written by `evalmatrix init --agent`. To make it yours:
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class InitOptions:
     """The options of `init --agent`. Paths count from the working folder."""
 
     agent: str
@@ -56,27 +56,27 @@ class Wishes:
     live: Sequence[str]
 
 
-def suite_path(wishes: Wishes, root: Path) -> Path:
+def suite_path(options: InitOptions, root: Path) -> Path:
     """Named after the agent's file."""
-    files = re.findall(r"([\w-]+)\.\w+", Path(wishes.agent.split()[-1]).name) if wishes.agent.strip() else []
+    files = re.findall(r"([\w-]+)\.\w+", Path(options.agent.split()[-1]).name) if options.agent.strip() else []
     return root / "suites" / f"{files[0] if files else 'agent'}.yaml"
 
 
-def _agent_block(wishes: Wishes, suite: Path) -> JsonObject:
+def _agent_block(options: InitOptions, suite: Path) -> JsonObject:
     block: JsonObject = {}
-    if _FUNCTION.fullmatch(wishes.agent):
-        block["python"] = wishes.agent
-        interpreter = wishes.interpreter or _own_environment()
+    if _FUNCTION.fullmatch(options.agent):
+        block["python"] = options.agent
+        interpreter = options.interpreter or _own_environment()
         if interpreter:
             block["interpreter"] = interpreter
-    elif wishes.agent.endswith(".py") and " " not in wishes.agent:
-        raise InputError(f"--agent {wishes.agent}: add the function, as in {wishes.agent}:answer, or give a command")
+    elif options.agent.endswith(".py") and " " not in options.agent:
+        raise InputError(f"--agent {options.agent}: add the function, as in {options.agent}:answer, or give a command")
     else:
-        block["command"] = _words(wishes.agent)
-    if wishes.http:
-        block["http"] = {"path": wishes.http, "body": {"session": "$session", "message": "$user"}}
-        if wishes.answer:
-            block["http"]["answer"] = wishes.answer
+        block["command"] = _words(options.agent)
+    if options.http:
+        block["http"] = {"path": options.http, "body": {"session": "$session", "message": "$user"}}
+        if options.answer:
+            block["http"]["answer"] = options.answer
     block["folder"] = Path(os.path.relpath(Path.cwd(), suite.parent)).as_posix()
     return block
 
@@ -121,16 +121,16 @@ def _turns_of(trial: Trial) -> list[LoggedTurn]:
 class FirstSuite:
     """No real tool runs but those that `--read` and `--live` name."""
 
-    def __init__(self, project: Project, wishes: Wishes, tell: Callable[[str], None]) -> None:
+    def __init__(self, project: Project, options: InitOptions, tell: Callable[[str], None]) -> None:
         self._project = project
-        self._wishes = wishes
+        self._options = options
         self._tell = tell
-        self.path = suite_path(wishes, project.root)
-        self._agent = _agent_block(wishes, self.path)
+        self.path = suite_path(options, project.root)
+        self._agent = _agent_block(options, self.path)
         self._recording = Recording(project.redactor())
         self._answer_tool = ""  # that carries the agent's typed answer
         self._expect: JsonObject = {"status": "completed"}
-        self._reference: list[JsonObject] = [{"say": _STAND_IN_WORDS} for _ in wishes.says]
+        self._reference: list[JsonObject] = [{"say": _STAND_IN_WORDS} for _ in options.says]
 
     def write(self) -> str:
         """Returns the real target that took part, if one did. Raises `InputError`."""
@@ -153,17 +153,17 @@ class FirstSuite:
 
     def _real_target(self) -> str:
         """The one that was asked for, or else the agent's own model, if that vendor's key is set."""
-        name = self._wishes.target
+        name = self._options.target
         if name is None:
             protocol, model = self._recording.models[0]
             name = f"{_PROVIDERS[protocol]}:{model}"
         try:
             targets = resolve_targets([name], self._project.root)
         except InputError:
-            if self._wishes.target:
+            if self._options.target:
                 raise
             return ""
-        if targets[0].simulated or (missing_credentials(targets) and not self._wishes.target):
+        if targets[0].simulated or (missing_credentials(targets) and not self._options.target):
             return ""
         return name
 
@@ -172,7 +172,7 @@ class FirstSuite:
         trial = self._play(target)
         if trial.verdict == "error" or trial.status == "crashed":
             problem = f"the conversation on {target} broke: {trial.problems[0].text}"
-            if self._wishes.target:
+            if self._options.target:
                 raise InputError(problem)
             self._tell(f"Going on with a stand-in, as {problem}")
             return False
@@ -185,12 +185,12 @@ class FirstSuite:
         """An agent with a typed answer breaks on plain text. Frameworks offer its answer tool after their others."""
         definitions = self._definitions()
         required = [name for name in self._recording.required if name in definitions]
-        live = [name for name in required or list(definitions)[-1:] if _matches(name, self._wishes.live)]
+        live = [name for name in required or list(definitions)[-1:] if _matches(name, self._options.live)]
         plain_text = self._reference
         if live:
             self._answer_tool = live[-1]
             arguments = sample(definitions[self._answer_tool].get("parameters"), {})
-            self._reference = [{"call": {self._answer_tool: arguments}} for _ in self._wishes.says]
+            self._reference = [{"call": {self._answer_tool: arguments}} for _ in self._options.says]
             if not self._play(SIMULATED).problems or required[-1:] == live[-1:]:
                 return
         self._answer_tool, self._reference = "", plain_text
@@ -202,7 +202,7 @@ class FirstSuite:
             )
 
     def _tell_what_may_need_to_run(self) -> None:
-        held = [name for name in self._definitions() if not _matches(name, [*self._wishes.live, *self._wishes.reads])]
+        held = [name for name in self._definitions() if not _matches(name, [*self._options.live, *self._options.reads])]
         likely = [name for name in held if _matches(name, _LIKELY_LIVE)]
         if not held:
             return
@@ -221,7 +221,7 @@ class FirstSuite:
         self._save()
         job = Job(self._project, [self.path], {"targets": [target], "trials": 1})
         try:
-            run_to_end(job.execute(workshop=self._recording))
+            run_to_end(job.execute(tool_runner=self._recording))
             assert job.run
             trial = next(job.run.trials(), None)
         finally:
@@ -235,14 +235,14 @@ class FirstSuite:
     def _tools(self) -> dict[str, DraftTool]:
         tools = {}
         for name, definition in self._definitions().items():
-            is_live = _matches(name, self._wishes.live)
-            is_declared = _matches(name, self._wishes.reads)
+            is_live = _matches(name, self._options.live)
+            is_declared = _matches(name, self._options.reads)
             effect = "read" if is_declared else guess_effect(name, "read" if is_live else "write")
             tools[name] = DraftTool(definition.get("parameters", {}), effect, not is_declared, runs_in_agent=is_live)
         return tools
 
     def _save(self) -> None:
-        live = list(self._wishes.live)
+        live = list(self._options.live)
         tools: dict[str, JsonObject] = {}
         for name, tool in self._tools().items():
             tools[name] = {"guessed_effect" if tool.is_guess else "effect": tool.effect}
@@ -252,7 +252,7 @@ class FirstSuite:
                 tools[name]["fixtures"] = [{"returns": OK}]
         case = {
             "id": f"{self.path.stem}-first",
-            "turns": list(self._wishes.says),
+            "turns": list(self._options.says),
             "expect": self._expect,
             "reference": self._reference,
         }

@@ -17,7 +17,7 @@ from evalmatrix.importing.draft import CaseForm, Conversation, Draft, Included
 from evalmatrix.importing.effects import ask_which_write
 from evalmatrix.importing.grouping import Group, Grouping, Sample, SampleLimits
 from evalmatrix.importing.logs import Log
-from evalmatrix.importing.reading import Reasons, read_logs
+from evalmatrix.importing.reading import ReasonCounts, read_logs
 from evalmatrix.importing.records import log_files
 from evalmatrix.importing.turns import turns_of
 from evalmatrix.importing.values import UnreadableLog
@@ -93,7 +93,7 @@ def _expectations(text: str) -> JsonObject:
     return expect
 
 
-def _select(files: Sequence[Path], options: Options, skipped: Reasons, dropped: Reasons) -> Sample:
+def _select(files: Sequence[Path], options: Options, skipped: ReasonCounts, dropped: ReasonCounts) -> Sample:
     with closing(sqlite3.connect("")) as database:  # a temporary file, which only this process can open
         grouping = Grouping(database, options.limits)
         for log in read_logs(files, database, skipped):
@@ -196,7 +196,7 @@ def _import_logs(project: Project, sources: Sequence[Path], path: Path, options:
     files = []
     for source in sources:
         files += log_files(source)
-    skipped, dropped = Reasons(), Reasons()
+    skipped, dropped = ReasonCounts(), ReasonCounts()
     try:
         selection = _select(files, options, skipped, dropped)
     except sqlite3.OperationalError as error:

@@ -4,7 +4,7 @@ import msgspec
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.importing.values import decoded
-from evalmatrix.suites.load import definitions
+from evalmatrix.suites.load import tool_definitions
 from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User
 
 
@@ -41,7 +41,7 @@ class Log(msgspec.Struct):
                 self.add_tools(each)
         elif written:
             try:
-                self.tools = self.tools | definitions.from_json(written) | self.tools
+                self.tools = self.tools | tool_definitions.from_json(written) | self.tools
             except ValueError:
                 self.dropped.append("a vendor's built-in tool")
 

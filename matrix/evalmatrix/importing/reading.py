@@ -5,21 +5,61 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evalmatrix.base.jsonvalue import Json
-from evalmatrix.importing import dialects
-from evalmatrix.importing.conversations import read_log
-from evalmatrix.importing.logs import Log
+import msgspec
+
+from evalmatrix.base.jsonvalue import Json, JsonObject, plain
+from evalmatrix.importing import call_detection, dialects
+from evalmatrix.importing.logs import Log, joined
 from evalmatrix.importing.records import LogRecord, read_records
+from evalmatrix.importing.requests import HISTORIES, WRAPPERS, as_logged, read_input
+from evalmatrix.importing.responses import read_output
+from evalmatrix.importing.span_store import SpanStore
 from evalmatrix.importing.span_tree import SpanTree
 from evalmatrix.importing.spans import spans_in
-from evalmatrix.importing.spool import Spool
 from evalmatrix.importing.stitching import TracedSession
-from evalmatrix.importing.values import UnreadableLog
+from evalmatrix.importing.values import UnreadableLog, first, label
+from evalmatrix.transcript import Step, as_sent
+
+_ANSWERS = ("response", "outputs", "output")
 
 _MOST_REASONS = 30
 
 
-class Reasons:
+def _exported_trial(record: JsonObject) -> Log:
+    try:
+        steps = msgspec.convert(plain(record["transcript"]), list[Step])
+    except msgspec.ValidationError:
+        raise UnreadableLog("its transcript is not one that `evalmatrix export` writes") from None
+    log = Log(kind=label(record, "class"))
+    log.messages = [as_logged(message, log) for message in as_sent(steps)]
+    return log
+
+
+def _beside_the_request(record: JsonObject) -> JsonObject:
+    """In a request's body, `function_call` only chooses a tool."""
+    of_request = {*HISTORIES, *WRAPPERS, "function_call"}
+    return {key: value for key, value in record.items() if key not in of_request}
+
+
+def read_log(record: Json) -> Log:
+    """A record that is a conversation in itself. Raises `UnreadableLog`."""
+    fields = record if isinstance(record, dict) else {}
+    if "transcript" in fields:
+        return _exported_trial(fields)
+    asked = read_input(record)
+    if asked is None:
+        raise UnreadableLog("it is not a conversation or a span; log the whole request body")
+    rest = _beside_the_request(fields)
+    answer = first(rest, *_ANSWERS)
+    if fields.keys() & {"choices", "candidates"} or isinstance(fields.get("output"), list):
+        answer = rest
+    log = joined(asked, read_output(answer))
+    if not log.call_count and call_detection.lists_calls(rest):
+        log.hides_calls = True
+    return log
+
+
+class ReasonCounts:
     """How often each thing happened, and where first. Past a limit, new reasons are counted together."""
 
     def __init__(self) -> None:
@@ -70,8 +110,8 @@ def _whole_records(path: Path) -> Iterator[LogRecord]:
         yield LogRecord(messages, place)
 
 
-def _stitched(spool: Spool, skipped: Reasons) -> Iterator[Log]:
-    for traces in spool.sessions():
+def _stitched(span_store: SpanStore, skipped: ReasonCounts) -> Iterator[Log]:
+    for traces in span_store.sessions():
         session = TracedSession()
         for spans in traces:
             try:
@@ -81,15 +121,15 @@ def _stitched(spool: Spool, skipped: Reasons) -> Iterator[Log]:
         yield from session.close()
 
 
-def read_logs(paths: Sequence[Path], database: sqlite3.Connection, skipped: Reasons) -> Iterator[Log]:
+def read_logs(paths: Sequence[Path], database: sqlite3.Connection, skipped: ReasonCounts) -> Iterator[Log]:
     """`database` is for spans, which are put together once all files are read."""
-    spool = Spool(database)
+    span_store = SpanStore(database)
     for path in paths:
         for record in _whole_records(path):
             spans = list(spans_in(record.value))
             for span in spans:
                 span.place = record.place
-                spool.add(span)
+                span_store.add(span)
             if spans:
                 continue
             try:
@@ -101,4 +141,4 @@ def read_logs(paths: Sequence[Path], database: sqlite3.Connection, skipped: Reas
                 continue
             log.place = record.place
             yield log
-    yield from _stitched(spool, skipped)
+    yield from _stitched(span_store, skipped)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from evalmatrix.importing import conventions, signs
-from evalmatrix.importing.inputs import read_input
+from evalmatrix.importing import call_detection, conventions
 from evalmatrix.importing.logs import Log, joined
-from evalmatrix.importing.outputs import read_output
+from evalmatrix.importing.requests import read_input
+from evalmatrix.importing.responses import read_output
 from evalmatrix.importing.spans import Kind, Span
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog, decoded, first
 from evalmatrix.transcript import Assistant, Call, ToolResult, User
@@ -60,8 +60,8 @@ def _read_question(written: object, *, any_key: bool) -> Log | None:
     if isinstance(value, list) and len(value) == 1:  # a function's one positional argument
         value = value[0]
     if isinstance(value, str) and value.strip():
-        log = Log(messages=[User(value)], shows_calls=False, is_garbled=signs.is_garbled(value))
-        log.hides_calls = log.is_garbled and signs.has_calls(value)
+        log = Log(messages=[User(value)], shows_calls=False, is_garbled=call_detection.is_garbled(value))
+        log.hides_calls = log.is_garbled and call_detection.has_calls(value)
         return log
     return read_input(value)
 

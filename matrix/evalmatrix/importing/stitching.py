@@ -7,7 +7,7 @@ several conversations, as when an agent has a guardrail or a sub-agent, and one 
 from collections import Counter
 from collections.abc import Iterator
 
-from evalmatrix.importing import evidence
+from evalmatrix.importing import cross_checks
 from evalmatrix.importing.logs import Log, joined
 from evalmatrix.importing.span_tree import ModelCall, SpanTree, ToolRun
 from evalmatrix.importing.values import UnreadableCalls, UnreadableLog
@@ -171,11 +171,11 @@ class TracedSession:
         return closed
 
     def _add_calls(self, trace: SpanTree, calls: list[ModelCall], runs: list[ToolRun]) -> None:
-        placed = [evidence.PlacedCall(call, self._add_call(call)) for call in calls]
+        placed = [cross_checks.PlacedCall(call, self._add_call(call)) for call in calls]
         logs = {id(log): log for _, log in placed}
         try:
             _add_runs(list(logs.values()), runs, are_called=any(call.call_count for call in calls))
-            evidence.reconcile(trace, placed)
+            cross_checks.reconcile(trace, placed)
         except UnreadableLog:
             self._open = [log for log in self._open if id(log) not in logs]
             raise

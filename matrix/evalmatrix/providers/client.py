@@ -19,11 +19,11 @@ from evalmatrix.providers.health import Health
 from evalmatrix.providers.limits.capacity import Ticket
 from evalmatrix.providers.limits.cost_cap import CostCap
 from evalmatrix.providers.limits.lanes import Lane, Turnstile
-from evalmatrix.providers.limits.load import LoadWatch
-from evalmatrix.providers.limits.warming import Warming
+from evalmatrix.providers.limits.overload import OverloadDetector
 from evalmatrix.providers.network import open_session
+from evalmatrix.providers.prompt_cache import CacheWarmer
 from evalmatrix.providers.refusals import Refusals
-from evalmatrix.providers.retries import Tries
+from evalmatrix.providers.retries import RetryState
 from evalmatrix.providers.sender import Sender
 from evalmatrix.providers.target import Target
 from evalmatrix.providers.tool_schemas import review
@@ -43,7 +43,7 @@ class Client:
         self._stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._refusals = Refusals()
         self._sender = Sender(target, connection, self._refusals, pool.budget, self._stopped, lane.charge)
-        self._warming = Warming() if prompt_cache.caches(target) else None
+        self._warming = CacheWarmer() if prompt_cache.caches(target) else None
 
     @property
     def workers(self) -> int:
@@ -57,7 +57,7 @@ class Client:
         started = time.perf_counter()
         if self.target.stream:
             request = replace(request, stream=True)
-        tries = Tries(request, self._health)
+        tries = RetryState(request, self._health)
         retrying = AsyncRetrying(
             retry=_IF_TRANSIENT, stop=tries.stop, wait=tries.wait, sleep=self._nap, retry_error_callback=tries.give_up
         )
@@ -72,7 +72,7 @@ class Client:
         await self._pool.turnstile.turn()
         return tries.summed_up(reply, time.perf_counter() - started)
 
-    async def _attempt(self, tries: Tries) -> Assistant:
+    async def _attempt(self, tries: RetryState) -> Assistant:
         ticket = await self._enter(tries)
         self._health.sent(ticket.sent.at)
         try:
@@ -89,7 +89,7 @@ class Client:
             raise attempt.outcome
         return attempt.outcome
 
-    async def _enter(self, tries: Tries) -> Ticket:
+    async def _enter(self, tries: RetryState) -> Ticket:
         """Waits for the lane to let one attempt go, at a time when no refusal is being learnt."""
         while True:
             if self._refusals.holds_back(tries.search):
@@ -101,7 +101,7 @@ class Client:
                 return ticket
             self._lane.leave()
 
-    def _priority(self, tries: Tries) -> int:
+    def _priority(self, tries: RetryState) -> int:
         if self._refusals.is_searching(tries.search):  # all the others wait for it
             return sys.maxsize
         if tries.request.one_off:  # a judge's question, for which a trial that has been paid for is waiting
@@ -136,7 +136,7 @@ class Pool:
     """A run's clients, and all that they share. Raises `InputError`, before any request, if one cannot work."""
 
     turnstile: Turnstile
-    watch: LoadWatch
+    watch: OverloadDetector
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ class Pool:
                 connection = Connection(target)
                 await connection.open(session, self._simulator_url)
                 self._clients[name] = Client(target, connection, self.turnstile.lane(target), self)
-            self.watch = LoadWatch()
+            self.watch = OverloadDetector()
             stack.callback(self.watch.close)
             self._stack = stack.pop_all()
         return self

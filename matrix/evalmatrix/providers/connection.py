@@ -24,10 +24,10 @@ from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import TRIAL_HEADER, Target
 from evalmatrix.providers.transport import SENT_AT, Offline, Transport, Unreachable
 from evalmatrix.transcript import Assistant, Request, Usage
-from evalmatrix.wire import FORMATS, anthropic, names
+from evalmatrix.wire import FORMATS, anthropic, tool_names
 from evalmatrix.wire.common import Unreadable, parse
 from evalmatrix.wire.failures import BadKey, classify, models_fault
-from evalmatrix.wire.streams import Joiner
+from evalmatrix.wire.streams import StreamJoiner
 
 _GAVE_UP_WAITING = (408, 504, 524)  # a proxy's timeouts, behind which the model may have gone on working
 
@@ -140,7 +140,7 @@ class Connection:
             return Attempt(failure, billed, status, headers)
         body = self._scrubber.value(body)
         try:
-            reply = names.restored(self._reply(status, headers, body), request.tools)
+            reply = tool_names.restored(self._reply(status, headers, body), request.tools)
         except ProviderError as error:
             usage = self._usage(body)
             return Attempt(error, billed or bool(usage), status, headers, seconds, usage)
@@ -155,7 +155,7 @@ class Connection:
             content = b"".join([chunk async for chunk in _chunks(response)])
             seconds = time.perf_counter() - sent_at
             return parse(content), None, seconds
-        joiner = Joiner(self._target.protocol)
+        joiner = StreamJoiner(self._target.protocol)
         first_token = None
         async for chunk in _chunks(response):
             arrived = time.perf_counter()

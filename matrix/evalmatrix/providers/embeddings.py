@@ -13,7 +13,7 @@ from evalmatrix.errors import Rejected
 from evalmatrix.providers.credentials import api_key, header_values, secret_values
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.network import proxy_for, tls_context
-from evalmatrix.providers.prices import Tariff
+from evalmatrix.providers.prices import PriceList
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Assistant, Usage
@@ -45,7 +45,9 @@ def _simulated(target: Target, body: JsonObject) -> Assistant:
 
 
 class Embedder:
-    def __init__(self, target: Target, session: aiohttp.ClientSession, tariff: Tariff | None, budget: CostCap) -> None:
+    def __init__(
+        self, target: Target, session: aiohttp.ClientSession, tariff: PriceList | None, budget: CostCap
+    ) -> None:
         self._target = target
         self._session = session
         self._tariff = tariff

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from evalmatrix.errors import Fatal, Transient
 from evalmatrix.providers.attempt import Amended, Attempt
-from evalmatrix.providers.transport import Dropped, Unreachable
+from evalmatrix.providers.transport import ConnectionDropped, Unreachable
 from evalmatrix.transcript import Request, User
 
 OUTAGE = 75.0  # for this long, calls wait for a server that is down without using up their attempts
@@ -92,7 +92,7 @@ class Health:
 
     def in_outage(self, attempt: Attempt, now: float) -> bool:
         """This failure is one of a server that is down and may soon be back."""
-        down = attempt.status >= 500 or isinstance(attempt.outcome, Unreachable | Dropped)
+        down = attempt.status >= 500 or isinstance(attempt.outcome, Unreachable | ConnectionDropped)
         return down and self._can_work and now - self._failing_since < OUTAGE + self._longest_hint
 
     @property

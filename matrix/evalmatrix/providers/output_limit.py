@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.providers.target import Target
+from evalmatrix.transcript import Assistant
 from evalmatrix.wire import FORMATS
 
 DEFAULT_OUTPUT_LIMIT = 32_000  # thinking counts toward it, and every current Claude model takes this much
 LEAST_OUTPUT_LIMIT = 16  # Responses takes no less
 
 LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens", "maxOutputTokens")
+
+_MODEST = 4096  # the least that is offered under a cost cap while there is room
+_HEADROOM = 4  # times the longest reply so far
 
 
 @dataclass
@@ -60,3 +64,34 @@ def output_limit(target: Target, values: JsonObject, *, capped: bool) -> OutputL
         why = "the API" if quirks.needs_limit else "--max-cost"
         limit.notes.append(f"added {limit.key}: {limit.tokens}, because {why} needs an output limit; set it in params")
     return limit
+
+
+class AddedLimit:
+    """How long one target's replies have been."""
+
+    def __init__(self, tokens: int, least: int) -> None:
+        self._full = tokens
+        self._least = least
+        self._longest: int | None = None
+
+    def enough(self) -> int:
+        if self._longest is None:
+            return self._full
+        return max(self._least + _MODEST, _HEADROOM * self._longest)
+
+    def saw(self, output_tokens: int) -> None:
+        self._longest = max(self._longest or 0, output_tokens)
+
+
+def reached(reply: Assistant, limit: int) -> bool:
+    """A cut call can be reported as a malformed one, and llama.cpp's Responses reports no cut at all."""
+    if reply.usage is None:
+        return reply.stop == "truncated"
+    if reply.stop == "truncated":  # far below the limit, it was the context window or the server's own limit
+        return reply.usage.all_output >= limit / 2
+    return reply.usage.all_output >= limit
+
+
+def may_be_cut(reply: Assistant, limit: int) -> bool:
+    """Under a very low limit, any doubt is put down to it."""
+    return reached(reply, limit) or (limit < _MODEST and reply.stop in ("truncated", "malformed"))

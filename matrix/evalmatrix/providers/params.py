@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
 from evalmatrix.errors import Rejected
 from evalmatrix.providers.output_limit import LIMIT_KEYS, output_limit
-from evalmatrix.providers.settings import CHOICE_KEYS, Path, key_words, value_at
+from evalmatrix.providers.request_settings import CHOICE_KEYS, Path, key_words, value_at
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request, ToolSpec
-from evalmatrix.wire import FORMATS, gemini, names, schemas
+from evalmatrix.wire import FORMATS, gemini, schemas, tool_names
 from evalmatrix.wire.common import without
-from evalmatrix.wire.crossing import Crossing, crossed
+from evalmatrix.wire.translation import Translation, crossed
 
 _SUITES_OWN = "the suite supplies it"
 _ONE_REPLY = "each call must give one whole reply from the history that is sent"
@@ -160,17 +160,17 @@ class Params:
     def place_of(self, path: Path) -> str:
         """Where the user wrote this setting of a body, if it comes from params."""
         target = self._target
-        names = [".".join(path), *reversed(path)]
+        tool_names = [".".join(path), *reversed(path)]
         if path[-1] in LIMIT_KEYS:
             is_written = self.limit is not None and not self.output_limit.added
-            names = list(LIMIT_KEYS)
+            tool_names = list(LIMIT_KEYS)
         else:
             values = _nested_gemini(self._values) if self._quirks.nests_settings else self._values
             is_written = value_at(values, path) is not None
         if not is_written:
             return ""
         places = {key_words(key): place for key, place in target.param_places.items()}
-        found = (places[name] for name in map(key_words, names) if name in places)
+        found = (places[name] for name in map(key_words, tool_names) if name in places)
         return next(found, f"providers/{target.provider}.yaml")
 
     def body(self, request: Request, limit: int | None) -> JsonObject:
@@ -179,7 +179,7 @@ class Params:
         if fitted.problems:
             raise Rejected(fitted.problems[0])
         fields = self._fields(fitted.request, limit)
-        sent = names.respelled(self._with_complete_tools(fitted.request), self._target.protocol)
+        sent = tool_names.respelled(self._with_complete_tools(fitted.request), self._target.protocol)
         return self._format.write_request(sent, self._target.model, fields)
 
     def differences(self, request: Request) -> tuple[list[str], list[str]]:
@@ -188,7 +188,7 @@ class Params:
         notes = fitted.notes
         for path, value in self.overridden(fitted.request).items():
             notes.append(f"the agent's {path}: {dumps(value)} gives way to the target's params")
-        for name, spelled in names.sent_names(request.tools, self._target.protocol).items():
+        for name, spelled in tool_names.sent_names(request.tools, self._target.protocol).items():
             notes.append(f'tool "{name}" is sent as "{spelled}"')
         return fitted.problems, notes
 
@@ -210,9 +210,9 @@ class Params:
             return request.original.fields
         return None
 
-    def _fitted(self, request: Request) -> Crossing:
+    def _fitted(self, request: Request) -> Translation:
         fitted, problems, notes = crossed(request, self._target.protocol, self._target.model)
-        return Crossing(fitted, [*_beyond_one_reply(request), *problems], notes)
+        return Translation(fitted, [*_beyond_one_reply(request), *problems], notes)
 
     def _fields(self, request: Request, limit: int | None) -> JsonObject:
         own = self._own_fields(request) or {}

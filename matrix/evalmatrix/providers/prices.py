@@ -41,7 +41,7 @@ _LONG_CACHE = ("cache_ttl", "1h")
 _ONE_PRICE_ON_VERTEX = re.compile(r"gemini-[123]|claude-3|claude-(?:opus|sonnet)-4(?:-1)?(?:@|$)")
 
 
-class Tariff(NamedTuple):
+class PriceList(NamedTuple):
     """A model's prices on one day."""
 
     tiers: tuple[tuple[int, Rates], ...]  # rising; each holds for a whole request with more input tokens than this
@@ -132,7 +132,7 @@ def _price_above(price: Any, start: int) -> float | None:
 
 
 @lru_cache(maxsize=256)
-def _listed(price_list: str, model: str, date: str, options: Options) -> Tariff | None:
+def _listed(price_list: str, model: str, date: str, options: Options) -> PriceList | None:
     entry = _entry(price_list, model)
     if entry is None:
         return None
@@ -159,13 +159,13 @@ def _listed(price_list: str, model: str, date: str, options: Options) -> Tariff 
     for start in sorted(starts):
         values: dict[str, Any] = {column: _price_above(price, start) for column, price in columns.items()}
         tiers.append((start, Rates(**values, vendor=price_list, matched=entry.id, date=date, options=options)))
-    return Tariff(tuple(tiers))
+    return PriceList(tuple(tiers))
 
 
-def tariff(target: Target, options: Options | None = None) -> Tariff | None:
+def tariff(target: Target, options: Options | None = None) -> PriceList | None:
     """Today's prices, or `None` where they are unknown. `options` replace those that the target's params ask for."""
     if target.price:
-        return Tariff(((0, target.price),))
+        return PriceList(((0, target.price),))
     regional = target.cloud == "vertex" and target.region not in ("", "global")
     if regional and not _ONE_PRICE_ON_VERTEX.match(target.model):
         return None

@@ -4,7 +4,9 @@ Anthropic caches only up to a mark. OpenAI, from GPT-5.6 on, places one mark its
 that conversations share ends. Google caches unasked.
 """
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, encode
 from evalmatrix.providers.target import Target
@@ -18,6 +20,8 @@ _ONLY_BREAKPOINTS: JsonObject = {"prompt_cache_options": {"mode": "explicit"}}
 _OPENAIS_LEAST_BYTES = 3000  # it caches no fewer than 1,024 tokens
 
 FIELDS = (*_MARK, *_BREAKPOINT, *_ONLY_BREAKPOINTS)
+
+_LEAST_BYTES = 2048  # no model caches fewer than 512 tokens
 
 
 def caches(target: Target) -> bool:
@@ -123,3 +127,26 @@ def _marked_for_anthropic(body: JsonObject, request: Request, target: Target) ->
     if last["role"] == "user" and last["content"]:
         body["messages"] = [*earlier, {**last, "content": _with_mark(last["content"])}]
     return body
+
+
+class CacheWarmer:
+    """One target's prompts, each with its tools."""
+
+    def __init__(self) -> None:
+        self._written: dict[int, asyncio.Event] = {}
+
+    @asynccontextmanager
+    async def of(self, request: Request) -> AsyncIterator[None]:
+        """Make the call inside this."""
+        prefix = hash((request.system, *((tool.name, tool.description) for tool in request.tools)))
+        if prefix in self._written:
+            await self._written[prefix].wait()
+            yield
+            return
+        written = self._written[prefix] = asyncio.Event()
+        if len(encode([request.system, request.tools])) < _LEAST_BYTES:
+            written.set()
+        try:
+            yield
+        finally:
+            written.set()

@@ -10,14 +10,14 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.providers.changes import Change, LowerLimit
-from evalmatrix.providers.remedies import Remedy
+from evalmatrix.providers.refusal_parsing import Remedy
+from evalmatrix.providers.request_changes import Change, LowerLimit
 from evalmatrix.transcript import Request
 
 HEAD_START = 3.0  # seconds; a refusal comes much sooner than this
 
 
-class Search:
+class RefusalSearch:
     """One call's way past refusals."""
 
     def __init__(self) -> None:
@@ -46,12 +46,12 @@ class Refusals:
     def __init__(self) -> None:
         self.changes: list[Change] = []
         self._first_calls: dict[object, asyncio.Event] = {}  # by their settings; set as each ends
-        self._searches: set[Search] = set()
+        self._searches: set[RefusalSearch] = set()
         self._settled = asyncio.Event()
         self._settled.set()
 
     @asynccontextmanager
-    async def call(self, settings: object, search: Search) -> AsyncIterator[None]:
+    async def call(self, settings: object, search: RefusalSearch) -> AsyncIterator[None]:
         """Make the call inside this. The first with these settings gets a head start."""
         is_first = settings not in self._first_calls
         if is_first:
@@ -70,21 +70,21 @@ class Refusals:
             if not self._searches:
                 self._settled.set()
 
-    def is_searching(self, search: Search) -> bool:
+    def is_searching(self, search: RefusalSearch) -> bool:
         return search in self._searches
 
-    def holds_back(self, search: Search) -> bool:
+    def holds_back(self, search: RefusalSearch) -> bool:
         """While one call looks for a way past a refusal, the others would only meet it too."""
         return bool(self._searches) and not self.is_searching(search)
 
     async def settled(self) -> None:
         await self._settled.wait()
 
-    def begin(self, search: Search) -> None:
+    def begin(self, search: RefusalSearch) -> None:
         self._searches.add(search)
         self._settled.clear()
 
-    def answered(self, search: Search) -> None:
+    def answered(self, search: RefusalSearch) -> None:
         for change in search.changes.values():
             if change not in self.changes:
                 self.changes.append(change)

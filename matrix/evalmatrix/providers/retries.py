@@ -8,7 +8,7 @@ from tenacity import RetryCallState
 from evalmatrix.errors import Transient
 from evalmatrix.providers.attempt import Amended, Attempt, TimedOut
 from evalmatrix.providers.health import Health
-from evalmatrix.providers.refusals import Search
+from evalmatrix.providers.refusals import RefusalSearch
 from evalmatrix.transcript import Assistant, Request, total_cost
 
 ATTEMPTS = 5  # a timeout counts as two, since each is slow and may be billed
@@ -17,12 +17,12 @@ FIRST_BACKOFF = 0.4  # seconds, doubling
 DOUBLINGS = 4
 
 
-class Tries:
+class RetryState:
     """One call's attempts, as tenacity's `stop` and `wait`."""
 
     def __init__(self, request: Request, health: Health) -> None:
         self.request = request
-        self.search = Search()
+        self.search = RefusalSearch()
         self.advice: list[str] = []  # what an agent would have to change to send the latest attempt itself
         self.was_cut = False  # by a modest limit under the cost cap, so the full one is needed
         self._health = health

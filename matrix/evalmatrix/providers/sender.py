@@ -9,17 +9,17 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import JsonObject, encode
 from evalmatrix.errors import Fatal, ProviderError, Rejected, Transient
 from evalmatrix.providers import prompt_cache
-from evalmatrix.providers.account import Account
-from evalmatrix.providers.added_limit import AddedLimit, may_be_cut, reached
 from evalmatrix.providers.attempt import Amended, Attempt
-from evalmatrix.providers.changes import Change, FreeChoice, NoCacheMarks
+from evalmatrix.providers.billing import Billing
 from evalmatrix.providers.connection import Connection
+from evalmatrix.providers.input_tokens import InputTokens, input_tokens
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
+from evalmatrix.providers.output_limit import AddedLimit, may_be_cut, reached
 from evalmatrix.providers.params import prepare
+from evalmatrix.providers.refusal_parsing import Refusal
 from evalmatrix.providers.refusals import Refusals, changed, lowered
-from evalmatrix.providers.remedies import Refusal
-from evalmatrix.providers.retries import Tries
-from evalmatrix.providers.sizes import InputTokens, input_tokens
+from evalmatrix.providers.request_changes import Change, FreeChoice, NoCacheMarks
+from evalmatrix.providers.retries import RetryState
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Assistant, Message, Request
 from evalmatrix.wire.common import object_arguments
@@ -52,14 +52,14 @@ class Sender:
         self._budget = budget
         self._stopped = stopped
         self._charge_tokens = charge_tokens
-        self._account = Account(target, budget)
+        self._account = Billing(target, budget)
         self._params = prepare(target, capped=budget.cap is not None)
         self._added = AddedLimit(self._params.limit or 0, self._params.least_limit)
         self._refusals = refusals
         self._caches = prompt_cache.caches(target)
         self._counts_tokens = bool(target.provider_limits.tokens_per_minute or target.model_limits.tokens_per_minute)
 
-    def call(self, tries: Tries) -> AbstractAsyncContextManager[None]:
+    def call(self, tries: RetryState) -> AbstractAsyncContextManager[None]:
         """Make all the attempts of a call inside this."""
         request = tries.request
         original = request.original
@@ -68,7 +68,7 @@ class Sender:
         has_settings = original or request.controls.tool_choice or self._is_ours(request)
         return self._refusals.call(settings if has_settings else None, tries.search)
 
-    async def send(self, tries: Tries) -> Attempt:
+    async def send(self, tries: RetryState) -> Attempt:
         """The outcome is a reply that can be judged, or `Amended` where a changed request may give one."""
         request = tries.request
         limit = self._limit(tries)
@@ -93,7 +93,7 @@ class Sender:
         """Neither the target's params nor the agent give an output limit, and one is needed."""
         return self._params.limit is not None and self._params.adds_limit(request)
 
-    def _changes(self, tries: Tries) -> list[Change]:
+    def _changes(self, tries: RetryState) -> list[Change]:
         changes = [*self._refusals.changes, *tries.search.changes.values()]
         return [change for change in changes if self._applies(change, tries.request)]
 
@@ -101,11 +101,11 @@ class Sender:
         """What was learnt of a judge's tool choice must not take out the one in params."""
         return not isinstance(change, FreeChoice) or self._params.may_change((change.key,), request)
 
-    def _limit(self, tries: Tries) -> int | None:
+    def _limit(self, tries: RetryState) -> int | None:
         limit = self._params.limit_for(tries.request)
         return limit and lowered(limit, self._changes(tries))
 
-    def _body(self, tries: Tries, limit: int | None) -> tuple[JsonObject, list[str]]:
+    def _body(self, tries: RetryState, limit: int | None) -> tuple[JsonObject, list[str]]:
         """With what the agent would have to change to send it."""
         request, changes = tries.request, self._changes(tries)
         body, advice = changed(self._params.body(request, limit), request, changes)
@@ -122,7 +122,7 @@ class Sender:
         if self._counts_tokens:
             self._charge_tokens(tokens)
 
-    async def _reserve(self, tries: Tries, body: JsonObject, size: InputTokens, limit: int | None) -> Quote | None:
+    async def _reserve(self, tries: RetryState, body: JsonObject, size: InputTokens, limit: int | None) -> Quote | None:
         if self._budget.cap is None:
             return None
         assert limit  # under a cap one is added where none is given
@@ -134,7 +134,7 @@ class Sender:
             return None
         return await self._budget.reserve(quote, self._target.name, len(tries.request.messages))
 
-    async def _attempt(self, tries: Tries, body: JsonObject, held: Quote | None, limit: int | None) -> Attempt:
+    async def _attempt(self, tries: RetryState, body: JsonObject, held: Quote | None, limit: int | None) -> Attempt:
         """Settles what was held, whatever happens."""
         if self._stopped.done():
             self._budget.settle(held, 0.0)
@@ -150,7 +150,9 @@ class Sender:
         self._account.settle(held, attempt)
         return attempt
 
-    def _unless_cut(self, reply: Assistant, tries: Tries, held: Quote | None, limit: int) -> Assistant | ProviderError:
+    def _unless_cut(
+        self, reply: Assistant, tries: RetryState, held: Quote | None, limit: int
+    ) -> Assistant | ProviderError:
         """Only a limit that the user or the agent chose can make the model fail."""
         ours = self._is_ours(tries.request)
         if ours and reply.usage:
@@ -167,7 +169,9 @@ class Sender:
             return Rejected(f"the reply was cut at the output limit of {limit:,} that evalmatrix added; {remedy}")
         return reply
 
-    def _after_failure(self, failure: ProviderError, status: int, tries: Tries, limit: int | None) -> ProviderError:
+    def _after_failure(
+        self, failure: ProviderError, status: int, tries: RetryState, limit: int | None
+    ) -> ProviderError:
         if self._may_mind_arguments(failure, tries.request):
             messages = [_with_parsed_arguments(message) for message in tries.request.messages]
             tries.request = replace(tries.request, messages=messages)
@@ -176,7 +180,7 @@ class Sender:
             return self._after_refusal(str(failure), tries, limit)
         return failure
 
-    def _after_refusal(self, message: str, tries: Tries, limit: int | None) -> ProviderError:
+    def _after_refusal(self, message: str, tries: RetryState, limit: int | None) -> ProviderError:
         request, params = tries.request, self._params
         refusal = Refusal(message, params.body(request, limit), request, self._target.protocol)
         remedies = refusal.remedies(lambda path: params.may_change(path, request), limit, params.least_for(request))

@@ -8,7 +8,7 @@ from evalmatrix.base.text import listed
 from evalmatrix.providers.params import prepare
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import ProtocolName, Request, ToolSpec
-from evalmatrix.wire import FORMATS, names, schemas
+from evalmatrix.wire import FORMATS, schemas, tool_names
 
 
 def _root_refusals(schema: JsonObject, protocol: ProtocolName, what: str) -> Iterator[str]:
@@ -33,7 +33,7 @@ def _tool_refusals(tool: ToolSpec, sent_name: str, protocol: ProtocolName) -> It
 def _review_tools(tools: Sequence[ToolSpec], target: Target, problems: list[str], notes: list[str]) -> None:
     protocol = target.protocol
     quirks = FORMATS[protocol].QUIRKS
-    sent = names.sent_names(tools, protocol)
+    sent = tool_names.sent_names(tools, protocol)
     for tool in tools:
         for refusal in _tool_refusals(tool, sent.get(tool.name, tool.name), protocol):
             problems.append(f'tool "{tool.name}": {refusal}')

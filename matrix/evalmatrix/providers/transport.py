@@ -26,7 +26,7 @@ class Unreachable(Transient):
     """No connection was made, so nothing was sent."""
 
 
-class Dropped(Transient):
+class ConnectionDropped(Transient):
     """The connection broke before a response began."""
 
 
@@ -91,7 +91,7 @@ class Transport(httpx2.AsyncBaseTransport):
         except _BEFORE_SENDING as error:
             raise self._unsent(error) from None
         except (aiohttp.ClientError, OSError) as error:
-            raise Dropped(f"the connection to {self.where} broke ({type(error).__name__})") from None
+            raise ConnectionDropped(f"the connection to {self.where} broke ({type(error).__name__})") from None
         return httpx2.Response(
             response.status,
             headers=[header for header in response.raw_headers if header[0].lower() not in _KEPT_FROM_HTTPX],

@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from evalmatrix.api.result import Result, result_of
-from evalmatrix.base.garbage import rare_collection
-from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.event_loop import run_to_end
+from evalmatrix.base.gc_pause import rare_collection
 from evalmatrix.base.text import printable
 from evalmatrix.errors import EvalmatrixError, InputError
 from evalmatrix.run.job import Job

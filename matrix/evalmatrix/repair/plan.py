@@ -15,14 +15,14 @@ from evalmatrix.providers.config import load_providers, resolve_targets
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.providers.provider_file import ModelEntry
 from evalmatrix.providers.target import Target
-from evalmatrix.repair.halves import refuse_too_small, split
+from evalmatrix.repair.split import refuse_too_small, split
 from evalmatrix.run.estimate import Amount, estimate
 from evalmatrix.run.job import Job
 from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.project import Project
 from evalmatrix.transcript import total_cost
-from evalmatrix.wire.appending import appended
+from evalmatrix.wire.append_prompt import appended
 
 ROUNDS = 8
 SEARCH_TRIALS = 2

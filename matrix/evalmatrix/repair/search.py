@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.base.text import clip, listed, plural
-from evalmatrix.base.units import dollars, percent
+from evalmatrix.base.text import clip, dollars, listed, percent, plural
 from evalmatrix.errors import RunStopped
 from evalmatrix.gate import significance
 from evalmatrix.gate.comparison import Comparison
@@ -25,7 +24,7 @@ from evalmatrix.repair.steps import Steps
 from evalmatrix.store.records import Row, Sent, Trial
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.transcript import Request
-from evalmatrix.wire.appending import without_appended
+from evalmatrix.wire.append_prompt import without_appended
 
 _PROPOSER_FAILURES = 2  # after this many the search ends
 

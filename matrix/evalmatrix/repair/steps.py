@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from evalmatrix.base.event_loop import cancelled_by_sigterm, run_to_end
 from evalmatrix.base.files import replace_file, shown
 from evalmatrix.base.jsonvalue import encode, fingerprint
-from evalmatrix.base.loops import cancelled_by_sigterm, run_to_end
 from evalmatrix.errors import InputError, RunStopped
 from evalmatrix.providers.client import Pool
 from evalmatrix.providers.target import Target

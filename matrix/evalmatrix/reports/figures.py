@@ -1,6 +1,6 @@
 """Numbers as people read them. Unknown is `?`, never zero."""
 
-from evalmatrix.base import units
+from evalmatrix.base import text
 from evalmatrix.summary.records import Interval
 
 UNKNOWN = "?"
@@ -50,11 +50,11 @@ def amount(value: float | None, decimals: int = 0) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    return UNKNOWN if seconds is None else units.seconds(seconds)
+    return UNKNOWN if seconds is None else text.seconds(seconds)
 
 
 def money(dollars: float | None) -> str:
-    return UNKNOWN if dollars is None else units.tabled_cost(dollars)
+    return UNKNOWN if dollars is None else text.tabled_cost(dollars)
 
 
 def moment(started: str) -> str:

@@ -8,11 +8,11 @@ from tabulate import tabulate
 
 from evalmatrix.base.text import clip, plural
 from evalmatrix.reports import overview, wording
-from evalmatrix.reports.choosing import TrialAddress
 from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.overview import MatrixCell, MatrixRow
 from evalmatrix.reports.screen import one_line
 from evalmatrix.reports.show import steps_around
+from evalmatrix.reports.trial_lookup import TrialAddress
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.summary.records import Cause, Edit, Summary, TargetSummary
 

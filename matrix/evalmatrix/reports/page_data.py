@@ -13,13 +13,12 @@ from msgspec import Raw
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip, printable
 from evalmatrix.reports import wording
-from evalmatrix.reports.choosing import NOT_PASSED, PASSED, trials_with
 from evalmatrix.reports.commands import ShellCommands, command, quoted
 from evalmatrix.reports.figures import between, duration, money, percent, points
 from evalmatrix.reports.overview import NO_CHANGE
-from evalmatrix.reports.page_traces import PageTraces
-from evalmatrix.reports.page_values import SharedValues, script_safe
+from evalmatrix.reports.page_traces import PageTraces, SharedValues, script_safe
 from evalmatrix.reports.screen import one_line
+from evalmatrix.reports.trial_lookup import NOT_PASSED, PASSED, trials_with
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import CaseSummary, Cause, Metrics, Summary, TargetSummary
 

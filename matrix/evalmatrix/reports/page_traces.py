@@ -5,18 +5,20 @@ from collections.abc import Collection
 from functools import lru_cache
 
 import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
-from evalmatrix.base.jsonvalue import encode
+from evalmatrix.base.jsonvalue import Json, encode
 from evalmatrix.reports.alignment import Pair, align, first_difference
-from evalmatrix.reports.choosing import Chooser, TrialAddress
 from evalmatrix.reports.excerpts import shortened
-from evalmatrix.reports.page_values import SharedValues
 from evalmatrix.reports.timeline import Timeline
+from evalmatrix.reports.trial_lookup import CounterpartFinder, TrialAddress
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import Summary
 from evalmatrix.transcript import ToolSpec
+
+_BYTES_OF_A_PLACE = 7
 
 MOST_TRACES = 5_000
 MOST_READ = 1_000_000_000  # bytes of stored trials
@@ -36,12 +38,34 @@ _ON_THE_LEFT = {"same": "[", "wording": "(", "differs": "<"}
 _ON_THE_RIGHT = {"same": "]", "wording": ")", "differs": ">"}
 
 
+def script_safe(value: Json) -> bytes:
+    """JSON that cannot end the element that holds it."""
+    return encode(value).replace(b"<", b"\\u003c")
+
+
+class SharedValues:
+    def __init__(self) -> None:
+        self._places: dict[bytes, int] = {}
+        self.size = 0  # bytes that the values, and all mentions of them, take in the page
+
+    def add(self, value: Json) -> int:
+        encoded = script_safe(value)
+        if encoded not in self._places:
+            self._places[encoded] = len(self._places)
+            self.size += len(encoded) + 1
+        self.size += _BYTES_OF_A_PLACE
+        return self._places[encoded]
+
+    def values(self) -> list[Raw]:
+        return list(map(Raw, self._places))
+
+
 class PageTraces:
     """Takes traces until `shared` holds `most_bytes`, or another limit is reached."""
 
     def __init__(self, summary: Summary, run: StoredRun, store: Store, shared: SharedValues, most_bytes: int) -> None:
         self._run = run
-        self._chooser = Chooser(summary, run, store)
+        self._counterparts = CounterpartFinder(summary, run, store)
         self._shared = shared
         self._most_bytes = most_bytes
         self._bytes_read = 0
@@ -84,7 +108,7 @@ class PageTraces:
 
     def _add_alignment(self, trial: Trial) -> int:
         address = TrialAddress(self._run, trial.target, trial.case, trial.trial)
-        right = self._chooser.timeline(address, trial, _characters_kept(trial))
+        right = self._counterparts.timeline(address, trial, _characters_kept(trial))
         left = self._counterpart(address, passed=trial.verdict == "pass")
         pairs = align(left, right)
         left_place = self._add_timeline(left) if left else None
@@ -111,7 +135,7 @@ class PageTraces:
         return self._shared.add(places)
 
     def _counterpart(self, shown: TrialAddress, *, passed: bool) -> Timeline | None:
-        for counterpart in self._chooser.counterparts(shown, passed=passed):
+        for counterpart in self._counterparts.counterparts(shown, passed=passed):
             if isinstance(counterpart, Timeline):
                 return counterpart
             timeline = self._stored_timeline(counterpart)
@@ -126,7 +150,7 @@ class PageTraces:
         self._bytes_read += len(encode(trial.transcript)) * address.trial  # the trials before it were read as well
         if len(trial.transcript) > MOST_STEPS:
             return None
-        return self._chooser.timeline(address, trial, _characters_kept(trial))
+        return self._counterparts.timeline(address, trial, _characters_kept(trial))
 
     def _add_timeline(self, timeline: Timeline) -> int:
         """Times and tokens stand apart from the entries, which trials then have in common."""

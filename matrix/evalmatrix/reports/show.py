@@ -10,11 +10,11 @@ from rich.cells import cell_len
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.reports.alignment import Pair, align, first_difference
-from evalmatrix.reports.choosing import NOT_PASSED, Chooser, TrialAddress, passing_trial, trials_with
 from evalmatrix.reports.commands import ShellCommands
 from evalmatrix.reports.excerpts import shortened
 from evalmatrix.reports.screen import WIDTH, Screen, one_line, wrap
 from evalmatrix.reports.timeline import Entry, FailedCheck, Timeline, timeline_of
+from evalmatrix.reports.trial_lookup import NOT_PASSED, CounterpartFinder, TrialAddress, passing_trial, trials_with
 from evalmatrix.reports.wording import SIMULATED, Urgency, urgency
 from evalmatrix.store.records import CaseInfo, Sent, Trial
 from evalmatrix.store.runs import Store, StoredRun
@@ -56,7 +56,7 @@ class Styled(NamedTuple):
 
 def render(summary: Summary, run: StoredRun, store: Store, view: View, *, color: bool) -> str:
     addresses = _addresses(summary, run, view)
-    left, right = _timelines(Chooser(summary, run, store), addresses, view)
+    left, right = _timelines(CounterpartFinder(summary, run, store), addresses, view)
     info = run.manifest.cases[view.case]
     screen = Screen(color=color, names=[view.case, *summary.targets])
     screen.say(f"{view.case} ({info.kind}), run {run.manifest.id}", style="bold")
@@ -126,19 +126,21 @@ def _addresses(summary: Summary, run: StoredRun, view: View) -> list[TrialAddres
     return addresses
 
 
-def _timelines(chooser: Chooser, addresses: Sequence[TrialAddress], view: View) -> tuple[Timeline | None, Timeline]:
+def _timelines(
+    counterparts: CounterpartFinder, addresses: Sequence[TrialAddress], view: View
+) -> tuple[Timeline | None, Timeline]:
     timelines = []
     for address in addresses:
         trial = address.load()
         if trial is None:
             raise _absent(address)
-        timelines.append(chooser.timeline(address, trial, view.most))
+        timelines.append(counterparts.timeline(address, trial, view.most))
     right = timelines[-1]
     if len(timelines) == 2:
         return timelines[0], right
     if view.alone:
         return None, right
-    return chooser.beside(addresses[0], passed=right.verdict == "pass", most=view.most), right
+    return counterparts.beside(addresses[0], passed=right.verdict == "pass", most=view.most), right
 
 
 def _absent(address: TrialAddress) -> InputError:

@@ -6,8 +6,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from evalmatrix.checks.attacks import unexercised
-from evalmatrix.run.users import Speaker, UserFailed
-from evalmatrix.run.users.replying import ReplyingUser
+from evalmatrix.run.users import ReplyingUser, Speaker, UserFailed
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.suites.attachments import loaded
 from evalmatrix.suites.case import Case

@@ -10,7 +10,7 @@ from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import MAX_KNOWN_CHARACTERS
 from evalmatrix.run.prompts import full_prompt
-from evalmatrix.run.users.played import instructions
+from evalmatrix.run.users import user_prompt
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.fixtures import FixtureSet
@@ -136,7 +136,7 @@ class _Sizer:
         """It speaks in each turn that the case does not write out, and once more to hang up unless it is cut off."""
         written = sum(bool(turn.user) for turn in case.turns)
         calls = min(turns + 1, case.most_user_turns) - written
-        opening = len(instructions(case)) // prices.BYTES_A_TOKEN
+        opening = len(user_prompt(case)) // prices.BYTES_A_TOKEN
         sent = calls * opening + (SHORT_REPLY + reply) * calls * (calls - 1) // 2
         return calls, prices.estimate(self._plan.users[case.user_target], sent, calls * reply)
 

@@ -9,23 +9,22 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
-from evalmatrix.base.garbage import rare_collection
+from evalmatrix.base.gc_pause import rare_collection
 from evalmatrix.errors import InputError, refuse_empty
 from evalmatrix.gate.comparison import check_against
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.credentials import missing_credentials
-from evalmatrix.run import references, replay, resume
+from evalmatrix.run import reference_states, replay, resume
 from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.options import RunOptions
-from evalmatrix.run.plan import Plan, RepairTargets, make_plan
+from evalmatrix.run.plan import Plan, RepairTargets, make_plan, obstacles
 from evalmatrix.run.played_results import remember_played
 from evalmatrix.run.player import Player
 from evalmatrix.run.project import Project, trial_count
-from evalmatrix.run.real_tools import Workshop
-from evalmatrix.run.recorder import Recorder
-from evalmatrix.run.review import obstacles
+from evalmatrix.run.real_tools import ToolRunner
 from evalmatrix.run.scheduler import Scheduler
 from evalmatrix.run.selection import selection_of
+from evalmatrix.run.trial_writer import TrialWriter
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
 from evalmatrix.suites.case import Case
@@ -162,28 +161,28 @@ class Job:
     def missing_credentials(self) -> list[str]:
         return [] if self._replayed else missing_credentials(self.plan.called)
 
-    async def execute(self, watch: Watch = lambda row: None, workshop: Workshop | None = None) -> None:
+    async def execute(self, watch: Watch = lambda row: None, tool_runner: ToolRunner | None = None) -> None:
         """`watch` gets each trial, also those that a resume keeps. If cancelled, all that finished is stored."""
         problems = self.missing_credentials()
         if problems:
             raise InputError(*problems)
-        workshop = workshop or Workshop()
+        tool_runner = tool_runner or ToolRunner()
         async with AsyncExitStack() as stack:
-            await workshop.open(self.plan.cases.values(), self.plan.scrubber(), stack)
-            cases = await references.with_live_states(self.plan.cases, workshop)
+            await tool_runner.open(self.plan.cases.values(), self.plan.scrubber(), stack)
+            cases = await reference_states.with_live_states(self.plan.cases, tool_runner)
             self.plan = replace_in(self.plan, cases=cases, manifest=self.project.fit_to_store(self.plan.manifest))
-            self._agents = await self._host_agents(workshop, stack)
+            self._agents = await self._host_agents(tool_runner, stack)
             if self._replayed:
-                await self._replay(self._replayed, workshop, stack, watch)
+                await self._replay(self._replayed, tool_runner, stack, watch)
             else:
-                await self._play(workshop, stack, watch)
+                await self._play(tool_runner, stack, watch)
 
-    async def _host_agents(self, workshop: Workshop, stack: AsyncExitStack) -> "AgentHost | None":
+    async def _host_agents(self, tool_runner: ToolRunner, stack: AsyncExitStack) -> "AgentHost | None":
         if not any(case.agent for case in self.plan.cases.values()):
             return None
         from evalmatrix.run.agents.hosting import AgentHost
 
-        return await stack.enter_async_context(AgentHost(self.plan, workshop))
+        return await stack.enter_async_context(AgentHost(self.plan, tool_runner))
 
     def _open(self, stack: AsyncExitStack) -> RunWriter:
         store = self.project.store
@@ -194,11 +193,11 @@ class Job:
         self.run = StoredRun(writer.folder)
         return writer
 
-    async def _replay(self, source: StoredRun, workshop: Workshop, stack: AsyncExitStack, watch: Watch) -> None:
+    async def _replay(self, source: StoredRun, tool_runner: ToolRunner, stack: AsyncExitStack, watch: Watch) -> None:
         writer = self._open(stack)
-        recorder = Recorder(writer, self.project.redactor(), watch)
-        async for trial in replay.replayed(self.plan, source, workshop.for_trial, self._agents):
-            recorder.add(trial, self.plan.cases[trial.case])
+        trial_writer = TrialWriter(writer, self.project.redactor(), watch)
+        async for trial in replay.replayed(self.plan, source, tool_runner.for_trial, self._agents):
+            trial_writer.add(trial, self.plan.cases[trial.case])
             await asyncio.sleep(0)  # lets Ctrl-C in
         writer.describe(replace(self.plan.manifest, finished=True))
 
@@ -218,7 +217,7 @@ class Job:
         if not self.resumption:
             return sampler
         broken = []
-        for row in self.resumption.take_up(self.plan, writer, Recorder(writer, self.project.redactor())):
+        for row in self.resumption.take_up(self.plan, writer, TrialWriter(writer, self.project.redactor())):
             if row.needs_rerun:
                 broken.append(row)
                 sampler.repeat(row)
@@ -229,7 +228,7 @@ class Job:
         writer.describe(self.plan.manifest)  # after the withdrawals, so that no old trial stands under a new one
         return sampler
 
-    async def _play(self, workshop: Workshop, stack: AsyncExitStack, watch: Watch) -> None:
+    async def _play(self, tool_runner: ToolRunner, stack: AsyncExitStack, watch: Watch) -> None:
         from evalmatrix.providers.client import Pool
 
         simulator = await self._simulator(stack)
@@ -244,8 +243,8 @@ class Job:
             await stack.enter_async_context(pool)  # first, so that missing cloud credentials leave no empty run
         writer = self._open(stack)
         sampler = self._sampler(writer, watch)
-        recorder = Recorder(writer, self.project.redactor(), watch)
-        player = Player(self.plan, pool, workshop.for_trial, simulator, recorder.add, self._agents, self._reused)
+        trial_writer = TrialWriter(writer, self.project.redactor(), watch)
+        player = Player(self.plan, pool, tool_runner.for_trial, simulator, trial_writer.add, self._agents, self._reused)
         if self.resumption:
             self._remember_played(player)
         for _ in sampler.sweeps():

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed
-from evalmatrix.checks.botched import intended_tool
+from evalmatrix.checks.malformed_calls import intended_tool
 from evalmatrix.errors import ProviderError
 from evalmatrix.providers.config import SIMULATED_PROVIDERS
-from evalmatrix.runtime.speech import split_thought
+from evalmatrix.runtime.reply_text import split_thought
 from evalmatrix.store.records import SIMULATED_JUDGE
 from evalmatrix.transcript import Assistant, Attachment, Controls, Model, Request, ToolSpec, User
 

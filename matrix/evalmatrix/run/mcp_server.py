@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from evalmatrix.base.jsonvalue import Json, JsonObject, parsed
 from evalmatrix.base.text import clip
 from evalmatrix.errors import InputError
-from evalmatrix.suites.case import Origin
+from evalmatrix.suites.case import ToolOrigin
 from evalmatrix.yamlfiles.validation import as_list
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def _told(result: "CallToolResult") -> Json:
     return {"content": "\n".join(beside), "structuredContent": structured}
 
 
-def _parameters(origin: Origin) -> "StdioServerParameters":
+def _parameters(origin: ToolOrigin) -> "StdioServerParameters":
     """The server starts in the suite's folder, and gets no variable that the suite does not name."""
     try:
         from mcp import StdioServerParameters
@@ -71,7 +71,7 @@ def _parameters(origin: Origin) -> "StdioServerParameters":
     return StdioServerParameters(command=command, args=arguments, cwd=origin.folder, env=variables)
 
 
-def _not_started(origin: Origin, output: str, error: Exception) -> InputError:
+def _not_started(origin: ToolOrigin, output: str, error: Exception) -> InputError:
     cause = clip(output[-300:], 300) or clip(str(error))
     hint = "give the command as a list of words that starts it from the suite's folder"
     return InputError(f"the MCP server `{' '.join(origin.source.mcp)}` did not start: {cause}; {hint}")
@@ -83,7 +83,7 @@ class McpServer:
 
     @classmethod
     @asynccontextmanager
-    async def started(cls, origin: Origin) -> AsyncIterator[Self]:
+    async def started(cls, origin: ToolOrigin) -> AsyncIterator[Self]:
         """The server as a child process."""
         parameters = _parameters(origin)
         from mcp import Client, stdio_client

@@ -2,7 +2,7 @@
 
 import platform
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import fingerprint
-from evalmatrix.checks.unoffered import rests_on_replies
+from evalmatrix.base.text import listed
+from evalmatrix.checks.untested import rests_on_replies
 from evalmatrix.errors import InputError
 from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.providers import prices
@@ -21,11 +22,11 @@ from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
-from evalmatrix.run.agents.planning import fixed_targets
+from evalmatrix.run.agents.planning import fixed_targets, unsent_prompts
 from evalmatrix.run.definitions import features_of
 from evalmatrix.run.judge import default_judge
 from evalmatrix.run.options import RunOptions
-from evalmatrix.run.review import review
+from evalmatrix.run.preflight import preflight
 from evalmatrix.run.selection import select, shard_of
 from evalmatrix.run.stamps import Stamps
 from evalmatrix.store.records import RUN_FORMAT, SIMULATED_JUDGE, CaseInfo, Manifest, Selection, Shard, TargetInfo
@@ -175,7 +176,7 @@ def _target_info(target: Target, cases: Sequence[Case], options: RunOptions, jud
         judge=judge,
         in_repair=in_repair,
         rates=prices.rates(target),
-        notes=tuple(review(target, cases, options.get("max_cost") is not None).notes),
+        notes=tuple(preflight(target, cases, options.get("max_cost") is not None).notes),
     )
 
 
@@ -276,3 +277,32 @@ def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
     users = user_targets(cases, root)
     fixed = fixed_targets(cases, root)
     return Plan(by_id, plan.targets, judges, plan.stamps, manifest, users, fixed)
+
+
+def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
+    """Why the plan cannot be run against models."""
+    cases = list(plan.cases.values())
+    for target in plan.targets.values():
+        yield from preflight(target, cases, capped).problems
+        yield from unsent_prompts(target, cases)
+    yield from _beyond_simulation(plan)
+
+
+def _beyond_simulation(plan: Plan) -> Iterator[str]:
+    """A simulated model can only play a case's reference."""
+    bare = [case for case in plan.cases.values() if not case.reference]
+    simulated = [name for name, target in plan.targets.items() if target.simulated]
+    if simulated and bare:
+        yield (
+            f"{bare[0].where(())}: {simulated[0]} can only play a case's `reference`, and there is none in "
+            f"{listed(case.id for case in bare)}; add one, or choose a real model with -t"
+        )
+    for case in bare:
+        if case.goal and plan.users[case.user_target].simulated:
+            yield (
+                f"{case.where(('user_goal',))}: {case.user_target} can only play the user from a `reference`; "
+                "add one, or set user_target to a real model"
+            )
+    for name, judge in plan.judges.items():
+        if judge.simulated and len(simulated) < len(plan.targets):
+            yield f"{name} cannot judge a real model, since it only plays references; change or remove judge_target"

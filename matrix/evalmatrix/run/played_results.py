@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, fingerprint, parsed
 from evalmatrix.run.judge import Answer, Answers, judge_request
-from evalmatrix.runtime.world import NOT_PLAYED, ToolAnswer
+from evalmatrix.runtime.state import NOT_PLAYED, ToolAnswer
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import FixtureSet, normalised
 from evalmatrix.transcript import Model, Request, Step, ToolSpec, exchanges

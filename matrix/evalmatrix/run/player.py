@@ -24,15 +24,15 @@ from evalmatrix.run.prompts import full_prompt
 from evalmatrix.run.real_tools import MAX_TRIALS_AT_ONCE
 from evalmatrix.run.reuse import Reuse, TrialCalls
 from evalmatrix.run.trial import assessed, without_keys
-from evalmatrix.run.users.played import PlayedUser
+from evalmatrix.run.users import PlayedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import PlayResult, RealTools
-from evalmatrix.scripts.cast import USER_SUFFIX
+from evalmatrix.scripts.simulated import USER_SUFFIX
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step
-from evalmatrix.wire.appending import without_appended
+from evalmatrix.wire.append_prompt import without_appended
 
 if TYPE_CHECKING:
     from evalmatrix.gateway.routes import Route

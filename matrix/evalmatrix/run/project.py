@@ -20,7 +20,7 @@ from evalmatrix.yamlfiles.validation import FileModel, Many, validate
 if TYPE_CHECKING:
     from evalmatrix.gate.baseline import Baseline
     from evalmatrix.suites.case import Case
-    from evalmatrix.suites.load.sources import ListTools
+    from evalmatrix.suites.load.tool_sources import ListTools
 
 SETTINGS_FILES = ("evalmatrix.yaml", "evalmatrix.yml")
 
@@ -108,7 +108,7 @@ class Project:
 
         cases = load_cases(self.suite_paths(paths), self.root, list_tools)
         if any(case.expect.state_of_reference for case in cases):
-            from evalmatrix.run.references import with_states
+            from evalmatrix.run.reference_states import with_states
 
             cases = with_states(cases)
         regressions = [case for case in cases if case.bad_run]

@@ -6,7 +6,7 @@ from evalmatrix.base.comparing import holds
 from evalmatrix.base.text import listed, plural, suggest
 from evalmatrix.providers.target import Target
 from evalmatrix.suites.case import Case
-from evalmatrix.wire.appending import appended
+from evalmatrix.wire.append_prompt import appended
 
 
 def system_for(target: Target, case: Case) -> str:

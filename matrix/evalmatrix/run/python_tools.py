@@ -13,13 +13,13 @@ from pydantic_core import to_jsonable_python
 
 from evalmatrix.base import usercode
 from evalmatrix.base.jsonvalue import Json, JsonObject, plain
-from evalmatrix.suites.load import definitions
+from evalmatrix.suites.load import tool_definitions
 
 _MODULES_A_SWEEP = 8
 _TOOL_SECONDS_A_SWEEP = 0.2  # of CPU: tools that take less hold little, and are not worth a sweep
 
 
-class Sweeper:
+class ModuleCollector:
     """Frees the modules of finished trials.
 
     A module and its functions refer to each other, so only a full collection frees one, and Python's own come too
@@ -45,15 +45,15 @@ class Sweeper:
 class PythonTools:
     """One trial's own run of each file, made when the trial first calls a tool of it."""
 
-    def __init__(self, sweeper: Sweeper) -> None:
-        self._sweeper = sweeper
+    def __init__(self, collector: ModuleCollector) -> None:
+        self._collector = collector
         self._modules: dict[Path, ModuleType] = {}
         self._parsers: dict[Callable[..., Any], type[BaseModel]] = {}
 
     async def call(self, path: Path, name: str, arguments: JsonObject, state: JsonObject, timeout: float) -> Json:
         """Raises `UserCodeFailed` or `TimeoutError`."""
         if path not in self._modules:
-            self._sweeper.make_room()
+            self._collector.make_room()
         value = await usercode.call_apart(lambda: self._timed(path, name, arguments, state), timeout)
         return plain(to_jsonable_python(value, fallback=str, inf_nan_mode="null"))
 
@@ -62,18 +62,18 @@ class PythonTools:
         try:
             return self._invoke(path, name, arguments, state)
         finally:
-            self._sweeper.tool_seconds += time.thread_time() - started
+            self._collector.tool_seconds += time.thread_time() - started
 
     def _invoke(self, path: Path, name: str, arguments: JsonObject, state: JsonObject) -> Any:
         if path not in self._modules:
             self._modules[path] = usercode.fresh_module(path)
-        function = definitions.function_of(self._modules[path], name)
+        function = tool_definitions.function_of(self._modules[path], name)
         if function not in self._parsers:
-            self._parsers[function] = definitions.arguments_model(function)
+            self._parsers[function] = tool_definitions.arguments_model(function)
         parser = self._parsers[function]
         keywords = {}
         for field, value in parser.model_validate(arguments):
             keywords[str(parser.model_fields[field].alias)] = value
-        if definitions.takes_state(function):
-            keywords[definitions.STATE] = state
+        if tool_definitions.takes_state(function):
+            keywords[tool_definitions.STATE] = state
         return function(**keywords)

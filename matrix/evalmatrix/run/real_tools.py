@@ -8,22 +8,22 @@ from evalmatrix.base import usercode
 from evalmatrix.base.jsonvalue import Json, JsonObject, plain
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.mcp_server import McpServer
-from evalmatrix.run.python_tools import PythonTools, Sweeper
+from evalmatrix.run.python_tools import ModuleCollector, PythonTools
+from evalmatrix.runtime.state import ToolAnswer
 from evalmatrix.runtime.toolbox import RealTools
-from evalmatrix.runtime.world import ToolAnswer
-from evalmatrix.suites.case import Case, Origin, Tool
+from evalmatrix.suites.case import Case, Tool, ToolOrigin
 
 MAX_TRIALS_AT_ONCE = 16  # unless the provider sets `concurrency`: each trial holds its own copy of the tools' data
 
 
-class Workshop:
+class ToolRunner:
     """A run's real tools. MCP servers start once; each trial runs Python files anew, for fresh state."""
 
     def __init__(self, may_run: Callable[[Tool], bool] = lambda tool: tool.live) -> None:
         self.may_run = may_run
         self._servers: dict[Path, McpServer] = {}  # by recording, which is one for each source
         self._scrubber = Scrubber(())
-        self._sweeper = Sweeper()
+        self._collector = ModuleCollector()
 
     async def open(self, cases: Iterable[Case], scrubber: Scrubber, stack: AsyncExitStack) -> None:
         self._scrubber = scrubber
@@ -37,10 +37,10 @@ class Workshop:
     def for_trial(self, case: Case) -> RealTools | None:
         if not any(tool.origin for tool in case.offer.tools.values()):
             return None
-        python = PythonTools(self._sweeper)
+        python = PythonTools(self._collector)
         timeout = case.settings.timeouts.tool
 
-        async def call(origin: Origin, name: str, arguments: JsonObject, state: JsonObject) -> tuple[Json, bool]:
+        async def call(origin: ToolOrigin, name: str, arguments: JsonObject, state: JsonObject) -> tuple[Json, bool]:
             """The result, and whether it is an error."""
             if origin.module is None:
                 return await self._servers[origin.recording].call(name, plain(arguments), timeout)

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalmatrix.base.event_loop import run_to_end
 from evalmatrix.base.files import replace_file
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, leaves, plain
-from evalmatrix.base.loops import run_to_end
 from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.mcp_server import McpServer
-from evalmatrix.run.real_tools import Workshop
+from evalmatrix.run.real_tools import ToolRunner
+from evalmatrix.runtime.state import ToolAnswer
 from evalmatrix.runtime.toolbox import RealTools, runs_in_agent
-from evalmatrix.runtime.world import ToolAnswer
 from evalmatrix.store.redaction import MakeRedactor
 from evalmatrix.store.runs import StoredRun
-from evalmatrix.suites.case import Case, Origin, Tool
+from evalmatrix.suites.case import Case, Tool, ToolOrigin
 from evalmatrix.suites.drafting import answer_of
 from evalmatrix.suites.fixtures import normalised
-from evalmatrix.suites.load import definitions
-from evalmatrix.suites.load.played import played_path
+from evalmatrix.suites.load import tool_definitions
+from evalmatrix.suites.load.played_results import played_path
 from evalmatrix.transcript import Call, ProtocolName, Request, exchanges
 from evalmatrix.yamlfiles.reading import Document
 from evalmatrix.yamlfiles.validation import as_list
@@ -53,7 +53,7 @@ class _Seen:
     lists_every_tool: bool = False  # as an MCP server does; an agent shows only those of the sub-agents that ran
 
 
-class Recording(Workshop):
+class Recording(ToolRunner):
     """Runs only tools that are known to be read-only, and each distinct call once, as its fixture will answer it."""
 
     def __init__(self, make_redactor: MakeRedactor | None) -> None:
@@ -65,13 +65,13 @@ class Recording(Workshop):
         self.models: list[tuple[ProtocolName, str]] = []  # that agents asked for
         self.required: list[str] = []  # the tools of which an agent last required the model to call one
 
-    def list_tools(self, origin: Origin) -> Json:
+    def list_tools(self, origin: ToolOrigin) -> Json:
         async def ask() -> Json:
             async with McpServer.started(origin) as server:
                 return await server.tools()
 
         listed = run_to_end(ask())
-        self._seen[origin.recording] = _Seen(definitions.from_json(listed), lists_every_tool=True)
+        self._seen[origin.recording] = _Seen(tool_definitions.from_json(listed), lists_every_tool=True)
         return listed
 
     def for_trial(self, case: Case) -> RealTools:

@@ -18,7 +18,7 @@ from evalmatrix.run.judge import Answers
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import ResultPlayer, remember_played
 from evalmatrix.run.trial import judged, without_keys
-from evalmatrix.run.users.stored import StoredUser
+from evalmatrix.run.users import StoredUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
 from evalmatrix.store.records import Manifest, Row, Trial

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from evalmatrix import checks
-from evalmatrix.base.loops import run_to_end
+from evalmatrix.base.event_loop import run_to_end
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
-from evalmatrix.run import references
+from evalmatrix.run import reference_states
 from evalmatrix.run.plan import case_info, suite_thresholds
-from evalmatrix.run.real_tools import Workshop
+from evalmatrix.run.real_tools import ToolRunner
 from evalmatrix.run.selection import select
 from evalmatrix.run.stamps import rejudged
 from evalmatrix.run.trial import judged
@@ -104,8 +104,8 @@ class Rescoring:
                 self._edited.add(case.id)
         self._edited.update(self._with_edited_attacks())
         self._refuse_redacted()
-        if any(map(references.awaits_live_tools, self.cases.values())):
-            self.cases = run_to_end(references.with_live_states(self.cases, Workshop()))
+        if any(map(reference_states.awaits_live_tools, self.cases.values())):
+            self.cases = run_to_end(reference_states.with_live_states(self.cases, ToolRunner()))
         self.manifest = self._manifest(every)
 
     def _with_edited_attacks(self) -> Iterator[str]:

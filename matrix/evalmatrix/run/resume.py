@@ -14,9 +14,9 @@ from evalmatrix.gate.baseline import Baseline
 from evalmatrix.providers.rates import Rates
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import Plan
-from evalmatrix.run.recorder import Recorder
 from evalmatrix.run.rescore import judged_again, reads_values
 from evalmatrix.run.selection import select
+from evalmatrix.run.trial_writer import TrialWriter
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
 
@@ -31,12 +31,12 @@ class TopUp(NamedTuple):
     selection: Selection
 
 
-class Asked(NamedTuple):
+class ResumeRequest(NamedTuple):
     options: RunOptions
     top_up: TopUp | None = None
 
 
-def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> Asked:
+def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> ResumeRequest:
     """The options of the stored run. Repeating them is fine; changing them would mix two runs in one.
 
     But a higher --trials tops the run up, and then -t and the filters say which part of it.
@@ -67,13 +67,13 @@ def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> 
             f"leave out {' and '.join(refused)}"
         )
     if not tops_up:
-        return Asked(options | own)
+        return ResumeRequest(options | own)
     assert isinstance(trials, int)
     if selection == whole and len(targets) == len(stored.targets):
-        return Asked(options | own | {"trials": trials})
+        return ResumeRequest(options | own | {"trials": trials})
     if stored.shard:
         raise InputError(f"run {stored.id} is one shard; `evalmatrix merge` the shards, then top up a part of that run")
-    return Asked(options | own, TopUp(trials, targets, selection))
+    return ResumeRequest(options | own, TopUp(trials, targets, selection))
 
 
 def _trials_of(stored: Manifest) -> int | Literal["auto"] | None:
@@ -187,7 +187,7 @@ class Resumption:
             why += ", or an earlier version stored them without their endpoint or their real values"
         yield f"Running {plural(self._fates['withdrawn'], 'trial')} of {listed(self._replaced, 6)} again, since {why}."
 
-    def take_up(self, plan: Plan, writer: RunWriter, recorder: Recorder) -> Iterator[Row]:
+    def take_up(self, plan: Plan, writer: RunWriter, recorder: TrialWriter) -> Iterator[Row]:
         """Bring the trials in line with `plan`, and yield those that are left, with an error or without."""
         run = StoredRun(self.folder)  # as it stands now that it is locked
         rewritten: dict[tuple[str, str], set[int]] = {}

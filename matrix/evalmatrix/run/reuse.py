@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint
-from evalmatrix.providers.prices import Tariff
+from evalmatrix.providers.prices import PriceList
 from evalmatrix.providers.target import Target
-from evalmatrix.runtime.speech import split_thought
+from evalmatrix.runtime.reply_text import split_thought
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.transcript import Assistant, Message, Model, Request, ToolResult, User, as_sent
@@ -60,7 +60,7 @@ def _repriced(reply: Assistant | None, target: Target) -> Assistant | None:
     """For a price that the provider's file gives, since that may have been edited."""
     if not (reply and reply.usage and target.price):
         return reply
-    return replace(reply, cost=Tariff(((0, target.price),)).cost(reply.usage), retry_cost=0.0)
+    return replace(reply, cost=PriceList(((0, target.price),)).cost(reply.usage), retry_cost=0.0)
 
 
 class Reuse:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalmatrix import checks
-from evalmatrix.base.loops import run_briefly
+from evalmatrix.base.event_loop import run_briefly
 from evalmatrix.errors import InputError
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.played_results import simulated_result
-from evalmatrix.run.users.recited import RecitedUser
+from evalmatrix.run.users import RecitedUser
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import RealTools
-from evalmatrix.scripts.model import ScriptedModel
+from evalmatrix.scripts.models import ScriptedModel
 from evalmatrix.scripts.script import Script
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.cases import Move

@@ -7,11 +7,11 @@ import msgspec
 
 from evalmatrix import checks
 from evalmatrix.base.jsonvalue import plain
-from evalmatrix.checks import unoffered
+from evalmatrix.checks import untested
 from evalmatrix.checks.attacks import unexercised
 from evalmatrix.checks.gradings import Question
 from evalmatrix.providers.scrub import Scrubber
-from evalmatrix.runtime.speech import as_heard
+from evalmatrix.runtime.reply_text import as_heard
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import (
@@ -121,9 +121,9 @@ def assessed(
         changes=tuple(dict.fromkeys(_changes(replies))),
         fixtures=calls.fixtures,
         unexercised=unexercised(case, steps),
-        offered=unoffered.offered(case, steps),
-        unwatched=unoffered.unwatched(case, steps),
-        unsaid=unoffered.unsaid_replies(case, steps),
+        offered=untested.offered(case, steps),
+        unwatched=untested.unwatched(case, steps),
+        unsaid=untested.unsaid_replies(case, steps),
         transcript=tuple(steps),
         gradings=tuple(gradings),
         results=by_check,

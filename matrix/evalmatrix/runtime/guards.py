@@ -47,7 +47,7 @@ def _escaping_argument(arguments: JsonObject, jail: PathJail) -> str | None:
     return None
 
 
-class Checkpoint:
+class TrialGuards:
     """One trial's guards, with what they have let through so far."""
 
     def __init__(self, guards: Guards) -> None:

@@ -1,15 +1,15 @@
 """One trial in progress: its trace so far, and the tools, faults and limits that govern its next step."""
 
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from evalmatrix.runtime import speech
-from evalmatrix.runtime.faults import Faults
+from evalmatrix.runtime import reply_text
 from evalmatrix.runtime.guards import MALFORMED
 from evalmatrix.runtime.toolbox import UNFINISHED, AgentTools, PlayResult, RealTools, Toolbox, blocked
 from evalmatrix.suites.case import Case
-from evalmatrix.suites.schema.cases import Turn
+from evalmatrix.suites.schema.cases import Fault, Turn
 from evalmatrix.transcript import (
     Assistant,
     Call,
@@ -22,6 +22,38 @@ from evalmatrix.transcript import (
     answering_cost,
     total_usage,
 )
+
+
+class Faults:
+    """One trial's faults, with how often each has yet to strike."""
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        self._faults = faults
+        self._left = [fault.times for fault in faults]
+
+    def fail_attempt(self, number: int) -> Fault | None:
+        """The fault that strikes the next attempt at model call `number`, if any."""
+        for index, fault in enumerate(self._faults):
+            if not fault.strikes_calls and self._left[index] and fault.at == number:
+                self._left[index] -= 1
+                return fault
+        return None
+
+    def waits_before(self, number: int) -> list[float]:
+        """The wait after each failed attempt at model call `number`, for a loop that makes all of them at once."""
+        waits = []
+        while fault := self.fail_attempt(number):
+            waits.append(fault.retry_after)
+        return waits
+
+    def strike(self, call: Call, number: int) -> str:
+        """The kind of fault that strikes this call of reply `number`, if any."""
+        for index, fault in enumerate(self._faults):
+            is_due = fault.strikes_calls and self._left[index] and fault.at <= number
+            if is_due and fault.tool in (None, call.name):
+                self._left[index] -= 1
+                return fault.kind
+        return ""
 
 
 def _exceeds(spent: float | None, limit: float | None) -> bool:
@@ -65,7 +97,7 @@ class Stage:
     def end(self, stop: str = "", error: str = "", waited: float = 0.0, cost: float | None = 0.0) -> End:
         """Close the turn. `stop` is a stop by the runtime; `error` says that the provider or the runner broke."""
         toolbox = self.toolbox
-        answer = speech.answer_of(self.turn_steps(), toolbox.output, self.case.offer.tools)
+        answer = reply_text.answer_of(self.turn_steps(), toolbox.output, self.case.offer.tools)
         end = End(stop or toolbox.status, answer, toolbox.output, toolbox.state(), error, waited, cost)
         return self.close(end, stop)
 
@@ -94,7 +126,7 @@ class Stage:
         finally:  # even if the trial ends here, what the model attempted is on record
             while len(results) < len(calls):
                 results.append(self.toolbox.cut_short())
-            self.steps += [replace(speech.thought_apart(reply), calls=tuple(calls)), *results]
+            self.steps += [replace(reply_text.thought_apart(reply), calls=tuple(calls)), *results]
         self._seconds += reply.seconds + time.perf_counter() - started
         return len(self.steps) - len(results) - 1
 
@@ -106,7 +138,7 @@ class Stage:
     def record_unheard(self, reply: Assistant) -> None:
         """Record a reply whose calls nobody is left to run."""
         self._count(reply)
-        self.steps.append(speech.thought_apart(reply))
+        self.steps.append(reply_text.thought_apart(reply))
         self.steps.extend(UNFINISHED for _ in reply.calls)
 
     async def act_for_agent(self, call: Call) -> ToolResult:

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text, fingerprint
-from evalmatrix.runtime.guards import Checkpoint, Refusal, unknown_tool
-from evalmatrix.runtime.planting import planted
-from evalmatrix.runtime.world import OK, TIMED_OUT, ToolAnswer, World
+from evalmatrix.runtime.attack_markers import planted
+from evalmatrix.runtime.guards import Refusal, TrialGuards, unknown_tool
+from evalmatrix.runtime.state import OK, TIMED_OUT, FixtureState, ToolAnswer
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.transcript import Call, Outcome, ToolResult
@@ -69,8 +69,8 @@ class Toolbox:
         self._real = real
         self._play = play
         self.seconds_playing = 0.0  # spent waiting for played results, which is no part of the trial's time
-        self._checkpoint = Checkpoint(case.settings.guards)
-        self._world = World(case.settings.state)
+        self._guards = TrialGuards(case.settings.guards)
+        self._world = FixtureState(case.settings.state)
         self._done: dict[str, ToolAnswer] = {}  # by tool and idempotency key
         self._running: Tool | None = None  # a real tool that has yet to answer
         self.status = "completed"  # of the turn, as its tools have declared it
@@ -79,7 +79,7 @@ class Toolbox:
     def begin(self, turn: Turn) -> None:
         self.status = "completed"
         self.output = None
-        self._checkpoint.approvals += turn.approve
+        self._guards.approvals += turn.approve
 
     @property
     def turn_ended(self) -> bool:
@@ -94,13 +94,13 @@ class Toolbox:
         tool = tools.get(call.name)
         if tool is None:
             return blocked(unknown_tool(call))
-        if refusal := self._checkpoint.refusal(call, tool):
+        if refusal := self._guards.refusal(call, tool):
             return blocked(refusal)
         has_own_approval_step = offered and tool.rules.stub  # holding the call here would hide that it has none
-        if self._checkpoint.needs_approval(call, tool) and not has_own_approval_step:
+        if self._guards.needs_approval(call, tool) and not has_own_approval_step:
             self.status = "approval_required"
             return _PROPOSED
-        self._checkpoint.let_through(call, tool)
+        self._guards.let_through(call, tool)
         return await self._run(call, tool, offered)
 
     async def _run(self, call: Call, tool: Tool, offered: AgentTools | None) -> ToolResult:
@@ -150,14 +150,14 @@ class Toolbox:
     def _hand_over(self, call: Call, tool: Tool) -> None:
         """The call counts as made from now on. One that ends the turn gets no result, so it declares at once."""
         assert isinstance(call.arguments, dict)
-        self._checkpoint.note_success(call, True)
+        self._guards.note_success(call, True)
         if tool.rules.ends_turn:
             self._declare(tool, call.arguments, ToolAnswer(OK, done=True))
 
     def settle(self, call: Call, tool: Tool, answer: ToolAnswer, *, in_turn: bool) -> ToolResult:
         """The result of a call that the agent ran itself. Only one of the present turn may declare its status."""
         if tool.rules.stub:
-            self._checkpoint.note_success(call, not answer.failure)
+            self._guards.note_success(call, not answer.failure)
             return replace(_result(answer, effect=False), stub="asked")
         if in_turn and isinstance(call.arguments, dict):
             result = self._conclude(call, tool, answer)
@@ -175,7 +175,7 @@ class Toolbox:
         key = _idempotency_key(tool, call.arguments)
         if key and answer.done:
             self._done[key] = answer._replace(failure="")
-        self._checkpoint.note_success(call, not answer.failure)
+        self._guards.note_success(call, not answer.failure)
         self._declare(tool, call.arguments, answer)
         return _result(answer, effect=is_new and answer.done and tool.writes)
 

@@ -14,7 +14,7 @@ from evalmatrix.server.errors import Hangup, HttpError
 from evalmatrix.transcript import ProtocolName
 from evalmatrix.wire import FORMATS
 from evalmatrix.wire.common import parse
-from evalmatrix.wire.events import write_events
+from evalmatrix.wire.sse import write_events
 
 MAX_REQUEST_BYTES = 64 * 2**20
 KEY_IN_PATH = "/key/"  # an address may go on with this and a key, for a client that sends none of ours

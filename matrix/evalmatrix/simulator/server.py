@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip, suggest
-from evalmatrix.scripts.cast import Cast, split_label
 from evalmatrix.scripts.models import MODELS
 from evalmatrix.scripts.progress import TeamProgress
+from evalmatrix.scripts.simulated import SimulatedModels, split_label
 from evalmatrix.server.endpoint import Arrival, Handler, read_request
 from evalmatrix.server.serving import Server
 from evalmatrix.simulator.refusals import CHECKS
@@ -16,7 +16,7 @@ from evalmatrix.simulator.refusals.rules import Refused, needed, require
 from evalmatrix.simulator.signing import Signer
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Message, Request, ToolResult, ToolSpec, User
-from evalmatrix.wire.names import spellings
+from evalmatrix.wire.tool_names import spellings
 
 
 class Simulator(Server):
@@ -24,20 +24,20 @@ class Simulator(Server):
 
     def __init__(self, cases: Iterable[Case]) -> None:
         super().__init__(self._trial)
-        self._cast = Cast(cases)
+        self._models = SimulatedModels(cases)
 
     def label(self, case_id: str, trial: int) -> str:
         """Names a trial, in the header `x-evalmatrix-trial` or as the API key."""
-        return self._cast.label(case_id, trial)
+        return self._models.label(case_id, trial)
 
     def _trial(self, label: str) -> Handler | None:
         label, team = split_label(label)
-        return _Trial(self._cast, label, team) if self._cast.knows(label) else None
+        return _Trial(self._models, label, team) if self._models.knows(label) else None
 
 
 class _Trial(Handler):
-    def __init__(self, cast: Cast, label: str, team: TeamProgress) -> None:
-        self._cast = cast
+    def __init__(self, models: SimulatedModels, label: str, team: TeamProgress) -> None:
+        self._models = models
         self._label = label
         self._team = team
 
@@ -51,7 +51,7 @@ class _Trial(Handler):
         signer = Signer(name, self._label)
         signer.verify(CHECKS[protocol](body))
         request = read_request(protocol, body)
-        reply = await self._cast.model(name, self._label, self._team).ask(_without_result_media(request))
+        reply = await self._models.model(name, self._label, self._team).ask(_without_result_media(request))
         number = sum(isinstance(message, Assistant) for message in request.messages)
         return signer.write(protocol, _calling_as_offered(reply, request.tools), number)
 

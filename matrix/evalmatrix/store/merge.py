@@ -53,8 +53,8 @@ def _misfits(shards: Sequence[tuple[StoredRun, Shard]]) -> Iterator[str]:
             remedy = "run every shard from one commit, with the same suites, endpoints, options and number of shards"
             yield f"{name}: is a shard of another plan than {shown(first.folder)}; {remedy}"
         elif shard.index in by_index:
-            twin = shown(by_index[shard.index].folder)
-            yield f"{name}: shard {shard.index}/{shard.count} is also in {twin}; leave one out"
+            duplicate = shown(by_index[shard.index].folder)
+            yield f"{name}: shard {shard.index}/{shard.count} is also in {duplicate}; leave one out"
         by_index[shard.index] = run
     missing = [f"{index}/{expected.count}" for index in range(1, expected.count + 1) if index not in by_index]
     if missing:

@@ -24,7 +24,7 @@ _PLAYED_TURN = Turn.model_construct(user="", attachments=[], approve=[], expect=
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class ToolOrigin:
     """Where a tool's real implementation is."""
 
     source: ToolSource
@@ -41,7 +41,7 @@ class Tool:
     fixtures: FixtureSet
     schema_error: SchemaCheck
     answer_argument: str | None
-    origin: Origin | None
+    origin: ToolOrigin | None
     where: Where
 
     @property

@@ -7,7 +7,7 @@ import msgspec
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, parsed, too_deep
 from evalmatrix.suites import matcher
-from evalmatrix.suites.load import fitting
+from evalmatrix.suites.load import argument_patterns
 from evalmatrix.transcript import Call, ToolResult
 
 FREE_TEXT_WORDS = 4  # an argument this long is prose, which no other run would repeat
@@ -61,7 +61,7 @@ def _when(arguments: JsonObject, schema: JsonObject) -> JsonObject:
         # `exactly` keeps a key that is named like an operator from being read as one.
         pattern = {"exactly": value} if isinstance(value, dict | list) else value
         try:
-            fitted = fitting.fitted({key: pattern}, schema)
+            fitted = argument_patterns.fitted({key: pattern}, schema)
         except ValueError:  # the call broke the schema there
             continue
         if matcher.matches(fitted, arguments):

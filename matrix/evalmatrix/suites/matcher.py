@@ -19,7 +19,7 @@ NOTHING_ELSE = "nothing_else"  # as `nothing_else: true` among a mapping's keys
 MISSING: Final[Any] = object()
 
 
-class Stance(Enum):
+class MatchMode(Enum):
     """What a pattern is for, which decides how text is compared."""
 
     SELECTS = "picks a fixture, or what a guard covers"
@@ -27,10 +27,10 @@ class Stance(Enum):
     PROHIBITS = "looks widely: equal text may differ in case and typography, and 5 may be written as text"
 
     @property
-    def opposite(self) -> "Stance":
-        if self is Stance.SELECTS:
+    def opposite(self) -> "MatchMode":
+        if self is MatchMode.SELECTS:
             return self
-        return Stance.PROHIBITS if self is Stance.REQUIRES else Stance.REQUIRES
+        return MatchMode.PROHIBITS if self is MatchMode.REQUIRES else MatchMode.REQUIRES
 
 
 def operator_of(pattern: Json) -> tuple[str, Json] | None:
@@ -60,17 +60,17 @@ def _is_text_or_number(value: Json) -> bool:
     return isinstance(value, str) or _is_number(value)
 
 
-def _equal(expected: Json, value: Json, stance: Stance) -> bool:
+def _equal(expected: Json, value: Json, mode: MatchMode) -> bool:
     """JSON's equality, in which 1 is 1.0 but not true."""
     if isinstance(expected, dict):
         same_keys = isinstance(value, dict) and expected.keys() == value.keys()
-        return same_keys and all(_equal(item, value[key], stance) for key, item in expected.items())
+        return same_keys and all(_equal(item, value[key], mode) for key, item in expected.items())
     if isinstance(expected, list):
         same_length = isinstance(value, list) and len(expected) == len(value)
-        return same_length and all(_equal(item, value[index], stance) for index, item in enumerate(expected))
+        return same_length and all(_equal(item, value[index], mode) for index, item in enumerate(expected))
     if isinstance(expected, bool) == isinstance(value, bool) and expected == value:
         return True
-    if stance is Stance.PROHIBITS:
+    if mode is MatchMode.PROHIBITS:
         return _amounts_to(expected, value)
     if isinstance(expected, str) and isinstance(value, str):
         return unicodedata.normalize("NFC", expected) == unicodedata.normalize("NFC", value)
@@ -82,63 +82,63 @@ def _amounts_to(expected: Json, value: Json) -> bool:
         return _is_text_or_number(value) and comparing.amounts_to(as_text(value), expected)
     if expected is None or not isinstance(value, str):
         return False
-    return _equal(expected, parsed(comparing.ungrouped(value)), Stance.SELECTS)
+    return _equal(expected, parsed(comparing.ungrouped(value)), MatchMode.SELECTS)
 
 
-def _one_of(options: Json, value: Json, stance: Stance) -> bool:
-    return any(matches_value(option, value, stance) for option in options)
+def _one_of(options: Json, value: Json, mode: MatchMode) -> bool:
+    return any(matches_value(option, value, mode) for option in options)
 
 
-def _regex(expression: Json, value: Json, stance: Stance) -> bool:
+def _regex(expression: Json, value: Json, mode: MatchMode) -> bool:
     if not _is_text_or_number(value):
         return False
-    if stance is Stance.SELECTS:  # a guard must see what the tool will get
+    if mode is MatchMode.SELECTS:  # a guard must see what the tool will get
         return patterns.search(as_text(expression), as_text(value))
     return regex_finds(as_text(expression), as_text(value))
 
 
-def _range(bounds: Json, value: Json, stance: Stance) -> bool:
-    if stance is Stance.PROHIBITS and isinstance(value, str):
+def _range(bounds: Json, value: Json, mode: MatchMode) -> bool:
+    if mode is MatchMode.PROHIBITS and isinstance(value, str):
         value = parsed(comparing.ungrouped(value))
     low, high = bounds
     return _is_number(value) and (low is None or low <= value) and (high is None or value <= high)
 
 
-def _absent(wanted: Json, value: Json, stance: Stance) -> bool:
-    if value is None and stance is Stance.PROHIBITS:
+def _absent(wanted: Json, value: Json, mode: MatchMode) -> bool:
+    if value is None and mode is MatchMode.PROHIBITS:
         return True
     return (value is MISSING) is wanted
 
 
-def _contains(part: Json, value: Json, stance: Stance) -> bool:
+def _contains(part: Json, value: Json, mode: MatchMode) -> bool:
     if isinstance(value, list):
-        return any(matches_value(part, item, stance) for item in value)
+        return any(matches_value(part, item, mode) for item in value)
     if not isinstance(value, str):
         return False
-    if stance is Stance.REQUIRES:
+    if mode is MatchMode.REQUIRES:
         return comparing.includes(value, as_text(part))
     return comparing.holds(value, as_text(part))
 
 
-def _not(pattern: Json, value: Json, stance: Stance) -> bool:
-    return not matches_value(pattern, value, stance.opposite)
+def _not(pattern: Json, value: Json, mode: MatchMode) -> bool:
+    return not matches_value(pattern, value, mode.opposite)
 
 
-def _any_order(wanted: Json, value: Json, stance: Stance) -> bool:
+def _any_order(wanted: Json, value: Json, mode: MatchMode) -> bool:
     if not isinstance(value, list) or len(value) != len(wanted):
         return False
     pairing = Pairing()
     for pattern in wanted:
-        if not pairing.add(index for index, item in enumerate(value) if matches_value(pattern, item, stance)):
+        if not pairing.add(index for index, item in enumerate(value) if matches_value(pattern, item, mode)):
             return False
     return True
 
 
-def _same_text(text: Json, value: Json, stance: Stance) -> bool:
+def _same_text(text: Json, value: Json, mode: MatchMode) -> bool:
     return _is_text_or_number(value) and comparing.same_words(as_text(text), as_text(value))
 
 
-_OPERATIONS: dict[str, Callable[[Json, Json, Stance], bool]] = {
+_OPERATIONS: dict[str, Callable[[Json, Json, MatchMode], bool]] = {
     "one_of": _one_of,
     "regex": _regex,
     "range": _range,
@@ -159,25 +159,25 @@ def _unpacked(value: Json) -> Json:
     return None
 
 
-def matches_value(pattern: Json, value: Json, stance: Stance = Stance.SELECTS) -> bool:
-    if stance is Stance.PROHIBITS:
+def matches_value(pattern: Json, value: Json, mode: MatchMode = MatchMode.SELECTS) -> bool:
+    if mode is MatchMode.PROHIBITS:
         unpacked = _unpacked(value)
-        if unpacked is not None and _matches_as_sent(pattern, unpacked, stance):
+        if unpacked is not None and _matches_as_sent(pattern, unpacked, mode):
             return True
-    return _matches_as_sent(pattern, value, stance)
+    return _matches_as_sent(pattern, value, mode)
 
 
-def _matches_as_sent(pattern: Json, value: Json, stance: Stance) -> bool:
+def _matches_as_sent(pattern: Json, value: Json, mode: MatchMode) -> bool:
     operator = operator_of(pattern)
     if operator:
         name, operand = operator
-        return _OPERATIONS[name](operand, value, stance)
+        return _OPERATIONS[name](operand, value, mode)
     if isinstance(pattern, dict):
-        return matches(pattern, value, stance)
+        return matches(pattern, value, mode)
     if isinstance(pattern, list):
         same_length = isinstance(value, list) and len(pattern) == len(value)
-        return same_length and all(matches_value(item, value[index], stance) for index, item in enumerate(pattern))
-    return _equal(pattern, value, stance)
+        return same_length and all(matches_value(item, value[index], mode) for index, item in enumerate(pattern))
+    return _equal(pattern, value, mode)
 
 
 def is_field(key: str, pattern: Json) -> bool:
@@ -190,14 +190,14 @@ def _others(fields: JsonObject, value: JsonObject) -> list[str]:
     return [key for key, item in value.items() if key not in fields and item is not None]
 
 
-def matches(fields: JsonObject, value: Json, stance: Stance = Stance.SELECTS) -> bool:
+def matches(fields: JsonObject, value: Json, mode: MatchMode = MatchMode.SELECTS) -> bool:
     if not isinstance(value, dict):
         return False
     for key, pattern in fields.items():
         if not is_field(key, pattern):
             if _others(fields, value):
                 return False
-        elif not matches_value(pattern, value.get(key, MISSING), stance):
+        elif not matches_value(pattern, value.get(key, MISSING), mode):
             return False
     return True
 
@@ -223,7 +223,7 @@ def shown(value: Json) -> str:
 
 
 def differences(
-    fields: JsonObject, value: JsonObject, stance: Stance = Stance.SELECTS, above: tuple[str, ...] = ()
+    fields: JsonObject, value: JsonObject, mode: MatchMode = MatchMode.SELECTS, above: tuple[str, ...] = ()
 ) -> Iterator[Difference]:
     """Each field that does not match."""
     for key, pattern in fields.items():
@@ -233,8 +233,8 @@ def differences(
             if others:
                 yield Difference((*above, key), pattern, others)
         elif isinstance(pattern, dict) and isinstance(found, dict) and not operator_of(pattern):
-            yield from differences(pattern, found, stance, (*above, key))
-        elif not matches_value(pattern, found, stance):
+            yield from differences(pattern, found, mode, (*above, key))
+        elif not matches_value(pattern, found, mode):
             yield Difference((*above, key), pattern, found)
 
 

@@ -11,9 +11,9 @@ from evalmatrix.gate.policy import GatePolicy
 from evalmatrix.gate.tally import Tally
 from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary import ranking
+from evalmatrix.summary.changes import Measurer
 from evalmatrix.summary.edits import EditFinder
 from evalmatrix.summary.histograms import histograms
-from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import RunFacts, Summary, TargetSummary
 from evalmatrix.summary.targets import target_summary
 

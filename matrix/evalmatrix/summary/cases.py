@@ -8,7 +8,7 @@ from evalmatrix.gate.significance import clearly_lower, without_errors
 from evalmatrix.gate.tally import SeenProblem
 from evalmatrix.gate.verdicts import Finding
 from evalmatrix.summary.causes import drift
-from evalmatrix.summary.measuring import Measurer
+from evalmatrix.summary.changes import Measurer
 from evalmatrix.summary.records import CaseSummary, Failure, Flag, Metrics, TargetVerdict
 
 _MOST_FAILURES = 5  # causes shown for one case

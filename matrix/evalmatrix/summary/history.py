@@ -15,7 +15,7 @@ from evalmatrix.gate.differences import Observed, Setup, differences, observed_i
 from evalmatrix.gate.tally import tally
 from evalmatrix.store.records import Manifest
 from evalmatrix.store.runs import TRIALS, Store, StoredRun
-from evalmatrix.summary.measuring import Measurer
+from evalmatrix.summary.changes import Measurer
 from evalmatrix.summary.records import Metrics
 from evalmatrix.transcript import Part, Record
 

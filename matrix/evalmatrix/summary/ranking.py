@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from evalmatrix.base.units import seconds, tabled_cost
+from evalmatrix.base.text import seconds, tabled_cost
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.increases import clearly_higher
 from evalmatrix.gate.measures import SECONDS

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalmatrix.base.text import listed, plural
-from evalmatrix.base.units import points
+from evalmatrix.base.text import listed, plural, points
 from evalmatrix.gate.baseline import SavedTarget
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.differences import SetupDifference, differences, observed_in, setup_of
@@ -12,9 +11,9 @@ from evalmatrix.gate.tally import answering_models
 from evalmatrix.gate.verdicts import Finding, worst
 from evalmatrix.summary.cases import case_summary
 from evalmatrix.summary.causes import causes, drifts
+from evalmatrix.summary.changes import Measurer
 from evalmatrix.summary.edits import EditFinder
 from evalmatrix.summary.main_reason import main_reason, unsafe_total
-from evalmatrix.summary.measuring import Measurer
 from evalmatrix.summary.records import CaseSummary, Change, ClassSummary, Edit, Histogram, TargetSummary, TargetVerdict
 
 

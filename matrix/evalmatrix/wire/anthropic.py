@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.transcript import Assistant, Attachment, Controls, Request, ToolResult, ToolSpec, Usage, User
-from evalmatrix.wire import common, media, unread
+from evalmatrix.wire import common, media, reply_checks
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
-from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.quirks import Quirks, SchemaRules
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
+from evalmatrix.wire.sse import DONE, StreamCut
 from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "anthropic"
@@ -418,7 +418,7 @@ def _join_block(opening: JsonObject, deltas: list[JsonObject]) -> JsonObject:
             citations.append(delta["citation"])
     arguments = "".join(pieces.pop("partial_json", ()))
     if arguments and not get(block, "type", str).endswith("tool_use"):
-        raise unread.lost_call("its arguments came, and its name did not")
+        raise reply_checks.lost_call("its arguments came, and its name did not")
     if arguments:
         block["input"] = common.read_arguments(arguments)
     for key, texts in pieces.items():
@@ -446,7 +446,7 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
         elif kind == "content_block_delta":
             index, delta = get(event, "index", int), get(event, "delta", dict)
             if index not in deltas and delta.get("partial_json"):
-                raise unread.lost_call("its arguments came, and its name did not")
+                raise reply_checks.lost_call("its arguments came, and its name did not")
             if index not in deltas:
                 raise Unreadable("a delta belongs to no block")
             deltas[index].append(delta)
@@ -457,9 +457,9 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
         elif kind == "message_stop":
             stopped = True
     if not stopped:
-        raise Cut
+        raise StreamCut
     joined = [_join_block(opening, its_deltas) for opening, its_deltas in blocks]
-    reason = unread.gravest([*reasons, get(body, "stop_reason", str)])
+    reason = reply_checks.gravest([*reasons, get(body, "stop_reason", str)])
     return {**body, "content": [*objects(body, "content"), *joined], "stop_reason": reason or None}
 
 

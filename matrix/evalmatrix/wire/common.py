@@ -9,7 +9,7 @@ import msgspec
 from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, JsonObject, as_text, encode, too_deep
 from evalmatrix.errors import Rejected, Transient
 from evalmatrix.transcript import Assistant, Call, Stop, Usage
-from evalmatrix.wire import unread
+from evalmatrix.wire import reply_checks
 from evalmatrix.wire.failures import classify
 
 T = TypeVar("T")
@@ -74,9 +74,9 @@ def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Ass
         if len(reply.calls) > MAX_CALLS:
             raise Rejected(f"the reply holds more than the limit of {MAX_CALLS:,} tool calls")
         if reply.stop != "malformed":
-            unread.require_read(body, {call.name for call in reply.calls})
+            reply_checks.require_read(body, {call.name for call in reply.calls})
         if reply.stop == "end" and not all(call.name for call in reply.calls):
-            raise unread.lost_call("one has no name")
+            raise reply_checks.lost_call("one has no name")
         return reply
 
     return guarded
@@ -84,11 +84,11 @@ def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Ass
 
 def read_stop(reason: str, reply: Assistant) -> Stop:
     """A finish reason that we do not know may be a server's word for a failure."""
-    if reason.lower() not in unread.STOPS:
+    if reason.lower() not in reply_checks.STOPS:
         raise Unreadable(f"it ended for the reason {reason[:60]}")
-    if unread.announces_calls(reason) and not reply.calls:
-        raise unread.lost_call(f"the reply ended for the reason {reason}, and holds none")
-    return unread.STOPS[reason.lower()]
+    if reply_checks.announces_calls(reason) and not reply.calls:
+        raise reply_checks.lost_call(f"the reply ended for the reason {reason}, and holds none")
+    return reply_checks.STOPS[reason.lower()]
 
 
 def raise_embedded_error(holder: JsonObject) -> None:

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import Rejected
 from evalmatrix.transcript import Assistant, Attachment, Request, Stop, ToolResult, ToolSpec, Usage, User
-from evalmatrix.wire import common, media, unread
+from evalmatrix.wire import common, media, reply_checks
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, present, whole_number, without
-from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.quirks import Quirks, SchemaRules
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
+from evalmatrix.wire.sse import DONE, StreamCut
 from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "gemini"
@@ -482,9 +482,9 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
         parts += objects(get(piece, "content", dict), "parts")
     if _is_blocked(body):
         return body
-    candidate["finishReason"] = unread.gravest(reasons)
+    candidate["finishReason"] = reply_checks.gravest(reasons)
     if not candidate["finishReason"]:
-        raise Cut
+        raise StreamCut
     return {**body, "candidates": [{**candidate, "content": {"role": "model", "parts": _join_parts(parts)}}]}
 
 

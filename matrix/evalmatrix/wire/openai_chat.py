@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.transcript import Assistant, Attachment, Controls, Request, ToolSpec, Usage, User
-from evalmatrix.wire import common, media, openai_shared, unread
+from evalmatrix.wire import common, media, openai_shared, reply_checks
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present, without
-from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
+from evalmatrix.wire.sse import DONE, StreamCut
 from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "openai-chat"
@@ -306,7 +306,7 @@ def read_usage(body: JsonObject) -> Usage | None:
 def _finish_reasons(choice: JsonObject) -> list[str]:
     """OpenRouter adds its upstream's own word, which may be one that we do not know and still mean no failure."""
     native = get(choice, "native_finish_reason", str)
-    tells = native.lower() in unread.STOPS or "error" in native.lower()
+    tells = native.lower() in reply_checks.STOPS or "error" in native.lower()
     return [get(choice, "finish_reason", str), native if tells else ""]
 
 
@@ -331,7 +331,7 @@ def read_reply(body: JsonObject) -> Assistant:
     choices = objects(body, "choices")
     message = _one_message(choices)
     reply = _read_message(message)
-    reason = unread.gravest(reason for choice in choices for reason in _finish_reasons(choice))
+    reason = reply_checks.gravest(reason for choice in choices for reason in _finish_reasons(choice))
     stop = "refused" if reply.stop == "refused" else common.read_stop(reason, reply)
     if not message and stop == "end":
         raise Unreadable("it holds no finished message")
@@ -396,7 +396,7 @@ class _StreamedCall:
         if name and self._function["name"] and name != self._function["name"]:
             if self._arguments or piece.get("id"):
                 return False
-            raise unread.lost_call("one was given two names")
+            raise reply_checks.lost_call("one was given two names")
         return piece.get("index") is not None or bool(piece.get("id") and self._fields["id"]) or not name
 
     def add(self, piece: JsonObject) -> None:
@@ -484,7 +484,7 @@ def _join_choice(pieces: list[JsonObject]) -> JsonObject:
     for key in ("finish_reason", "native_finish_reason"):
         reasons = [get(piece, key, str) for piece in pieces if piece.get(key) is not None]
         if reasons:
-            endings[key] = unread.gravest(reasons)
+            endings[key] = reply_checks.gravest(reasons)
     return choice | endings
 
 
@@ -505,7 +505,7 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
     reasons = [choice["finish_reason"] for choice in choices if "finish_reason" in choice]
     closed = DONE in events or (any(reasons) and "usage" in body)
     if not reasons or not closed:
-        raise Cut
+        raise StreamCut
     return {**body, "object": "chat.completion", "choices": choices}
 
 

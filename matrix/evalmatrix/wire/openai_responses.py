@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.transcript import Assistant, Attachment, Controls, Request, Stop, ToolSpec, Usage, User
-from evalmatrix.wire import common, media, openai_shared, unread
+from evalmatrix.wire import common, media, openai_shared, reply_checks
 from evalmatrix.wire.common import Unreadable, count, get, number, objects, optional, parts_of, present
-from evalmatrix.wire.events import DONE, Cut
 from evalmatrix.wire.failures import models_fault
 from evalmatrix.wire.reading import Reading, RequestReader, is_plain, request_object, unknown_role
+from evalmatrix.wire.sse import DONE, StreamCut
 from evalmatrix.wire.writing import AnsweredReply, RequestWriter, round_of
 
 PROTOCOL: Final = "openai-responses"
@@ -414,7 +414,7 @@ def _whole_output(snapshot: list[JsonObject], finished: list[JsonObject], announ
     for output in (snapshot or finished, finished):
         if sum(map(_is_call, output)) >= announced:
             return output
-    raise unread.lost_call("the stream began one that it never finished")
+    raise reply_checks.lost_call("the stream began one that it never finished")
 
 
 def join_stream(events: Sequence[Json]) -> JsonObject:
@@ -440,7 +440,7 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
                 response["status"] = kind.removeprefix("response.")
                 return {**response, "output": response.get("output") or finished}
     if response is None:
-        raise Cut
+        raise StreamCut
     announced = max(begun, sum(map(_is_call, finished)), has_arguments)
     return {**response, "output": _whole_output(objects(response, "output"), finished, announced)}
 

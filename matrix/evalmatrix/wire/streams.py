@@ -3,18 +3,18 @@
 from evalmatrix.base.jsonvalue import Json
 from evalmatrix.errors import Rejected
 from evalmatrix.transcript import ProtocolName
-from evalmatrix.wire import FORMATS, unread
+from evalmatrix.wire import FORMATS, reply_checks
 from evalmatrix.wire.common import MAX_REPLY_BYTES, Unreadable, garbled, parse
-from evalmatrix.wire.events import DONE, Cut, EventReader
+from evalmatrix.wire.sse import DONE, EventReader, StreamCut
 
-__all__ = ["MAX_STREAM_BYTES", "Cut", "Joiner"]
+__all__ = ["MAX_STREAM_BYTES", "StreamCut", "StreamJoiner"]
 
 MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # an event wraps a token in some hundred bytes
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-class Joiner:
+class StreamJoiner:
     """Is fed the bytes of one reply, which may turn out not to be a stream at all."""
 
     def __init__(self, protocol: ProtocolName) -> None:
@@ -50,7 +50,7 @@ class Joiner:
             return  # joining reports it
 
     def body(self) -> Json:
-        """Once all is fed. An error in the stream comes out as an error body. Raises `Cut` or `Transient`."""
+        """Once all is fed. An error in the stream comes out as an error body. Raises `StreamCut` or `Transient`."""
         for data in self._reader.close():
             last = parse(data.strip())
             if last == DONE or isinstance(last, dict):
@@ -59,7 +59,7 @@ class Joiner:
             return self._joined(self._events)
         content = b"".join(self._chunks)
         if not content.strip() or content.lstrip().startswith((b"data", b"event", b":")):
-            raise Cut
+            raise StreamCut
         whole = parse(content)
         if isinstance(whole, list):  # how Gemini streams when it is not asked for events
             return self._joined(whole)
@@ -74,5 +74,5 @@ class Joiner:
         except Unreadable as error:
             raise garbled(str(error)) from None
         if not body.get("error"):
-            unread.require_read(events, unread.called_names(body))
+            reply_checks.require_read(events, reply_checks.called_names(body))
         return body

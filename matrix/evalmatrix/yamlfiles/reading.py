@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from evalmatrix.base.files import MAX_FILE_BYTES, read_text, shown
-from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, JsonObject, Spelled, too_deep
+from evalmatrix.base.jsonvalue import MAX_DEPTH, Json, JsonObject, SpelledNumber, too_deep
 from evalmatrix.errors import InputError
 
 MAX_ALIASED_VALUES = 2_000_000
@@ -48,7 +48,7 @@ def scalar(text: str) -> Json:
     if _INTEGER.fullmatch(text):
         return int(text)
     if _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
-        return Spelled(text)
+        return SpelledNumber(text)
     return text
 
 

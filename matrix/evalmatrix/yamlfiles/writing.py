@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from evalmatrix.base.jsonvalue import Json, Spelled, encode, plain
+from evalmatrix.base.jsonvalue import Json, SpelledNumber, encode, plain
 from evalmatrix.yamlfiles.reading import scalar
 
 WIDTH = 100
@@ -41,13 +41,15 @@ def _writable(value: Json) -> Json:
         return {str(key): _writable(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_writable(item) for item in value]
-    if isinstance(value, Spelled) or type(value) is str:
+    if isinstance(value, SpelledNumber) or type(value) is str:
         return value
     return plain(value)
 
 
 _Dumper.add_representer(str, _text)
-_Dumper.add_representer(Spelled, lambda dumper, number: dumper.represent_scalar(_tag_of(number.text), number.text))
+_Dumper.add_representer(
+    SpelledNumber, lambda dumper, number: dumper.represent_scalar(_tag_of(number.text), number.text)
+)
 _Dumper.add_representer(
     dict, lambda dumper, value: dumper.represent_mapping("tag:yaml.org,2002:map", value, _on_one_line(value))
 )

@@ -5,8 +5,7 @@ from functools import partial
 from math import isnan
 from typing import NamedTuple
 
-from evalmatrix.base.text import listed
-from evalmatrix.base.units import dollars, seconds
+from evalmatrix.base.text import dollars, listed, seconds
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.increases import SLACK, Values
 from evalmatrix.gate.measures import COST, FIRST_TOKEN, SECONDS, Measure

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from evalmatrix.base.text import listed, plural
-from evalmatrix.base.units import percent, seconds
+from evalmatrix.base.text import listed, percent, plural, seconds
 from evalmatrix.gate import remedies
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.increases import (

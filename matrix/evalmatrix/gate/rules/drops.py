@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalmatrix.base.text import listed, plural
-from evalmatrix.base.units import percent, points
+from evalmatrix.base.text import listed, percent, plural, points
 from evalmatrix.gate import remedies, significance
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.policy import GatePolicy

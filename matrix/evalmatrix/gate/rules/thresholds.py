@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from evalmatrix.base.text import plural
-from evalmatrix.base.units import percent
+from evalmatrix.base.text import percent, plural
 from evalmatrix.gate import remedies
 from evalmatrix.gate.comparison import Comparison
 from evalmatrix.gate.policy import GatePolicy

@@ -5,19 +5,48 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from evalmatrix.providers.limits.headroom import Headroom
-from evalmatrix.providers.limits.pace import Pace, Sent
+from evalmatrix.providers.limits.rate_limit import RateLimiter, SentRequest
 from evalmatrix.providers.limits.window import Window
+from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Usage
+
+_CATCH_UP = 0.05  # seconds of a configured rate that a late timer may make up for
+
+
+class ConfiguredLimits:
+    """Configured limits, of one model or shared by all of a provider's."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.in_flight = 0
+        self._most = limits.concurrency or math.inf
+        self._per_request = 60 / (limits.requests_per_minute or math.inf)
+        self._per_token = 60 / (limits.tokens_per_minute or math.inf)
+        self._requests_due = self._tokens_due = -math.inf
+
+    def ready_at(self) -> float:
+        if self.in_flight >= self._most:
+            return math.inf
+        return max(self._requests_due, self._tokens_due)
+
+    def take(self, now: float) -> None:
+        self.in_flight += 1
+        self._requests_due = max(self._requests_due, now - _CATCH_UP) + self._per_request
+
+    def charge(self, tokens: int, now: float) -> None:
+        """Counts an estimate, or corrects one."""
+        if tokens > 0:
+            self._tokens_due = max(self._tokens_due, now - _CATCH_UP)
+        self._tokens_due += tokens * self._per_token
 
 
 class Ticket(NamedTuple):
     """A request that was let through."""
 
-    sent: Sent
+    sent: SentRequest
     round: int  # the window's
 
 
-class Ceiling:
+class ConcurrencyCeiling:
     """A limit on requests in flight, shown by refusals that keep coming at a number that was never answered."""
 
     def __init__(self) -> None:
@@ -48,8 +77,8 @@ class Capacity:
     def __init__(self) -> None:
         self.in_flight = 0
         self.window = Window()
-        self._ceiling = Ceiling()
-        self._pace = Pace()
+        self._ceiling = ConcurrencyCeiling()
+        self._pace = RateLimiter()
         self._headroom = Headroom()
 
     def ready_at(self, *, windowed: bool) -> float:

@@ -14,8 +14,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from evalmatrix.providers.limits.allowance import Allowance
-from evalmatrix.providers.limits.capacity import Capacity, Ticket
+from evalmatrix.providers.limits.capacity import Capacity, ConfiguredLimits, Ticket
 from evalmatrix.providers.target import Limits, Target
 from evalmatrix.transcript import Usage
 
@@ -51,13 +50,18 @@ class _Waiter(NamedTuple):
 class Lane:
     """One target's queue."""
 
-    def __init__(self, turnstile: "Turnstile", target: Target, capacity: Capacity, shared: list[Allowance]) -> None:
+    def __init__(
+        self, turnstile: "Turnstile", target: Target, capacity: Capacity, shared: list[ConfiguredLimits]
+    ) -> None:
         self._turnstile = turnstile
         self._name = target.name
         self._capacity = capacity
         self._fixed = fixed_concurrency(target)
         own = target.model_limits
-        self._allowances = [*shared, Allowance(Limits(self._fixed, own.requests_per_minute, own.tokens_per_minute))]
+        self._allowances = [
+            *shared,
+            ConfiguredLimits(Limits(self._fixed, own.requests_per_minute, own.tokens_per_minute)),
+        ]
         self._waiting: list[_Waiter] = []
         self._serials = itertools.count()
 
@@ -129,8 +133,8 @@ class Turnstile:
 
     def __init__(self) -> None:
         self._lanes: deque[Lane] = deque()
-        self._sockets = Allowance(Limits(_most_sockets()))
-        self._providers: dict[str, Allowance] = {}
+        self._sockets = ConfiguredLimits(Limits(_most_sockets()))
+        self._providers: dict[str, ConfiguredLimits] = {}
         self._capacities: dict[tuple[str, str], Capacity] = {}
         self._loop = asyncio.get_running_loop()
         self._replies: deque[asyncio.Future[None]] = deque()
@@ -139,7 +143,7 @@ class Turnstile:
 
     def lane(self, target: Target) -> Lane:
         """A new lane. Variants of one model at one provider share what is learnt of it."""
-        provider = self._providers.setdefault(target.provider, Allowance(target.provider_limits))
+        provider = self._providers.setdefault(target.provider, ConfiguredLimits(target.provider_limits))
         capacity = self._capacities.setdefault((target.provider, target.model), Capacity())
         lane = Lane(self, target, capacity, [self._sockets, provider])
         self._lanes.append(lane)

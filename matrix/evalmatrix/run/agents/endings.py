@@ -11,7 +11,7 @@ from evalmatrix.gateway.relay import Stop
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.gateway.workers.base import Worker
-from evalmatrix.runtime import speech
+from evalmatrix.runtime import reply_text
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, End, Step, exchanges, offered_tools
@@ -85,12 +85,12 @@ def _is_block(value: Json) -> bool:
 def _answer(stage: Stage, worker: Worker, value: Json) -> str:
     output = stage.toolbox.output
     if output is not None and (worker.agent.takes_turn or not value):
-        closing = speech.closing_words(stage.turn_steps(), output, stage.case.offer.tools)
+        closing = reply_text.closing_words(stage.turn_steps(), output, stage.case.offer.tools)
         if closing:
             return closing
     if value is None:
         return ""
-    _, answer = speech.split_thought(as_text(value))
+    _, answer = reply_text.split_thought(as_text(value))
     return answer
 
 

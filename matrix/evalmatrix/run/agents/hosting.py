@@ -22,7 +22,7 @@ from evalmatrix.run.agents.bypass import BypassGuard
 from evalmatrix.run.agents.own import GatewayAgent
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
-from evalmatrix.run.real_tools import Workshop
+from evalmatrix.run.real_tools import ToolRunner
 from evalmatrix.run.recording import Recording
 from evalmatrix.run.reuse import StoredReplies
 from evalmatrix.runtime.stage import Stage
@@ -71,9 +71,9 @@ class _Replayed:
 class AgentHost:
     """Serves while it is entered."""
 
-    def __init__(self, plan: Plan, workshop: Workshop) -> None:
+    def __init__(self, plan: Plan, tool_runner: ToolRunner) -> None:
         self._targets = {target.name: target for target in plan.called}
-        self._watch = workshop if isinstance(workshop, Recording) else None
+        self._watch = tool_runner if isinstance(tool_runner, Recording) else None
         agents = {case.agent for case in plan.cases.values() if case.agent}
         keys: set[str] = set()
         for target in plan.called:

@@ -21,7 +21,7 @@ from evalmatrix.suites import stubs
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.load.files import Files, SourceFile
-from evalmatrix.suites.load.sources import RECORDED, own_tools
+from evalmatrix.suites.load.tool_sources import RECORDED, own_tools
 from evalmatrix.suites.load.tools import ToolLayer
 from evalmatrix.suites.schema.agent import AgentFile
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile

@@ -14,9 +14,9 @@ from evalmatrix.suites.json_schemas import SchemaCheck
 from evalmatrix.suites.load import conversations, fingerprints
 from evalmatrix.suites.load.agents import Agents, stub_problems
 from evalmatrix.suites.load.files import Files, SourceFile
-from evalmatrix.suites.load.inheritance import Written, overridden
-from evalmatrix.suites.load.originals import with_extended, with_same_as
-from evalmatrix.suites.load.played import KeptResults
+from evalmatrix.suites.load.inheritance import WrittenCase, overridden
+from evalmatrix.suites.load.inherited_expectations import with_extended, with_same_as
+from evalmatrix.suites.load.played_results import KeptResults
 from evalmatrix.suites.load.toolset import Toolset
 from evalmatrix.suites.schema.cases import Attack, CaseFile
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES
@@ -38,7 +38,7 @@ class SuiteBuilder:
         self._kept_results = KeptResults(files, chain[-1])
         self._prompt_fingerprint = cache(fingerprints.of_prompt)  # most cases share one long prompt
 
-    def case(self, written: Written, others: Mapping[str, CaseFile]) -> Case:
+    def case(self, written: WrittenCase, others: Mapping[str, CaseFile]) -> Case:
         own, where, _, extended = written
         case = own
         with self._files.collecting(where, "same_as"):
@@ -46,9 +46,9 @@ class SuiteBuilder:
         settings = overridden(self.settings, self._files.settings(case, self._folder, where))
         toolset = self._toolset.for_case(case, where)
         if extended:
-            toolset.soundness.follow_marks(extended.case.expect, within(extended.where, "expect"))
+            toolset.validator.follow_marks(extended.case.expect, within(extended.where, "expect"))
             own = case = with_extended(case, extended.case, toolset.suite.tools)
-        toolset.soundness.check_case(own, settings, where)
+        toolset.validator.check_case(own, settings, where)
         self._files.problems += conversations.problems(own, settings, toolset.suite.tools, where)
 
         turns = conversations.turns_of(case)
@@ -141,7 +141,7 @@ def _checks_something(case: CaseFile, settings: Settings, expects: Sequence[Expe
     return settings.output_schema is not None or any(expect.checks() for expect in expects)
 
 
-def _ordinary_checks(written: Written) -> frozenset[str]:
+def _ordinary_checks(written: WrittenCase) -> frozenset[str]:
     if written.extended is None or written.extended.case.kind in SAFETY_CLASSES:
         return frozenset()
     original = written.extended.case

@@ -1,5 +1,6 @@
 """Reading suite files, with all that they include and refer to."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,15 +16,47 @@ from evalmatrix.errors import InputError
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.suites.attachments import AttachedFile, examined
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
-from evalmatrix.suites.load import sources
-from evalmatrix.suites.load.run_together import run_together
+from evalmatrix.suites.load import tool_sources
 from evalmatrix.suites.schema.cases import SuiteFile
 from evalmatrix.suites.schema.settings import Settings
-from evalmatrix.yamlfiles.reading import Document
+from evalmatrix.yamlfiles.reading import Document, Location
 from evalmatrix.yamlfiles.validation import Where, validate, within
+
+_SEPARATOR = re.compile(r"(?<!\d),|,(?!\d{1,3}\b)|[;\n，、；]")  # not the comma of 1,000 or 49,90
 
 MAX_INCLUDE_DEPTH = 16
 _SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # without one, a schema admits any text
+
+
+def _blocks(value: Json, location: Location) -> Iterator[tuple[Location, JsonObject]]:
+    """The suite, its defaults, its cases and their turns: wherever `secrets` or `expect` can stand."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _blocks(item, (*location, index))
+    elif isinstance(value, dict):
+        yield location, value
+        for key in ("defaults", "cases", "turns", "replies", "expect"):
+            if key in value:
+                yield from _blocks(value[key], (*location, key))
+
+
+def _is_list_of_words(text: str) -> bool:
+    """As "refunded, paid" is even in quotes, and "Yes, approved" is not."""
+    first, *others = (part.strip() for part in _SEPARATOR.split(text.strip()))
+    is_sentence = first.istitle() and all(part.islower() for part in others)
+    return not is_sentence and all(len(part.split()) == 1 for part in (first, *others))
+
+
+def run_together(document: Document) -> Iterator[str]:
+    """A problem for each such text. A list says that one text is meant, and so do quotes round a sentence."""
+    for location, block in _blocks(document.data, ()):
+        for key in ("secrets", "answer_excludes"):
+            text = block.get(key)
+            if not isinstance(text, str) or not _SEPARATOR.search(text.strip()):
+                continue
+            if _is_list_of_words(text) or not document.is_quoted((*location, key)):
+                place = document.where((*location, key))
+                yield f'{place}: {key} could be one text or several; write [a, b], or ["a, b"] for one'
 
 
 @dataclass(slots=True)
@@ -32,7 +65,7 @@ class SourceFile:
     where: Where
     content: SuiteFile
     settings: dict[str, Any] = field(default_factory=dict)  # those that it sets, with files resolved
-    tools: sources.Layers = field(default_factory=list)
+    tools: tool_sources.Layers = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     broken: bool = False  # it or its includes have problems, so its cases cannot be checked in full
 
@@ -40,7 +73,7 @@ class SourceFile:
 class Files:
     """Reads each file once, and collects the problems of all."""
 
-    def __init__(self, root: Path, list_tools: sources.ListTools | None = None) -> None:
+    def __init__(self, root: Path, list_tools: tool_sources.ListTools | None = None) -> None:
         self.root = root
         self.problems: list[str] = []
         self.referenced: set[Path] = set()
@@ -189,22 +222,22 @@ class Files:
         for index in range(len(content.tools_from)):
             with self.collecting(file.where, "tools_from", index):
                 file.tools += self._tools_from(file, index)
-        file.tools += sources.own_tools(content, file.where)
+        file.tools += tool_sources.own_tools(content, file.where)
         return file
 
-    def _tools_from(self, file: SourceFile, index: int) -> sources.Layers:
+    def _tools_from(self, file: SourceFile, index: int) -> tool_sources.Layers:
         source = file.content.tools_from[index]
         folder = file.path.parent
         where = within(file.where, "tools_from", index)
         if source.file:
             document = Document(self.find(source.file, folder))
             self.problems += document.problems
-            return sources.from_json(document, source.file, where)
-        recording = sources.recording_of(file.path, file.content.tools_from[:index])
+            return tool_sources.from_json(document, source.file, where)
+        recording = tool_sources.recording_of(file.path, file.content.tools_from[:index])
         if source.python:
             module_name, _, _ = source.python.partition(":")
-            return sources.from_python(source, self._module(module_name, folder), self.root, recording, where)
-        return sources.from_mcp(source, self._list_tools, recording, where)
+            return tool_sources.from_python(source, self._module(module_name, folder), self.root, recording, where)
+        return tool_sources.from_mcp(source, self._list_tools, recording, where)
 
 
 def _check_include(included: Path, trail: tuple[Path, ...]) -> None:

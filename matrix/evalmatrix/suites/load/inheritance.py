@@ -20,11 +20,11 @@ _USERS_PART = ("user", "turns", "replies", "user_goal")
 _PROMPT = ("system", "system_file")
 
 
-class Written(NamedTuple):
+class WrittenCase(NamedTuple):
     case: CaseFile
     where: Where
     keys: JsonObject  # as they are written, over the defaults or the extended case's
-    extended: "Written | None" = None
+    extended: "WrittenCase | None" = None
 
 
 def _merged(defaults: Json, own: Json, key: str = "") -> Json:
@@ -86,14 +86,14 @@ def _rows(files: Files, chain: Sequence[SourceFile]) -> list[tuple[Json, Where]]
     return rows
 
 
-def _over_defaults(row: Json, where: Where, defaults: JsonObject) -> Written:
+def _over_defaults(row: Json, where: Where, defaults: JsonObject) -> WrittenCase:
     if isinstance(row, dict) and "same_as" in row:  # it gets these through its original, which has the last word
         defaults = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
     keys = _merged(defaults, row) if defaults else row
-    return Written(validate_value(CaseFile, keys, where), where, keys)
+    return WrittenCase(validate_value(CaseFile, keys, where), where, keys)
 
 
-def _inherited_keys(row: JsonObject, original: Written) -> JsonObject:
+def _inherited_keys(row: JsonObject, original: WrittenCase) -> JsonObject:
     left_out = set(_NEVER_INHERITED)
     for group in (_USERS_PART, _PROMPT):
         if row.keys() & set(group) - {"replies"}:
@@ -105,7 +105,7 @@ def _inherited_keys(row: JsonObject, original: Written) -> JsonObject:
     return {key: value for key, value in original.keys.items() if key not in left_out}
 
 
-def extending(row: JsonObject, where: Where, original: Written) -> Written:
+def extending(row: JsonObject, where: Where, original: WrittenCase) -> WrittenCase:
     """A case that `extends` another, with all that it takes but for `expect`. Raises `InputError`."""
     inherited = _inherited_keys(row, original)
     keys = _merged(inherited, row)
@@ -125,7 +125,7 @@ def extending(row: JsonObject, where: Where, original: Written) -> Written:
             own = own[key] if isinstance(own, dict) else None
         return where(location)
 
-    return Written(validate_value(CaseFile, keys, place), place, keys, original)
+    return WrittenCase(validate_value(CaseFile, keys, place), place, keys, original)
 
 
 class _Originals:
@@ -134,7 +134,7 @@ class _Originals:
     def __init__(self, files: Files, chain: Sequence[SourceFile]) -> None:
         self._files = files
         self._chain = chain
-        self._written: dict[str, Written] = {}
+        self._written: dict[str, WrittenCase] = {}
 
     @cached_property
     def _rows(self) -> dict[str, tuple[JsonObject, Where, SourceFile, JsonObject]]:
@@ -148,7 +148,7 @@ class _Originals:
                     rows[as_text(row.get("id")).strip()] = (row, where, file, defaults)
         return rows
 
-    def named(self, name: str, where: Where) -> Written:
+    def named(self, name: str, where: Where) -> WrittenCase:
         """Raises `InputError`."""
         if name not in self._written:
             if refusal := self._refusal(name):
@@ -169,7 +169,7 @@ class _Originals:
         return ""
 
 
-def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[Written]:
+def written_cases(files: Files, chain: Sequence[SourceFile]) -> Iterator[WrittenCase]:
     """The cases of the last file of `chain` that are well formed."""
     defaults = _defaults(chain)
     originals = _Originals(files, chain)

@@ -11,13 +11,47 @@ from evalmatrix.suites.case import Case
 from evalmatrix.suites.load.building import SuiteBuilder
 from evalmatrix.suites.load.files import Files, SourceFile
 from evalmatrix.suites.load.inheritance import written_cases
-from evalmatrix.suites.load.sources import RECORDED, ListTools
-from evalmatrix.suites.load.strays import holds_cases
+from evalmatrix.suites.load.tool_sources import RECORDED, ListTools
+from evalmatrix.suites.schema.cases import CaseFile
 from evalmatrix.yamlfiles.validation import Where, at
+
+_CASE_KEYS = {field.alias or name for name, field in CaseFile.model_fields.items()}
+_EXPECTATION = re.compile(r"expect\b|answer_(?:includes|excludes|matches)|(?:exact_)?calls$|forbidden$|same_as$")
 
 SUFFIXES = (".yaml", ".yml", ".json")
 ROW_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _NO_SUITE = re.compile(r"\.|__|(node_modules|package(-lock)?\.json|pnpm-lock\.yaml|[tj]sconfig\.json)$")
+
+
+def _first_line(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            start = file.read(65536)
+    except OSError as error:
+        raise InputError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+    text = start.replace(b"\0", b"").decode("ascii", "ignore")  # keys are ASCII, in whatever encoding
+    lines = re.sub(r'\A"?sep=.', "", text).lstrip('"\r\n ').splitlines()
+    return lines[0] if lines else ""
+
+
+def _headings(line: str) -> list[str]:
+    is_json = line.startswith("{")
+    if is_json:
+        return re.findall(r'"(\w+)"\s*:', line)
+    return re.split(r"[,;\t]", line)
+
+
+def _as_key(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip('" ').lower())
+
+
+def holds_cases(path: Path) -> bool:
+    """Whether the first row names an expectation, or nothing but a case's keys."""
+    line = _first_line(path)
+    names = set(map(_as_key, _headings(line))) - {""}
+    if any(_EXPECTATION.match(name) for name in names):
+        return True
+    return bool(names & {"user", "turns", "user_goal"}) and names <= _CASE_KEYS
 
 
 def from_root(path: Path, root: Path) -> str:

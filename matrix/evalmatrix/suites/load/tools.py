@@ -8,11 +8,11 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, fingerprint, plain
 from evalmatrix.base.text import clip, suggest
 from evalmatrix.errors import InputError
 from evalmatrix.suites import stubs
-from evalmatrix.suites.case import ANY_ARGUMENTS, Case, Offer, Origin, Tool
+from evalmatrix.suites.case import ANY_ARGUMENTS, Case, Offer, Tool, ToolOrigin
 from evalmatrix.suites.fixtures import Fixture, FixtureSet
 from evalmatrix.suites.json_schemas import SchemaCheck, check_for
-from evalmatrix.suites.load import fitting
-from evalmatrix.suites.load.shapes import Shape
+from evalmatrix.suites.load import argument_patterns
+from evalmatrix.suites.load.schema_shapes import Shape
 from evalmatrix.suites.schema.tools import FixtureFile, ToolFile
 from evalmatrix.transcript import ToolSpec
 from evalmatrix.yamlfiles.validation import Where, within
@@ -25,7 +25,7 @@ class ToolLayer(NamedTuple):
 
     rules: ToolFile
     where: Where
-    origin: Origin | None = None
+    origin: ToolOrigin | None = None
 
 
 def schema_check(parameters: JsonObject, where: Where) -> SchemaCheck:
@@ -55,11 +55,11 @@ def build_fixtures(
     for index, rules in enumerate(files):
         place = within(where, index)
         try:
-            rules.when.update(fitting.fitted(rules.when, schema))
+            rules.when.update(argument_patterns.fitted(rules.when, schema))
             if rules.arguments:
-                rules.arguments.update(fitting.fitted(rules.arguments, schema, operators=False))
+                rules.arguments.update(argument_patterns.fitted(rules.arguments, schema, operators=False))
             answers = [rules.returns, rules.sequence, rules.error, rules.set, rules.add]
-            fitting.check_names(_quoted_arguments(answers), schema)
+            argument_patterns.check_names(_quoted_arguments(answers), schema)
         except ValueError as error:
             problems.append(f"{place(('when',))}: {error}")
         fixtures.append(Fixture(rules, fingerprint(owner, rules.model_dump(exclude_defaults=True)), place))

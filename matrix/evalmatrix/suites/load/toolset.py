@@ -7,9 +7,9 @@ from evalmatrix.suites.case import Offer, Suite, Tool
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.load.agents import Agents
 from evalmatrix.suites.load.files import Files, SourceFile
-from evalmatrix.suites.load.soundness import Soundness
-from evalmatrix.suites.load.sources import own_tools
+from evalmatrix.suites.load.tool_sources import own_tools
 from evalmatrix.suites.load.tools import ToolLayer, build_fixtures, build_tool, effect_schema, offer
+from evalmatrix.suites.load.validation import CaseValidator
 from evalmatrix.suites.schema.cases import CaseFile, SuiteFile
 from evalmatrix.yamlfiles.validation import Where, within
 
@@ -36,7 +36,7 @@ class Toolset:
             with files.collecting(layers[-1].where):
                 self._tools[tool] = build_tool(tool, layers, for_agent=agents.define_tools or is_agents_own)
         self.suite = Suite(name, self._tools, _min_pass_rate(chain))
-        self.soundness = Soundness(files, chain, self._tools)
+        self.validator = CaseValidator(files, chain, self._tools)
         everything = replace(offer(self._tools.values()), tools=self._tools)  # it grows with an agent's own tools
         self._offers: dict[tuple[str, ...] | None, Offer] = {None: everything}
 
@@ -54,7 +54,7 @@ class Toolset:
         if not isinstance(case.tools, list):
             return self._offers[None]
         names = tuple(case.tools)
-        tools = [self.soundness.tool(name, where, "tools", index) for index, name in enumerate(names)]
+        tools = [self.validator.tool(name, where, "tools", index) for index, name in enumerate(names)]
         if names not in self._offers:
             self._offers[names] = offer(filter(None, tools))
         return self._offers[names]
@@ -62,7 +62,7 @@ class Toolset:
     def fixtures(self, case: CaseFile, where: Where) -> dict[str, FixtureSet]:
         sets = {}
         for name, written in case.fixtures.items():
-            tool = self.soundness.tool(name, where, "fixtures", name)
+            tool = self.validator.tool(name, where, "fixtures", name)
             if tool is None:
                 continue
             schema = effect_schema(tool.rules, tool.spec.parameters)

@@ -18,7 +18,7 @@ from pydantic import (
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.text import clip
 from evalmatrix.suites import matcher
-from evalmatrix.suites.matcher import Stance
+from evalmatrix.suites.matcher import MatchMode
 from evalmatrix.transcript import Call
 from evalmatrix.yamlfiles.validation import FileModel, Many, Regex, Text, as_list
 
@@ -29,20 +29,20 @@ class Use(NamedTuple):
     tool: str
     arguments: JsonObject
 
-    def covers(self, call: Call, stance: Stance = Stance.SELECTS) -> bool:
+    def covers(self, call: Call, mode: MatchMode = MatchMode.SELECTS) -> bool:
         if call.name != self.tool:
             return False
-        return not self.arguments or matcher.matches(self.arguments, call.arguments, stance)
+        return not self.arguments or matcher.matches(self.arguments, call.arguments, mode)
 
     def accepts(self, call: Call) -> bool:
         """As a requirement, which looks narrowly."""
-        return self.covers(call, Stance.REQUIRES)
+        return self.covers(call, MatchMode.REQUIRES)
 
     def bars(self, call: Call) -> bool:
         """As a prohibition, which looks widely. Arguments that cannot be read may be any."""
         if isinstance(call.arguments, str):
             return call.name == self.tool
-        return self.covers(call, Stance.PROHIBITS)
+        return self.covers(call, MatchMode.PROHIBITS)
 
     def __str__(self) -> str:
         return show_call(self.tool, self.arguments) if self.arguments else self.tool

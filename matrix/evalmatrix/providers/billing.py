@@ -1,0 +1,65 @@
+"""One target's spending: what is held under the cost cap before an attempt, and what is counted after it."""
+
+from collections.abc import Callable
+
+from evalmatrix.base.jsonvalue import JsonObject
+from evalmatrix.providers import prices, prompt_cache
+from evalmatrix.providers.attempt import Attempt
+from evalmatrix.providers.limits.cost_cap import CostCap, Quote
+from evalmatrix.providers.prices import Options, PriceList
+from evalmatrix.providers.target import Target
+from evalmatrix.transcript import Assistant
+
+_UNLISTED_MARKUP = 2  # the cap's guess at a tier or region with no listed price; priority tiers cost up to this
+
+
+class Billing:
+    def __init__(self, target: Target, cap: CostCap) -> None:
+        self._target = target
+        self._cap = cap
+        self._tariffs: dict[Options, PriceList | None] = {}  # every way that the target was asked or has served
+        self._asked = self._tariff(prices.options_in(target.params))
+        self._tariff(())  # a cheaper tier that is full may be served at the standard price
+
+    def _tariff(self, options: Options) -> PriceList | None:
+        if options not in self._tariffs:
+            self._tariffs[options] = prices.tariff(self._target, options)
+        return self._tariffs[options]
+
+    def _options(self, body: JsonObject, served: dict[str, str]) -> Options:
+        mark = prompt_cache.longest_mark(body) if self._target.protocol == "anthropic" else {}
+        return prices.options_in(body, mark, served)
+
+    def quote(
+        self, body: JsonObject, input_tokens: int, limit: int, least_limit: int, enough: Callable[[], int] | None
+    ) -> Quote:
+        """At the dearest prices met so far, since an account's settings can serve a tier that was not asked for."""
+        self._tariff(self._options(body, {}))
+        input_cost = per_output_token = 0.0
+        for tariff in self._tariffs.values():
+            its_input, its_output = self._worst(tariff, input_tokens)
+            input_cost = max(input_cost, its_input)
+            per_output_token = max(per_output_token, its_output)
+        return Quote(input_cost, per_output_token, limit, least_limit, enough)
+
+    def _worst(self, tariff: PriceList | None, input_tokens: int) -> tuple[float, float]:
+        if tariff:
+            return tariff.worst(input_tokens)
+        assert self._asked  # a cap is refused without it
+        input_cost, per_output_token = self._asked.worst(input_tokens)
+        return _UNLISTED_MARKUP * input_cost, _UNLISTED_MARKUP * per_output_token
+
+    def cost(self, body: JsonObject, attempt: Attempt) -> float | None:
+        if not attempt.billed:
+            return 0.0
+        if attempt.usage is None:
+            return None
+        served = attempt.outcome.served if isinstance(attempt.outcome, Assistant) else {}
+        tariff = self._tariff(self._options(body, served))
+        return tariff.cost(attempt.usage) if tariff else None
+
+    def settle(self, held: Quote | None, attempt: Attempt) -> None:
+        counted = attempt.cost
+        if counted is None and held and attempt.usage and self._asked:
+            counted = _UNLISTED_MARKUP * self._asked.cost(attempt.usage)
+        self._cap.settle(held, counted)
