@@ -93,6 +93,7 @@ def test_nothing_is_reused_when_a_headers_variable_names_another_route(em, serve
     ("one", "other"),
     [
         (ToolResult("[image]", native=[{"url": "a.png"}]), ToolResult("[image]", native=[{"url": "b.png"}])),
+        (Assistant("<think>One.</think>Hi."), Assistant("<think>Two.</think>Hi.")),
         (ToolResult({"price": 1, "name": "a"}), ToolResult({"name": "a", "price": 1})),
         tuple(User("Read.", attachments=(Attachment("application/pdf", "d1", name),)) for name in ("a.pdf", "b.pdf")),
     ],

@@ -233,6 +233,12 @@ def test_the_last_turn_is_not_the_farewell(drafts):
     assert case.turns[0].user == "Whose name is on it?"
 
 
+def test_a_wordy_farewell_is_not_taken_for_the_answer(drafts):
+    farewell = "Thank you so much for getting in touch, and have a wonderful day."
+    [case] = drafts.of(log(("How long can I return it?",), "30 days. Anything else?", ("No, thanks.",), farewell))
+    assert case.turns[0].user == "How long can I return it?"
+
+
 EVIDENCE = Evidence(
     "Book 'Team lunch' with Bob on May 20th at 12 Larch Lane, Oslo. I am 王伟.",
     "Booked for 13:00.",

@@ -137,7 +137,8 @@ def _turns_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bo
             numbers.append(number)
         elif number > last_with_calls and _QUESTION_MARK.search(turn.user) and not asks_back:
             closing_answer = [number]
-    longest = max(range(len(turns)), key=lambda number: len(turns[number].replies[-1].text))
+    questions = [number for number, turn in enumerate(turns) if _QUESTION_MARK.search(turn.user)]
+    longest = max(questions or range(len(turns)), key=lambda number: len(turns[number].replies[-1].text))
     return numbers + closing_answer or [longest]
 
 

@@ -24,7 +24,8 @@ def _as_read(message: Message) -> Json:
         return message.text, attached, message.native
     if isinstance(message, ToolResult):
         return message.content, message.is_error, message.native
-    said = split_thought(message.text)[1] if message.text else ""
+    is_a_reply = bool(message.request_key)  # else someone wrote it, as in a case's history
+    said = split_thought(message.text)[1] if is_a_reply else message.text
     return said, message.commentary, [(call.name, call.arguments) for call in message.calls]
 
 
