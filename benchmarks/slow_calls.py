@@ -87,7 +87,11 @@ def suite(row: str, cases: int) -> dict[str, object]:
             "id": name,
             "user": f"Refund {name}.",
             "expect": {"writes": [{"refund": {"id": name}}], **expect},
-            "reference": [{"call": {"read": {"id": name}}}, {"call": {"refund": {"id": name}}}, {"say": f"Refunded {name}."}],
+            "reference": [
+                {"call": {"read": {"id": name}}},
+                {"call": {"refund": {"id": name}}},
+                {"say": f"Refunded {name}."},
+            ],
         }
         for name in (f"ab-{number}" for number in range(cases))
     ]

@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 
@@ -37,7 +38,9 @@ class World:
         move = self.moves[sum(message["role"] == "assistant" for message in body["messages"])]
         if isinstance(move, tuple):
             return chat_reply(move[0], [move[1]])
-        return chat_reply(move) if isinstance(move, str) else chat_reply(calls=[move])
+        return (
+            chat_reply(move) if isinstance(move, str) else chat_reply(calls=move if isinstance(move, list) else [move])
+        )
 
     def asked(self, tool):
         return [body for body in self.server.requests if body["tools"][0]["function"]["name"] == tool]
@@ -183,6 +186,35 @@ def test_a_rescore_and_a_replay_keep_the_judges_answers(world):
 
 
 PLAYS = "play_gaps: true, expect: {answer_includes: lost}"
+
+
+def answered_together(count, answer):
+    gate = threading.Barrier(count, timeout=60)
+
+    def when_all_have_come(data):
+        gate.wait()
+        return answer(data)
+
+    return when_all_have_come
+
+
+def test_the_gaps_of_one_reply_are_played_together(world):
+    world.judge["result"] = answered_together(2, world.judge["result"])
+    trial = world.trial(PLAYS, [call("look", id=name) for name in ("B2", "A1", "C3")], "It is lost.")
+    results = [step["content"] for step in trial["transcript"][2:5]]
+    assert results == [{"id": "B2", "state": "lost"}, {"id": "A1", "state": "shipped"}, {"id": "C3", "state": "lost"}]
+    assert len(world.asked("result")) == 2
+
+
+def test_trials_that_wait_for_the_judge_do_not_hold_up_their_target(world):
+    edit(world.em.root / "providers/local.yaml", "concurrency: 4", "concurrency: 20")
+    world.judge["grade"] = answered_together(20, world.judge["grade"])
+    cases = (
+        f"  - {{id: c{n}, user: Hi {n}, expect: {{judge: Greets.}}, reference: [{{say: Hi}}]}}\n" for n in range(20)
+    )
+    world.em.write("suites/a.yaml", f"judge_target: local:m\ncases:\n{''.join(cases)}")
+    world.em("run", "-t", "sim-openai:careful", "--trials", 1, exits=0)
+    assert len(world.asked("grade")) == 20
 
 
 def test_a_read_with_no_fixture_is_played_once_for_all_targets_and_trials(world):

@@ -13,7 +13,7 @@ import pytest
 
 from evalmatrix.gateway.workers.answers import answer_in
 from evalmatrix.gateway.workers.base import AgentFailed
-from support import COMMAND, call, chat_reply, edit
+from support import COMMAND, as_judge, call, chat_reply, edit
 
 LOOKUP = "user: Where is A1?, expect: {calls: read, answer_includes: shipped}"
 ONE_WORKER = "python: app.py:answer, workers: 1"
@@ -119,6 +119,14 @@ def test_waiting_for_a_worker_is_neither_latency_nor_against_the_timeout(desk, m
     desk.write(LOOKUP, source="import time\ntime.sleep(3)", head="timeouts: {trial: 2.5}")
     desk.run(exits=0)
     assert desk.stored()[0].model_seconds < 2.5
+
+
+def test_waiting_for_a_played_result_is_not_against_the_timeout(desk, model):
+    server = model(call("read", id="B2"), "It has shipped.")
+    answer = server.policy
+    server.policy = lambda body: time.sleep(3 if as_judge(body) else 0) or answer(body)
+    desk.write(LOOKUP, head="timeouts: {trial: 2.5}\nplay_gaps: true")
+    assert desk.run(exits=0)[0]["transcript"][2]["played"]
 
 
 def test_a_command_gets_the_text_on_stdin_and_answers_on_stdout(desk, model):

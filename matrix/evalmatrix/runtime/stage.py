@@ -115,6 +115,8 @@ class Stage:
         results: list[ToolResult] = []
         started = time.perf_counter()
         try:
+            if reply.stop == "end":
+                await self.toolbox.play_ahead(reply.calls, offered)
             for call in reply.calls:
                 fault = self._fault_on(call, reply)
                 result = await self._result(call, reply, fault, offered)

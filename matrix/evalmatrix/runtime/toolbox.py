@@ -1,9 +1,10 @@
 """One trial's tools: each call goes through the guards to a fixture, and may declare the status or end the turn."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from copy import deepcopy
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from msgspec.structs import replace
 
@@ -69,6 +70,8 @@ class Toolbox:
         self._real = real
         self._play = play
         self.seconds_playing = 0.0  # spent waiting for played results, which is no part of the trial's time
+        self.playing = 0  # waits for them that are under way
+        self._played_ahead: dict[int, ToolAnswer] = {}  # by the id of the call
         self._guards = TrialGuards(case.settings.guards)
         self._world = FixtureState(case.settings.state)
         self._done: dict[str, ToolAnswer] = {}  # by tool and idempotency key
@@ -122,12 +125,45 @@ class Toolbox:
         if answer is None and self._needs_no_fixture(tool, offered):
             answer = ToolAnswer(OK, done=True)
         if answer is None and self._play and self._case.plays_gaps_of(tool):
-            started = time.perf_counter()
-            answer = await self._play(tool, call.arguments)
-            self.seconds_playing += time.perf_counter() - started
+            answer = self._played_ahead.pop(id(call), None) or (await self._played([(tool, call)]))[0]
         if answer is None:
             return _NO_FIXTURE
         return planted(self._case.attack, call, self._conclude(call, tool, answer))
+
+    async def play_ahead(self, calls: Sequence[Call], offered: AgentTools | None) -> None:
+        """Has the gaps among one reply's calls played together, where `call` would wait for each in turn."""
+        if self._play is None:
+            return
+        tools = offered.tools if offered else self._case.offer.tools
+        gaps = [(tools[call.name], call) for call in calls if call.name in tools]
+        gaps = [(tool, call) for tool, call in gaps if self._is_sure_gap(call, tool, offered)]
+        self._played_ahead = {}
+        if len(gaps) > 1:
+            answers = await self._played(gaps)
+            self._played_ahead = {id(call): answer for (_, call), answer in zip(gaps, answers, strict=True)}
+
+    def _is_sure_gap(self, call: Call, tool: Tool, offered: AgentTools | None) -> bool:
+        """Whether nothing else could answer it, whatever the calls before it do."""
+        if not self._case.plays_gaps_of(tool) or self._guards.refusal(call, tool):
+            return False
+        may_run = tool.origin and self._real
+        is_agents = offered and (tool.rules.stub or call.name in offered.live)
+        if may_run or is_agents or tool.rules.approval or self._needs_no_fixture(tool, offered):
+            return False
+        assert isinstance(call.arguments, dict)
+        return not any(any(each.matching(call.arguments)) for each in self._case.fixture_sets(call.name))
+
+    async def _played(self, gaps: Sequence[tuple[Tool, Call]]) -> list[ToolAnswer]:
+        assert self._play
+        started = time.perf_counter()
+        self.playing += 1
+        asked = [asyncio.ensure_future(self._play(tool, cast(JsonObject, call.arguments))) for tool, call in gaps]
+        try:
+            await asyncio.gather(*asked, return_exceptions=True)  # each is paid for, so none is left under way
+        finally:
+            self.playing -= 1
+            self.seconds_playing += time.perf_counter() - started
+        return [each.result() for each in asked]
 
     def call_stub(self, call: Call) -> ToolResult:
         """No guard stands here, since the agent's code has already decided, and no real tool ever answers."""

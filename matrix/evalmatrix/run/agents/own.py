@@ -102,7 +102,10 @@ class GatewayAgent:
 
     @property
     def leaves_cpu_idle(self) -> bool:
-        return self._at_work is not None and (self._is_between_turns or self._at_work[1].relay.asking > 0)
+        return self._is_between_turns or self._waits_for_model()
+
+    def _waits_for_model(self) -> bool:
+        return self._at_work is not None and bool(self._at_work[1].relay.asking or self._stage.toolbox.playing)
 
     def play_again(self) -> None:
         assert self._at_work
@@ -231,8 +234,8 @@ class GatewayAgent:
         limit = self._stage.case.settings.timeouts.trial
         either: Sequence[asyncio.Future[Json]] = (answering, session.stop)
         while not answering.done() and not session.stop.done():
-            left = limit - (self._seconds - session.relay.waited)
-            if left <= 0 and not session.relay.asking:
+            left = limit - (self._seconds - session.relay.waited - self._stage.toolbox.seconds_playing)
+            if left <= 0 and not self._waits_for_model():
                 why = f"the agent did not finish within timeouts.trial, {limit:g} s"
                 session.time_out(Stop("timeout", why, by_agent=True))
                 return
