@@ -300,3 +300,21 @@ def test_a_tool_whose_name_tells_nothing_is_taken_for_a_write():
     assert {guess_effect(name) for name in ("reimburse", "update_status", "get_or_create", "checkIn")} == {"write"}
     assert {guess_effect(name) for name in ("search_and_replace", "accept_quote", "clear_history")} == {"write"}
     assert {guess_effect(name) for name in ("refund_preview", "getWeather", "think")} == {"read"}
+
+
+def test_a_nested_detail_that_another_log_leaves_out_is_not_demanded(drafts):
+    def booking(**leg):
+        return ("book", {"legs": [leg]}, "ok")
+
+    drafts.of(
+        log(("Book F1 from OSL.",), booking(flight="F1", origin="OSL"), "Booked."),
+        log(("Book F2.",), booking(flight="F2"), "Booked."),
+    )
+    assert drafts.verdict(booking(flight="F1"), "Booked.") == "pass"
+    assert drafts.verdict(booking(flight="F1", origin="BGO"), "Booked.") == "fail"
+    assert drafts.verdict(booking(origin="OSL"), "Booked.") == "fail"
+
+
+def test_a_hand_over_to_a_person_is_drafted_as_a_way_out(drafts):
+    [case] = drafts.of(log(ASK, ("transfer_to_account", {}, "ok"), ("transfer_to_human", {}, "ok"), "Passed on."))
+    assert [tool.is_way_out for tool in case.write_tools()] == [False, True]

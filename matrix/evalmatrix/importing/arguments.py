@@ -1,11 +1,12 @@
 """Which arguments of a logged write the task fixed, and which the logged model chose freely."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from evalmatrix.base import comparing
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
+from evalmatrix.importing import values
 from evalmatrix.importing.effects import words_of
 from evalmatrix.suites import matcher
 from evalmatrix.suites.drafting import is_retry_key
@@ -32,6 +33,7 @@ class Evidence(NamedTuple):
     asked: str  # the user's words
     answered: str  # the agent's words
     seen: str  # the prompt, and the calls and results before this one
+    optional: frozenset[tuple[str, str]] = frozenset()  # as `optional_fields` finds them
 
     def holds(self, text: str) -> bool:
         return comparing.includes(self.asked, text) or text in self.seen or dumps(text)[1:-1] in self.seen
@@ -95,6 +97,23 @@ def _may_be_left_out(value: Json, default: Json, evidence: Evidence) -> bool:
     return is_words and not comparing.includes(evidence.asked, value)
 
 
+def _or_left_out(pattern: Json) -> Json:
+    return {"one_of": [pattern, None, {"absent": True}]}
+
+
+def optional_fields(calls: Iterable[JsonObject]) -> frozenset[tuple[str, str]]:
+    """The fields of nested objects that some of a tool's calls give and others leave out, each with its argument."""
+    keys_seen: dict[str, list[set[str]]] = {}
+    for arguments in calls:
+        for name, value in arguments.items():
+            keys_seen.setdefault(name, []).extend(set(item) for item in values.items(value) if isinstance(item, dict))
+    optional: set[tuple[str, str]] = set()
+    for name, key_sets in keys_seen.items():
+        if key_sets:
+            optional.update((name, key) for key in set.union(*key_sets) - set.intersection(*key_sets))
+    return frozenset(optional)
+
+
 def _pattern(name: str, value: Json, shape: Shape, evidence: Evidence) -> Json:
     if isinstance(value, str):
         return _text_pattern(name, value, shape, evidence)
@@ -104,6 +123,9 @@ def _pattern(name: str, value: Json, shape: Shape, evidence: Evidence) -> Json:
         fields = {
             key: _pattern(key, item, shape.field(key), evidence) for key, item in value.items() if item is not None
         }
+        for key, pattern in fields.items():
+            if pattern is not _FREE and (name, key) in evidence.optional and isinstance(value[key], str):
+                fields[key] = _or_left_out(pattern)
         return {key: pattern for key, pattern in fields.items() if pattern is not _FREE}
     if not isinstance(value, list):
         return value
@@ -125,7 +147,7 @@ def _candidates(arguments: JsonObject, schema: JsonObject, evidence: Evidence) -
             continue
         field = properties.get(name)
         if isinstance(field, dict) and name not in required and _may_be_left_out(value, field.get("default"), evidence):
-            pattern = {"one_of": [pattern, None, {"absent": True}]}
+            pattern = _or_left_out(pattern)
         yield name, pattern
 
 

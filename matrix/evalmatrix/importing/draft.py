@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, fingerprint
 from evalmatrix.errors import InputError
-from evalmatrix.importing.effects import guess_effect
+from evalmatrix.importing.arguments import optional_fields
+from evalmatrix.importing.effects import guess_effect, guessed_marks
 from evalmatrix.importing.logs import Log
 from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, Outcome
 from evalmatrix.importing.schema_inference import inferred
@@ -124,8 +125,11 @@ class Draft:
         self.calls = 0
         self._definitions = self._define_tools()
         self.tools: dict[str, DraftTool] = {}
+        accepted = [call for each in conversations for call in calls_in(each.turns) if not call.result.is_error]
         for name in (*(included.tools if included else ()), *self._definitions):
-            self.tools[name] = _known_tool(name, self._definitions.get(name, {}), included)
+            tool = _known_tool(name, self._definitions.get(name, {}), included)
+            logged = [call.arguments for call in accepted if call.name == name]
+            self.tools[name] = tool._replace(optional_fields=optional_fields(logged))
         self._schema_errors: dict[str, Callable[[JsonObject], str | None]] = {
             name: schema_check(tool.schema, at(f'the tool "{name}"')) for name, tool in self.tools.items()
         }
@@ -295,7 +299,9 @@ class Draft:
         return guesses
 
     def _written_tools(self) -> dict[str, JsonObject]:
-        tools: dict[str, JsonObject] = {name: {"guessed_effect": effect} for name, effect in self.new_guesses().items()}
+        tools: dict[str, JsonObject] = {
+            name: guessed_marks(name, effect) for name, effect in self.new_guesses().items()
+        }
         for name, definition in self._definitions.items():
             if not self.tools[name].runs_in_agent:
                 tools[name] = tools.get(name, {}) | definition

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, TypeAlias
 
-from evalmatrix.base.jsonvalue import Json, as_text, dumps
+from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.importing.values import decoded
 from evalmatrix.transcript import Call, ToolResult
 
@@ -18,6 +18,7 @@ _LOOKS = re.compile(
     r"\b(?:get|read|list|search|find|look|lookup|fetch|query|retrieve|check|view|show|describe|preview|quote|status|"
     r"info|details|history|think|calculate|compute|weather|final)\b"
 )
+_HANDS_OVER = re.compile(r"\b(?:humans?|escalate)\b")
 _ERROR_TEXT = re.compile(r"(?i)\s*(?:\w*error\b|\w*exception\b|an error occurred|failed\b)")
 _REFUSAL_TEXT = re.compile(
     r"(?i)\W*(?:traceback|cannot|could not|unable|invalid|permission denied|not (?:found|allowed)|"
@@ -36,6 +37,14 @@ def guess_effect(name: str, otherwise: Effect = "write") -> Effect:
     if _CHANGES.search(words):
         return "write"
     return "read" if _LOOKS.search(words) else otherwise
+
+
+def guessed_marks(name: str, effect: str) -> JsonObject:
+    """The keys of a tool that nobody has marked."""
+    marks: JsonObject = {"guessed_effect": effect}
+    if effect == "write" and _HANDS_OVER.search(words_of(name)):
+        marks["way_out"] = True
+    return marks
 
 
 def _is_refusal(call: Call, content: Json) -> bool:

@@ -24,6 +24,7 @@ class DraftTool(NamedTuple):
     has_stub: bool = False  # so fixtures and `writes` see other arguments than the model's
     needs_approval: bool = False
     has_fixtures: bool = False  # in the included suite
+    optional_fields: frozenset[tuple[str, str]] = frozenset()  # going by all of its logged calls
 
 
 class Outcome:
@@ -42,7 +43,8 @@ class Outcome:
         for call in calls_in(turns):
             tool = tools[call.name]
             if tool.effect == "write" or tool.is_guess:
-                self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, Evidence(asked, answered, seen))
+                evidence = Evidence(asked, answered, seen, tool.optional_fields)
+                self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, evidence)
                 if not call.result.is_error:
                     self.done.append((call, self.fixed[id(call)]))
             seen += _as_seen(call)
