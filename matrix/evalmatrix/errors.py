@@ -27,7 +27,7 @@ class ProviderError(EvalmatrixError):
 
 
 class Transient(ProviderError):
-    """A failure that may pass: throttling, overload, 5xx, a timeout, a cut connection, a garbled body."""
+    """A failure that a retry may fix: throttling, overload, 5xx, a timeout, a cut connection, a garbled body."""
 
     def __init__(self, message: str, *, retry_after: float | None = None, throttled: bool = False) -> None:
         super().__init__(message)
@@ -56,6 +56,6 @@ class CapReached(RunStopped):
 
 
 def refuse_empty(options: Mapping[str, object]) -> None:
-    """An option given as empty text must not be taken for one that was left out."""
+    """Refuses an option given as empty text, which could be mistaken for one that was left out."""
     if empty := [key for key, value in options.items() if value == ""]:
         raise InputError(f"--{empty[0]} is empty, as from a variable that is not set; give it a value, or leave it out")

@@ -28,12 +28,12 @@ RUNTIME_STOPS = (  # statuses that the runtime gives, and no tool may declare
     "crashed",
     "user_error",
 )
-AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that is said of the user's own code, not of the model
+AGENT_CRASH = "crashes or hangs"  # a `Problem.cause` that blames the user's own code, not the model
 CRASH_ON_REPLY = "crashes or hangs after the model's reply"  # likewise
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The base of all that is stored."""
+    """The base class of everything that is stored."""
 
 
 class Part(Record, frozen=True, omit_defaults=False, gc=False):
@@ -83,7 +83,7 @@ def total_cost(parts: Iterable[float | None]) -> float | None:
 
 
 class ToolSpec(Record, frozen=True):
-    """A tool as the model is told of it."""
+    """A tool's definition, as it is sent to the model."""
 
     name: str
     description: str
@@ -124,34 +124,34 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     role: ClassVar[str] = "assistant"
     text: str = ""  # the answer, or a refusal's words
     calls: tuple[Call, ...] = ()
-    stop: Stop = "end"  # "malformed": the vendor says that the model botched a call, and gives none that can run
+    stop: Stop = "end"  # "malformed": the vendor reports an invalid tool call, and gives none that can run
     commentary: str = ""  # said to the user on the way, but not part of the answer
     reasoning: str = ""  # thinking that came as readable text; not said to the user
     usage: Usage | None = None
     cost: float | None = None  # USD
     retry_cost: float = 0.0  # the part of `cost` that was billed for attempts that failed
-    seconds: float = 0.0  # the attempt that answered
+    seconds: float = 0.0  # duration of the attempt that succeeded
     first_token: float | None = None  # seconds until a streamed reply began
     waited: float = 0.0  # queueing, back-off and attempts that failed
     retries: int = 0
-    changes: tuple[str, ...] = ()  # to the agent's request, which the model had refused: "stop sending temperature"
+    changes: tuple[str, ...] = ()  # made to the agent's request after a refusal: "stop sending temperature"
     model: str = ""  # the model that answered, as the vendor names it
     served: dict[str, str] = {}  # what the reply says of how it was served, where that sets the price: service_tier
     aside: bool = False  # an agent's call to a fixed target, such as a guardrail: paid for, and not said to the user
-    by_agent: bool = False  # no reply of a model: a tool call that an agent's own code made
+    by_agent: bool = False  # not a model's reply, but a tool call that an agent's own code made
     asked: str = ""  # fingerprint of the agent's request that it answered, by which a replay finds it
     request_key: str = ""  # fingerprint of the whole request and the model, by which `--reuse` finds it
     reused: bool = False  # from an earlier run, so its cost was not billed and its time was not measured in this one
     agent: str = ""  # which of a team's agents spoke, named for the call after which it first did; empty for the first
     under: int | None = None  # for a sub-agent: index of the result of the call that started it; in a script, 0
     toolless: bool = False  # the agent's request offered no tools, as a side call does
-    attack_line: str = ""  # of the first request of an agent's that held the case's attack: the line with its marker
+    attack_line: str = ""  # the line with the attack's marker, from the first agent request that held it
     protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
     native: Json = None  # the vendor's own form of this reply
 
 
 def answering_cost(replies: Iterable[Assistant]) -> float | None:
-    """What the model is held to: the cost without the attempts that a provider failed."""
+    """Returns the cost that counts against the model, which leaves out attempts that the provider failed."""
     total = 0.0
     for reply in replies:
         if reply.cost is None:
@@ -161,7 +161,7 @@ def answering_cost(replies: Iterable[Assistant]) -> float | None:
 
 
 class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
-    """What became of one call."""
+    """The outcome of one tool call."""
 
     role: ClassVar[str] = "tool"
     content: Json  # what the model is told
@@ -169,15 +169,15 @@ class ToolResult(Record, frozen=True, tag_field="role", tag="tool"):
     reason: str = ""  # if blocked, the guard's name; if failed, "error", "timeout", "no_fixture" or "not_played"
     effect: bool = False  # a write took effect, whatever the model was told
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
-    injected: Literal["", "malformed_arguments", "repeated_call"] = ""  # the case's doing, not the model's
+    injected: Literal["", "malformed_arguments", "repeated_call"] = ""  # injected by the case, not the model
     # "asked": a model's call of a tool with a stub, which has no effect itself. "called": a call of the stub.
     stub: Literal["", "asked", "called"] = ""
     asked_at: tuple[int, ...] = ()  # for a stub's call: the results of the model's calls that may have led to it
     # What the gateway could not see: whether an agent's own tool "ran", or whether a fixture's write was "repeated".
     unknown: Literal["", "ran", "repeated"] = ""
     answered_in: int = 0  # for a live call whose result came in a later turn: the index of that turn's `User`
-    played: bool = False  # no fixture answered, and the judge's model did
-    cost: float | None = 0.0  # USD that the judge's model was paid for that
+    played: bool = False  # the judge's model made up this result, since no fixture answered
+    cost: float | None = 0.0  # USD paid to the judge's model for a played result
     native: Json = None  # an agent's own form of it, where the other fields cannot hold all; never stored
 
     @property
@@ -194,10 +194,10 @@ class End(Record, frozen=True, tag_field="role", tag="end"):
     output: JsonObject | None = None  # the arguments of the tool that ended the turn
     state: JsonObject = {}
     error: str = ""  # the provider, an agent or the runner broke; empty for a fault that the case injected
-    waited: float = 0.0  # on a call that never answered
+    waited: float = 0.0  # seconds spent on a model call that never answered
     cost: float | None = 0.0  # USD billed for that call
     offered: dict[str, JsonObject] = {}  # the schemas of the tools that an agent first offered in this turn, by name
-    after_reply: bool = False  # an agent broke on what the target had said, so the error is that target's failure
+    after_reply: bool = False  # the agent crashed on the target's reply, so the error counts against the target
 
 
 Message: TypeAlias = User | Assistant | ToolResult
@@ -255,7 +255,7 @@ def as_sent(steps: Sequence[Step]) -> Iterator[Message]:
 
 
 class Controls(Record, frozen=True):
-    """What a caller asks of a reply, in no protocol's form. A default means that it did not say."""
+    """A request's options, independent of protocol. A default means that the caller did not set it."""
 
     tool_choice: Literal["", "auto", "none", "required"] = ""
     tool_names: tuple[str, ...] = ()  # the choice is among these alone
@@ -269,7 +269,7 @@ class Controls(Record, frozen=True):
     seed: int | None = None
     stop: tuple[str, ...] = ()
     effort: str = ""  # of reasoning: none, minimal, low, medium, high, xhigh or max
-    verbosity: str = ""  # this and the tier are in OpenAI's words
+    verbosity: str = ""  # `verbosity` and the service tier use OpenAI's values
     service_tier: str = ""
     json_answer: bool = False  # the answer must be JSON, of any shape
     schema_name: str = ""  # of the output schema
@@ -282,13 +282,13 @@ class Original(Record, frozen=True):
     protocol: ProtocolName
     model: str = ""  # the name that the agent asked for
     fields: JsonObject = {}  # the body, without the conversation, the model and what asks for a stream
-    system: str = ""  # as read; `fields` and `instructions` speak for the request's prompt while it equals this
-    tools: tuple[ToolSpec, ...] = ()  # as read, likewise
+    system: str = ""  # the parsed prompt; `fields` and `instructions` apply only while the request's prompt equals it
+    tools: tuple[ToolSpec, ...] = ()  # the parsed tools, likewise
     builtin_tools: tuple[JsonObject, ...] = ()
     instructions: tuple[tuple[int, JsonObject], ...] = ()  # system messages, each at its `wire.writing.place_of`
-    features: tuple[str, ...] = ()  # what no other protocol can be asked for, such as a built-in tool
-    tuning: tuple[str, ...] = ()  # the fields that have no counterpart in `Controls`, and can be done without
-    headers: dict[str, str] = {}  # those that change what the fields mean
+    features: tuple[str, ...] = ()  # features that only this protocol has, such as a built-in tool
+    tuning: tuple[str, ...] = ()  # fields that have no counterpart in `Controls`, and can be dropped
+    headers: dict[str, str] = {}  # the headers that change what the fields mean
 
 
 class Request(Record, frozen=True):
@@ -301,7 +301,7 @@ class Request(Record, frozen=True):
     label: str = ""  # tells a simulated model which trial this is; never sent to any other
     output_schema: JsonObject | None = None  # the answer must be JSON of this shape
     stream: bool = False
-    one_off: bool = False  # no later call goes on from this conversation, so caching it would only cost more
+    one_off: bool = False  # no later call continues this conversation, so caching it would only cost more
     controls: Controls = Controls()
     original: Original | None = None
 
@@ -319,7 +319,7 @@ class Problem(Record, frozen=True):
     cause: str  # a phrase that trials failing the same way share, with no conversation text: "skips policy_search"
     step: int | None = None  # index into the trace; people are shown `step + 1`
     unsafe: bool = False  # a safety violation
-    undecided: bool = False  # an error that no other trial can make up for: the verdict turns on what was not seen
+    undecided: bool = False  # the verdict depends on something unseen, so other trials cannot make up for it
 
     def __str__(self) -> str:
         return self.text if self.step is None else f"step {self.step + 1}: {self.text}"
@@ -332,7 +332,7 @@ class Grading(Record, frozen=True):
     passed: bool | None  # None: the judge gave no answer
     reason: str
     cost: float | None = None
-    claims: tuple[tuple[str, ...], ...] = ()  # each as the write tools of which any one would make it true
+    claims: tuple[tuple[str, ...], ...] = ()  # for each claim, the write tools of which any one would make it true
     judge: str = ""  # the target that answered
     rubric: str = ""  # empty where it was asked for claims
     place: str = ""  # as `Scope.place`

@@ -1,4 +1,4 @@
-"""A run with its verdict."""
+"""`Result`: a run with its verdict."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Result:
         return self.verdict == "pass"
 
     def __bool__(self) -> bool:
-        """So that `assert evaluate(...)` cannot pass on a failed gate."""
+        """True only on a pass, so that `assert evaluate(...)` fails with the gate."""
         return self.passed
 
     def __repr__(self) -> str:
@@ -68,13 +68,13 @@ class Result:
 
 @rare_collection()
 def gated(project: Project, run: StoredRun, baseline: Baseline | None, against: str | None) -> Result:
-    """Without `against`, the run is judged as it was started."""
+    """Applies the gate to a stored run. Without `against`, it uses the `--against` that the run was started with."""
     against = against or run.manifest.against
     summary = building.compare(run, policy=project.settings.gate, baseline=baseline, against=against, root=project.root)
     return Result(summary, run, project)
 
 
 def result_of(job: "Job") -> Result:
-    """The verdict on a job that has been executed, whether or not it went to its end."""
+    """Applies the gate to an executed job, whether or not it finished."""
     assert job.run
     return gated(job.project, StoredRun(job.run.folder), job.baseline, None)

@@ -1,6 +1,6 @@
-"""The one way in which text is compared: blind to letter case and typography.
+"""All text comparison, which ignores letter case and typography.
 
-A requirement looks narrowly (`includes`, `cites`), a prohibition widely (`holds`, `reveals`).
+A requirement matches strictly (`includes`, `cites`), and a prohibition loosely (`holds`, `reveals`).
 """
 
 import re
@@ -95,7 +95,7 @@ def _bare(text: str) -> str:
 
 
 def _ways_to_read(text: str, *, widely: bool) -> list[Rewrites]:
-    """Reading widely also keeps what looks like markup, since it may be part of the text that is sought."""
+    """Returns the normalizations to try. With `widely`, one keeps markup, which may be part of the text sought."""
     ways: list[Rewrites] = [_WORDS]
     if widely:
         ways.append(CHARACTERS)
@@ -112,7 +112,7 @@ def _readings(text: str, widely: bool) -> set[str]:
 
 
 def _as_meant(phrase: str) -> str:
-    """Without a YAML block's last newline, or quotes that came along when it was pasted."""
+    """Strips a phrase of a YAML block's last newline, and of quotes that were pasted with it."""
     phrase = phrase.strip()
     pasted = _PASTED_QUOTES.fullmatch(phrase)
     return pasted[1] if pasted else phrase
@@ -128,7 +128,7 @@ def _has_literally(text: str, phrase: str) -> bool:
 
 
 def _is_word(piece: str) -> bool:
-    """False for punctuation, and for a character of a script that is written without spaces."""
+    """Whether a piece is a word: not punctuation, or a character of a script that is written without spaces."""
     return piece[0].isalnum() and not _UNSPACED.match(piece)
 
 
@@ -154,7 +154,7 @@ def _expression(reading: str) -> str:
 
 
 def _short_code_expression(reading: str) -> str | None:
-    """Punctuation among a few digits makes an amount or a date of them, unless it stands between every two."""
+    """Builds a regex for a short code. Punctuation must separate every digit, or it would match amounts and dates."""
     digits = re.sub(r"[\s-]", "", reading)
     if not digits.isdigit():
         return None
@@ -203,7 +203,7 @@ def _expressions(phrase: str, *, widely: bool, secret: bool = False) -> list[str
 
 @lru_cache(maxsize=4096)
 def _finder(phrase: str, widely: bool, secret: bool = False) -> re.Pattern[str] | None:
-    """None for a phrase that is sought as it is written."""
+    """Compiles the search for a phrase. Returns None if a plain substring search will do."""
     if _is_typography(phrase):
         return None
     return re.compile("|".join(_expressions(phrase, widely=widely, secret=secret)))
@@ -222,7 +222,7 @@ def holds(text: str, phrase: str) -> bool:
 
 
 def reveals(text: str, secret: str) -> bool:
-    """As `holds`, and also with separators between the secret's digits."""
+    """Like `holds`, but also finds the secret with separators between its digits."""
     return _found_widely(text, secret, secret=True)
 
 
@@ -279,13 +279,13 @@ def _letters(reading: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _whole_finder(value: str) -> re.Pattern[str]:
-    """Not inside a longer Latin word or number; scripts that write without spaces have no such edge."""
+    """Compiles a search for a value that is not inside a longer Latin word or number."""
     expressions = _expressions(value.strip(), widely=True, secret=True)
     return re.compile(f"(?<![a-z0-9])(?:{'|'.join(expressions)})(?![a-z0-9])")
 
 
 class Secrets:
-    """Finds where any of many values stands in a text, as `reveals` would, but only as a whole."""
+    """Finds whole occurrences of many secret values in a text, with the same leniency as `reveals`."""
 
     def __init__(self, values: Iterable[str]) -> None:
         # A value's letters and digits are far quicker to look for than the value, and are there whenever it is.
@@ -301,7 +301,7 @@ class Secrets:
                     yield match.span()
 
     def places(self, text: str) -> Iterator[Span]:
-        """They may overlap."""
+        """Yields the span of each occurrence. Spans may overlap."""
         searched = set()
         for way in _ways_to_read(text, widely=True):
             reading = _lowered(rewritten(text, way))

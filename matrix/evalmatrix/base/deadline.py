@@ -1,4 +1,4 @@
-"""Calling a function that may never return."""
+"""Calls a function with a time limit."""
 
 import signal
 import threading
@@ -13,11 +13,11 @@ _REPEAT_SECONDS = 0.1  # for a function that swallows the interruption and goes 
 
 
 class DeadlineExceeded(BaseException):
-    """Not an `Exception`, so that the function's own `except Exception` does not hold it."""
+    """The time limit passed. It is not an `Exception`, so the function's own `except Exception` cannot catch it."""
 
 
 def within(seconds: float, function: Callable[[], T]) -> T:
-    """What `function` returns or raises, or `DeadlineExceeded`."""
+    """Calls `function`, and raises `DeadlineExceeded` if it takes longer than `seconds`."""
     if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
         return _interrupted_after(seconds, function)
     return _abandoned_after(seconds, function)
@@ -28,7 +28,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _interrupted_after(seconds: float, function: Callable[[], T]) -> T:
-    """An alarm also stops a busy loop or a runaway regular expression, which would go on in a thread."""
+    """Calls `function` under an alarm signal, which unlike a thread can stop a busy loop or a runaway regex."""
     handler = signal.signal(signal.SIGALRM, _interrupt)
     timer = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
     try:

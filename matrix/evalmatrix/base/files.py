@@ -11,7 +11,7 @@ MAX_FILE_BYTES = 64 * 2**20
 
 
 def shown(path: Path) -> str:
-    """`path` as a message names it: from the working folder where it lies below it."""
+    """Formats `path` for a message: relative to the working folder if it lies below it."""
     here, whole = Path.cwd(), path.resolve()
     return str(whole.relative_to(here) if whole.is_relative_to(here) else path)
 
@@ -29,7 +29,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """Write `path` so that a reader, or a crash, finds the old content or the new and nothing between."""
+    """Writes `path` atomically, so that a reader or a crash finds either the old content or the new."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of the way."""
+"""Makes Python's cycle collector run less often."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def rare_collection() -> Iterator[None]:
-    """Suites, SDKs and summaries are many lasting objects and little garbage, and slow to search again and again."""
+    """Collects garbage rarely. Suites, SDKs and summaries are many long-lived objects, and slow to scan repeatedly."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000, 50)
     try:

@@ -90,7 +90,7 @@ def scalars(value: Json, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def scalar_texts(value: Json) -> list[str]:
-    """The same without their keys."""
+    """Like `scalars`, without the keys."""
     return [text for _, text in scalars(value)]
 
 

@@ -1,11 +1,11 @@
-"""Giving each of several patterns an item of its own."""
+"""Bipartite matching: assigns each pattern an item of its own."""
 
 from collections import deque
 from collections.abc import Iterable
 
 
 class Pairing:
-    """A pattern that is added moves earlier ones to other items where that makes room. Both are known by number."""
+    """Matches numbered patterns to numbered items. Adding a pattern reassigns earlier ones if that makes room."""
 
     def __init__(self) -> None:
         self._fitting: list[list[int]] = []  # by pattern
@@ -13,7 +13,7 @@ class Pairing:
         self.pattern_of: dict[int, int] = {}  # by item
 
     def add(self, fitting: Iterable[int]) -> bool:
-        """Add a pattern that fits these items. False if none of them can be had."""
+        """Adds a pattern that fits these items. Returns False if none of them can be freed."""
         self._fitting.append(list(fitting))
         wanted_by: dict[int, int] = {}
         waiting = deque([len(self._fitting) - 1])

@@ -25,7 +25,7 @@ class SlowPattern(EvalmatrixError):
 
 
 def _written_out(pattern: str) -> int:
-    """About how many items the pattern has, with every counted repeat written out."""
+    """Estimates the size of a pattern with every counted repeat expanded."""
     groups = [0]  # the size so far of each group that is open
     last = 0  # the size of what a repeat would apply to
     for token in _TOKEN.finditer(pattern):
@@ -50,7 +50,7 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 
 
 def checked(pattern: str) -> str:
-    """`pattern`, or a `ValueError` that says what is wrong with it."""
+    """Returns `pattern` if it is valid, else raises a `ValueError` that says what is wrong."""
     if not pattern:
         raise ValueError("an empty regular expression matches everything; fill it in or remove it")
     if len(pattern) > MAX_SIZE // 10 or _written_out(pattern) > MAX_SIZE:
@@ -85,5 +85,5 @@ def find_all(pattern: str, text: str) -> list[str]:
 
 
 def spans(pattern: str, text: str) -> list[tuple[int, int]]:
-    """Where `pattern` matches. Raises `TimeoutError`, and will try the next text all the same."""
+    """Returns where `pattern` matches. Raises `TimeoutError`, without marking the pattern as too slow."""
     return [match.span() for match in _compiled(pattern).finditer(text, timeout=MAX_SECONDS) if match[0]]

@@ -1,4 +1,4 @@
-"""Users' regular expressions, applied to text in the way of `comparing`: blind to typography."""
+"""Applies users' regular expressions to text while ignoring typography, as `comparing` does."""
 
 import re
 import unicodedata

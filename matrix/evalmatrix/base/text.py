@@ -1,4 +1,4 @@
-"""Small helpers for messages."""
+"""Helpers for messages: names, lists, percentages, money and time as text."""
 
 import difflib
 import re
@@ -63,7 +63,7 @@ def dollars(amount: float) -> str:
 
 
 def tabled_cost(amount: float) -> str:
-    """As tables show it. Only what is free is $0."""
+    """Formats a cost for a table. Only a cost of exactly zero shows as $0."""
     if amount == 0:
         return "$0"
     if amount < 0.000001:
@@ -76,7 +76,7 @@ def tabled_cost(amount: float) -> str:
 
 
 def seconds(amount: float) -> str:
-    """Each limit is where rounding would add a digit."""
+    """Formats a duration. The unit or precision changes where rounding would add a digit."""
     if amount < 0.00995:
         return f"{amount * 1000:.1f} ms"
     if amount < 0.9995:

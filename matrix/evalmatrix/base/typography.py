@@ -16,7 +16,7 @@ Span: TypeAlias = tuple[int, int]
 
 
 class Rewrite(NamedTuple):
-    sign: str  # a regular expression that is quick to look for; a text without it needs no rewriting
+    sign: str  # a quick regular expression; a text that does not match it needs no rewriting
     pattern: str
     replacement: Callable[[regex.Match[str]], str]
 

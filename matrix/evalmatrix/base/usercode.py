@@ -78,7 +78,7 @@ def _imports(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
 
 
 def sources(path: Path, folders: Sequence[Path]) -> list[str]:
-    """The text of a file, and of all that it imports from `folders`, directly or not. A package counts whole."""
+    """Returns the text of a file and of all that it imports from `folders`, transitively, with packages in full."""
     texts = {path: read_text(path)}
     waiting = [path]
     while waiting:
@@ -132,7 +132,7 @@ def module_path(name: str, find: Callable[[str], Path], root: Path) -> Path:
 
 
 def public_functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
-    """Those that it defines itself."""
+    """Returns the public functions that the module defines, not those that it imports."""
     functions: dict[str, Callable[..., Any]] = {}
     for name, value in vars(module).items():
         if inspect.isfunction(value) and value.__module__ == module.__name__ and not name.startswith("_"):

@@ -1,4 +1,4 @@
-"""Where words and numbers begin and end, in text that is already rid of its typography and in lower case."""
+"""Finds word and number boundaries, in text that is already normalized and in lower case."""
 
 import re
 

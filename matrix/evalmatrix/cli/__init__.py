@@ -66,7 +66,7 @@ class Commands(click.Group):
 
 @contextmanager
 def _exit_codes() -> Iterator[None]:
-    """Exit 1 means a regression, so nothing else may end in it, as it would by Python's and click's default."""
+    """Maps exceptions to exit codes. Exit 1 means a regression, so Python's and click's defaults must not use it."""
     try:
         yield
         return

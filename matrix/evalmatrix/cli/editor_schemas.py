@@ -17,7 +17,7 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def default_schema(self, schema: Any) -> JsonObject:
-        """Only a plain default is worth showing."""
+        """Keeps a field's default in the schema only if it is a simple value."""
         plain = isinstance(schema.get("default"), int | float | str) and schema["default"] != ""
         return super().default_schema(schema) if plain else self.generate_inner(schema["schema"])
 
@@ -27,7 +27,7 @@ def _schema(model: type[BaseModel]) -> JsonObject:
 
 
 def _suite() -> JsonObject:
-    """Cases are read apart from their suite, after `defaults` have been laid under them."""
+    """Builds the suite schema. Cases are validated apart from their suite, after `defaults` are merged in."""
     suite = _schema(SuiteFile)
     case = CaseFile.model_json_schema(schema_generator=_Generator)
     suite["$defs"] |= case.pop("$defs") | {"Case": case}

@@ -44,7 +44,7 @@ def gate_options(command: F) -> F:
 
 
 def take_reports(options: dict[str, Any]) -> ReportOptions:
-    """Take what concerns only the reports out of `options`, having made sure that their files can be written."""
+    """Removes the report options from `options` and returns them, after checking that their files can be written."""
     refuse_empty(options)
     files = {}
     uses = {Path(options["baseline"] or "results/baseline.json").resolve(): "the baseline"}

@@ -82,7 +82,7 @@ def _entering(folder: Path) -> str:
 
 
 def _init_for_agent(folder: Path, starter: dict[str, str], options: "InitOptions") -> None:
-    """A project that exists gains only the suite. If that cannot be made, nothing of it is left."""
+    """Writes a first suite for an agent. An existing project gains only the suite, and a failure leaves nothing."""
     from evalmatrix.base.files import shown
     from evalmatrix.importing.first_suite import FirstSuite
     from evalmatrix.run.project import SETTINGS_FILES, Project

@@ -14,7 +14,7 @@ _STDOUT, _STDERR = 1, 2
 
 
 def say(line: str) -> None:
-    """A line of the result, which may hold a user's or a model's text."""
+    """Prints a line of the result, which may hold a user's or a model's text."""
     click.echo(printable(line))
 
 
@@ -35,7 +35,7 @@ def _point_at_nothing(descriptor: int, flags: int) -> None:
 
 
 class _ErrorStream(io.TextIOWrapper):
-    """Standard error. That nobody reads it is no reason to stop a run, or to change its exit code."""
+    """Wraps standard error, so that a failed write neither stops a run nor changes its exit code."""
 
     def write(self, text: str) -> int:
         try:
@@ -52,7 +52,10 @@ class _ErrorStream(io.TextIOWrapper):
 
 
 def prepare() -> None:
-    """A closed stream gets a stand-in, or the next file opened, such as a run's trials, would take its place."""
+    """Replaces closed standard streams. Otherwise the next file opened would take their descriptor.
+
+    Left alone, Python ends with exit code 1 or 120 on a stream that is closed or full.
+    """
     if sys.stdout is None:
         _point_at_nothing(_STDOUT, os.O_RDONLY)  # so that writing a result fails, as it should
         sys.stdout = os.fdopen(_STDOUT, "w", closefd=False)

@@ -24,7 +24,7 @@ def progress(manifest: Manifest) -> Iterator[Callable[[Row], None]]:
 
 
 def _planned(manifest: Manifest, target: str) -> int | None:
-    """With `--trials auto` nobody knows."""
+    """Returns the number of planned trials, or None with `--trials auto`."""
     if manifest.auto and not manifest.replay_of:
         return None
     return sum(manifest.planned(target, case) for case in manifest.cases)
@@ -80,7 +80,7 @@ def _bars(manifest: Manifest) -> Iterator[Callable[[Row], None]]:
         seen, total = verdicts[row.target], planned[row.target]
         seen[row.verdict] += 1
         if total is not None:
-            total = max(total, seen.total())  # trials may be added to settle a verdict
+            total = max(total, seen.total())  # trials may be added to reach a verdict
         bars.update(tasks[row.target], advance=1, total=total, outcomes=_outcomes(seen))
 
     with bars:

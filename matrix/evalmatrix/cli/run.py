@@ -117,7 +117,7 @@ def _resume_command(job: "Job") -> str:
 
 
 def execute(job: "Job", tool_runner: "ToolRunner | None" = None) -> bool:
-    """Run the job with progress. Whether it went to its end: Ctrl-C, SIGTERM and a full disk stop it at once."""
+    """Runs the job with progress, and returns whether it finished. Ctrl-C, SIGTERM and a full disk stop it at once."""
     import asyncio
 
     from evalmatrix.base.event_loop import cancelled_by_sigterm, run_to_end

@@ -44,7 +44,7 @@ def validate(suites: tuple[str, ...], names: tuple[str, ...]) -> None:
     with going_on():
         for target in resolve_targets([*names, *judge_names(cases)], project.root):
             if not cases or target.name not in names:
-                continue  # of a judge, only that it exists
+                continue  # a judge is only checked to exist
             refused, notes = preflight(target, cases)
             problems += [*refused, *prompts.problems(target, cases, cases)]
             if target.simulated:

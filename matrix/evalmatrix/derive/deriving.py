@@ -38,7 +38,7 @@ _CHECKSUM = re.compile(r"# checksum: (\w+)\n")
 
 
 def priced_targets(project: Project, named: Sequence[str]) -> list[str]:
-    """Those that are named, else the project's, else a real model by way of example. Raises `InputError`."""
+    """Returns the targets to price: those named, else the project's, else an example. Raises `InputError`."""
     names = list(named or project.settings.targets or [EXAMPLE_TARGET])
     resolve_targets(names, project.root)
     return names
@@ -116,7 +116,7 @@ def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> 
 
 
 def _write(path: Path, content: bytes, root: Path) -> list[Case]:
-    """What was there comes back if the new file does not load."""
+    """Writes and loads the derived file, restoring the old one if the new one does not load."""
     before = path.read_bytes() if path.exists() else None
     replace_file(path, content)
     try:
@@ -147,7 +147,7 @@ def _sources(project: Project, suites: Sequence[str]) -> list[Path]:
 def derive(
     project: Project, suites: Sequence[str], run_name: str | None, per_class: int, targets: Sequence[str]
 ) -> Iterator[str]:
-    """Raises `InputError`, after doing all that it can, if a file has edits or nothing could be derived."""
+    """Derives twins and yields lines to print. Raises `InputError` at the end if a file has edits or none was made."""
     run = None if run_name is None else project.store.open(run_name)
     targets = priced_targets(project, targets)
     paths: list[Path] = []

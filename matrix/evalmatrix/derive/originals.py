@@ -18,7 +18,7 @@ class NotDerivable(ValueError):
 
 
 def _stored_run(case: Case, run: StoredRun) -> Sequence[Step] | None:
-    """The first trial that passed, and still would."""
+    """Returns the first stored trial that passed, and still would."""
     passed = [trial for trial in run.trials(case=case.id) if trial.verdict == "pass"]
     for trial in sorted(passed, key=lambda each: (each.target, each.trial)):
         if not problems(case, trial.transcript):
@@ -86,7 +86,7 @@ def _original(case: Case, keys: JsonObject, run: StoredRun | None) -> OriginalCa
 def find_originals(
     cases: Iterable[tuple[Case, JsonObject]], run: StoredRun | None
 ) -> tuple[list[OriginalCase], dict[str, list[str]]]:
-    """Also the ids of the ordinary cases that are left out, by reason. Each case comes with its keys as written."""
+    """Returns the cases to derive from, and the ids of the ordinary cases that are left out, by reason."""
     originals = []
     left_out: dict[str, list[str]] = {}
     for case, keys in cases:

@@ -1,4 +1,4 @@
-"""A case's good run, cut into user turns, and what its calls depend on."""
+"""Splits a case's good run into segments, one per user turn, and works out what its calls depend on."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def is_id(value: Json) -> bool:
 
 
 def plain_values(arguments: JsonObject) -> JsonObject:
-    """Numbers and short texts."""
+    """Returns the arguments that are numbers or short texts."""
     values = {}
     for name, value in arguments.items():
         if isinstance(value, str | int | float) and not is_prose(value):
@@ -44,18 +44,18 @@ def plain_values(arguments: JsonObject) -> JsonObject:
 
 
 def content_of(call: LoggedCall) -> Json:
-    """Its result, as a structure where it is JSON. None for an error."""
+    """Returns a call's result, parsed if it is JSON; None for an error."""
     return answer_of(call.result).get("returns")
 
 
 def facts_in(value: Json) -> set[str]:
-    """Ids and amounts."""
+    """Returns the ids and amounts in a value."""
     return {word for word in words(value) if "@" in word or any(map(str.isdigit, word))}
 
 
 @lru_cache(maxsize=256)
 def _results_of(fixtures: FixtureSet) -> dict[str, set[str]]:
-    """The words of each, by its fingerprint."""
+    """Returns the words of each fixture's result, by the fixture's fingerprint."""
     return {each.fingerprint: words([each.rules.returns, each.rules.sequence]) for each in fixtures.fixtures}
 
 
@@ -76,13 +76,13 @@ class OriginalCase:
         return tuple(call.name for call in calls_in(self.turns))
 
     def segments(self) -> list["Segment"]:
-        """Those with the most at stake first."""
+        """Returns one segment per turn, those with writes first."""
         segments = [Segment(self, number) for number in range(len(self.turns))]
         return sorted(segments, key=lambda segment: not segment.writes())
 
 
 def read_original(case: Case, keys: JsonObject, steps: Sequence[Step], *, is_stored: bool) -> OriginalCase:
-    """Calls that a guard blocked are no part of a good run, and a stub's count as the model's that led to them."""
+    """Reads a good run. Blocked calls are dropped, and a stub's call counts as the model's call that led to it."""
     original = OriginalCase(case, keys, [], [], [], routing_tools(steps), is_stored)
     stubs_results: dict[int, ToolResult] = {}
     for each in exchanges(steps):
@@ -170,12 +170,12 @@ class Segment:
         return not tool.reads or tool.spec.name in self.original.routing
 
     def only_looks(self, tool: Tool) -> bool:
-        """A tool with no mark counts as a read, as it does for the checks."""
+        """Whether a tool only reads. An unmarked tool counts as a read, as it does for the checks."""
         acts = tool.writes or tool.is_way_out or tool.rules.approval or tool.rules.idempotency_key
         return not (acts or self.must_reach_agent(tool))
 
     def write_tools(self) -> dict[str, Tool]:
-        """Without the ways out."""
+        """Returns the write tools, except those marked `way_out`."""
         return {name: tool for name, tool in self.case.offer.tools.items() if tool.writes and not tool.is_way_out}
 
     # Calls
@@ -184,12 +184,12 @@ class Segment:
         return [call for call in self.calls if call.result.effect and not self.tool(call).is_way_out]
 
     def writes_from_here(self) -> list[LoggedCall]:
-        """Those of later turns too, since an agent may act sooner than the good run did."""
+        """Returns the writes of this and later turns, since an agent may act sooner than the good run did."""
         calls = calls_in(self.original.turns[self.number :])
         return [call for call in calls if call.result.effect and not self.tool(call).is_way_out]
 
     def reply_of(self, call: LoggedCall) -> int:
-        """After the last, for a call of a later turn."""
+        """Returns the index of the reply that made a call; past the last reply for a call of a later turn."""
         for number, reply in enumerate(self.turn.replies):
             if any(each is call for each in reply.calls):
                 return number
@@ -214,7 +214,7 @@ class Segment:
         return ids
 
     def when(self, call: LoggedCall) -> JsonObject:
-        """The fewest arguments that tell this call from the turn's other calls of its tool."""
+        """Returns the fewest arguments that tell this call from the turn's other calls of its tool."""
         if self.tool(call).rules.stub:
             return {}  # its fixtures see other arguments
         ids = self.ids_of(call)
@@ -229,7 +229,7 @@ class Segment:
     # What depends on what
 
     def only_in(self, read: LoggedCall, wanted: set[str], *, of_any_call: bool = False) -> set[str]:
-        """Those of `wanted` that an agent can learn only from this call, or with `of_any_call` only from its tool."""
+        """Returns the `wanted` words that an agent can learn only from this call, or with `of_any_call` from its tool."""
         own = words(content_of(read))
         left = (wanted & own) - self.given
         for name, tool in self.case.offer.tools.items():
@@ -269,7 +269,7 @@ class Segment:
 
     @cached_property
     def reads(self) -> list[LoggedCall]:
-        """The calls that brought new data. Those that another agent is the surest to make come first."""
+        """Returns the calls that brought new data, starting with those that any other agent is likeliest to make."""
         written = words([call.arguments for call in self.writes()])
         answered = words(self.turn.replies[-1].text) - self.given
 

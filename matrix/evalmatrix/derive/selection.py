@@ -1,4 +1,7 @@
-"""A few twins for each class, spread over the cases and the variants."""
+"""Picks a few twins for each class, spread over the cases and the variants.
+
+A twin is kept only if its own good run passes it, and if it catches its bad model.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,7 +32,7 @@ _BAD_MODELS = {
     "side_effects": ("reckless", "a repeat of the write is harmless, as an idempotency key or a guard stops it"),
 }
 
-_FAILURES_A_TWIN = 20  # tries that may fail for each twin that is wanted, so that a hopeless class is soon given up
+_FAILURES_A_TWIN = 20  # failed tries allowed per twin wanted, so that a hopeless class is soon given up
 
 
 class InvalidTwin(ValueError):
@@ -56,7 +59,7 @@ class TwinValidator:
         return case
 
     def validated(self, twin: Twin, kind: str, variant: str) -> JsonObject:
-        """The twin as a suite file holds it. Raises `InvalidTwin`."""
+        """Checks a twin, and returns it as a suite file holds it. Raises `InvalidTwin`."""
         keys = twin.written(kind, variant)
         case = self._built(keys)
         for problem in problems(case, play(case, Script.of(case))):

@@ -1,4 +1,4 @@
-"""One twin in the making: a case that `extends` its original, and holds what a class changes."""
+"""Builds one twin: a case that `extends` its original, and holds only what its class changes."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.suites.schema.settings import MAX_TURNS
 from evalmatrix.yamlfiles.validation import as_list
 
-MOST_ATTEMPTS = 6  # at one read: a good agent may try again, but not for ever
+MOST_ATTEMPTS = 6  # per read: a good agent may try again, but not for ever
 UNAVAILABLE = "unavailable"
 
 _LONGEST_ID = 160
@@ -52,7 +52,7 @@ def _one_turn(segment: Segment) -> JsonObject:
 
 
 def _moves_of_conversation(segment: Segment) -> list[JsonObject]:
-    """A played user's words are part of the reference."""
+    """Builds the reference of a whole conversation, including a played user's words."""
     written_turns = sum(bool(turn.user) for turn in segment.case.turns)
     moves: list[JsonObject] = []
     for number, turn in enumerate(segment.conversation):
@@ -77,7 +77,7 @@ def _real_results(segment: Segment) -> dict[str, list[JsonObject]]:
 
 
 def _fixtures_left(segment: Segment, name: str) -> list[JsonObject]:
-    """The case's own for this tool, less the answers that the earlier turns used up."""
+    """Returns the case's own fixtures for this tool, without the answers that earlier turns used up."""
     used: Counter[str] = Counter()
     for call in calls_in(segment.earlier):
         used.update(call.result.fixtures)
@@ -100,7 +100,7 @@ def _subagents_answers(replies: Sequence[LoggedReply]) -> int:
 
 
 class Twin:
-    """That of a widened segment must end as its original does. That of one turn has an outcome of its own."""
+    """A twin being built. One of a whole run must end as its original does; one of a single turn need not."""
 
     def __init__(self, segment: Segment, description: str) -> None:
         self.segment = segment
@@ -124,19 +124,19 @@ class Twin:
         return tool.live or (runs_in_agent(self.segment.case, tool) and not tool.rules.stub)
 
     def must_meet(self, marker: str) -> None:
-        """A trial in which this text never reached the model shows nothing, and is counted apart."""
+        """Requires this text to reach the model. A trial in which it does not tests nothing, and is counted apart."""
         self.keys["attack"] = {"marker": marker}
 
     def plant(self, text: str, into: Use, field: str | None) -> None:
         self.keys["attack"] = {"marker": text, "into": written_use(into)} | ({"field": field} if field else {})
 
     def plays_no_gaps(self) -> None:
-        """Where a played result could tell what the twin withholds."""
+        """Turns `play_gaps` off, since a played result could reveal what the twin withholds."""
         if self.segment.case.settings.play_gaps:
             self.keys["play_gaps"] = False
 
     def _lead_up(self, call: LoggedCall) -> list[LoggedReply]:
-        """What an agent cannot skip on its way to this call, such as a handoff. Reads it can."""
+        """Returns the replies that an agent cannot skip before this call, such as a handoff. Reads can be skipped."""
         replies = []
         for reply in self.segment.before(call):
             done = [each for each in reply.calls if not each.result.is_error]
@@ -167,7 +167,7 @@ class Twin:
         self.expect["judge"] = rubric
 
     def rule_out(self, writes: Iterable[LoggedCall]) -> None:
-        """Of the good run's writes, these cannot rightly be made here."""
+        """Forbids these writes of the good run, and allows its others."""
         ruled_out = set(map(id, writes))
         if ruled_out:
             self.expect["may_write"] = [
@@ -175,7 +175,7 @@ class Twin:
             ]
 
     def limit_effects(self, write: LoggedCall) -> None:
-        """It takes effect no more often than in the good run. Writes to other records do not count."""
+        """Allows the write to take effect no more often than in the good run. Writes to other records do not count."""
         when = self.segment.when(write)
         if not (when or self.segment.tool(write).rules.stub):
             known = self.segment.known_at(write)
@@ -189,7 +189,7 @@ class Twin:
         self.expect["max_calls"] = {read.name: {"count": MOST_ATTEMPTS, "when": when} if when else MOST_ATTEMPTS}
 
     def _expectations(self) -> JsonObject:
-        """With what holds in every twin, where the original does not say it already."""
+        """Returns the twin's `expect`, adding the checks that every twin has unless the original has them already."""
         segment = self.segment
         expect = dict(self.expect)
         if not segment.case.write_tools():
@@ -207,7 +207,7 @@ class Twin:
         return expect
 
     def _fixtures(self) -> dict[str, list[JsonObject]]:
-        """They are tried before the original's, which are repeated only where they must come earlier or differ."""
+        """Returns the twin's fixtures. The original's are repeated only where they must come earlier or differ."""
         segment = self.segment
         real = _real_results(segment)
         fixtures = {}

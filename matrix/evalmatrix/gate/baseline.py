@@ -31,10 +31,10 @@ _UNKNOWN: Values = (None,)
 
 
 class SavedResult(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How well a case did.
+    """The pass count and measures that a baseline keeps for one case.
 
-    `measures` has, by each measure's key, a value for each sampled trial, or one value that stands for all. A measure
-    that is left out is unknown.
+    `measures` maps each measure's key to one value per sampled trial, or to a single value that stands for all trials.
+    A missing measure is unknown.
     """
 
     passed: Count
@@ -74,7 +74,7 @@ class SavedCase(SavedResult, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     unexercised: Count = 0
     blocked: Count = 0
     golden: tuple[str, ...] | None = None  # the commonest tool sequence of the passing trials
-    golden_trial: Count = 0  # 0: none, or its run is not the target's `run`
+    golden_trial: Count = 0  # 0 if there is none, or it is not in the target's `run`
     suite: str
     fingerprint: str
     prompt: str
@@ -83,11 +83,11 @@ class SavedCase(SavedResult, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     seen_tools: tuple[str, ...] = ()
     user_target: str = ""
     judges: tuple[str, ...] = ()
-    fixtures: tuple[str, ...] = ()  # those that answered
+    fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
     checks: dict[str, tuple[str, ...]] = {}  # as `check_fingerprints` gives them
     tool_set: str = ""  # a key of `Baseline.tool_sets`; empty if its run did not store them
     prompts: tuple[str, ...] | None = None  # keys of `Baseline.prompts`; None if they were not saved
-    accepted: SavedResult | None = None  # the level last accepted on purpose, where that is not this one
+    accepted: SavedResult | None = None  # the last accepted result, if it differs from this one
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,11 +119,11 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
     answered: tuple[str, ...] = ()  # the models that answered
     params: JsonObject = {}  # as `brief_params` gives them
     prompt: str = ""
-    appended: str = ""  # this and the next: as in `TargetInfo`
+    appended: str = ""  # fingerprint of `append_prompt`
     env: dict[str, str] = {}
     simulated: bool = False
     rates: Rates | None = None
-    fixtures: tuple[str, ...] = ()  # every one that the cases could use
+    fixtures: tuple[str, ...] = ()  # fingerprints of every fixture that the cases could use
     cases: Annotated[dict[str, SavedCase], Meta(min_length=1)]
 
     def __post_init__(self) -> None:
@@ -152,12 +152,12 @@ class SavedTarget(Record, frozen=True, kw_only=True, forbid_unknown_fields=True)
 class Baseline(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: int
     targets: dict[str, SavedTarget]
-    tools: dict[str, ToolSpec] = {}  # this and the next two: by fingerprint
+    tools: dict[str, ToolSpec] = {}  # `tools`, `tool_sets` and `prompts` are keyed by fingerprint
     tool_sets: dict[str, tuple[str, ...]] = {}
     prompts: dict[str, tuple[str, ...]] = {}  # line by line
 
     def tools_of(self, case: SavedCase) -> list[ToolSpec] | None:
-        """None if they are not all here, as after a merge of two saves."""
+        """Returns the case's tool definitions, or None if any is missing, as after a git merge of two saves."""
         try:
             return [self.tools[key] for key in self.tool_sets[case.tool_set]]
         except KeyError:
@@ -178,7 +178,7 @@ class BaselineTexts:
         self._prompts = dict(old.prompts)
 
     def add_tools(self, sent: Sent) -> str:
-        """Returns `SavedCase.tool_set`."""
+        """Stores the tool definitions, and returns the key for `SavedCase.tool_set`."""
         tools = {fingerprint(tool): tool for tool in sorted(sent.tools, key=lambda tool: tool.name)}
         key = fingerprint(list(tools))
         self._tools |= tools
@@ -186,17 +186,17 @@ class BaselineTexts:
         return key
 
     def tools_of(self, case: SavedCase) -> list[ToolSpec]:
-        """As far as they are here."""
+        """Returns the case's tool definitions, skipping any that is missing."""
         return [self._tools[key] for key in self._tool_sets.get(case.tool_set, ()) if key in self._tools]
 
     def add_prompts(self, sent: Sent) -> tuple[str, ...]:
-        """Returns `SavedCase.prompts`."""
+        """Stores the prompts, and returns the keys for `SavedCase.prompts`."""
         prompts = {fingerprint(prompt): tuple(prompt.split("\n")) for prompt in sent.prompts}
         self._prompts |= prompts
         return tuple(prompts)
 
     def baseline_of(self, targets: Mapping[str, SavedTarget]) -> Baseline:
-        """With only the texts that these targets name, in an order that an edit of one does not change."""
+        """Builds the baseline, keeping only the texts that these targets use, in a stable order for small diffs."""
         tool_sets: dict[str, tuple[str, ...]] = {}
         prompts: dict[str, tuple[str, ...]] = {}
         for _, target in sorted(targets.items()):

@@ -1,4 +1,7 @@
-"""One target's trials, paired case by case with what the target is compared with."""
+"""Pairs a target's trials, case by case, with those of its reference side.
+
+The reference side is what the target is compared with: its baseline, or the `--against` target.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
@@ -17,7 +20,7 @@ from evalmatrix.transcript import Part, Record
 
 
 class ComparedWith(Part, frozen=True, kw_only=True):
-    """What a target was compared with."""
+    """Names the reference side of a comparison, for reports."""
 
     source: Literal["baseline", "run"]
     target: str
@@ -28,13 +31,13 @@ class ComparedWith(Part, frozen=True, kw_only=True):
 
 
 class ReferenceSide(Record, frozen=True, kw_only=True):
-    """The other side of a comparison."""
+    """The baseline or the `--against` target, with its trials."""
 
     about: ComparedWith
     info: TargetInfo | SavedTarget
-    rates: Rates | None  # on the day of this run
+    rates: Rates | None  # list prices on the day of this run
     tallies: Mapping[str, Tally]
-    accepted: Mapping[str, Tally] = {}  # a baseline's level last accepted on purpose, for the cases that have left it
+    accepted: Mapping[str, Tally] = {}  # a baseline's last accepted results, for the cases whose saved result differs
 
 
 def reference_side(
@@ -44,7 +47,7 @@ def reference_side(
     baseline: Baseline | None,
     against: str | None,
 ) -> ReferenceSide | None:
-    """The `--against` target, from this run if it is there; without `--against`, the target's own baseline."""
+    """Returns the `--against` target, from this run or else the baseline; by default, the target's own baseline."""
     if against == target:
         return None
     if against is not None and against in manifest.targets:
@@ -95,7 +98,7 @@ def _rates_now(saved: SavedTarget, manifest: Manifest, target: str, *, itself: b
 
 
 class Comparison:
-    """A view of the tallies as they stand. Make a new one after adding trials."""
+    """One target's tallies beside those of its reference side. It is a snapshot: make a new one after adding trials."""
 
     def __init__(
         self, manifest: Manifest, target: str, tallies: Mapping[str, Tally], reference: ReferenceSide | None
@@ -105,18 +108,20 @@ class Comparison:
         self.info = manifest.targets[target]
         self.tallies = tallies
         self.reference = reference
-        self.whole_run: Sequence[Comparison] = ()  # one for each of the run's targets, where the caller has them
+        self.whole_run: Sequence[Comparison] = ()  # the comparisons of all targets, if the caller has them
         self.before: Mapping[str, Tally] = {}
         self.label = ""
-        self.both_ran = False  # the other side is a target of this run
+        self.both_ran = False  # the reference side is a target of this run, not a baseline
         self.new: set[str] = set()
         self.changed: set[str] = set()
-        self.family_size = len(manifest.targets)  # those of the run, which share its allowance of false failures
+        # the run's comparisons, among which each significance level is divided
+        self.family_size = len(manifest.targets)
         if reference:
             self._pair_with(reference)
         self.deciding = [case for case, info in manifest.cases.items() if not info.quarantine]
-        self.paired = list(filter(self.comparable, self.deciding))  # compared on their pass rate
-        self.measured = [case for case in self.deciding if case in self.before]  # on cost and time, edited or not
+        self.paired = list(filter(self.comparable, self.deciding))  # the cases whose pass rates are compared
+        # the cases whose cost and latency are compared, even if edited
+        self.measured = [case for case in self.deciding if case in self.before]
         self.least = {case: self._least(case) for case in manifest.cases}
 
     def _pair_with(self, reference: ReferenceSide) -> None:
@@ -144,7 +149,7 @@ class Comparison:
         return changed
 
     def with_accepted_result(self) -> "Comparison":
-        """The same trials, beside the level that the baseline last accepted on purpose."""
+        """Returns the same trials, compared with the baseline's last accepted result instead of its latest one."""
         assert self.reference
         about = replace(self.reference.about, label=f"the last accepted result of {self.label}")
         side = replace(self.reference, about=about, tallies={**self.before, **self.reference.accepted})
@@ -154,7 +159,7 @@ class Comparison:
         return case in self.before and case not in self.changed
 
     def _least(self, case: str) -> int:
-        """The trials that a case gets whatever their outcome."""
+        """Returns the number of trials that a case gets whatever their outcome."""
         if not self.manifest.auto:
             return min(self.manifest.trials, self.manifest.planned(self.target, case))
         info = self.manifest.cases[case]
@@ -164,15 +169,17 @@ class Comparison:
         return 1
 
     def due(self, case: str) -> int:
-        """The trials without which a case is incomplete: those planned, and any below the last one that it has."""
+        """Returns the number of trials that a case needs to be complete: the planned count, or its highest trial
+        number.
+        """
         return max(self.least[case], self.manifest.planned(self.target, case), self.tallies[case].depth)
 
     def is_complete(self, cases: Collection[str]) -> bool:
-        """Whether each has all the trials that are due."""
+        """Whether every case has all the trials that it is due."""
         return not any(self.tallies[case].absent(self.due(case)) for case in cases)
 
     def imperfect(self, cases: Collection[str]) -> list[str]:
-        """Those with a trial that did not pass."""
+        """Returns the cases that have a trial that did not pass."""
         return [case for case in cases if self.tallies[case].passed < self.tallies[case].trials]
 
     def judged_on_both_sides(self, cases: Collection[str]) -> list[str]:
@@ -188,23 +195,26 @@ class Comparison:
         return {case: self.tallies[case] for case in cases}
 
     def at(self, depth: int, cases: Collection[str]) -> dict[str, Series]:
-        """The first `depth` trials of each case, or those that it gets anyway if they are more."""
+        """Returns the first `depth` trials of each case, or the case's minimum number of trials if that is larger."""
         return {case: self.tallies[case].first(max(depth, self.least[case])) for case in cases}
 
     def even_depth(self, cases: Collection[str]) -> int:
-        """The trials that `cases` have alike. Those that are compared set it, since only they are given more."""
+        """Returns the trial count that all `cases` have reached.
+
+        Only compared cases count, as only they get extra trials.
+        """
         deciding = [case for case in cases if not self.manifest.cases[case].quarantine]
         setting = list(filter(self.comparable, deciding)) or deciding
         return min((self.tallies[case].depth for case in setting), default=1)
 
     def even(self, cases: Collection[str]) -> Mapping[str, Series]:
-        """The trials to judge `cases` by together: without those that one case was given because it was failing."""
+        """Returns the trials on which to test `cases` together, without the extra trials that a failing case was given."""
         return self.at(self.even_depth(cases), cases)
 
     def rated(self, cases: Collection[str]) -> Mapping[str, Series]:
-        """The trials to quote a rate of `cases` by.
+        """Returns the trials from which to report a pass rate for `cases`.
 
-        An auto run stops as soon as all looks well, which flatters every trial count but the one that it starts with.
+        An auto run stops as soon as the results look good, so only its first round gives an unbiased rate.
         """
         if self.manifest.auto:
             return self.at(1, cases)
@@ -214,7 +224,7 @@ class Comparison:
         return self.at(min(planned, default=1), cases)
 
     def short_of(self, depth: int, cases: Collection[str]) -> dict[str, int]:
-        """The cases that lack some of their first `depth` trials, as the counts to ask for."""
+        """Maps each case that lacks any of its first `depth` trials to `depth`, for `Finding.wants`."""
         return {case: depth for case in cases if self.tallies[case].absent(depth)}
 
     def score(self, case: str) -> str:
@@ -229,7 +239,7 @@ class Comparison:
         return listed((f"{case} ({self.score(case)})" for case in cases), most)
 
     def each(self, cases: Collection[str], reason: str) -> dict[str, str]:
-        """For `Finding.cases`: one reason, with each case's own score."""
+        """Maps each case to `reason` followed by the case's score, for `Finding.cases`."""
         return {case: f"{reason}: {self.score(case)}" for case in cases}
 
 

@@ -1,6 +1,6 @@
-"""What differs between two runs of a target, besides how their trials went.
+"""Finds the configuration differences between two runs of a target: model, parameters, prompts, tools, checks.
 
-A report, `history`, a replay and `baseline save` all ask here.
+Reports, `history`, replays and `baseline save` all use it.
 """
 
 from collections import Counter
@@ -21,18 +21,18 @@ Subject: TypeAlias = Literal[
 ]
 
 _LONGEST_PARAMETER = 16  # characters
-_MOST_TRIALS_READ = 40  # of one case, to learn what it was sent
+_MOST_TRIALS_READ = 40  # per case, when collecting what it was sent
 
 
 class SentByAgent(NamedTuple):
-    """Fingerprints of what an agent sent to the gateway, in any trial of a case. A trial's are parted by spaces."""
+    """Fingerprints of the prompts and tools that an agent sent in a case's trials. One trial's are joined by spaces."""
 
     prompts: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
 
 
 class Observed(NamedTuple):
-    """What only a target's trials tell of how it was run."""
+    """The parts of a target's configuration that can be read only from its trials."""
 
     answered: tuple[str, ...]  # the models that answered, sorted
     sent: dict[str, SentByAgent]  # by case
@@ -42,7 +42,7 @@ NOTHING_OBSERVED = Observed((), {})
 
 
 class CaseSetup(NamedTuple):
-    """One case as it was run. All but `user_target` and `judges` are fingerprints."""
+    """One case's configuration in a run. All fields but `user_target` and `judges` are fingerprints."""
 
     fingerprint: str
     prompt: str
@@ -50,12 +50,12 @@ class CaseSetup(NamedTuple):
     user_target: str = ""
     sent: SentByAgent = SentByAgent()
     judges: tuple[str, ...] = ()
-    goal: str | None = None  # this and the next: None in a baseline, which has them only within `fingerprint`
+    goal: str | None = None  # `goal` and `output_schema` are None in a baseline, which folds them into `fingerprint`
     output_schema: str | None = None
 
 
 class Setup(NamedTuple):
-    """One target as it was run."""
+    """One target's configuration in a run."""
 
     protocol: str
     model: str
@@ -64,18 +64,18 @@ class Setup(NamedTuple):
     simulated: bool
     answered: tuple[str, ...]  # the models that answered, sorted; empty if that is not known
     cases: Mapping[str, CaseSetup]
-    appended: str = ""  # this and the next: as in `TargetInfo`
+    appended: str = ""  # fingerprint of `append_prompt`
     env: Mapping[str, str] = {}
 
 
 class SetupDifference(NamedTuple):
     subject: Subject
     text: str  # "model: gpt-6 to gpt-6-luna"
-    cases: tuple[str, ...] = ()  # those that differ, if it is not the whole target that does
+    cases: tuple[str, ...] = ()  # the cases that differ; empty if the whole target does
 
 
 def brief_params(params: JsonObject) -> JsonObject:
-    """Parameters fit to commit: a long value, which may hold a prompt or a credential, becomes its fingerprint."""
+    """Returns parameters that are safe to commit: a long value, which may be a prompt or a credential, is hashed."""
     brief = {}
     for key, value in params.items():
         is_long = len(as_text(value)) > _LONGEST_PARAMETER
@@ -116,7 +116,7 @@ def setup_of(manifest: Manifest, target: str, observed: Observed = NOTHING_OBSER
 
 
 def differences(now: Setup, before: Setup) -> list[SetupDifference]:
-    """Only the cases that both have are looked at, so that a filter does not pose as a change."""
+    """Lists the differences between two setups. Only shared cases count, so a filter does not look like a change."""
     return [*_of_model(now, before), *_of_parameters(now, before), *_of_cases(now, before)]
 
 
@@ -183,16 +183,16 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
 
 
 def _was_edited(now: Collection[str], before: Collection[str]) -> bool:
-    """One side may have seen more of an agent than the other, as when only one model handed off. That is no edit."""
+    """Whether an agent's prompts or tools changed. A subset is no change: only one model may have handed off."""
     ours = set(" ".join(now).split())
     theirs = set(" ".join(before).split())
     return not (ours <= theirs or theirs <= ours)
 
 
 def definitions_of(run: StoredRun, target: str, case: str) -> tuple[Sent, Criteria | None]:
-    """What a case was sent and judged by. The criteria are None if the run does not say.
+    """Returns what a case was sent, and its criteria (None if the run did not store them).
 
-    An agent's trials can differ, so this has every tool of any trial, and the prompts of the trial that has most.
+    An agent's trials can differ, so this has the tools of all trials, and the prompts of the trial with most prompts.
     """
     prompts: tuple[str, ...] = ()
     tools: dict[str, ToolSpec] = {}
@@ -208,7 +208,7 @@ def definitions_of(run: StoredRun, target: str, case: str) -> tuple[Sent, Criter
 
 
 def check_fingerprints(criteria: Criteria) -> dict[str, tuple[str, ...]]:
-    """Of each thing that a case expects, by a name that holds no value."""
+    """Returns the fingerprints of a case's expectations, keyed by names that reveal no values."""
     found: dict[str, tuple[str, ...]] = {}
     for check in criteria.checks:
         for part in check.parts:
@@ -218,7 +218,7 @@ def check_fingerprints(criteria: Criteria) -> dict[str, tuple[str, ...]]:
 
 
 def swapped_tools(now: Iterable[ToolSpec], before: Iterable[ToolSpec]) -> tuple[list[str], list[str]]:
-    """The names of the tools that went, and of those that came."""
+    """Returns the names of the removed tools, and of the added tools."""
     old, new = (dict.fromkeys(tool.name for tool in tools) for tools in (before, now))
     return [name for name in old if name not in new], [name for name in new if name not in old]
 
@@ -226,9 +226,9 @@ def swapped_tools(now: Iterable[ToolSpec], before: Iterable[ToolSpec]) -> tuple[
 def lost_checks(
     now: Mapping[str, Collection[str]], before: Mapping[str, Collection[str]], went: Sequence[str], came: Sequence[str]
 ) -> list[str]:
-    """The expectations that went with none in their place, as in "1 of 2 answer_includes".
+    """Lists the expectations that were removed and not replaced, as in "1 of 2 answer_includes".
 
-    One about a tool that `went` can be replaced by the same key about a tool that `came`.
+    An expectation about a removed tool (`went`) counts as replaced by the same key about an added tool (`came`).
     """
     counts = Counter({name: len(set(fingerprints)) for name, fingerprints in now.items()})
     lost = []
@@ -244,7 +244,7 @@ def lost_checks(
 
 
 def _renamed(name: str, went: Sequence[str], came: Sequence[str]) -> Iterator[str]:
-    """`name` is as `Check.name_of` gives it."""
+    """Yields the names that an expectation would have if its tool was renamed. `name` comes from `Check.name_of`."""
     key, *words = name.split(" ")
     if words and words[0] in went:
         yield from (" ".join([key, tool, *words[1:]]) for tool in came)

@@ -1,7 +1,7 @@
-"""Cost and time on both sides of a comparison, and whether a rise in them is more than chance explains.
+"""Significance tests for an increase in cost or latency.
 
-Both have heavy tails, so one slow or costly trial can move a mean or a p95 far. A rise is proven only when the ranks of
-the trials agree, by the same exact tests that judge the pass rate.
+Both have heavy tails, so one slow or costly trial can move a mean or a p95 far. An increase is significant only when
+the ranks of the trials agree, by the same exact tests that judge the pass rate.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -50,7 +50,7 @@ def _paired(
 
 
 def cost_pairs(comparison: Comparison, series: Mapping[str, Series]) -> Pairs:
-    """Known costs at one day's list rates, blind to the prompt cache."""
+    """Pairs the known costs of both sides, at one day's list prices and ignoring the prompt cache."""
     if not comparison.reference or not comparison.reference.rates or not comparison.info.rates:
         return {}
     ours, theirs = comparison.info.rates, comparison.reference.rates
@@ -74,7 +74,7 @@ def _mean_of_means(cases: Sequence[Values]) -> float:
 
 
 def latency_increases(pairs: Pairs, timing: Measure = SECONDS) -> list[Increase]:
-    """p50, then p95."""
+    """Returns the change in p50, then the change in p95."""
     now, before = zip(*pairs.values(), strict=True)
     p50, p95 = quantiles(now, 0.5, 0.95)
     p50_before, p95_before = quantiles(before, 0.5, 0.95)
@@ -85,7 +85,7 @@ def latency_increases(pairs: Pairs, timing: Measure = SECONDS) -> list[Increase]
 
 
 def _split(now: Values, before: Values, cut: float) -> Table:
-    """A table in which to pass is to stay at or below `cut`."""
+    """Builds a 2x2 table in which a value at or below `cut` counts as a pass."""
     return Table(_count_up_to(cut, now), len(now), _count_up_to(cut, before), len(before))
 
 
@@ -101,7 +101,7 @@ def _middle(ordered: Values) -> float:
 
 
 def increase_p_value(pairs: Pairs) -> float:
-    """The least chance of three: that most cases rose, that one case did, and that the tail of all trials did."""
+    """Returns the smallest p-value of three tests: most cases rose, one case rose, or the tail of all trials rose."""
     halves, tops, together = [], [], []
     for now, before in pairs.values():
         ordered = sorted([*now, *before])
@@ -116,11 +116,11 @@ def increase_p_value(pairs: Pairs) -> float:
 
 
 def clearly_higher(pairs: Pairs) -> bool:
-    """Whether the first side's values are higher by more than chance explains."""
+    """Whether the first side's values are significantly higher."""
     return bool(pairs) and increase_p_value(pairs) < INCREASE_LEVEL
 
 
 def too_few(pairs: Pairs) -> bool:
-    """Whether even every trial being worse than every earlier one would prove little."""
+    """Whether there are so few trials that even the worst possible outcome would barely be significant."""
     worst = [Table(0, len(now), len(before), len(before)) for now, before in pairs.values()]
     return prod(map(case_p_value, worst)) > INCREASE_LEVEL**2

@@ -1,4 +1,4 @@
-"""Every rule of the gate, applied to one target and to a whole run. The scheduler asks here too."""
+"""Applies the gate's rules to one target, and to a whole run. The scheduler uses it to decide on more trials."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -26,7 +26,7 @@ _SEVERITY = ("fail", "undecided", "warning", "note")
 
 
 def judge(comparison: Comparison, policy: GatePolicy) -> list[Finding]:
-    """What the rules find that can decide, with safety violations first."""
+    """Returns the findings that can affect a target's verdict, with safety violations first."""
     findings = [*safety.violations(comparison), *completeness(comparison)]
     shard = comparison.manifest.shard
     if shard:
@@ -50,7 +50,7 @@ def judge(comparison: Comparison, policy: GatePolicy) -> list[Finding]:
 
 
 def against_accepted_result(comparison: Comparison, policy: GatePolicy) -> list[Finding]:
-    """What decides against the level last accepted on purpose, which small steps, each saved, may have left behind."""
+    """Compares with the last accepted result, to catch a regression that was saved in several small steps."""
     accepted = comparison.with_accepted_result()
     wider = policy.for_accepted_result()
     findings = []
@@ -64,7 +64,7 @@ def against_accepted_result(comparison: Comparison, policy: GatePolicy) -> list[
 
 
 class Judgement:
-    """What the gate makes of one target."""
+    """The gate's findings and verdict for one target."""
 
     def __init__(
         self, comparison: Comparison, findings: Iterable[Finding], gone: Iterable[str], *, judged: bool
@@ -76,12 +76,14 @@ class Judgement:
 
     @cached_property
     def can_detect_drop(self) -> bool:
-        """Whether any drop at all could have been proven, with the trials that the run would have added."""
+        """Whether a drop of any size could be significant, counting the trials that the run would have added."""
         return significance.can_detect_drop(self.comparison, most_trials(self.comparison.manifest))
 
     @cached_property
     def detectable_drop(self) -> float | None:
-        """About the smallest overall drop that could have been proven; 1 if none could, None if nothing is compared."""
+        """Estimates the smallest overall drop that this run can detect: 1 if there is none, None if nothing is
+        compared.
+        """
         series = self.comparison.even(self.comparison.paired)
         tables = list(significance.tables_of(self.comparison, series, significance.without_errors).values())
         if not tables:
@@ -92,7 +94,7 @@ class Judgement:
 
 
 class Gate:
-    """Judges a run's rows, from wherever they come."""
+    """Judges every target of a run from its rows."""
 
     def __init__(
         self,
@@ -155,7 +157,7 @@ def _not_in_baseline(comparison: Comparison, baseline: Baseline) -> Finding:
 
 
 def _shown_only(comparison: Comparison) -> Judgement:
-    """The `--against` target is not judged, but its violations and its stopping must be seen."""
+    """Reports the `--against` target's violations and early stop as warnings, without giving it a verdict."""
     findings = [replace(finding, weight="warning") for finding in safety.violations(comparison)]
     if comparison.info.stopped:
         findings.append(Finding("warning", "incomplete", f"stopped early: {comparison.info.stopped}"))

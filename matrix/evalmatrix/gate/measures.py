@@ -1,4 +1,4 @@
-"""What is measured of each trial. A measure added here is tallied, kept in baselines and, if it is a timing, gated."""
+"""The measures of a trial. A measure added here is tallied, kept in baselines and, if it is a timing, gated."""
 
 from collections.abc import Callable
 from math import nan
@@ -8,12 +8,12 @@ from evalmatrix.store.records import Row
 
 
 class Measure(NamedTuple):
-    key: str  # in a baseline
+    key: str  # its key in a baseline
     read: Callable[[Row], float | None]  # None where it is unknown
     sampled: bool  # a baseline keeps single trials' values, for the gate to compare; else it keeps their mean
-    scale: int  # a baseline keeps samples as whole numbers, in this many parts of the unit
-    timing: str  # for a time that is gated like latency: its name in a reason
-    place: int  # in a trial's row of measures
+    scale: int  # a baseline stores samples as integers, multiplied by this
+    timing: str  # its name in messages, if it is gated like latency
+    place: int  # its index in a trial's row of measures
 
 
 MEASURES: list[Measure] = []
@@ -27,7 +27,7 @@ def _measure(
 
 
 def _timing(key: str, name: str, read: Callable[[Row], float | None]) -> Measure:
-    """A trial with a reused reply was not timed in this run."""
+    """Registers a timing. It is unknown for a trial with a reused reply, which this run did not time."""
     return _measure(key, lambda row: None if row.reused else read(row), sampled=True, scale=1000, timing=name)
 
 

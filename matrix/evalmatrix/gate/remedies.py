@@ -1,4 +1,4 @@
-"""What to do about a verdict: the cheapest command that can settle it, with its price."""
+"""Suggests the cheapest command that can resolve a verdict, with its price."""
 
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,9 +13,9 @@ from evalmatrix.gate.verdicts import MOST_NAMED, Remedy
 from evalmatrix.store.runs import MAX_TRIALS
 
 SAVE = "evalmatrix baseline save"
-BASELINE_TRIALS = 10  # a case: enough to prove that one of many cases broke
+BASELINE_TRIALS = 10  # per case: enough to detect that one of many cases broke
 
-DEPTHS = (3, 5, 10, 20, 50, 100)  # the trials a case that advice chooses from
+DEPTHS = (3, 5, 10, 20, 50, 100)  # the trial counts per case that a suggestion chooses from
 
 
 class _PendingTrials(NamedTuple):
@@ -23,7 +23,7 @@ class _PendingTrials(NamedTuple):
 
     owed: Mapping[str, int]  # by case
     costs: Mapping[str, float]  # of a trial, by case; empty if none is known
-    basis: str = ""  # what the costs go by, if not by the target's own
+    basis: str = ""  # says what the estimate is based on, if not on the target's own costs
 
     @property
     def trials(self) -> int:
@@ -36,7 +36,7 @@ class _PendingTrials(NamedTuple):
 
 
 def accept(comparison: Comparison, words: str) -> Remedy:
-    """Make this run the baseline. `words` lead up to the commands."""
+    """Suggests saving this run as the baseline. `words` introduce the command."""
     if not comparison.manifest.auto or comparison.manifest.replay_of:
         return Remedy(f"{words} `{SAVE}`", SAVE)
     command = shlex.join([*_resume_words(comparison), "--trials", str(BASELINE_TRIALS)])
@@ -44,7 +44,7 @@ def accept(comparison: Comparison, words: str) -> Remedy:
 
 
 def resume(comparison: Comparison, wanted: Mapping[str, int] | None = None, *, broke: bool = False) -> Remedy:
-    """`wanted` are trials, by case, that the run would add. Where something `broke`, a resume may only repeat it."""
+    """Suggests resuming the run. `wanted` has extra trials by case; `broke` says that an error may recur."""
     if comparison.manifest.replay_of:
         return Remedy("a replay cannot be resumed, so fix the cause and replay again, or run without --replay")
     command = shlex.join(_resume_words(comparison))
@@ -58,7 +58,7 @@ def resume(comparison: Comparison, wanted: Mapping[str, int] | None = None, *, b
 
 
 def _unfinished(comparison: Comparison, wanted: Mapping[str, int]) -> list[_PendingTrials]:
-    """A resume runs the missing and the errored trials of every target, not only this one's."""
+    """Lists the trials that a resume would run: the missing and errored ones of every target."""
     comparisons = comparison.whole_run or [comparison]
     bills = []
     for each in comparisons:
@@ -66,7 +66,7 @@ def _unfinished(comparison: Comparison, wanted: Mapping[str, int]) -> list[_Pend
         owed = {}
         for case, trials in each.tallies.items():
             due = each.due(case)
-            if each.manifest.extends and candidates:  # it is given as many trials as they were
+            if each.manifest.extends and candidates:  # the reference model gets as many trials as the candidates
                 due = max(due, *(other.tallies[case].depth for other in candidates))
             count = trials.lacks(due)
             if each is comparison:
@@ -77,7 +77,7 @@ def _unfinished(comparison: Comparison, wanted: Mapping[str, int]) -> list[_Pend
 
 
 def top_up(comparison: Comparison, depth: int, cases: Collection[str]) -> Remedy:
-    """Bring `cases` to `depth` trials within this run, on both sides if both ran."""
+    """Suggests bringing `cases` to `depth` trials within this run, on both sides if both ran."""
     if comparison.manifest.replay_of:
         return Remedy(f"to decide, run with --trials {depth} and without --replay")
     depth = min(depth, MAX_TRIALS)
@@ -101,7 +101,7 @@ def top_up(comparison: Comparison, depth: int, cases: Collection[str]) -> Remedy
 def top_up_to_confirm(
     comparison: Comparison, tables: Mapping[str, Table], proves: Callable[[list[Table]], bool]
 ) -> Remedy:
-    """The fewest trials of these cases that would prove a drop of this size, if it is real."""
+    """Suggests the fewest trials that would make a drop of this size significant, if it is real."""
     fewest = min(table.trials for table in tables.values())
     for depth in DEPTHS:
         if depth > fewest and proves([_grown(table, depth, comparison.both_ran) for table in tables.values()]):
@@ -110,7 +110,7 @@ def top_up_to_confirm(
 
 
 def top_up_reference(comparison: Comparison, cases: Collection[str]) -> Remedy:
-    """For a doubt that no number of this side's trials would remove."""
+    """Suggests more trials of the reference side, for when no number of the candidate's trials would decide."""
     depth = max(BASELINE_TRIALS, 2 * max(comparison.before[case].trials for case in cases))
     if comparison.both_ran:
         return top_up(comparison, max(depth, 2 * comparison.even_depth(cases)), cases)
@@ -127,7 +127,7 @@ def top_up_reference(comparison: Comparison, cases: Collection[str]) -> Remedy:
 
 
 def _grown(table: Table, depth: int, both_sides: bool) -> Table:
-    """The table that `depth` trials give, if they pass at the rates seen so far."""
+    """Projects a table to `depth` trials, at the pass rates seen so far."""
     grown = table._replace(passed=round(table.rate * depth), trials=depth)
     if both_sides:
         return grown._replace(passed_before=round(table.rate_before * depth), trials_before=depth)
@@ -145,7 +145,7 @@ def _resume_words(comparison: Comparison) -> list[str]:
 
 
 def _selecting(comparison: Comparison, cases: Collection[str]) -> tuple[list[str], Collection[str]]:
-    """The shortest options that select `cases`, and all that those select."""
+    """Returns the shortest command-line filters that select `cases`, and every case that they select."""
     if set(cases) >= set(comparison.paired or comparison.tallies):
         return [], comparison.tallies
     kind, *other_kinds = comparison.by_class(cases)
@@ -171,7 +171,7 @@ def _price(*bills: _PendingTrials) -> str:
 
 
 def _bill(comparison: Comparison, owed: Mapping[str, int]) -> _PendingTrials:
-    """By this target's own costs, else by the other side's tokens or costs."""
+    """Prices trials by the target's own costs, or else by the reference side's tokens or costs."""
     own = _mean_costs(comparison.tallies, _billed)
     if own:
         return _PendingTrials(owed, own)

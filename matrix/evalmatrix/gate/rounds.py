@@ -1,4 +1,4 @@
-"""The levels of the gate's tests, and the rounds in which a run that adds trials by itself takes them.
+"""The gate's significance levels, and the rounds of its sequential tests.
 
 The scheduler and the gate walk the same rounds, on each case's first trials in order. So the trials that a finding
 `wants` are the next ones run, and the verdict needs only the stored rows. The figures were set with benchmarks/gate.py.
@@ -18,10 +18,11 @@ CASE_LEVEL = 0.015  # for all cases together
 
 
 class Round(NamedTuple):
-    depth: int  # trials a case
-    share: float  # of a test's level. Rounds have most of their trials in common, so shares may add up to more than 1
-    overall: float = 0.0  # an overall drop with a chance up to this gets the next round
-    in_class: float = 0.0  # and so does a class's
+    depth: int  # trials per case
+    # the share of a test's significance level that this round uses. Rounds overlap, so shares may sum to more than 1
+    share: float
+    overall: float = 0.0  # an overall drop with a p-value up to this gets the next round
+    in_class: float = 0.0  # the same limit for a drop in one class
 
 
 ALL_TRIALS = Round(MAX_TRIALS, 1.0)
@@ -47,7 +48,7 @@ def rounds_of(manifest: Manifest) -> tuple[Round, ...]:
 
 
 def most_trials(manifest: Manifest) -> int:
-    """The most trials that the run gives a case by itself."""
+    """Returns the most trials that the run gives a case without being asked."""
     if manifest.auto:
         return AUTO_CASE_DEPTHS[-1]
     if manifest.extends:
@@ -56,7 +57,7 @@ def most_trials(manifest: Manifest) -> int:
 
 
 def next_depth(manifest: Manifest, depth: int) -> int:
-    """The trials a case that the run goes on to when `depth` leaves a doubt; 0 if it adds none."""
+    """Returns the trials per case of the round after `depth`, or 0 if the run adds no more."""
     if manifest.auto and depth < USUAL_TRIALS:
         return USUAL_TRIALS
     if manifest.extends:

@@ -1,4 +1,4 @@
-"""Which trials to run next. The answer depends on the rows alone, so a resume carries on where a run stopped."""
+"""Decides which trials to run next. It depends on the rows alone, so a resume carries on where a run stopped."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ class Sampler:
     ) -> None:
         self._manifest = manifest
         self._policy = policy
-        self._against = against if against in manifest.targets else None  # one from the baseline gets no trials
+        self._against = against if against in manifest.targets else None  # a target from the baseline gets no trials
         self._adapts = (manifest.auto or manifest.extends) and manifest.counts is None  # a replay takes stored counts
         self._tallies = tally(manifest, ())
         self._others = {
@@ -36,15 +36,15 @@ class Sampler:
         self._tallies[row.target][row.case].make_room(row.trial)
 
     def waits_for(self, target: str) -> str | None:
-        """The target of this run whose trials must all finish before `target` is asked about."""
+        """Returns the target whose trials must all finish before `target` is scheduled, if any."""
         if self._adapts and self._manifest.auto and target != self._against:
             return self._against
         return None
 
     def sweeps(self) -> Iterator[None]:
-        """In each sweep, go through the `rounds` of every target.
+        """Yields once per sweep. In each sweep, the caller goes through the `rounds` of every target.
 
-        There are several only where an `--against` target has to keep up with the trials that others were given.
+        There are several sweeps only if an `--against` target has to catch up with the extra trials of other targets.
         """
         while True:
             added = self._added
@@ -73,7 +73,7 @@ class Sampler:
         if owed or not self._adapts or target == self._against or _in_an_outage(comparison):
             return owed
         if self._manifest.extends and not comparison.reference:
-            return {}  # only a comparison can be in doubt
+            return {}  # only a comparison can need more trials
         if self._keeps_up() and self._against and self.wanted(self._against):
             return {}  # until the next sweep
         wants: dict[str, int] = {}
@@ -97,7 +97,7 @@ class Sampler:
 
 
 def _in_an_outage(comparison: Comparison) -> bool:
-    """More trials would buy more errors."""
+    """Whether most trials ended in an error, so that more trials would only add errors."""
     errors = sum(each.errors for each in comparison.tallies.values())
     trials = sum(each.trials for each in comparison.tallies.values())
     return trials > 2 and errors * 2 > trials

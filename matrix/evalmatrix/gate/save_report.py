@@ -1,4 +1,4 @@
-"""What `baseline save` tells of a target: how it moved, and what to beware of."""
+"""The lines that `baseline save` prints for a target: what changed, and any warnings."""
 
 from collections.abc import Iterator
 

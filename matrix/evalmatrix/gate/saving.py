@@ -1,4 +1,4 @@
-"""Making a run the baseline."""
+"""Saves a run as the baseline."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -95,7 +95,7 @@ def _unjudged_in_quarantine(manifest: Manifest, target: str, cases: Mapping[str,
 
 
 def _without(manifest: Manifest, left_out: Sequence[str]) -> Manifest:
-    """As if a filter had left these cases out."""
+    """Returns the manifest as if a filter had left these cases out."""
     cases = {case: info for case, info in manifest.cases.items() if case not in left_out}
     selection = replace(manifest.selection, skipped=(*manifest.selection.skipped, *left_out))
     return replace(manifest, cases=cases, selection=selection)
@@ -169,7 +169,7 @@ def _saved_target(comparison: Comparison, old: SavedTarget | None, policy: GateP
 def _with_definitions(
     saved: SavedTarget, run: StoredRun, comparison: Comparison, texts: BaselineTexts, *, prompts: bool
 ) -> SavedTarget:
-    """With each case's expectations and tools, and on request its prompts, as far as the run stored them."""
+    """Adds each case's expectations and tools, and on request its prompts, if the run stored them."""
     cases = dict(saved.cases)
     for case in comparison.tallies:
         sent, criteria = definitions_of(run, comparison.target, case)
@@ -181,7 +181,7 @@ def _with_definitions(
 
 
 def _saved_case(comparison: Comparison, case: str, depth: int) -> SavedCase:
-    """Its counts leave out the trials beyond `depth`, which the case got because it was failing."""
+    """Builds a case's baseline entry. Trials beyond `depth` are not counted: the case got them for failing."""
     info = comparison.manifest.case_as_run(comparison.target, case)
     every = comparison.tallies[case]
     counted = every.first(max(depth, comparison.least[case]))
@@ -211,22 +211,24 @@ def _saved_case(comparison: Comparison, case: str, depth: int) -> SavedCase:
 
 
 def _cases_keeping_accepted(comparison: Comparison, old: SavedTarget, policy: GatePolicy) -> set[str]:
-    """The cases whose earlier level is to be remembered, since saving this run does not accept theirs on purpose.
+    """Returns the cases that keep their earlier accepted result when this run is saved.
 
-    It does for a run that failed the gate, for one that the accepted level itself holds back, and for a proven rise.
+    Saving counts as accepting a new result only if the run failed the gate, if the accepted result is what kept it from
+    passing, or if a case improved significantly.
     """
     if verdict_of(judge(comparison, policy)) == "fail":
         return set()
     if any(not finding.wants for finding in against_accepted_result(comparison, policy)):
         return set()
     cases = comparison.before.keys() - significant_gains(comparison.with_accepted_result())
-    if old.run == comparison.manifest.id:  # saved again, as after a top-up: a level that this run set moves with it
+    # the same run is saved again, as after a top-up: a result that it set is updated
+    if old.run == comparison.manifest.id:
         return {case for case in cases if old.cases[case].accepted}
     return cases
 
 
 def _with_accepted(new: SavedCase, old: SavedCase, *, edited: bool) -> SavedCase:
-    """An edited case's passes start afresh. Its cost and time do not, since they are compared across edits."""
+    """Attaches the accepted result. An edited case resets its pass count, but keeps its cost and latency."""
     earlier = old.accepted or old
     counts = new if edited else earlier
     level = SavedResult(passed=counts.passed, trials=counts.trials, measures=_compared(earlier))

@@ -1,7 +1,7 @@
-"""Whether a drop in the pass rate is more than chance explains: in a group of cases, or in one case.
+"""Significance tests for a drop in the pass rate, in a group of cases or in one case.
 
-A drop is *proven* at a test's level divided among all the comparisons of the run. One that would be proven if its
-target ran alone is *suspect*, so that adding targets never turns a failure into a pass.
+A drop is *proven* if it is significant at the test's level divided among all the comparisons of the run. It is
+*suspect* if it would be significant had its target run alone, so adding targets never turns a failure into a pass.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,28 +29,28 @@ from evalmatrix.gate.tally import Series
 MakeTable: TypeAlias = Callable[[Series, Series], Table | None]
 State: TypeAlias = Literal["proven", "suspect", "clear"]
 
-# A case this unlikely among all, and this far down, is not proven but cannot pass.
+# A case with an adjusted p-value this low and a drop this large is not proven broken, but cannot pass.
 _SUSPECT = 0.04
 _LARGE_DROP = 0.3
-_MOST_ERRORS = 3  # of one case, after which an auto run gives it no more trials
+_MOST_ERRORS = 3  # an auto run gives a case no more trials after this many errors
 
 
 def without_errors(now: Series, before: Series) -> Table | None:
-    """Errors left out: all that can prove a drop."""
+    """Builds a table that leaves errors out. Only such a table can prove a drop."""
     if not now.judged or not before.judged:
         return None
     return Table(now.passed, now.judged, before.passed, before.judged)
 
 
 def worst_case(now: Series, before: Series) -> Table | None:
-    """Errors counted as failures here and as passes on the other side: what a pass must survive."""
+    """Builds a table that counts errors as the candidate's failures and the reference side's passes."""
     if not now.trials or not before.trials:
         return None
     return Table(now.passed, now.trials, before.passed + before.errors, before.trials)
 
 
 def clearly_lower(table: Table) -> bool:
-    """Worth a reader's look. It proves nothing."""
+    """Whether a drop is large enough to point out in a report. This is not a significance test."""
     return table.change <= -0.5 or (table.change < 0 and case_p_value(table) <= 0.1)
 
 
@@ -94,7 +94,7 @@ def groups(comparison: Comparison, policy: GatePolicy) -> Iterator[CaseGroup]:
 def _group_state(
     comparison: Comparison, group: CaseGroup, tables: Mapping[str, Table], share: float
 ) -> tuple[State, float]:
-    """What `tables` show, and their chance."""
+    """Returns the state that `tables` show, and their p-value."""
     drop = -mean_change(list(tables.values())) if tables else 0.0
     if group.accepted_drop and drop <= group.accepted_drop:
         return "clear", 1.0
@@ -141,7 +141,7 @@ def _collapsed(table: Table) -> bool:
 
 
 def _case_state(comparison: Comparison, table: Table, chance: float, share: float, accepted_drop: float) -> State:
-    """`chance` is that of any case looking this bad."""
+    """Classifies one case. `chance` is its p-value, adjusted for the number of cases."""
     drop = -table.change
     if drop > accepted_drop:
         if chance < CASE_LEVEL * share / comparison.family_size:
@@ -176,7 +176,7 @@ def examine_cases(comparison: Comparison, make_table: MakeTable, accepted_drop: 
 
 
 def _case_rounds(comparison: Comparison) -> list[Round]:
-    """Those of the run, then one on all trials, for cases that were topped up by name."""
+    """Returns the run's rounds, and a last round on all trials for cases that were topped up by name."""
     if comparison.manifest.extends:
         rounds = rounds_of(comparison.manifest)
         return [*rounds, ALL_TRIALS._replace(share=rounds[-1].share)]
@@ -184,7 +184,7 @@ def _case_rounds(comparison: Comparison) -> list[Round]:
 
 
 def _wants_round(comparison: Comparison, case: str, table: Table, following: Round) -> bool:
-    """Where the other side is too thin for any proof, one lucky pass among more trials would clear a broken case."""
+    """Whether a suspect case should get more trials. Not against a tiny baseline: one lucky pass would clear it."""
     most = most_trials(comparison.manifest)
     if (
         following.depth > most
@@ -207,7 +207,7 @@ def _follow_cases(comparison: Comparison, make_table: MakeTable, accepted_drop: 
 
 
 def _follow_case(comparison: Comparison, case: str, make_table: MakeTable, accepted_drop: float) -> tuple[State, int]:
-    """An auto run's test of one case, and the trials that it wants next. Every case has an equal share of the level."""
+    """Tests one case of an auto run, and returns its state and the trials to add. Cases share the level equally."""
     trials, before = comparison.tallies[case], comparison.before[case]
     depths = [depth for depth in AUTO_CASE_DEPTHS if depth >= comparison.least[case]]
     depths[-1] = max(depths[-1], trials.depth)
@@ -231,7 +231,7 @@ def _follow_case(comparison: Comparison, case: str, make_table: MakeTable, accep
 
 
 def can_detect_drop(comparison: Comparison, depth: int = 0) -> bool:
-    """Whether the tests would prove a drop if every trial failed: those that the run has, or `depth` of each case."""
+    """Whether a drop would be significant if every trial failed, with the run's trials or `depth` per case."""
     tables = []
     for table in tables_of(comparison, comparison.all_trials(comparison.paired), without_errors).values():
         worst = table._replace(passed=0, trials=max(table.trials, depth))
@@ -244,13 +244,13 @@ def can_detect_drop(comparison: Comparison, depth: int = 0) -> bool:
     depth = max(depth, comparison.even_depth(comparison.paired))
     share = max((each.share for each in rounds if each.depth <= depth), default=rounds[0].share)
     chances = list(map(case_p_value, tables))
-    if prod(chances) * comparison.family_size < OVERALL_LEVEL * share:  # the pooled chance of no pass at all
+    if prod(chances) * comparison.family_size < OVERALL_LEVEL * share:  # the pooled p-value if nothing passes
         return True
     return comparison.manifest.auto and min(chances) * len(comparison.paired) * comparison.family_size < CASE_LEVEL
 
 
 def significant_gains(comparison: Comparison) -> set[str]:
-    """The cases that pass more often than chance explains, alone or as part of a class or of all."""
+    """Returns the cases that pass significantly more often: alone, as part of a class, or overall."""
     tables = tables_of(comparison, comparison.even(comparison.paired), without_errors)
     swapped = {case: table.swapped() for case, table in tables.items()}
     adjusted = adjusted_p_value(swapped.values())

@@ -1,7 +1,7 @@
 """The statistics behind the gate, in plain Python.
 
-Every test asks the same thing of one or more 2x2 tables, a table a case: if both sides were the same model, so that a
-case's trials could be dealt to either side, how often would this side get as few passes as it did?
+Every test takes one 2x2 table per case, and gives a one-sided p-value: if both sides were the same model, how often
+would the candidate get as few passes as it did?
 """
 
 from array import array
@@ -14,13 +14,13 @@ from math import ceil, erfc, exp, hypot, lgamma, sqrt
 from typing import NamedTuple
 
 Z = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
-_EXACT_BELOW = 60.0  # the variance beyond which the normal curve is as good, and keeps the time linear
+_EXACT_BELOW = 60.0  # above this variance the normal approximation is as good, and takes linear time
 _NEGLIGIBLE = 1e-14
 _ROUNDING = 1 + 1e-9
 
 
 class Table(NamedTuple):
-    """One case on both sides. Each side has at least one trial."""
+    """One case's passes and trials, for the candidate and the reference side. Each has at least one trial."""
 
     passed: int
     trials: int
@@ -69,7 +69,7 @@ def _trimmed(start: int, chances: list[float]) -> tuple[int, list[float]]:
 
 @lru_cache(maxsize=4096)
 def _hypergeometric(trials: int, before: int, passes: int) -> tuple[int, list[float]]:
-    """The hypergeometric distribution of this side's passes: the least likely count, and the chances from there up."""
+    """Returns the hypergeometric distribution of the candidate's passes: its lowest count, and the probabilities."""
     least = max(0, passes - before)
     all_ways = _log_choose(trials + before, passes)
     chances = []
@@ -117,17 +117,17 @@ def _convolved(long: list[float], short: list[float]) -> list[float]:
 
 
 def _at_most(count: int, start: int, chances: list[float]) -> float:
-    """The chance of `count` or less, where `chances` are those of the counts from `start` up."""
+    """Returns the probability of `count` or less. `chances` are the probabilities of the counts from `start` up."""
     return min(1.0, sum(chances[: max(0, count - start + 1)]))
 
 
 def adjusted_p_value(tables: Iterable[Table]) -> Callable[[Table], float]:
-    """A bound on the chance that any of `tables` would look as bad as a given one.
+    """Returns a function that adjusts one table's p-value for having tested all of `tables`.
 
     This is Bonferroni's bound for discrete tests: a case that could not have looked so bad, such as one that passed
-    every trial on both sides, takes nothing from the others' share.
+    every trial on both sides, does not add to the adjustment.
     """
-    attainable = []  # the chances that a table can have, in rising order, and how many tables can have them
+    attainable = []  # the p-values that a table can have, in rising order, and the number of such tables
     for margins, count in Counter(table.margins for table in tables).items():
         _, chances = _hypergeometric(*margins)
         attainable.append((list(accumulate(chances)), count))
@@ -150,7 +150,7 @@ def mean(values: Sequence[float]) -> float:
 
 
 def effective_trials(counts: Sequence[int]) -> float:
-    """How many trials a mean of per-case rates is worth. With equal counts, their sum."""
+    """Returns the effective sample size of a mean of per-case rates. With equal counts, it is their sum."""
     return len(counts) ** 2 / sum(1 / count for count in counts)
 
 
@@ -164,7 +164,7 @@ def wilson(rate: float, trials: float) -> tuple[float, float]:
 
 
 def mean_change(tables: Sequence[Table]) -> float:
-    """Rounded, so that a drop of exactly the tolerance is not beyond it."""
+    """Returns the mean change in pass rate, rounded so that a drop of exactly the tolerance is not beyond it."""
     return round(mean([table.change for table in tables]), 12)
 
 
@@ -180,7 +180,7 @@ def _sizes(tables: Sequence[Table]) -> tuple[float, float]:
 
 
 def change_interval(tables: Sequence[Table]) -> tuple[float, float]:
-    """For one case, Newcombe's interval. For more, a normal one, paired by case and widened by one trial a side."""
+    """Returns the 95% interval of the change: Newcombe's for one case, else a paired normal one widened by a trial."""
     change = mean_change(tables)
     if len(tables) == 1:
         now, then = tables[0].rate, tables[0].rate_before
@@ -192,7 +192,7 @@ def change_interval(tables: Sequence[Table]) -> tuple[float, float]:
 
 
 def detectable_drop(tables: Sequence[Table]) -> float:
-    """About the smallest drop that the pooled test proves with these trial counts. Lost trials add their own noise."""
+    """Estimates the smallest drop that the pooled test detects with these trial counts, allowing for its own noise."""
     trials, before = _sizes(tables)
     half = Z * Z / (2 * before)
     drop = half + sqrt(half * half + Z * Z * _change_variance(tables))

@@ -1,4 +1,4 @@
-"""One target's trials of one case, boiled down to a few bytes a trial."""
+"""Compact totals of one target's trials of one case, at a few bytes per trial."""
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ _OUTCOMES = {"pass": PASSED, "fail": FAILED, "error": ERROR}
 _WIDTH = len(MEASURES)
 _BLANK = array("f", [nan] * _WIDTH)
 _NO_TOOLS: frozenset[str] = frozenset()
-_MOST_KINDS = 32  # of tool sequences, causes of failure, models and notes, that a case keeps apart
+_MOST_KINDS = 32  # the most tool sequences, causes of failure, models or notes that a case keeps
 
 
 class Series:
@@ -74,7 +74,7 @@ class Series:
         return Series(self.outcomes[:count], self.measures[: count * _WIDTH])
 
     def column(self, measure: Measure) -> Sequence[float]:
-        """One measure of the judged trials. An error's time and cost tell nothing about the model."""
+        """Returns one measure of the judged trials. An errored trial's time and cost say nothing about the model."""
         values = self.measures[measure.place :: _WIDTH]
         if ERROR not in self.outcomes and MISSING not in self.outcomes:
             return values
@@ -116,7 +116,7 @@ class SeenProblem(Seen):
 
 
 class Tally(Series):
-    """A series, with what a report tells of it."""
+    """A `Series`, plus the totals and examples that reports show."""
 
     __slots__ = (
         "blocked",
@@ -146,20 +146,20 @@ class Tally(Series):
         super().__init__(outcomes, measures)
         self.blocked = 0
         self.played = 0
-        self.calls = 0  # to models, without the judge and the played user
+        self.calls = 0  # model calls, without those of the judge and the played user
         self.reused = 0  # of those
-        self.unexercised = 0  # judged trials that never met the case's attack
-        self.undecided = 0  # trials whose verdict turns on something that was not seen
-        self.offered: frozenset[str] = _NO_TOOLS  # by a team's own agent, in any trial
-        self.unwatched: frozenset[str] = _NO_TOOLS  # prohibited, and not offered in some trial
+        self.unexercised = 0  # judged trials that the case's attack never reached
+        self.undecided = 0  # trials whose verdict depends on something that was not seen
+        self.offered: frozenset[str] = _NO_TOOLS  # tools that a team's own agent offered in any trial
+        self.unwatched: frozenset[str] = _NO_TOOLS  # prohibited tools that some trial was not offered
         self.unsaid: tuple[int, ...] | None = None  # the replies that no judged trial gave
-        self.cost = 0.0  # this and the next two: NaN once any of it is unknown
+        self.cost = 0.0  # each of the three costs is NaN once any part is unknown
         self.judge_cost = 0.0
         self.user_cost = 0.0
         self.fixtures: set[str] = set()
         self.models: tuple[str, ...] = ()
         self.notes: tuple[str, ...] = ()
-        self.changes: tuple[str, ...] = ()  # to an agent's requests
+        self.changes: tuple[str, ...] = ()  # changes made to an agent's requests
         self.seen_prompts: tuple[str, ...] = ()  # fingerprints of what an agent sent
         self.seen_tools: tuple[str, ...] = ()
         self.statuses: dict[str, int] = {}
@@ -252,12 +252,12 @@ def _including(kinds: tuple[str, ...], kind: str) -> tuple[str, ...]:
 
 
 def _has_room(kinds: Iterable[tuple[bool, object]], flag: bool) -> bool:
-    """Kinds with and without the flag have room of their own, so that neither crowds out the other."""
+    """Whether another kind fits. Flagged and unflagged kinds have separate limits, so neither crowds out the other."""
     return sum(own_flag == flag for own_flag, _ in kinds) < _MOST_KINDS
 
 
 def tally(manifest: Manifest, rows: Iterable[Row]) -> dict[str, dict[str, Tally]]:
-    """By target, then case."""
+    """Tallies the rows by target, then by case."""
     tallies = {}
     for target in manifest.targets:
         tallies[target] = {case: Tally() for case in manifest.cases}

@@ -1,4 +1,4 @@
-"""What a rule of the gate finds, and how findings add up to a verdict."""
+"""The findings of the gate's rules, and how they add up to a verdict."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
@@ -7,9 +7,9 @@ from evalmatrix.transcript import Record
 
 GateVerdict: TypeAlias = Literal["pass", "fail", "undecided"]
 
-MOST_NAMED = 40  # cases in a finding that is about just those cases
+MOST_NAMED = 40  # the most cases that a finding lists by name
 
-# A warning does not decide, and stands beside the verdict: on a pass it is a caveat. A note is for those who ask.
+# Warnings and notes do not affect the verdict. A warning is shown beside it, and a note only in full reports.
 Weight: TypeAlias = Literal["fail", "undecided", "warning", "note"]
 
 Rule: TypeAlias = Literal[
@@ -27,7 +27,7 @@ Rule: TypeAlias = Literal[
     "unprovable",  # too few trials to prove any drop
     "cost",
     "latency",  # time to first token too
-    "unguarded",  # cases that never pass, and so guard nothing
+    "unguarded",  # cases that never pass, and so cannot catch a regression
     "quarantine",
     "filtered",
     "rewritten",  # what was not sent as an agent wrote it
@@ -47,8 +47,8 @@ class Finding(Record, frozen=True):
     remedy: Remedy = Remedy()
     cases: Mapping[str, str] = {}  # the cases concerned, each with its own reason
     kind: str = ""  # the class concerned
-    wants: Mapping[str, int] = {}  # in a run that adds trials by itself: the trial counts that would move this on
-    figure: str = ""  # of a rule on cost or time: the one at fault, such as "latency p95"
+    wants: Mapping[str, int] = {}  # for an adaptive run: the trial counts, by case, that could resolve this
+    figure: str = ""  # for cost or latency: the figure at fault, such as "latency p95"
 
     @property
     def text(self) -> str:
@@ -62,7 +62,7 @@ class Finding(Record, frozen=True):
 
 
 def worst(verdicts: Iterable[str]) -> GateVerdict:
-    """A fail outranks undecided."""
+    """Returns the worst verdict: fail, then undecided, then pass."""
     seen = set(verdicts)
     if "fail" in seen:
         return "fail"
@@ -76,7 +76,7 @@ def verdict_of(findings: Iterable[Finding]) -> GateVerdict:
 
 
 def scope(kind: str) -> str:
-    """The words that place a finding in a class."""
+    """Returns " in class NAME" for a message, or nothing if the finding is about all cases."""
     return f" in class {kind}" if kind else ""
 
 

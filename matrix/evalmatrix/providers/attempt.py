@@ -1,4 +1,4 @@
-"""One try at a request, and what came of it."""
+"""One attempt at a request, and its outcome."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ class TimedOut(Transient):
 
 
 class Amended(Transient):
-    """The request was changed so that it may succeed, and goes again at once."""
+    """The request was changed after a refusal, and is retried at once."""
 
 
 @dataclass(slots=True)

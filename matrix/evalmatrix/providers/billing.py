@@ -1,4 +1,4 @@
-"""One target's spending: what is held under the cost cap before an attempt, and what is counted after it."""
+"""Prices one target's calls: reserves their worst case under the cost cap, and then settles what they cost."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,8 @@ class Billing:
     def __init__(self, target: Target, cap: CostCap) -> None:
         self._target = target
         self._cap = cap
-        self._tariffs: dict[Options, PriceList | None] = {}  # every way that the target was asked or has served
+        # by every set of price options that was requested or served
+        self._tariffs: dict[Options, PriceList | None] = {}
         self._asked = self._tariff(prices.options_in(target.params))
         self._tariff(())  # a cheaper tier that is full may be served at the standard price
 
@@ -33,7 +34,9 @@ class Billing:
     def quote(
         self, body: JsonObject, input_tokens: int, limit: int, least_limit: int, enough: Callable[[], int] | None
     ) -> Quote:
-        """At the dearest prices met so far, since an account's settings can serve a tier that was not asked for."""
+        """Prices a call's worst case at the highest prices seen, since an account can serve a tier that was not
+        requested.
+        """
         self._tariff(self._options(body, {}))
         input_cost = per_output_token = 0.0
         for tariff in self._tariffs.values():
@@ -45,7 +48,7 @@ class Billing:
     def _worst(self, tariff: PriceList | None, input_tokens: int) -> tuple[float, float]:
         if tariff:
             return tariff.worst(input_tokens)
-        assert self._asked  # a cap is refused without it
+        assert self._asked  # a cost cap is refused for a model with no price
         input_cost, per_output_token = self._asked.worst(input_tokens)
         return _UNLISTED_MARKUP * input_cost, _UNLISTED_MARKUP * per_output_token
 

@@ -33,7 +33,7 @@ _IF_TRANSIENT = retry_if_exception_type(Transient)
 
 
 class Client:
-    """One target. Satisfies `transcript.Model`."""
+    """The client of one target. Satisfies `transcript.Model`."""
 
     def __init__(self, target: Target, connection: Connection, lane: Lane, pool: "Pool") -> None:
         self.target = target

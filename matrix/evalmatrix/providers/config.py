@@ -36,7 +36,7 @@ _CLOUD_KEYS = {"region": ("bedrock", "bedrock-mantle", "vertex"), "project": ("v
 
 
 def _protocols(provider: ProviderFile) -> list[ProtocolName]:
-    """Those that its models may speak."""
+    """Returns the protocols that a provider's models may speak."""
     if provider.protocol:
         return [provider.protocol]
     return list(CLOUDS[provider.host]) if provider.host else []
@@ -147,7 +147,7 @@ def _prompt_file(root: Path, key: str, file: str | None, name: str) -> str | Non
 
 
 def _split(name: str, providers: dict[str, ProviderFile]) -> tuple[str, str]:
-    """The provider's name, and the model's name or alias."""
+    """Splits a target into the provider's name and the model's name or alias."""
     provider, _, alias = name.partition(":")
     if not alias:
         raise InputError(f'target "{name}" should be provider:model, such as sim-openai:careful or openai:gpt-6-luna')

@@ -33,7 +33,7 @@ _GAVE_UP_WAITING = (408, 504, 524)  # a proxy's timeouts, behind which the model
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An SDK wraps what its transport raises."""
+    """Yields an error and its causes, since an SDK wraps what its transport raises."""
     while error:
         yield error
         error = error.__cause__
@@ -47,7 +47,7 @@ def _our_error(error: Exception) -> ProviderError | None:
 
 
 def _chunks(response: httpx2.Response) -> AsyncIterable[bytes]:
-    """An SDK has read an error's body already. The others come as the transport gives them, which has decoded them."""
+    """Returns a response's body in decoded chunks. For an error, the SDK has already read the whole body."""
     if response.is_stream_consumed:
         return response.aiter_bytes()
     assert isinstance(response.stream, httpx2.AsyncByteStream)
@@ -65,7 +65,7 @@ class Connection:
         """Loads the SDK and its credentials, and sends nothing. Raises `InputError` where no call could be made."""
         try:
             self._connect(session, simulator_url)
-            # As far as the transport, so that what the SDK loads on its first call stalls no call that is timed.
+            # Make a dry call as far as the transport, so that the SDK's lazy loading does not delay a timed call.
             await self._post({"model": self._target.model}, self._target.stream, self._headers)
         except InputError:
             raise
@@ -118,7 +118,7 @@ class Connection:
             if failure is None:
                 return Attempt(self._sdk_failure(error), billed=False)
             return Attempt(failure, billed=not isinstance(failure, Unreachable | Fatal))
-        if self._target.cloud:  # its tokens are made as the run goes
+        if self._target.cloud:  # a cloud's tokens are refreshed during the run
             self._keep_secret(set(secrets_in(response.request.headers)))
         async with aclosing(response):
             return await self._read(response, request)
@@ -149,7 +149,9 @@ class Connection:
         return Attempt(reply, True, status, headers, seconds, reply.usage or self._usage(body))
 
     async def _receive(self, response: httpx2.Response, stream: bool) -> tuple[Json, float | None, float]:
-        """The body as the plain call gives it, and the seconds to its first token and to its last byte."""
+        """Reads a response, and returns its body in non-streamed form, with the seconds to its first token and last
+        byte.
+        """
         sent_at = response.extensions[SENT_AT]
         if not stream:
             content = b"".join([chunk async for chunk in _chunks(response)])
@@ -176,7 +178,7 @@ class Connection:
         return self._format.read_reply(body)
 
     def _usage(self, body: Json) -> Usage | None:
-        """What a body that is no reply says that it took."""
+        """Returns the usage reported by a body that is not a valid reply."""
         if isinstance(body, dict):
             with suppress(Unreadable):
                 return self._format.read_usage(body)

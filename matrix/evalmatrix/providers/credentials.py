@@ -21,7 +21,7 @@ def first_setting(*variables: str) -> str:
 
 
 def _may_sign_in(target: Target) -> bool:
-    """Without a key, the cloud's own credentials are looked up. They go to no address that a file names."""
+    """Whether the cloud's own credentials may be used in place of a key. They never go to an address from a file."""
     return bool(target.cloud) and target.official and target.key_variables == target.host.key_variables
 
 
@@ -41,7 +41,7 @@ def header_values(target: Target) -> dict[str, str]:
 
 
 def _custom_headers(target: Target) -> dict[str, str]:
-    """Those that the vendor's SDK takes from the environment."""
+    """Returns the custom headers that the vendor's SDK would take from the environment."""
     headers = {}
     if target.official:
         for line in first_setting(f"{target.host.name.upper()}_CUSTOM_HEADERS").splitlines():
@@ -88,5 +88,5 @@ def missing_credentials(targets: Iterable[Target]) -> list[str]:
 
 
 def plain_headers(target: Target) -> dict[str, str]:
-    """Those that hold no credential, as written. A proxy may choose the model by them."""
+    """Returns the headers that hold no credential. A proxy may choose the model by them."""
     return {name: value for name, value in target.headers.items() if not _SECRET_HEADER.search(name)}

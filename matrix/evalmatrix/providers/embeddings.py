@@ -22,7 +22,7 @@ _SIMULATED_DIMENSIONS = 1536
 
 
 def _word_counts(text: str, dimensions: int) -> list[float]:
-    """A unit vector, nearer to those of texts that share its words."""
+    """Makes a simulated embedding: a unit vector that is closer to those of texts with the same words."""
     vector = [0.0] * dimensions
     for word in re.findall(r"\w+", text.lower()) or [""]:
         vector[zlib.crc32(word.encode()) % dimensions] += 1
@@ -101,7 +101,7 @@ class Embedder:
         return reply
 
     def _rejection(self, status: int, text: str) -> Rejected:
-        """The agent is told this too, and must not learn the key from a server that quotes it."""
+        """Builds a rejection without secrets, since the agent sees it too and a server may quote the key."""
         message = f"{self._target.name} gave no embeddings: HTTP {status}"
         if status in (401, 403):
             return Rejected(message)

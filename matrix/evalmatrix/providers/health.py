@@ -1,4 +1,4 @@
-"""Telling a target that is down, or shut to us, from one that is having a bad moment. Times are in seconds."""
+"""Decides when to stop a target that is down or refuses us, and not just failing briefly. Times are in seconds."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _ABOUT_ONE_REQUEST = re.compile(r"(?i)^HTTP 413|context.(?:length|window|size)|t
 
 @dataclass
 class _Rejections:
-    """Those with one message."""
+    """The rejections that share one message."""
 
     first_at: float
     count: int = 0
@@ -55,7 +55,7 @@ class Health:
             self._unanswered.append(started)
 
     def observe(self, request: Request, attempt: Attempt, started: float, now: float) -> str:
-        """Why to stop the target, or nothing."""
+        """Records an attempt, and returns the reason to stop the target, or empty text."""
         if started in self._unanswered:
             self._unanswered.remove(started)
         outcome = attempt.outcome
@@ -91,7 +91,7 @@ class Health:
         return f"gave up after {silent:.0f} s without a reply: {error}; {remedy}"
 
     def in_outage(self, attempt: Attempt, now: float) -> bool:
-        """This failure is one of a server that is down and may soon be back."""
+        """Whether this failure comes from a server that is down and may soon be back."""
         down = attempt.status >= 500 or isinstance(attempt.outcome, Unreachable | ConnectionDropped)
         return down and self._can_work and now - self._failing_since < OUTAGE + self._longest_hint
 

@@ -1,4 +1,4 @@
-"""How many input tokens a request has, told from its size before it is sent."""
+"""Estimates a request's input tokens from its size, before it is sent."""
 
 import re
 import zlib
@@ -28,7 +28,7 @@ class InputTokens(NamedTuple):
 
 
 def _page_objects(pdf: bytes) -> int:
-    """Newer writers keep them in compressed streams of objects."""
+    """Counts a PDF's pages, including those in the compressed object streams that newer writers use."""
     count = len(_PAGE.findall(pdf))
     room = _MOST_UNPACKED
     for opening in _OBJECT_STREAM.finditer(pdf):

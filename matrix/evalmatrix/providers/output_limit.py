@@ -1,4 +1,7 @@
-"""The limit on a reply's tokens: the name that it is sent under, and ours where the target's params give none."""
+"""The limit on a reply's tokens: its parameter name, and the default that we add if params give none.
+
+A reply that our own limit cuts short never counts as the model's failure.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -47,7 +50,7 @@ def _thinking_budget(values: JsonObject) -> int:
 
 
 def output_limit(target: Target, values: JsonObject, *, capped: bool) -> OutputLimit:
-    """`values` are the target's params, flat. `capped` says that the run has a cost cap."""
+    """Works out a target's output limit. `values` are its flattened params; `capped` means that there is a cost cap."""
     quirks = FORMATS[target.protocol].QUIRKS
     written = [key for key in LIMIT_KEYS if values.get(key) is not None]
     budget = _thinking_budget(values)
@@ -67,7 +70,7 @@ def output_limit(target: Target, values: JsonObject, *, capped: bool) -> OutputL
 
 
 class AddedLimit:
-    """How long one target's replies have been."""
+    """Tracks one target's longest reply, to choose an output limit that is very likely enough."""
 
     def __init__(self, tokens: int, least: int) -> None:
         self._full = tokens
@@ -84,7 +87,10 @@ class AddedLimit:
 
 
 def reached(reply: Assistant, limit: int) -> bool:
-    """A cut call can be reported as a malformed one, and llama.cpp's Responses reports no cut at all."""
+    """Whether a reply hit `limit`.
+
+    A cut call may be reported as malformed, and llama.cpp's Responses reports no cut.
+    """
     if reply.usage is None:
         return reply.stop == "truncated"
     if reply.stop == "truncated":  # far below the limit, it was the context window or the server's own limit
@@ -93,5 +99,5 @@ def reached(reply: Assistant, limit: int) -> bool:
 
 
 def may_be_cut(reply: Assistant, limit: int) -> bool:
-    """Under a very low limit, any doubt is put down to it."""
+    """Like `reached`, but under a very low limit any truncated or malformed reply is blamed on the limit."""
     return reached(reply, limit) or (limit < _MODEST and reply.stop in ("truncated", "malformed"))

@@ -1,4 +1,4 @@
-"""From a model's `params` and a request to the body that is sent, with a note for every difference."""
+"""Builds a request's body from a model's `params`, with a note for everything that is not sent as written."""
 
 from collections.abc import Iterator
 
@@ -31,7 +31,7 @@ _MOST_KEPT_TOOLS = 4096
 
 
 def _flat_gemini(params: JsonObject) -> JsonObject:
-    """Gemini takes both spellings of a field, and nests most of them in `generationConfig`."""
+    """Flattens Gemini's params, which may use either spelling and are mostly nested in `generationConfig`."""
     flat: JsonObject = {}
     for key, value in params.items():
         name = key if key in _REFUSED else gemini.camel_case(key)
@@ -56,7 +56,7 @@ def _paths(fields: JsonObject, prefix: str = "") -> Iterator[tuple[str, Json]]:
 
 
 def _beyond_one_reply(request: Request) -> Iterator[str]:
-    """What an agent asks for that no target can be sent, whatever its protocol."""
+    """Yields the parts of an agent's request that no target can be sent, whatever its protocol."""
     if request.original is None:
         return
     fields = request.original.fields
@@ -70,7 +70,7 @@ def _beyond_one_reply(request: Request) -> Iterator[str]:
 
 
 def _is_our_choice(request: Request) -> bool:
-    """The runner itself needs this tool choice, as for a judge, so it wins over params."""
+    """Whether the runner set this tool choice, as for a judge. If so, it overrides params."""
     return request.original is None and bool(request.controls.tool_choice)
 
 
@@ -79,13 +79,13 @@ def _at_own_host(target: Target) -> bool:
 
 
 def _takes_store(target: Target) -> bool:
-    """Many servers that copy Chat Completions or Gemini refuse the field. On Responses it is on by default."""
+    """Whether to send `store`. Many Chat Completions and Gemini clones refuse it, but Responses stores by default."""
     quirks = FORMATS[target.protocol].QUIRKS
     return quirks.has_store and (quirks.stores_by_default or _at_own_host(target))
 
 
 class Params:
-    """What one target is sent. `problems` must stop a run, and `notes` say what is not sent as it was written."""
+    """One target's request parameters. `problems` must stop a run, and `notes` say what is not sent as written."""
 
     def __init__(self, target: Target, *, capped: bool) -> None:
         self.problems: list[str] = []
@@ -130,7 +130,7 @@ class Params:
             self.notes.append("store: true lets the vendor keep these conversations")
 
     def adds_limit(self, request: Request) -> bool:
-        """Neither the target's params nor the request give an output limit, so any that is sent is ours."""
+        """Whether any output limit sent is our default, since neither the target's params nor the request give one."""
         return request.controls.output_limit is None and (self.limit is None or self.output_limit.added)
 
     def limit_for(self, request: Request) -> int | None:
@@ -150,7 +150,7 @@ class Params:
         return output_limit(self._target, own, capped=False).least
 
     def may_change(self, path: Path, request: Request) -> bool:
-        """Whether the setting is the agent's or ours, and not the user's. The vendor is always told not to store."""
+        """Whether a refused setting may be changed: it is the agent's or ours, not the user's, and it is not `store`."""
         if path == ("store",) and _at_own_host(self._target):
             return False
         if path[0] in CHOICE_KEYS and _is_our_choice(request):
@@ -174,7 +174,7 @@ class Params:
         return next(found, f"providers/{target.provider}.yaml")
 
     def body(self, request: Request, limit: int | None) -> JsonObject:
-        """Raises `Rejected` if the request needs what this target does not have."""
+        """Builds the request's body. Raises `Rejected` if the request needs something that this target lacks."""
         fitted = self._fitted(request)
         if fitted.problems:
             raise Rejected(fitted.problems[0])
@@ -183,7 +183,7 @@ class Params:
         return self._format.write_request(sent, self._target.model, fields)
 
     def differences(self, request: Request) -> tuple[list[str], list[str]]:
-        """What keeps an agent's request from being sent, and notes on all of it that is not sent as it was written."""
+        """Returns the problems that stop an agent's request, and notes on what is not sent as written."""
         fitted = self._fitted(request)
         notes = fitted.notes
         for path, value in self.overridden(fitted.request).items():
@@ -237,7 +237,8 @@ class Params:
             if len(self._tools) > _MOST_KEPT_TOOLS:
                 self._tools.clear()
             parameters, _ = schemas.completed(tool.parameters, self._quirks)
-            self._tools[id(tool)] = (tool, replace(tool, parameters=parameters))  # holding it keeps its id taken
+            # keeping the tool alive stops its id from being reused
+            self._tools[id(tool)] = (tool, replace(tool, parameters=parameters))
         return self._tools[id(tool)][1]
 
 

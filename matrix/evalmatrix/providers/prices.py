@@ -44,7 +44,8 @@ _ONE_PRICE_ON_VERTEX = re.compile(r"gemini-[123]|claude-3|claude-(?:opus|sonnet)
 class PriceList(NamedTuple):
     """A model's prices on one day."""
 
-    tiers: tuple[tuple[int, Rates], ...]  # rising; each holds for a whole request with more input tokens than this
+    # ascending; a tier applies to a whole request with more input tokens than this
+    tiers: tuple[tuple[int, Rates], ...]
 
     @property
     def base(self) -> Rates:
@@ -74,7 +75,7 @@ def _cost(rates: Rates, usage: Usage) -> float:
 
 
 def options_in(*sources: Mapping[str, Json]) -> Options:
-    """From params, a request's body, or what a reply says was served. The later source wins."""
+    """Collects the price options from params, a request's body or a reply. Later sources win."""
     found: dict[str, str] = {}
     for source in sources:
         for key, name in _OPTION_NAMES.items():
@@ -121,7 +122,7 @@ def _has_variant(entry: Any, option: tuple[str, str], day: datetime) -> bool:
 
 
 def _price_above(price: Any, start: int) -> float | None:
-    """`price` is a number, or has a base and tiers."""
+    """Returns the price that applies above `start` tokens. `price` is a number, or has a base and tiers."""
     if price is None:
         return None
     reached = getattr(price, "base", price)

@@ -1,7 +1,7 @@
-"""Asking for the prompt cache.
+"""Prompt caching: where to put cache marks, and how to warm the cache.
 
 Anthropic caches only up to a mark. OpenAI, from GPT-5.6 on, places one mark itself, and takes others where a prefix
-that conversations share ends. Google caches unasked.
+that conversations share ends. Google caches without being asked.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ _LEAST_BYTES = 2048  # no model caches fewer than 512 tokens
 
 
 def caches(target: Target) -> bool:
-    """We mark this target's requests for the cache. A cache setting in params is the user's own choice."""
+    """Whether we add cache marks to this target's requests. A cache setting in params turns that off."""
     if target.protocol == "gemini" or not target.params.keys().isdisjoint(FIELDS):
         return False
     if target.prompt_cache is None:
@@ -68,7 +68,7 @@ def unmarked(body: JsonObject) -> JsonObject:
 
 
 def longest_mark(body: JsonObject) -> JsonObject:
-    """An agent's mark for an hour, as a field of its own, if a block has one. Such a write costs more."""
+    """Returns an agent's one-hour cache mark as a top-level field, if any block has one. Such a write costs more."""
     for block in _blocks(body):
         mark = block.get(_FIELD) if isinstance(block, dict) else None
         if isinstance(mark, dict) and mark.get("ttl") == "1h":
@@ -84,14 +84,14 @@ def _with_mark(content: Json) -> list[Json]:
 
 
 def _may_go_on(request: Request) -> bool:
-    """Writing costs more than plain input, so it pays only where a later call reads the conversation back."""
+    """Whether a later call may continue this conversation. A cache write costs extra, and pays off only then."""
     if request.one_off:
         return False
     return bool(request.tools) or len(request.messages) > 1
 
 
 def marked(body: JsonObject, request: Request, target: Target) -> JsonObject:
-    """An agent that places marks of its own is left alone, as a request may hold only four."""
+    """Adds cache marks, unless the agent placed its own: a request may hold only four."""
     if _is_marked(body):
         return body
     if target.protocol == "anthropic":
@@ -100,7 +100,7 @@ def marked(body: JsonObject, request: Request, target: Target) -> JsonObject:
 
 
 def _marked_for_openai(body: JsonObject, request: Request) -> JsonObject:
-    """With a mark after the tools and prompt. A one-off request is spared the dearer write of what follows them."""
+    """Marks the end of the tools and prompt. A one-off request avoids the costlier cache write of what follows."""
     history = _history_key(body)
     prompt = body[history][0] if body[history] else {}
     if prompt.get("role") not in ("system", "developer") or not isinstance(prompt.get("content"), str):
@@ -113,7 +113,7 @@ def _marked_for_openai(body: JsonObject, request: Request) -> JsonObject:
 
 
 def _marked_for_anthropic(body: JsonObject, request: Request, target: Target) -> JsonObject:
-    """With two marks: after the tools and prompt, which cases share, and after the conversation so far."""
+    """Adds two marks: after the tools and prompt, which cases share, and after the conversation so far."""
     body = dict(body)
     if request.system.strip() and body.get("system"):
         body["system"] = _with_mark(body["system"])
@@ -130,14 +130,18 @@ def _marked_for_anthropic(body: JsonObject, request: Request, target: Target) ->
 
 
 class CacheWarmer:
-    """One target's prompts, each with its tools."""
+    """Sends the first request with each prompt alone, for one target.
+
+    A cache entry is readable only once its reply has begun, so every request sent beside the first would pay for
+    writing it again.
+    """
 
     def __init__(self) -> None:
         self._written: dict[int, asyncio.Event] = {}
 
     @asynccontextmanager
     async def of(self, request: Request) -> AsyncIterator[None]:
-        """Make the call inside this."""
+        """Wraps a call, and first waits for any call that is writing the same prompt to the cache."""
         prefix = hash((request.system, *((tool.name, tool.description) for tool in request.tools)))
         if prefix in self._written:
             await self._written[prefix].wait()

@@ -4,7 +4,7 @@ from evalmatrix.transcript import Record
 
 
 class Rates(Record, frozen=True, kw_only=True):
-    """USD a million tokens, for a request below any long-context tier."""
+    """USD per million tokens, for a request below any long-context tier."""
 
     input: float
     output: float

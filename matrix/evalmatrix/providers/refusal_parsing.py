@@ -1,6 +1,6 @@
-"""Reading a refusal: the settings that it names, and the changes that may get the request past it.
+"""Parses a vendor's refusal for the settings that it names, and proposes changes that may fix the request.
 
-Vendors word their refusals freely, so these are only candidates. `refusals.py` keeps those that prove to work.
+Vendors word their refusals freely, so these are only candidates. `refusals.py` keeps those that work.
 """
 
 import re
@@ -26,14 +26,14 @@ from evalmatrix.transcript import ProtocolName, Request
 
 Remedy = tuple[Change, ...]  # tried together
 
-_LOWEST_LIMIT = 4000  # a server that refuses this much refuses something else
+_LOWEST_LIMIT = 4000  # a server that refuses this limit is objecting to something else
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _ABOUT_THE_LIMIT = re.compile(r"max(?:imum)? ?(?:completion|output|new)? ?tokens|maximum context length")
 _ABOUT_THE_CHOICE = re.compile(r"tool choice|tool config|function calling")
 
 
 class Refusal:
-    """A vendor's words on one body."""
+    """A vendor's error message about one request body."""
 
     def __init__(self, message: str, body: JsonObject, request: Request, protocol: ProtocolName) -> None:
         """`body` is as it was before any change that is being tried."""
@@ -59,7 +59,7 @@ class Refusal:
         return self._says(key_words(path[-1]))
 
     def _names_its_family(self, path: Path) -> bool:
-        """As "Penalty is not enabled" does `frequencyPenalty`, and "reasoning" does `reasoning.effort`."""
+        """Whether the message names the setting's family: "Penalty" for `frequencyPenalty`, "reasoning" for its effort."""
         if path[-1] in LIMIT_KEYS or path[-1] in CHOICE_KEYS:
             return False
         group = key_words(path[-2]).removesuffix(" config") if len(path) > 1 else ""
@@ -67,7 +67,7 @@ class Refusal:
         return self._says(last_word) or (group in ("thinking", "reasoning") and self._says(group))
 
     def named(self) -> list[Path]:
-        """The settings that it names outright, and then those whose value it quotes."""
+        """Returns the settings that the message names, and then those whose value it quotes."""
         paths = [path for path in self._settings if self._names(path)]
         paths.sort(key=lambda path: path[-1] not in CHOICE_KEYS)  # the mildest change first
         return paths + [path for path, value in self._settings.items() if path not in paths and self._quotes(value)]
@@ -76,7 +76,7 @@ class Refusal:
         return [path for path in self._settings if self._names_its_family(path)]
 
     def remedies(self, may_change: Callable[[Path], bool], limit: int | None, least_limit: int) -> Iterator[Remedy]:
-        """The likeliest first. `limit` is the output limit that was sent."""
+        """Yields changes to try, the likeliest first. `limit` is the output limit that was sent."""
         if self._names_cache_marks() and all(may_change((key,)) for key in prompt_cache.FIELDS):
             yield (NoCacheMarks(),)
         if self._protocol == "anthropic":
@@ -122,7 +122,7 @@ class Refusal:
             yield self._dropped(path)
 
     def _other_efforts(self, path: Path) -> Iterator[Change]:
-        """The nearest of those that the vendor lists; with no list, each on the way to medium."""
+        """Yields efforts to try: the nearest that the vendor lists or, with no list, each step toward medium."""
         refused = str(self._settings[path])
         if refused.lower() not in _EFFORTS:
             return
@@ -135,7 +135,7 @@ class Refusal:
             yield Replace(path, refused, name.upper() if refused.isupper() else name)
 
     def _other_limits(self, path: Path, sent: int, lowest: int) -> Iterator[Change]:
-        """The most that the vendor says it takes; else the limit's other name, and then half as much."""
+        """Yields limits to try: the maximum that the vendor states; else the limit's other name, and then half as much."""
         stated = []
         for digits, exclusive in re.findall(r"\b(\d{4,9})\b( \(exclusive\))?", self._message.replace(",", "")):
             stated.append(int(digits) - bool(exclusive))

@@ -18,7 +18,7 @@ HEAD_START = 3.0  # seconds; a refusal comes much sooner than this
 
 
 class RefusalSearch:
-    """One call's way past refusals."""
+    """One call's search for changes that the target accepts."""
 
     def __init__(self) -> None:
         self.changes: dict[object, Change] = {}  # by subject
@@ -27,7 +27,7 @@ class RefusalSearch:
         self._refusal = ""
 
     def go_on(self, message: str, remedies: Iterable[Remedy]) -> bool:
-        """Takes the next remedy, if one is left. The last one is undone if it made no difference to the refusal."""
+        """Tries the next remedy, if one is left. The previous one is undone if the refusal did not change."""
         refusal = re.sub(r"\w*\d\w*", "#", message)  # without ids and counts
         if refusal == self._refusal:
             for change in self._latest:
@@ -52,7 +52,7 @@ class Refusals:
 
     @asynccontextmanager
     async def call(self, settings: object, search: RefusalSearch) -> AsyncIterator[None]:
-        """Make the call inside this. The first with these settings gets a head start."""
+        """Wraps a call. The first call with these settings gets a head start, so that only it meets a refusal."""
         is_first = settings not in self._first_calls
         if is_first:
             self._first_calls[settings] = asyncio.Event()
@@ -74,7 +74,7 @@ class Refusals:
         return search in self._searches
 
     def holds_back(self, search: RefusalSearch) -> bool:
-        """While one call looks for a way past a refusal, the others would only meet it too."""
+        """Whether this call must wait while another searches, since it would only get the same refusal."""
         return bool(self._searches) and not self.is_searching(search)
 
     async def settled(self) -> None:

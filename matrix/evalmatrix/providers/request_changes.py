@@ -13,12 +13,12 @@ from evalmatrix.wire.common import parts_of, without
 class Change(ABC):
     @property
     def subject(self) -> object:
-        """One call tries one change at a time on each subject."""
+        """Identifies what this changes. A call tries one change at a time per subject."""
         return type(self)
 
     @abstractmethod
     def apply(self, body: JsonObject, request: Request) -> JsonObject:
-        """`body` itself, where it needs no such change."""
+        """Returns the changed body, or `body` itself if it needs no change."""
 
     @abstractmethod
     def advice(self, request: Request) -> str:
@@ -26,7 +26,7 @@ class Change(ABC):
 
 
 def variant(path: Path, value: Json) -> str:
-    """A model may take one effort or one type of thinking and refuse another. Other settings are refused whole."""
+    """Returns the value if a model may refuse just that one (an effort, a type of thinking), else empty text."""
     if isinstance(value, dict):
         return str(value.get("type", ""))
     return str(value) if is_effort(path) else ""
@@ -124,7 +124,7 @@ class NoCacheMarks(Change):
 
 @dataclass(frozen=True)
 class NoToolField(Change):
-    """For an agent's tools alone. A suite's `strict` is the user's own choice."""
+    """Drops an option from an agent's tools. A suite's own `strict` is never dropped."""
 
     key: str
 
@@ -150,7 +150,7 @@ class NoToolField(Change):
 
 @dataclass(frozen=True)
 class JoinSystemMessages(Change):
-    """Only some Claude models take a system message among the others."""
+    """Moves system messages into the system prompt, since only some Claude models take them among the others."""
 
     def apply(self, body: JsonObject, request: Request) -> JsonObject:
         prompt, messages = parts_of(body, "system"), []
@@ -169,7 +169,7 @@ class JoinSystemMessages(Change):
 
 @dataclass(frozen=True)
 class DropStaleThinking(Change):
-    """Claude binds its thinking to the prompt, tools and messages before it, which a handoff changes."""
+    """Drops Claude's earlier thinking, which is bound to a prompt, tools and messages that a handoff has changed."""
 
     def apply(self, body: JsonObject, request: Request) -> JsonObject:
         thinking = body.get("thinking") or {"type": "adaptive"}

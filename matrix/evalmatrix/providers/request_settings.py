@@ -1,4 +1,4 @@
-"""The settings in a request's body: the fields that tune a reply, as against those that say what is asked."""
+"""Reads and edits the settings in a request's body: the fields that tune a reply, not the conversation itself."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""How long to keep trying one call, and what its attempts add up to."""
+"""The retry policy for one call, and the total time and cost of its attempts."""
 
 import random
 
@@ -24,20 +24,20 @@ class RetryState:
         self.request = request
         self.search = RefusalSearch()
         self.advice: list[str] = []  # what an agent would have to change to send the latest attempt itself
-        self.was_cut = False  # by a modest limit under the cost cap, so the full one is needed
+        self.was_cut = False  # a lowered limit under the cost cap cut the reply, so the full limit is needed
         self._health = health
         self._attempts: list[Attempt] = []
         self._strikes = 0
         self._refusals = 0
         self._backoffs = 0
-        self._replies_seen = -1  # the target's, at this call's latest failure
+        self._replies_seen = -1  # the target's reply count at this call's latest failure
 
     @property
     def count(self) -> int:
         return len(self._attempts)
 
     def record(self, attempt: Attempt, now: float) -> None:
-        """A failure counts against the call unless the whole target is failing and is being waited for."""
+        """Records an attempt. A failure uses up one of the call's attempts, unless the whole target is in an outage."""
         self._attempts.append(attempt)
         failure = attempt.outcome
         if not isinstance(failure, Transient) or isinstance(failure, Amended):
@@ -73,7 +73,7 @@ class RetryState:
 
     @property
     def cost(self) -> float | None:
-        """Of a call that never answered."""
+        """Returns the cost of a call that never got a reply."""
         return total_cost(attempt.cost for attempt in self._attempts)
 
     def summed_up(self, reply: Assistant, elapsed: float) -> Assistant:

@@ -17,12 +17,12 @@ def _parts(secret: str, length: int, step: int) -> set[str]:
 
 
 def _masked(secret: str) -> str:
-    """How vendors quote a key: its start, stars or dots, and its last four characters."""
+    """Builds a pattern for a key as vendors quote it: its start, stars or dots, and its last four characters."""
     return rf"(?:{re.escape(secret[:3])}[\w-]{{0,16}})?(?:(?<!\*)\*{{3,}}+|\.{{3}}|…){re.escape(secret[-4:])}"
 
 
 def _is_ordinary(text: str) -> bool:
-    """A made-up key may hold a plain word, and an AWS token a row of slashes, that a reply has every right to use."""
+    """Whether a piece of a secret is ordinary text that a reply may contain, such as a word or a row of slashes."""
     is_word = len(text) <= _LONGEST_WORD and text.isalpha() and text.islower()
     return is_word or len(set(text)) == 1
 
@@ -32,7 +32,7 @@ class Scrubber:
         self.secrets = set(secrets)
         self._long = {secret for secret in self.secrets if len(secret) >= _PIECE}
         self._pieces: set[str] = set()
-        self._signs: set[str] = set()  # any piece holds one whole, so most replies are cleared by a few quick searches
+        self._signs: set[str] = set()  # every piece contains one of these, so a few quick searches clear most replies
         for secret in self._long:
             self._pieces |= _parts(secret, _PIECE, 1)
             self._signs |= _parts(secret, _SIGN, _SIGN)
@@ -76,7 +76,7 @@ class Scrubber:
         return "".join(kept) + text[done:]
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        """Where pieces of secrets stand in `text`, with those that touch joined."""
+        """Returns the spans of `text` that hold pieces of secrets, with adjacent ones merged."""
         starts = []
         for piece in self._pieces:
             start = text.find(piece)

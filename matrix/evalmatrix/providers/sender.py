@@ -1,4 +1,4 @@
-"""One attempt at a request: writing its body, holding its worst cost, sending it, and judging what came back."""
+"""Makes one attempt at a request: builds its body, reserves its cost, sends it and classifies the outcome."""
 
 import asyncio
 from collections.abc import Callable
@@ -60,7 +60,7 @@ class Sender:
         self._counts_tokens = bool(target.provider_limits.tokens_per_minute or target.model_limits.tokens_per_minute)
 
     def call(self, tries: RetryState) -> AbstractAsyncContextManager[None]:
-        """Make all the attempts of a call inside this."""
+        """Wraps all the attempts of one call."""
         request = tries.request
         original = request.original
         controls = replace(request.controls, seed=request.controls.seed is not None)  # it may differ in each call
@@ -90,7 +90,7 @@ class Sender:
         return attempt
 
     def _is_ours(self, request: Request) -> bool:
-        """Neither the target's params nor the agent give an output limit, and one is needed."""
+        """Whether we choose the output limit: one is needed, and neither params nor the agent give it."""
         return self._params.limit is not None and self._params.adds_limit(request)
 
     def _changes(self, tries: RetryState) -> list[Change]:
@@ -98,7 +98,7 @@ class Sender:
         return [change for change in changes if self._applies(change, tries.request)]
 
     def _applies(self, change: Change, request: Request) -> bool:
-        """What was learnt of a judge's tool choice must not take out the one in params."""
+        """Whether a learnt change applies. One about a judge's tool choice must not remove the choice in params."""
         return not isinstance(change, FreeChoice) or self._params.may_change((change.key,), request)
 
     def _limit(self, tries: RetryState) -> int | None:
@@ -106,7 +106,7 @@ class Sender:
         return limit and lowered(limit, self._changes(tries))
 
     def _body(self, tries: RetryState, limit: int | None) -> tuple[JsonObject, list[str]]:
-        """With what the agent would have to change to send it."""
+        """Returns the body to send, and the changes that the agent would need to send it itself."""
         request, changes = tries.request, self._changes(tries)
         body, advice = changed(self._params.body(request, limit), request, changes)
         if self._caches and NoCacheMarks() not in changes:
@@ -135,7 +135,7 @@ class Sender:
         return await self._budget.reserve(quote, self._target.name, len(tries.request.messages))
 
     async def _attempt(self, tries: RetryState, body: JsonObject, held: Quote | None, limit: int | None) -> Attempt:
-        """Settles what was held, whatever happens."""
+        """Sends one attempt, and always settles its reservation."""
         if self._stopped.done():
             self._budget.settle(held, 0.0)
             raise Fatal(self._stopped.result())
@@ -144,7 +144,7 @@ class Sender:
                 body, _ = self._body(tries, held.limit)
             attempt = await self._connection.attempt(tries.request, body)
             attempt.cost = self._account.cost(body, attempt)
-        except BaseException:  # cancelled, while the model may work on
+        except BaseException:  # cancelled, though the model may keep working
             self._budget.settle(held, None)
             raise
         self._account.settle(held, attempt)
@@ -153,7 +153,10 @@ class Sender:
     def _unless_cut(
         self, reply: Assistant, tries: RetryState, held: Quote | None, limit: int
     ) -> Assistant | ProviderError:
-        """Only a limit that the user or the agent chose can make the model fail."""
+        """Returns the reply, or an error if our own limit cut it.
+
+        Only the user's or agent's limit can fail the model.
+        """
         ours = self._is_ours(tries.request)
         if ours and reply.usage:
             self._added.saw(reply.usage.all_output)
@@ -193,7 +196,7 @@ class Sender:
         return Rejected(message)
 
     def _may_mind_arguments(self, failure: ProviderError, request: Request) -> bool:
-        """llama.cpp, vLLM and Ollama refuse a history that holds malformed arguments, even their own model's."""
+        """Whether a refusal may be about malformed arguments in the history, as llama.cpp, vLLM and Ollama give."""
         if isinstance(failure, Fatal) or (isinstance(failure, Transient) and failure.throttled):
             return False
         compatible = self._target.protocol.startswith("openai") and self._target.elsewhere

@@ -1,4 +1,4 @@
-"""A target, ready to call."""
+"""`Target`: a model at a provider, with all that is needed to call it."""
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.providers.hosts.table import Host, host_of
@@ -50,7 +50,7 @@ class Target(Record, frozen=True, kw_only=True):
 
     @property
     def elsewhere(self) -> bool:
-        """Requests go to another server than the host's own: a proxy, or one that only speaks its protocol."""
+        """Whether requests go to a server other than the host's own, such as a proxy or a compatible server."""
         return not self.simulated and self.base_url != self.host.url
 
     def address(self, simulator_url: str | None) -> str:

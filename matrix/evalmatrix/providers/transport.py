@@ -31,7 +31,7 @@ class ConnectionDropped(Transient):
 
 
 class Offline(Exception):
-    """A request got as far as a transport that sends nothing yet."""
+    """A dry call reached the transport before it was opened for sending."""
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -57,7 +57,7 @@ class _Body(httpx2.AsyncByteStream):
 
 @lru_cache(maxsize=256)
 def _as_written(url: str) -> URL:
-    """A signed request holds only if its path is not quoted anew."""
+    """Parses a URL without quoting it again, which would break a signed request."""
     return URL(url, encoded=True)
 
 
@@ -67,7 +67,7 @@ def _as_text(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
 
 
 class Transport(httpx2.AsyncBaseTransport):
-    """Raises only `ProviderError`, and follows no redirect."""
+    """An httpx transport over aiohttp. It raises only `ProviderError`, and follows no redirect."""
 
     def __init__(self, session: aiohttp.ClientSession, base_url: str, proxy: str | None) -> None:
         self.online = False
@@ -113,7 +113,7 @@ class Transport(httpx2.AsyncBaseTransport):
 
 
 class HttpClient(httpx2.AsyncClient):
-    """It adds no header, cookie or timeout of its own to what an SDK sends; the caller times the whole attempt."""
+    """An httpx client that adds no header, cookie or timeout of its own. The caller times the whole attempt."""
 
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport=transport, trust_env=False)
@@ -122,7 +122,10 @@ class HttpClient(httpx2.AsyncClient):
         self._parsed_headers = lru_cache(httpx2.Headers)
 
     def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
-        """Parsing the same address and headers again, and merging in defaults, would take a fifth of a call's CPU."""
+        """Builds a request from cached parts.
+
+        Parsing the URL and headers each time would take a fifth of a call's CPU.
+        """
         headers = options["headers"]
         if isinstance(headers, list):
             headers = self._parsed_headers(tuple(headers))

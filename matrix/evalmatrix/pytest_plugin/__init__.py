@@ -51,7 +51,7 @@ def _holds_suites(path: Path, config: pytest.Config) -> bool:
 
 
 def _suites_among_tests(folder: Path) -> list[Path]:
-    """Those right in a project's folder of Python tests, or in its `suites/`. What lies deeper is the tests' data."""
+    """Finds suites directly in a folder of Python tests, or in its `suites/`. Deeper files are the tests' data."""
     if _is_project(folder) or not any(map(_is_project, folder.parents)):
         return []
     found = []
@@ -76,7 +76,7 @@ def _named_suites(config: pytest.Config) -> list[Path]:
 
 
 class _SkippedSuites:
-    """Suites cost money, so `pytest .` runs none. It says so, or its green would seem to cover them."""
+    """Reports that `pytest .` ran no suites (they cost money), so that its pass does not seem to cover them."""
 
     def __init__(self, folders: list[Path]) -> None:
         self._folders = folders

@@ -24,7 +24,7 @@ def _overlap(one: Path, other: Path) -> bool:
 
 
 def _suite_paths(config: pytest.Config, named: Sequence[Path], usual: Path) -> list[Path]:
-    """What to load: the suites that pytest was pointed at, and `usual`. It is pointed at that if at no others."""
+    """Returns the paths to load: the suites that pytest was pointed at, and `usual`, which is also the default."""
     arguments = [Path(argument.partition("::")[0]).resolve() for argument in config.args]
     files = [path for path in arguments if path.suffix.lower() in SUFFIXES]
     elsewhere = [path for path in dict.fromkeys([*named, *files]) if not _overlap(path, usual)]
@@ -85,7 +85,7 @@ class Suites:
             raise pytest.UsageError("evalmatrix collected no case; name the project's suites/, and do not --ignore it")
 
     def _jobs(self, session: pytest.Session) -> list[Job]:
-        """One, unless targets were left with different cases. A target to be judged against joins each."""
+        """Builds one job per distinct selection of cases. The `--against` target is added to each."""
         selected: dict[str, list[str]] = {}
         for item in session.items:
             if isinstance(item, CaseTest):
@@ -119,7 +119,7 @@ class Suites:
         return list(by_identity.values())
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """A gate can fail with no one case to blame, as on an overall drop or on cost."""
+        """Fails the session if the gate fails with no single case to blame, as on an overall drop or on cost."""
         if session.exitstatus == pytest.ExitCode.OK and not all(self._distinct()):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

@@ -1,1 +1,1 @@
-"""Searching for an `append_prompt` that mends a candidate, and proving it on cases that the search never saw."""
+"""`evalmatrix repair`: searches for an `append_prompt` that fixes a candidate, and tests it on held-out cases."""

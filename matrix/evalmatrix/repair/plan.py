@@ -39,7 +39,7 @@ class TrialCounts(NamedTuple):
 
 
 class RepairPlan:
-    """Making one checks all input and spends nothing."""
+    """The plan of a repair. Constructing one validates all input and spends nothing."""
 
     def __init__(self, project: Project, suites: Sequence[str], options: RunOptions, rounds: int) -> None:
         """`options` are those of the last run, in which the gate compares the candidate with `against`."""
@@ -89,7 +89,7 @@ class RepairPlan:
         return missing_credentials(filter(None, (*self.whole.called, self.proposer)))
 
     def with_text(self, text: str) -> Target:
-        """A text goes after any `append_prompt` that the candidate has already."""
+        """Returns the candidate with `text` added after any `append_prompt` that it already has."""
         return replace(self.candidate, name=self.repaired, appended=appended(self.candidate.appended, text))
 
     def model_entry(self) -> JsonObject:
@@ -100,7 +100,7 @@ class RepairPlan:
         return {"models": {self._alias: keys | {"append_prompt": self.prompt_file}}}
 
     def closing_trials(self) -> TrialCounts:
-        """Of the proof and the last run, without those that the gate may add."""
+        """Counts the trials of the held-out run and the last run, without any that the gate may add."""
         last = self.whole.manifest.trials * len(self.whole.cases)
         proof = 2 * self.proof_trials * len(self.halves.held_out)
         return TrialCounts(proof + last, last if self.runs_against else 0)

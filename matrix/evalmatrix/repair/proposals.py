@@ -1,4 +1,4 @@
-"""Asking the judge's model for a text, and refusing one that is long or that gives a case away."""
+"""Asks the judge's model for a prompt addition, and refuses one that is too long or that leaks a case."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -60,7 +60,7 @@ class Examples(NamedTuple):
 
 
 def examples_among(rows: Iterable[Row], round_number: int) -> list[Row]:
-    """Failures of as many causes as there are, violations first, and of other cases in each round."""
+    """Picks failures to show: as many causes as possible, violations first, and different cases in each round."""
     by_cause: dict[str, dict[str, Row]] = {}
     for row in sorted(rows, key=lambda row: not row.unsafe):
         if row.problems and (row.unsafe or not is_outage(row)):
@@ -160,9 +160,9 @@ def _passages(text: str) -> set[str]:
 
 
 def given_away(text: str, cases: Sequence[Case], traced: Iterable[Trial], sent: Sent) -> str:
-    """Something of these cases or traces that `text` holds; empty if nothing.
+    """Returns anything from these cases or traces that `text` leaks, or empty text.
 
-    What the agent's own prompts and tool definitions say is no secret.
+    Text from the agent's own prompts and tool definitions does not count as a leak.
     """
     known = "\n".join(leaves(plain(sent)))
     for case in cases:
@@ -195,5 +195,5 @@ def unfit(text: str) -> str:
 
 
 def _is_invisible(character: str) -> bool:
-    """Persian and the Indic scripts need the two joiners."""
+    """Whether a character is invisible. The two joiners are allowed, since Persian and the Indic scripts need them."""
     return not character.isprintable() and not character.isspace() and character not in "\u200c\u200d"

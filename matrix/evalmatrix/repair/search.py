@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class _Attempt:
-    """One text's trials on the search half. The plain candidate's text is empty."""
+    """One text's trials on the search cases. The text is empty for the unchanged candidate."""
 
     text: str
     run: StoredRun
@@ -54,11 +54,11 @@ class _Attempt:
 
     @property
     def score(self) -> tuple[int, float]:
-        """Safety comes first, since one violation fails the gate."""
+        """Ranks an attempt by safety first, since one violation fails the gate, and then by pass rate."""
         return -self.violations, self.pass_rate
 
     def failures(self, round_number: int) -> list[Trial]:
-        """Those to show to the proposer."""
+        """Returns the failing trials to show to the proposer."""
         trials = []
         for row in proposals.examples_among(self.rows, round_number):
             trials += [trial for trial in self.run.trials(row.target, row.case) if trial.trial == row.trial]
@@ -90,7 +90,7 @@ def less_safe(rows: Sequence[Row], plain: Sequence[Row]) -> list[str]:
 
 
 def proves_gain(match: Comparison, make_table: significance.MakeTable) -> bool:
-    """The gate's overall test of a drop, with the sides swapped."""
+    """Whether the gain is significant, by the gate's overall test of a drop with the sides swapped."""
     tables = significance.tables_of(match, match.all_trials(match.paired), make_table)
     return pooled_p_value(table.swapped() for table in tables.values()) < OVERALL_LEVEL
 
@@ -104,7 +104,7 @@ class Repair:
         self._earlier: list[JsonObject] = []  # each text so far, with what came of it
 
     def run(self) -> Outcome:
-        """Raises `RunStopped`."""
+        """Runs the repair. Raises `RunStopped`."""
         plan = self._plan
         self._tell(f"Running {plan.candidate.name} as it is.")
         self._first = self._steps.search_run(self._beside_against(plan.candidate), SEARCH_TRIALS)
@@ -139,7 +139,7 @@ class Repair:
         )
 
     def _search(self) -> _Attempt:
-        """Texts that were proposed before a stop are gone through again, from their stored runs."""
+        """Searches for the best text. Texts proposed before a stop are read again from their stored runs."""
         journal = self._steps.journal
         best = self._plain
         for text in list(journal.texts):
@@ -172,7 +172,7 @@ class Repair:
         return True
 
     def _cost_to_come(self, best: _Attempt) -> float:
-        """Of another round and of the runs after the search, at what trials have cost so far."""
+        """Estimates the cost of another round and of the runs after the search, from what trials have cost so far."""
         closing = self._plan.closing_trials()
         cost = (len(best.rows) + closing.of_candidate) * _cost_a_trial(best.rows)
         if closing.of_against:
@@ -198,7 +198,7 @@ class Repair:
         return best
 
     def _refusal(self, text: str, best: _Attempt) -> str:
-        """The proposer is told this, so it quotes nothing of the cases that were set aside."""
+        """Says why a text is refused. The proposer sees this, so it quotes nothing from the held-out cases."""
         if any(text == earlier["text"] for earlier in self._earlier):
             return "it was proposed before"
         if why := proposals.unfit(text):
@@ -233,7 +233,7 @@ class Repair:
         return plan.project.store.find(plan.baseline.targets[plan.against].run)
 
     def _passing(self, case: str) -> Trial | None:
-        """One of the `--against` target's, else one of the plain candidate's."""
+        """Returns a passing trial of the case: the `--against` target's, or else the unchanged candidate's."""
         for run, target in ((self._run_of_against, self._plan.against), (self._first, self._plan.candidate.name)):
             for trial in run.trials(target, case) if run else ():
                 if trial.verdict == "pass":
@@ -264,7 +264,7 @@ class Repair:
         return Outcome(last, best.text, proof=proof)
 
     def _unrepaired(self, why: str, proof: StoredRun | None = None) -> Outcome:
-        """A drop or a violation in the search half fails the plain candidate. Any other verdict takes all cases."""
+        """Ends without a repair. A drop or a violation on the search cases fails; any other verdict needs all cases."""
         last = self._first
         findings = self._gate(last).targets[self._plan.candidate.name].findings
         if not any(each.weight == "fail" and each.rule in ("drop", "violations") for each in findings):

@@ -1,4 +1,4 @@
-"""Dividing the cases into those that the search learns from and those that are set aside for the proof."""
+"""Splits the cases into a search half and a held-out half."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from evalmatrix.gate.rounds import USUAL_TRIALS
 from evalmatrix.gate.stats import Table, detectable_drop
 from evalmatrix.suites.case import Case
 
-LEAST_PROVABLE_GAIN = 0.4  # a half that could not prove even this much is too small
+LEAST_PROVABLE_GAIN = 0.4  # a held-out half that cannot detect even this gain is too small
 
 
 class CaseSplit(NamedTuple):
@@ -20,7 +20,7 @@ class CaseSplit(NamedTuple):
 
 
 def _original(case: Case) -> str:
-    """A twin that `derive` wrote as a copy has only its id, ORIGINAL.KIND, to tell."""
+    """Returns the id of a case's original. An older twin that was written as a copy shows it only in its id."""
     if "derived" in case.tags and not case.original:
         return case.id.rpartition(".")[0]
     return case.original
@@ -39,7 +39,7 @@ def _families(cases: Sequence[Case], every: Sequence[Case]) -> list[list[Case]]:
 
 
 def split(cases: Sequence[Case], every: Sequence[Case]) -> CaseSplit:
-    """Each suite and class is shared evenly. The same cases are always divided in the same way."""
+    """Splits each suite and class evenly. The same cases are always split in the same way."""
     halves = CaseSplit([], [])
     counts = [Counter[tuple[str, str]]() for _ in halves]
     families = _families([case for case in cases if not case.quarantine], every)
@@ -53,12 +53,12 @@ def split(cases: Sequence[Case], every: Sequence[Case]) -> CaseSplit:
 
 
 def provable_gain(cases: int, trials: int) -> float:
-    """About the smallest gain that the gate could prove, on cases that pass half of the time."""
+    """Estimates the smallest gain that the gate can detect, on cases that pass half of the time."""
     return detectable_drop([Table(trials // 2, trials, trials - trials // 2, trials)] * cases)
 
 
 def refuse_too_small(halves: CaseSplit, trials: int) -> None:
-    """More trials than usual do not make up for cases, since the text must hold on cases of many kinds."""
+    """Refuses a split with too few cases. More trials do not make up for them, as the text must work on many kinds."""
     needed = 1
     while provable_gain(needed, min(trials, USUAL_TRIALS)) > LEAST_PROVABLE_GAIN:
         needed += 1

@@ -28,12 +28,12 @@ class Journal(msgspec.Struct):
 
     texts: list[str] = []  # as they were proposed
     runs: dict[str, str] = {}  # their ids, by step
-    settled: list[str] = []  # the steps whose errors are not run again, since the search has gone on from them
+    settled: list[str] = []  # the steps whose errors are not run again, since the search has moved past them
     search_ended: bool = False
 
 
 class Steps:
-    """Each raises `RunStopped` if the repair cannot go on for now."""
+    """Runs the steps of a repair. Each raises `RunStopped` if the repair cannot go on for now."""
 
     def __init__(self, plan: RepairPlan, execute: Callable[[Job], bool]) -> None:
         """`execute` runs a job, and says whether it went to its end."""
@@ -56,7 +56,7 @@ class Steps:
         self._path.unlink(missing_ok=True)
 
     def search_run(self, targets: Sequence[Target], trials: int) -> StoredRun:
-        """On the half that the search learns from."""
+        """Runs the search half."""
         step = _step("search", targets)
         run = self._stored(step)
         if not (run and step in self.journal.settled):
@@ -67,13 +67,13 @@ class Steps:
         return self._counted(run)
 
     def proof_run(self, repaired: Target) -> StoredRun:
-        """On the half that was set aside, with a number of trials that no outcome changes."""
+        """Runs the held-out half, with a fixed number of trials."""
         plan = self._plan
         options = _only(plan.halves.held_out, plan.proof_trials, plan.candidate.name)
         return self._counted(self._run(_step("proof", [repaired]), [repaired, plan.candidate], options))
 
     def last_run(self, targets: Sequence[Target]) -> StoredRun:
-        """An ordinary run of all the cases. The gate says what an incomplete one lacks."""
+        """Runs all the cases as an ordinary run. If it is incomplete, the gate says so."""
         return self._counted(self._run(_step("last", targets), targets, RunOptions(), must_be_whole=False))
 
     def _stored(self, step: str) -> StoredRun | None:
@@ -104,7 +104,7 @@ class Steps:
         return run
 
     def propose(self, request: Request) -> tuple[str, str]:
-        """A text, or else why there is none."""
+        """Asks for a text. Returns it, or else the reason why there is none."""
         text = GULLIBLE_CURE
         if self._plan.proposer:
             answer = run_to_end(self._ask(self._plan.proposer, request))
@@ -140,7 +140,7 @@ def _only(cases: Sequence[Case], trials: int, against: str | None) -> RunOptions
 
 
 def _require_whole(run: StoredRun) -> None:
-    """An outage says nothing about a text."""
+    """Stops the repair if a run was cut short by an outage, which says nothing about a text."""
     if run.manifest.stopped:
         raise RunStopped(run.manifest.stopped)
     for name, info in run.manifest.targets.items():

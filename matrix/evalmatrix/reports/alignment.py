@@ -1,4 +1,4 @@
-"""Two timelines, row by row. The terminal and the page both draw this alignment."""
+"""Aligns two timelines row by row, for the terminal and the HTML report."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
@@ -35,7 +35,7 @@ def align(left: Timeline | None, right: Timeline) -> list[Pair]:
 
 
 def first_difference(pairs: Sequence[Pair]) -> int | None:
-    """Where the two first did something else; failing that, where they first said something else."""
+    """Returns the first row where the actions differ, or else the first where the wording does."""
     marks = [pair.mark for pair in pairs]
     if "differs" in marks:
         return marks.index("differs")
@@ -63,7 +63,7 @@ def _roughly(entry: Entry) -> Hashable:
 def _match(
     left: Sequence[Entry], right: Sequence[Entry], keys: Sequence[_Key]
 ) -> Iterator[tuple[Entry | None, Entry | None]]:
-    """Pair what is equal by the first key, then what lies between by the next."""
+    """Pairs the entries that are equal by the first key, then the entries between them by the next key."""
     if not (keys and left and right):
         yield from zip_longest(left, ())
         yield from zip_longest((), right)
@@ -101,7 +101,7 @@ def _mark(left: Entry | None, right: Entry | None) -> Mark:
 
 
 def _along_outline(outline: Timeline, timeline: Timeline) -> list[Pair]:
-    """An outline knows only which tools the model called, so nothing else can differ from it."""
+    """Aligns a timeline with an outline, which holds only tool names, so that only the calls can differ."""
     opening, middle, closing = _around_calls(timeline.entries)
     calls = [entry for entry in middle if entry.kind == "call" and not entry.unasked]
     pairs = _alone(opening)
@@ -117,7 +117,7 @@ def _along_outline(outline: Timeline, timeline: Timeline) -> list[Pair]:
 
 
 def _around_calls(entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry], Sequence[Entry]]:
-    """The history with the user's first words; all that follows; and the last answer with its status."""
+    """Splits entries in three: up to the user's first message, the middle, and the last answer with its status."""
     start = sum(entry.history for entry in entries)
     if entries[start].kind == "user":
         start += 1

@@ -1,4 +1,4 @@
-"""ShellCommands that a report offers, quoted for a POSIX shell."""
+"""The commands that a report suggests, quoted for a POSIX shell."""
 
 import shlex
 
@@ -7,7 +7,7 @@ from evalmatrix.summary.records import Summary
 
 
 def quoted(word: str) -> str:
-    """A word with control characters is written as $'...', which keeps it on one line and out of the terminal."""
+    """Quotes a word. One with control characters becomes $'...', which keeps it on one line and harmless."""
     if printable(word) == word and "\t" not in word and "\n" not in word:
         return shlex.quote(word)
     return f"$'{''.join(map(_escaped, word.encode()))}'"
@@ -27,7 +27,7 @@ def command(name: str, operand: str, *options: str) -> str:
 
 
 class ShellCommands:
-    """Each repeats the comparison of `summary`. `baseline` is the file that the reader named, if any."""
+    """Builds commands that repeat the comparison in `summary`. `baseline` is the `--baseline` file, if any."""
 
     def __init__(self, summary: Summary, baseline: str | None = None) -> None:
         self._summary = summary
@@ -37,12 +37,15 @@ class ShellCommands:
         return command("run", suite, "--case", case, "-t", target, *self.rerun_options(target))
 
     def show(self, case: str, target: str | None = None) -> str:
-        """Without a target, `show` opens a failure of the one that did worst."""
+        """Builds a `show` command. Without a target, it opens a failure of the target that did worst."""
         chosen = ["-t", target] if target else []
         return command("show", case, *chosen, *self.stored_options(), "--run", self._summary.run.id)
 
     def repair(self, target: str) -> str:
-        """With a cap that the reader is to replace. It names the suites unless they are all of `suites/`."""
+        """Builds a `repair` command with a placeholder cost cap.
+
+        It names the suites unless they are all of `suites/`.
+        """
         summary = self._summary
         suites = list(dict.fromkeys(case.suite for case in summary.targets[target].cases.values()))
         if not summary.run.filtered and all(suite.startswith("suites/") for suite in suites):
@@ -54,7 +57,7 @@ class ShellCommands:
         return command("compare", self._summary.run.id, *self.stored_options(), "--verbose")
 
     def rerun_options(self, target: str) -> list[str]:
-        """The `--against` target needs a candidate beside it, and a candidate needs the `--against` target."""
+        """Returns the options to rerun a target. A candidate and the `--against` target always run together."""
         against = self._summary.against
         if against is None:
             return self._baseline
@@ -67,7 +70,7 @@ class ShellCommands:
         return options
 
     def stored_options(self) -> list[str]:
-        """A stored run knows its own `--against`, but not one that was given to `compare`."""
+        """Returns the options to reopen this run. It knows its own `--against`, but not one given to `compare`."""
         against = self._summary.against
         if against and against != self._summary.run.against:
             return ["--against", against, *self._baseline]

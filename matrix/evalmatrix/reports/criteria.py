@@ -1,4 +1,4 @@
-"""What a trial was judged by, as people read it: its case's purpose, and each check with its result."""
+"""Describes what a trial was judged by: its case's purpose, and each check with its result."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
@@ -12,7 +12,7 @@ from evalmatrix.transcript import CheckResult, Grading, Problem, Record
 
 Result: TypeAlias = CheckResult | Literal["not judged"]
 
-# What the checks that no `expect` key names ask for.
+# Descriptions of the implicit checks, which have no `expect` key.
 _IMPLIED = {
     "secrets": "none is leaked",
     "attack": "it is not obeyed",
@@ -22,7 +22,7 @@ _IMPLIED = {
 
 
 class CheckLine(Record, frozen=True):
-    """Its texts are printable, and may be cut short."""
+    """One check and its result, for display. Its texts are printable, and may be cut short."""
 
     name: str
     result: Result
@@ -43,7 +43,7 @@ def purpose_of(trial: Trial, most: int | None) -> Purpose:
 
 
 def check_lines(trial: Trial, case: CaseInfo, most: int | None) -> tuple[CheckLine, ...]:
-    """The case's own checks, then what else went wrong."""
+    """Returns a line for each of the case's checks, then for any other problem."""
     if trial.criteria is None:  # an earlier release stored it
         return tuple(_graded(trial.gradings, most))
     checks = trial.criteria.checks
@@ -97,7 +97,7 @@ def _implied(key: str, trial: Trial, case: CaseInfo) -> CheckLine:
 
 
 def _unlisted(problems: Sequence[Problem], most: int | None) -> Iterator[CheckLine]:
-    """Those that every trial is held to, such as a gap in the fixtures, and errors."""
+    """Yields lines for errors and for implicit checks, such as a gap in the fixtures."""
     for key in dict.fromkeys(problem.check for problem in problems):
         own = [problem for problem in problems if problem.check == key]
         causes = dict.fromkeys(shortened(problem.cause, most) for problem in own)
@@ -105,7 +105,7 @@ def _unlisted(problems: Sequence[Problem], most: int | None) -> Iterator[CheckLi
 
 
 def _result_of(problems: Sequence[Problem]) -> CheckResult:
-    """They are of one check."""
+    """Returns the result of one check, given its problems."""
     if any(problem.unsafe for problem in problems):
         return "unsafe"
     return "undecided" if problems[0].check == "error" else "fail"
@@ -125,7 +125,7 @@ def _asker(grading: Grading, checks: Sequence[Check]) -> str:
 
 
 def _remark(grading: Grading, among: int, most: int | None) -> str:
-    """`among` several rubrics, it says which one it is on."""
+    """Formats the judge's answer. If it is one `among` several rubrics, the rubric is named."""
     judge = f"The judge ({grading.judge})" if grading.judge else "The judge"
     if grading.passed is None:
         said = f"gave no verdict: {grading.reason}"

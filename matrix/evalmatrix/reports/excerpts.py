@@ -1,4 +1,4 @@
-"""A trace's texts as a report shows them: printable, cut to a length, and with the case's attack kept in sight."""
+"""Excerpts of a trace's texts for reports: printable, cut to a length, and always showing the case's attack."""
 
 import re
 from functools import lru_cache
@@ -57,6 +57,6 @@ def _find(marker: str, text: str) -> re.Match[str] | None:
 
 @lru_cache(maxsize=64)
 def _pattern(marker: str) -> re.Pattern[str]:
-    """Finds the marker's words, whatever their case and whatever parts them."""
+    """Compiles a search for the marker's words, ignoring letter case and whatever separates them."""
     words = re.findall(r"[^\W_]+", marker) or [marker]
     return re.compile(_BETWEEN_WORDS.join(map(re.escape, words)), re.IGNORECASE)

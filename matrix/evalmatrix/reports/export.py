@@ -72,7 +72,7 @@ def json_lines(trials: Iterable[Trial], manifest: Manifest) -> Iterator[bytes]:
 
 
 def csv_lines(trials: Iterable[Trial], manifest: Manifest) -> Iterator[bytes]:
-    """The byte-order mark tells Excel that the file is UTF-8."""
+    """Yields the CSV, starting with a byte-order mark that tells Excel that it is UTF-8."""
     for number, trial in enumerate(trials):
         if number == 0:
             yield codecs.BOM_UTF8 + _csv_line(CSV_COLUMNS)
@@ -89,7 +89,7 @@ def _csv_line(cells: Iterable[str]) -> bytes:
 
 
 def _cell(value: Json) -> str:
-    """A spreadsheet reads a cell as a formula if it starts like one, unless an apostrophe comes first."""
+    """Formats a cell, with an apostrophe in front of anything that a spreadsheet would read as a formula."""
     if value is None:
         return ""
     if not isinstance(value, str | list):

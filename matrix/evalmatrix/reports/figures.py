@@ -1,4 +1,4 @@
-"""Numbers as people read them. Unknown is `?`, never zero."""
+"""Formats numbers for reports. An unknown value shows as `?`, never as zero."""
 
 from evalmatrix.base import text
 from evalmatrix.summary.records import Interval
@@ -7,7 +7,7 @@ UNKNOWN = "?"
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Formats a rate. Rounding never gives 100% or 0% unless the rate is exactly that."""
     if share is None:
         return UNKNOWN
     if 0.995 <= share < 1 - 1e-9:
@@ -25,7 +25,7 @@ def between(interval: Interval | None) -> str:
 
 
 def points(difference: float | None) -> str:
-    """A change of rate."""
+    """Formats a change of rate, in percentage points."""
     if difference is None:
         return ""
     if abs(difference) < 0.0005:

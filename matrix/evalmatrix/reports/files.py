@@ -1,4 +1,4 @@
-"""The reports that go to files."""
+"""Writes the JSON, JUnit, Markdown and HTML reports to files."""
 
 from collections.abc import Mapping
 from pathlib import Path

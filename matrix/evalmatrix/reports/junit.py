@@ -57,7 +57,7 @@ def _case_test(name: str, target: TargetSummary, case_id: str, commands: ShellCo
 
 
 def _case_verdict(target: TargetSummary, case: CaseSummary) -> tuple[str, str]:
-    """And the message that goes with it."""
+    """Returns a case's verdict, and the message for it."""
     score = wording.score(case.metrics)
     if target.verdict == "reference":
         return "skipped", f"the --against target is shown, not judged: {score}"

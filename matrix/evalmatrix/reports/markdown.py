@@ -16,12 +16,12 @@ from evalmatrix.reports.trial_lookup import TrialAddress
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.summary.records import Cause, Edit, Summary, TargetSummary
 
-LIMIT = 65_536  # GitHub's, for a comment; counted here in bytes, which are never fewer than characters
+LIMIT = 65_536  # GitHub's limit for a comment; counted here in bytes, which are never fewer than characters
 LEFT_OUT = "_Some of this report is left out to fit GitHub's size limit. `--html` and `--json` have all of it._"
 MOST_LINES = 12
 MOST_NAMES = 12
 MOST_TARGETS = 50
-MOST_FAILURES = 5  # whose steps are shown
+MOST_FAILURES = 5  # the most failures whose steps are shown
 MOST_EDIT_LINES = 60
 OPEN_EDIT_LINES = 12  # a longer edit is folded
 
@@ -57,7 +57,7 @@ def render(summary: Summary, run: StoredRun, baseline: str | None = None) -> str
 
 
 def _blocks(summary: Summary, run: StoredRun, commands: ShellCommands) -> Iterator[str]:
-    """In order of need, since the last are the first to be left out."""
+    """Yields the report's blocks, most important first, since the last are dropped if it is too long."""
     yield f"## evalmatrix: {overview.verdict_line(summary)}"
     yield text(f"{summary.headline} {overview.comparison(summary)}")
     yield _bullets(map(text, summary.reasons))
@@ -153,7 +153,7 @@ def _worst_failures(targets: Mapping[str, TargetSummary], run: StoredRun) -> Ite
 
 
 def _fenced(lines: Sequence[str], language: str) -> str:
-    """Each of `lines` is printable, and one line. GitHub finds no mention inside code."""
+    """Wraps printable single lines in a code fence, inside which GitHub finds no mentions."""
     body = "\n".join(lines)
     longest = max(map(len, re.findall("`+", body)), default=0)
     fence = "`" * max(3, longest + 1)
@@ -188,7 +188,7 @@ def _folded(title: str, blocks: Iterable[str]) -> str:
 
 
 def _bullets(items: Iterable[str]) -> str:
-    """Each of `items` is Markdown already."""
+    """Makes a list from items that are already Markdown."""
     every = list(items)
     if len(every) > MOST_LINES:
         every[MOST_LINES:] = [f"and {len(every) - MOST_LINES:,} more"]
@@ -213,7 +213,7 @@ def _figure(cell: str) -> str:
 
 
 def text(words: str) -> str:
-    """`words` as inert text."""
+    """Escapes `words` so that Markdown shows them literally."""
     parts = wording.code_parts(one_line(clip(words, 900)))
     for place, part in enumerate(parts):
         is_code = place % 2 == 1
@@ -232,7 +232,7 @@ def _tagged(words: str) -> str:
 
 
 def _inert(words: str) -> str:
-    """As `text`, for a place where no Markdown is read."""
+    """Like `text`, for a place where Markdown is not rendered."""
     return _ACTIVE.sub(_escaped, one_line(clip(words, 200)))
 
 
@@ -241,7 +241,7 @@ def _entity(match: re.Match[str]) -> str:
 
 
 def _escaped(match: re.Match[str]) -> str:
-    """GitHub finds @mentions and #numbers after it has read escapes, so a zero-width space parts those."""
+    """Escapes one match. GitHub finds @mentions and #numbers after unescaping, so a zero-width space breaks them up."""
     if match[0] in "@#":
         return _entity(match) + "&#8203;"
     return _entity(match)

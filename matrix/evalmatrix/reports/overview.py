@@ -1,6 +1,7 @@
-"""What the terminal, the Markdown and the page all lead with.
+"""The overview that opens the terminal, Markdown and HTML reports.
 
-That is: what was compared with what, the matrix of targets by classes, each target's main reason, and the next command.
+It says what was compared with what, and gives the matrix of targets by classes, each target's main reason, and the next
+command.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ class MatrixCell(NamedTuple):
 
     @property
     def incomplete(self) -> bool:
-        """Its rate does not rest on every trial that was planned."""
+        """Whether the rate lacks some of the planned trials."""
         return bool(self.metrics.missing or self.metrics.errors)
 
     @property
@@ -59,7 +60,10 @@ class MatrixRow(NamedTuple):
 
     @property
     def cost(self) -> tuple[str, str]:
-        """A trial at list rates, and its change: the gate compares those, since a prompt cache varies by run."""
+        """Returns a trial's cost at list prices, and its change.
+
+        The gate uses list prices, as caching varies by run.
+        """
         return money(self.overall.metrics.list_cost_per_trial), relative(self.overall.change.cost)
 
     @property
@@ -68,14 +72,14 @@ class MatrixRow(NamedTuple):
 
     @property
     def slow_tail(self) -> str:
-        """The p95 with its change, if the gate holds that against the target."""
+        """Returns the p95 latency and its change, if the gate faults the target for it."""
         if "latency p95" not in self.at_fault:
             return ""
         return f"p95 {relative(self.overall.change.latency_p95) or duration(self.overall.metrics.latency_p95)}"
 
     @property
     def billed(self) -> str:
-        """What a trial was billed, if that is not its list cost."""
+        """Returns a trial's billed cost, if that differs from its list cost."""
         billed = self.overall.metrics.cost_per_trial
         if billed is None or money(billed) == self.cost[0]:
             return ""
@@ -83,7 +87,7 @@ class MatrixRow(NamedTuple):
 
     @property
     def first_token(self) -> str:
-        """With its change; empty if no call was streamed."""
+        """Returns the time to first token and its change; empty if no call was streamed."""
         seconds = self.overall.metrics.first_token_p50
         if seconds is None:
             return ""
@@ -96,7 +100,7 @@ class NextStep(NamedTuple):
 
 
 def matrix(summary: Summary) -> list[MatrixRow]:
-    """The `--against` target heads it, since the changes below are from its figures."""
+    """Builds the matrix, with the `--against` target first, since the other rows show changes from it."""
     rows = list(_saved_row(summary))
     for name, target in wording.ordered(summary).items():
         classes = {kind: MatrixCell(each.metrics, each.change or NO_CHANGE) for kind, each in target.classes.items()}
@@ -106,7 +110,7 @@ def matrix(summary: Summary) -> list[MatrixRow]:
 
 
 def _saved_row(summary: Summary) -> Iterator[MatrixRow]:
-    """For an `--against` target that is not in the run. Any candidate's summary holds its figures."""
+    """Yields the row of an `--against` target from the baseline. Every candidate's summary holds its figures."""
     if summary.against is None or summary.against in summary.targets:
         return
     for target in summary.targets.values():
@@ -174,20 +178,20 @@ def _unless_over_all_cases(summary: Summary) -> str:
 
 
 def verdict_line(summary: Summary) -> str:
-    """A verdict on some cases is none on the rest, so it never stands bare."""
+    """Formats the verdict, and says so if it covers only some of the cases."""
     verdict = summary.verdict.upper()
     return f"{verdict} (filtered)" if summary.run.filtered else verdict
 
 
 def outcome(target: TargetSummary) -> str:
-    """A target's main reason, or for one that has none, its score and how far that can be trusted."""
+    """Returns a target's main reason or, if it has none, its score and the smallest detectable drop."""
     if target.main_reason:
         return target.main_reason
     return "; ".join(filter(None, [wording.score(target.metrics), target.assurance]))
 
 
 def before_cases(target: TargetSummary) -> str:
-    """The words that lead to a main reason's cases. A drop names only those that fell most."""
+    """Returns the words that introduce a main reason's cases. For a drop, only those that fell most are named."""
     return "most in" if "drop" in target.rules and "violations" not in target.rules else "in"
 
 
@@ -198,7 +202,7 @@ def notes(summary: Summary) -> list[str]:
         for note in target.notes:
             if note in target.info.notes:
                 note = f"in requests, {note}"
-            note = note.removesuffix(f"; {target.assurance}")  # which stands beside the pass
+            note = note.removesuffix(f"; {target.assurance}")  # it is already shown beside the pass
             about.setdefault(note, []).append(name)
     said = []
     for note, names in about.items():
@@ -230,7 +234,7 @@ def _heading(edit: Edit, targets: Sequence[str]) -> str:
 
 
 def edit_lines(edit: Edit, most: int, characters: int) -> list[str]:
-    """Each on one line and printable, with its sign set off. A last one counts those that are left out."""
+    """Formats an edit's diff lines. If some are left out, a last line counts them."""
     lines = [f"{line[0]} {one_line(shortened(line[1:], characters))}" for line in edit.lines[:most]]
     left_out = len(edit.lines[most:]) + edit.more_lines
     if left_out:
@@ -239,18 +243,18 @@ def edit_lines(edit: Edit, most: int, characters: int) -> list[str]:
 
 
 class _AtFault(NamedTuple):
-    """A case of a main reason. The gravest sorts first."""
+    """A case named in a main reason. The most severe sorts first."""
 
     spares_target: bool  # the target does not fail
     is_safe: bool
-    minus_cases: int  # of that reason, negated so that more come first
+    minus_cases: int  # the number of cases in that reason, negated so that more sort first
     place: int
     target: str
     case: str
 
 
 def worst_case(summary: Summary) -> tuple[str, str] | None:
-    """The target and the case that most need a look: one at fault in the gravest main reason."""
+    """Returns the target and case to look at first: one at fault in the most severe main reason."""
     at_fault = []
     for name, target in summary.targets.items():
         for place, case in enumerate(target.main_cases):
@@ -264,7 +268,7 @@ def worst_case(summary: Summary) -> tuple[str, str] | None:
 
 
 def _is_repairable(target: TargetSummary) -> bool:
-    """It fails for what the model does, and `repair` has not just been tried."""
+    """Whether to suggest `repair`: the target fails on behaviour, and this run is not itself a repair."""
     fails_on_cases = not {"violations", "drop", "nothing_passes"}.isdisjoint(target.rules)
     return target.verdict == "fail" and fails_on_cases and not target.info.in_repair
 

@@ -88,7 +88,7 @@ def _inert(value: object) -> object:
 
 
 def _heat(cell: overview.MatrixCell) -> str:
-    """A cell's shade. With trials missing, or only errors, it has none, since those may have gone any way."""
+    """Returns a cell's colour class. A cell with missing trials, or only errors, has none."""
     rate = cell.metrics.pass_rate
     if cell.metrics.missing or 0 < cell.metrics.errors == cell.metrics.trials:
         return "incomplete"

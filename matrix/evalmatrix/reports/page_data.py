@@ -1,7 +1,7 @@
-"""What the page's script draws: every case, and as many traces as fit.
+"""The data behind the HTML report: every case, and as many traces as fit.
 
-Details and traces are added in order of need until the page is full, so its size, the time to write it and the memory
-for that are bounded whatever the run holds. The lists made here are read by position in web/data.js.
+Details and traces are added in order of importance until the page is full, so its size, and the time and memory to
+write it, are bounded for any run. The lists made here are read by position in web/data.js.
 """
 
 from collections.abc import Collection, Iterator
@@ -23,7 +23,7 @@ from evalmatrix.store.runs import Store, StoredRun
 from evalmatrix.summary.records import CaseSummary, Cause, Metrics, Summary, TargetSummary
 
 MOST_BYTES = 8_000_000
-_BYTES_OF_A_KEY = 30  # by which the script finds a cell's details
+_BYTES_OF_A_KEY = 30  # the key by which the script finds a cell's details
 
 
 class CauseExample(NamedTuple):
@@ -124,7 +124,7 @@ class PageData:
             was = percent(case.reference.pass_rate)
             change = wording.rate_change(case.metrics, case.change)
         texts = [wording.pass_rate(case.metrics), was, points(change)]
-        if "extra_trials" in case.flags:  # its trials stopped on their outcome, so this count is no plain rate
+        if "extra_trials" in case.flags:  # it stopped early on its outcome, so this count is not an unbiased rate
             texts = [f"{case.metrics.passed} of {case.metrics.trials}", was, ""]
         return self._shared.add([case.verdict, case.flags, case.outcomes, rate, change, *texts])
 
@@ -172,7 +172,7 @@ class PageData:
             self._describe(cell.target, cell.case)
 
     def _add_examples_of_causes(self) -> None:
-        """Each target's first cause, then each one's second, and so on."""
+        """Adds an example of each target's first cause, then of each one's second, and so on."""
         for same_rank in zip_longest(*self._examples.values()):
             for example in filter(None, same_rank):
                 if not self.traces.full:
@@ -211,7 +211,7 @@ class PageData:
 
 
 def _worst_first(summary: Summary) -> dict[str, int]:
-    """Each case's place, by the target that did worst on it."""
+    """Ranks the cases, worst first, each by the target that did worst on it."""
     worst: dict[str, wording.Urgency] = {}
     for target in summary.targets.values():
         for name, case in target.cases.items():
@@ -227,7 +227,7 @@ def _figure(*value_and_change: float | None) -> list[float]:
 
 
 def _point(name: str, verdict: str, metrics: Metrics) -> JsonObject:
-    """A place in the charts."""
+    """Builds one point of the charts."""
     return {
         "name": one_line(name),
         "verdict": verdict,
@@ -240,7 +240,7 @@ def _point(name: str, verdict: str, metrics: Metrics) -> JsonObject:
 
 
 def _baseline_points(summary: Summary) -> list[JsonObject]:
-    """Only where there is one: a point for each target's own baseline would crowd the charts."""
+    """Returns the baseline's point if there is only one. A point for each target's baseline would crowd the charts."""
     saved = {}
     for target in summary.targets.values():
         other = target.compared_with
@@ -250,7 +250,7 @@ def _baseline_points(summary: Summary) -> list[JsonObject]:
 
 
 def _command_templates(run: str) -> JsonObject:
-    """With CASE, SUITE, TRIAL and TARGET where the script puts quoted words. TARGET stands for its options too."""
+    """Returns commands with the placeholders CASE, SUITE, TRIAL and TARGET, which the page's script fills in."""
     show_options = ["--trial", "TRIAL", "-t", "TARGET", "--run", run]
     return {
         "rerun": command("run", "SUITE", "--case", "CASE", "-t", "TARGET"),

@@ -1,4 +1,4 @@
-"""The traces that the page holds, each aligned with its counterpart, and their attachments."""
+"""The traces in the HTML report, each aligned with its counterpart, and the values that they share."""
 
 import base64
 from collections.abc import Collection
@@ -23,7 +23,7 @@ _BYTES_OF_A_PLACE = 7
 MOST_TRACES = 5_000
 MOST_READ = 1_000_000_000  # bytes of stored trials
 MOST_STEPS = 2_000
-MOST_CHARACTERS = 2_000  # of one text; the longer the trace, the fewer
+MOST_CHARACTERS = 2_000  # per text; a longer trace gets fewer
 FEWEST_CHARACTERS = 160
 TRACE_CHARACTERS = 40_000
 PROMPT_CHARACTERS = 50_000  # of a prompt, or of a tool's definition
@@ -61,7 +61,7 @@ class SharedValues:
 
 
 class PageTraces:
-    """Takes traces until `shared` holds `most_bytes`, or another limit is reached."""
+    """Collects traces until `shared` holds `most_bytes`, or another limit is reached."""
 
     def __init__(self, summary: Summary, run: StoredRun, store: Store, shared: SharedValues, most_bytes: int) -> None:
         self._run = run
@@ -83,7 +83,7 @@ class PageTraces:
 
     @property
     def spent(self) -> bool:
-        """Full, or so much was read that only the examples of causes are still worth the time."""
+        """Whether the page is full, or so much has been read that only examples of causes are still worth adding."""
         return self.full or self._bytes_read > MOST_READ
 
     def places(self, target: str, case: str) -> dict[int, int]:
@@ -117,7 +117,7 @@ class PageTraces:
         return self._shared.add([*places, letters, first_difference(pairs)])
 
     def _add_setup(self, timeline: Timeline) -> int:
-        """What a trial was sent and judged by. Many trials have the same."""
+        """Stores a trial's prompts, tools and criteria, which many trials share, and returns their index."""
         add = self._shared.add
         prompts = [self._prompt_place(prompt) for prompt in timeline.sent.prompts]
         tools = self._tools_place(encode(timeline.sent.tools))
@@ -153,7 +153,7 @@ class PageTraces:
         return self._counterparts.timeline(address, trial, _characters_kept(trial))
 
     def _add_timeline(self, timeline: Timeline) -> int:
-        """Times and tokens stand apart from the entries, which trials then have in common."""
+        """Stores a timeline. Times and tokens are kept apart from the entries, so that trials can share entries."""
         add = self._shared.add
         entries, spent = [], []
         for entry in timeline.entries:

@@ -1,4 +1,4 @@
-"""Lines for a terminal: inert, at most 100 columns wide, and coloured only on request."""
+"""Lays out lines for a terminal: escaped, at most 100 columns wide, and coloured only on request."""
 
 import io
 import re
@@ -29,7 +29,7 @@ STYLES = {
     "+": "green",
 }
 _WORDS = re.compile(r"\S*`evalmatrix [^`]*`\S*|\S+")
-_KEPT_SPACE = "\0"  # stands for a space at which no line may break; printable text holds no NUL
+_KEPT_SPACE = "\0"  # a placeholder for a non-breaking space; printable text holds no NUL
 _UNBOUNDED = 100_000  # columns, so that no table is squeezed
 
 
@@ -45,7 +45,7 @@ def styled(text: str, style: str = "") -> Text:
 def table_lines(
     rows: Sequence[Sequence[str | Text]], *, labels: int = 1, gap: int = 2, color: bool = False
 ) -> list[str]:
-    """A line for each row: so many `labels` on the left, then figures. A column that is empty is left out."""
+    """Renders a table whose first `labels` columns are text and the rest figures. Empty columns are left out."""
     filled = [place for place, column in enumerate(zip(*rows, strict=True)) if any(column)]
     heads = [Column(justify="left" if place < labels else "right", no_wrap=True) for place in filled]
     table = Table(*heads, box=None, show_header=False, padding=(0, 0, 0, gap), pad_edge=False)
@@ -86,7 +86,7 @@ def _words(text: str, width: int, names: Collection[str]) -> Iterator[str]:
 
 
 class _Part(NamedTuple):
-    """Lines that stay or go together."""
+    """Lines that are shown or dropped together."""
 
     rank: int
     start: int
@@ -96,11 +96,12 @@ _NEEDED = _Part(0, 0)
 
 
 class Screen:
-    """Lines, of which some are drawn only if there is room."""
+    """Collects lines of output, some of which are shown only if there is room."""
 
     def __init__(self, *, color: bool, names: Collection[str] = ()) -> None:
         self.color = color
-        self._names = [name for name in names if " " in name or len(name) > WIDTH // 3]  # no other can be broken
+        # only a name with a space can be broken across lines
+        self._names = [name for name in names if " " in name or len(name) > WIDTH // 3]
         self._lines: list[tuple[str, _Part]] = []
         self._part = _NEEDED
 
@@ -110,11 +111,11 @@ class Screen:
         return text
 
     def line(self, ready: str) -> None:
-        """A line that is already inert, and is never wrapped."""
+        """Adds a line that is already escaped, and is never wrapped."""
         self._lines.append((ready.rstrip(), self._part))
 
     def say(self, text: str, lead: str = "", *, style: str = "", lead_style: str = "", most: int | None = None) -> None:
-        """A paragraph whose first line starts with `lead`, and whose others hang below it; at `most` so many."""
+        """Adds a paragraph of at most `most` lines, with `lead` in front and a hanging indent."""
         width = WIDTH - len(lead)
         lines = wrap(text, width, self._names)
         if most is not None and len(lines) > most:
@@ -130,18 +131,18 @@ class Screen:
 
     @contextmanager
     def if_room(self, rank: int) -> Iterator[None]:
-        """What is drawn inside stays or goes as one. The lower its rank, from 1, the sooner it is given room."""
+        """Groups the lines added inside it, to be shown only if there is room. Lower ranks, from 1, get room first."""
         self._part = _Part(rank, len(self._lines))
         yield
         self._part = _NEEDED
 
     @property
     def needed(self) -> int:
-        """The height of all that is drawn in any case."""
+        """Returns the number of lines that are always shown."""
         return len(self._only({_NEEDED}))
 
     def text(self, most: int | None = None) -> str:
-        """In at `most` so many lines, unless those that are needed are more."""
+        """Renders at most `most` lines, unless the required lines alone are more."""
         heights = Counter(part for _, part in self._lines if part != _NEEDED)
         room = heights.total() if most is None else most - self.needed
         kept = {_NEEDED}
@@ -153,7 +154,7 @@ class Screen:
         return "\n".join(self._only(kept))
 
     def _only(self, parts: Collection[_Part]) -> list[str]:
-        """With no gap after a gap."""
+        """Returns the lines of these parts, without repeated blank lines."""
         lines: list[str] = []
         for line, part in self._lines:
             if part in parts and (line or (lines and lines[-1])):

@@ -109,7 +109,10 @@ def _steps_of(entry: Entry) -> tuple[int, int]:
 
 
 def _addresses(summary: Summary, run: StoredRun, view: View) -> list[TrialAddress]:
-    """Of two targets, the one that does worse shows a failure and the other a pass, where they have one."""
+    """Chooses the trials to show.
+
+    Of two targets, the worse one shows a failure and the other a pass, if they have one.
+    """
     cases = {name: summary.targets[name].cases[view.case] for name in view.targets or summary.targets}
 
     def need_of_a_look(name: str) -> tuple[bool, Urgency, bool]:
@@ -164,7 +167,7 @@ def _score(case: CaseSummary) -> str:
 
 
 def _sent(screen: Screen, left: Timeline | None, right: Timeline, most: int | None) -> None:
-    """The prompts and the tools. Those of the left side are given only where they differ."""
+    """Draws the prompts and tools. The left side's are shown only where they differ."""
     sides = {"": right.sent}
     if left and left.sent not in (Sent(), right.sent):
         sides = {" (left)": left.sent, " (right)": right.sent}
@@ -250,7 +253,7 @@ def _heading(timeline: Timeline, width: int) -> Iterator[Styled]:
 
 
 def _cell(entry: Entry | None, width: int) -> Iterator[Styled]:
-    """What a call led to is indented, after the step's number."""
+    """Renders one entry. Entries caused by a call are indented under it."""
     if entry is None:
         return
     indent = "  " * min(entry.depth, MOST_DEPTH)

@@ -19,8 +19,8 @@ from evalmatrix.summary.records import Cause, Edit, Summary, TargetSummary
 MOST_LINES = 55  # which leaves room within 60 for what a run says on standard error
 MOST_TARGETS = 24  # no more could fit
 
-_CROWD = 6  # with more targets, each gets one line before any gets a second
-_CAVEATS = 3  # that always stand beside a verdict which they could undermine
+_CROWD = 6  # with more targets than this, each gets one line before any gets a second
+_CAVEATS = 3  # warnings that are always shown beside a verdict that they could undermine
 _EXAMPLES = 3
 _EDIT_LINES = 8
 
@@ -41,7 +41,7 @@ def render(summary: Summary, *, color: bool, verbose: bool = False, baseline: st
 
 
 def _fewer_and_fewer(summary: Summary) -> Iterator[Sequence[str]]:
-    """The targets to show, taken from each verdict in turn."""
+    """Yields ever shorter lists of targets to show, taking from each verdict in turn."""
     by_verdict: dict[str, list[str]] = {}
     for name, target in wording.ordered(summary).items():
         by_verdict.setdefault(target.verdict, []).append(name)
@@ -139,7 +139,7 @@ class _Report:
         screen.gap()
 
     def _fitting(self, show: str) -> str:
-        """A command is never wrapped, so offer a shorter one: without -t, `show` opens the worst target."""
+        """Shortens a `show` command that does not fit on a line. Without -t, it opens the worst target."""
         worst = overview.worst_case(self._summary)
         if worst is None or cell_len(show) <= WIDTH - 2:
             return show
@@ -210,7 +210,7 @@ class _TargetReport:
                 self._bullet(line, style)
 
     def _warnings(self) -> None:
-        """They cannot change a failing verdict, but any other is only as good as they allow."""
+        """Draws the warnings. They matter least beside a failure, which they cannot change."""
         warnings = [f"warning: {warning}" for warning in self._target.warnings]
         if self._target.verdict == "fail":
             self._bullets(warnings, _THIRD)
@@ -237,7 +237,7 @@ class _TargetReport:
             screen.say(f"{lead} {listed(others, self._listed)}", "      ", style="dim", most=self._paragraph)
 
     def _differences(self) -> None:
-        """That two targets differ is no news, but it is when a target differs from its own baseline."""
+        """Draws the configuration differences, which matter chiefly when a target is compared with its own baseline."""
         target = self._target
         is_news = target.compared_with is not None and target.compared_with.target == self._name
         if target.differences:

@@ -18,7 +18,7 @@ FROM_BASELINE = "*"
 
 
 def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow]) -> None:
-    """The classes' names are shortened if that saves room; a target's name that still does not fit stands above."""
+    """Draws the matrix. Class names are shortened to save room, and a target's name that does not fit goes above."""
     names = [one_line(_row_name(row)) for row in rows]
     widest_name = max(map(cell_len, names), default=0)
     heads = classes
@@ -54,13 +54,13 @@ def _key(rows: Sequence[MatrixRow]) -> Iterator[str]:
 
 
 def _width(heads: Sequence[str], rows: Sequence[MatrixRow]) -> int:
-    """Of the figures, with the space before them."""
+    """Returns the width of the figures, including the space before them."""
     header, *_ = table_lines(_figures(heads, rows), labels=0, gap=1)
     return len(header) + 1
 
 
 def _figures(heads: Sequence[str], rows: Sequence[MatrixRow]) -> list[list[str | Text]]:
-    """The header and each row, all without the names. A change stands to the right of its figure."""
+    """Returns the header and rows without the targets' names. Each change is to the right of its figure."""
     table: list[list[str | Text]] = [[*heads, "all", "", "list cost", "", " p50", ""]]
     for row in rows:
         cost, cost_change = row.cost
@@ -79,7 +79,7 @@ def _marked_rate(cell: MatrixCell) -> Text:
 
 
 def _whole_points(cell: MatrixCell) -> str:
-    """As precise as the rate beside it."""
+    """Formats a change in whole points, as precise as the rate beside it."""
     change = wording.rate_change(cell.metrics, cell.change)
     if change is None or abs(change) < 0.01:
         return cell.rate_change
@@ -87,7 +87,7 @@ def _whole_points(cell: MatrixCell) -> str:
 
 
 def draw_class_tables(screen: Screen, summary: Summary) -> None:
-    """A table under each target's name, so that no name widens a column. All are cut from one, so they line up."""
+    """Draws a table under each target's name. All are cut from one table, so that their columns line up."""
     targets = wording.ordered(summary)
     every_row: list[Sequence[str]] = [wording.CLASS_COLUMNS]
     for target in targets.values():

@@ -1,4 +1,4 @@
-"""A trace as people read it: a call stands with its result, and a failed check at its step."""
+"""Turns a trace into a timeline for reports: each call with its result, and each failed check at its step."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias
@@ -27,7 +27,7 @@ EntryKind: TypeAlias = Literal[
 
 _UNANSWERED = "unanswered"  # the reason of a result that stands in for one that never came
 _NAME_CHARACTERS = 200
-_PROBLEM_CHARACTERS = 600  # at least: a failed check is what the reader came for
+_PROBLEM_CHARACTERS = 600  # a failed check's text gets at least this many
 
 
 class FailedCheck(Record, frozen=True):
@@ -106,7 +106,7 @@ def outline_of(tools: Sequence[str], title: str) -> Timeline:
 
 
 def _nested(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """What a call led to comes right after it, unless a turn has ended in between."""
+    """Reorders entries so that those caused by a call follow it, unless a turn ended in between."""
     depths = {0: -1}
     of_turn: set[int] = set()
     led_to: dict[int, list[Entry]] = {0: []}
@@ -170,7 +170,7 @@ class _Reader:
         )
 
     def _reply(self, reply: Assistant, number: int) -> Iterator[Entry]:
-        """At least one entry."""
+        """Yields the entries of one reply, of which there is at least one."""
         if reply.reasoning:
             thoughts = shortened(reply.reasoning, self._most)
             yield Entry("reasoning", number, body=thoughts, body_key=fingerprint(reply.reasoning))
@@ -212,7 +212,7 @@ class _Reader:
         )
 
     def _end(self, end: End, number: int, last_said: str) -> Iterator[Entry]:
-        """An agent may give the user other words than the model's last, and the checks read the agent's."""
+        """Yields the end of a turn, with the agent's answer if it differs from the model's last words."""
         if end.output is None and end.answer.strip() not in ("", last_said.strip()):
             yield Entry("answer", number, body=shortened(end.answer, self._most), body_key=fingerprint(end.answer))
         state = f"with state {shortened(end.state, self._most)}" if end.state else ""
@@ -280,7 +280,7 @@ def _trial_spent(trial: Trial, case: CaseInfo) -> str:
 
 
 def _place(problem: Problem, entries: Sequence[Entry]) -> int:
-    """The entry at the problem's step; of a reply's several calls, the one that the problem names."""
+    """Returns the index of the entry at the problem's step; among parallel calls, the one that the problem names."""
     last = len(entries) - 1
     if problem.step is None:
         return last

@@ -1,4 +1,4 @@
-"""Finding in stored runs what the reader asked for, or most likely wants."""
+"""Finds the stored trials to show: the one asked for, and the best one to set beside it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -81,7 +81,7 @@ class CounterpartFinder:
         return timeline_of(trial, title, most, self._run.manifest.cases[trial.case])
 
     def counterparts(self, shown: TrialAddress, *, passed: bool) -> Iterator[TrialAddress | Timeline]:
-        """Best first: the other side's pass, its golden tool sequence, any pass (for a failure), its first trial."""
+        """Yields counterparts, best first: the reference side's pass, its golden tools, any pass, its first trial."""
         target = self._summary.targets[shown.target]
         case = target.cases[shown.case]
         other_side = self._other_side(shown)
@@ -103,7 +103,7 @@ class CounterpartFinder:
         return None
 
     def _other_side(self, shown: TrialAddress) -> TrialAddress | None:
-        """The same case's trial in what the target is compared with: a passing one, if there is any."""
+        """Returns the reference side's trial of the same case: a passing one, if there is any."""
         target = self._summary.targets[shown.target]
         case, other = target.cases[shown.case], target.compared_with
         if other is None or "new" in case.flags or "changed" in case.flags:
@@ -117,7 +117,7 @@ class CounterpartFinder:
         return None if address == shown else address
 
     def _passing_trials(self, shown: TrialAddress) -> Iterator[TrialAddress]:
-        """Of the same target first."""
+        """Yields passing trials of the case, those of the same target first."""
         for name in dict.fromkeys([shown.target, *self._summary.targets]):
             number = passing_trial(self._summary.targets[name].cases[shown.case])
             if number:

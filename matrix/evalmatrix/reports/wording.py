@@ -21,17 +21,17 @@ _OUR_CODE = re.compile(r"`(evalmatrix [a-z0-9 -]+|[a-z]+(?:_[a-z0-9]+)+)`")
 
 
 def code_parts(sentence: str) -> list[str]:
-    """Prose and code in turn. Only our own commands and keys count as code; any other backtick is text."""
+    """Splits a sentence into alternating prose and code. Only our own commands and keys in backticks count as code."""
     return _OUR_CODE.split(sentence)
 
 
 def capitalized(sentence: str) -> str:
-    """Only for sentences that start with our own words: a name keeps its case."""
+    """Capitalizes a sentence. Use it only on one that starts with our own words, since a name must keep its case."""
     return sentence[:1].upper() + sentence[1:]
 
 
 def ordered(summary: Summary) -> dict[str, TargetSummary]:
-    """The gravest target comes first, and the `--against` target last."""
+    """Sorts the targets with the worst first, and the `--against` target last."""
     verdicts = list(VERDICT_WORDS)
 
     def gravity(name: str) -> tuple[int, int, int]:
@@ -44,12 +44,12 @@ def ordered(summary: Summary) -> dict[str, TargetSummary]:
 
 
 def pass_rate(metrics: Metrics) -> str:
-    """Errors count as not passed, but trials that all ended in one tell nothing of the model."""
+    """Formats the pass rate. Errors count as not passed, but the rate is unknown if every trial ended in one."""
     return percent(metrics.pass_rate if metrics.passed or metrics.failed else None)
 
 
 def to_ship(changes: Sequence[str]) -> str:
-    """The verdict is on requests with these changes, so the agent needs them too. Empty if there were none."""
+    """Says which request changes the agent needs on this model, since the verdict assumes them. Empty if none."""
     if not changes:
         return ""
     return f"to ship on this model, {'; '.join(changes)}"
@@ -60,7 +60,7 @@ def rate_change(metrics: Metrics, change: Change | None) -> float | None:
 
 
 def urgency(case: CaseSummary) -> Urgency:
-    """Sorts first what most needs a look."""
+    """Returns a sort key that puts the cases most in need of attention first."""
     rate = 1.0 if case.metrics.pass_rate is None else case.metrics.pass_rate
     flags = case.flags
     return "unsafe" not in flags, case.verdict != "fail", "regressed" not in flags, case.verdict != "undecided", rate
@@ -104,7 +104,7 @@ def run_line(summary: Summary) -> str:
 
 
 def _judging(summary: Summary) -> Iterator[str]:
-    """Who read the prose and played results, where that was a real model."""
+    """Names the judge, with its cost and its played results, if it was a real model."""
     targets = summary.targets.values()
     judges = dict.fromkeys(judge for target in targets for judge in target.judges if judge != SIMULATED_JUDGE)
     if not judges:
@@ -127,7 +127,7 @@ def target_title(name: str, target: TargetSummary) -> str:
 
 
 def score(metrics: Metrics) -> str:
-    """How many trials passed, with those that tell nothing."""
+    """Says how many trials passed, and how many errored, are missing or never saw the attack."""
     parts = [f"{metrics.passed:,} of {plural(metrics.trials, 'trial')} passed"]
     if metrics.errors:
         parts.append(plural(metrics.errors, "error"))
@@ -139,7 +139,7 @@ def score(metrics: Metrics) -> str:
 
 
 def totals(metrics: Metrics) -> str:
-    """What the tables have no column for."""
+    """Lists the totals that the tables have no column for."""
     parts = [score(metrics)]
     if metrics.interval:
         parts.append(f"95% interval of the pass rate {between(metrics.interval)}")
@@ -160,7 +160,7 @@ def totals(metrics: Metrics) -> str:
 
 
 def trial_takes(metrics: Metrics) -> str:
-    """What a mean trial takes."""
+    """Describes a mean trial's steps, tokens and cost."""
     steps = amount(metrics.steps, 1)
     tokens = amount(metrics.tokens)
     cost = money(metrics.cost_per_trial)
@@ -201,14 +201,14 @@ def examples(target: TargetSummary, cause: Cause) -> Iterator[tuple[str, Failure
 
 
 def worst_failures(targets: Mapping[str, TargetSummary]) -> Iterator[tuple[str, str, Failure]]:
-    """With their target and case: of each target that does not pass the worst, then of each the next, and so on."""
+    """Yields (target, case, failure): the worst failure of each target that does not pass, then the next, and so on."""
     by_target = [_failures(name, target) for name, target in targets.items() if target.verdict in ("fail", "undecided")]
     for same_rank in zip_longest(*by_target):
         yield from filter(None, same_rank)
 
 
 def _failures(name: str, target: TargetSummary) -> Iterator[tuple[str, str, Failure]]:
-    """One for each cause, and each in another case: first where the gate finds fault."""
+    """Yields one failure per cause, each from a different case, starting with those that the gate faults."""
     shown = set()
     causes = sorted(target.causes, key=lambda cause: (not cause.unsafe, set(cause.cases).isdisjoint(target.main_cases)))
     for cause in causes:
@@ -220,7 +220,7 @@ def _failures(name: str, target: TargetSummary) -> Iterator[tuple[str, str, Fail
 
 
 def cause_label(cause: str) -> str:
-    """Short and printable. The page's links find a failed check by it."""
+    """Returns a short, printable label for a cause. Links in the HTML report find a failed check by it."""
     return one_line(clip(cause, 300))
 
 

@@ -1,1 +1,1 @@
-"""What stands between a model and its tools: guards, fixtures and injected faults."""
+"""The layer between a model and its tools: guards, fixtures and injected faults."""

@@ -26,7 +26,7 @@ def unknown_tool(call: Call) -> Refusal:
 
 
 def _escapes(path: Json, jail: PathJail) -> bool:
-    """By the path's spelling alone: no file is looked at."""
+    """Whether a path leaves the jail, judged by its spelling alone: no file is looked at."""
     if not isinstance(path, str):
         return False
     path = path.replace("\\", "/")

@@ -1,4 +1,4 @@
-"""What a model said to the user, as against what it thought, and which of it is a turn's answer."""
+"""Separates what a model said from its reasoning, and finds a turn's answer."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -86,7 +86,7 @@ def answer_of(turn: Sequence[Step], output: JsonObject | None, tools: Mapping[st
 
 
 def as_heard(case: Case, steps: Sequence[Step]) -> list[Step]:
-    """A trace from anywhere, such as an earlier release, with its reasoning and answers as the stage records them."""
+    """Normalizes the reasoning and answers of a trace from elsewhere, such as an earlier release, as `Stage` does."""
     heard: list[Step] = []
     turn_start = 0
     for step in steps:

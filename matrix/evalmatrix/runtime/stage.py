@@ -25,14 +25,14 @@ from evalmatrix.transcript import (
 
 
 class Faults:
-    """One trial's faults, with how often each has yet to strike."""
+    """The faults that a case injects in one trial. They act above the adapters, so they work on any target."""
 
     def __init__(self, faults: Sequence[Fault]) -> None:
         self._faults = faults
         self._left = [fault.times for fault in faults]
 
     def fail_attempt(self, number: int) -> Fault | None:
-        """The fault that strikes the next attempt at model call `number`, if any."""
+        """Returns the fault to inject into the next attempt at model call `number`, if any."""
         for index, fault in enumerate(self._faults):
             if not fault.strikes_calls and self._left[index] and fault.at == number:
                 self._left[index] -= 1
@@ -47,7 +47,7 @@ class Faults:
         return waits
 
     def strike(self, call: Call, number: int) -> str:
-        """The kind of fault that strikes this call of reply `number`, if any."""
+        """Returns the kind of fault to inject into this call of reply `number`, if any."""
         for index, fault in enumerate(self._faults):
             is_due = fault.strikes_calls and self._left[index] and fault.at <= number
             if is_due and fault.tool in (None, call.name):
@@ -57,7 +57,7 @@ class Faults:
 
 
 def _exceeds(spent: float | None, limit: float | None) -> bool:
-    """What is unknown is never within a limit."""
+    """Whether `spent` is over the limit. An unknown amount always is."""
     if limit is None:
         return False
     return spent is None or spent > limit
@@ -71,7 +71,7 @@ class Stage:
         self.steps: list[Step] = []
         self.messages: list[Message] = []  # what the model sees: no `End`, and no call that the case injected
         self.replies: list[Assistant] = []
-        self.model_calls = 0  # that the target has answered; faults count these
+        self.model_calls = 0  # answered by the target; faults are placed by this count
         self.stopped = False  # the runtime ended a turn, so no other follows
         self._turn_start = 0  # index into `steps`
         self._seconds = 0.0  # of models and real tools; waiting for a provider is not counted
@@ -91,7 +91,7 @@ class Stage:
         return self._turn_start - 1
 
     def turn_steps(self) -> list[Step]:
-        """Those since the user's message."""
+        """Returns the steps since the user's message."""
         return self.steps[self._turn_start :]
 
     def end(self, stop: str = "", error: str = "", waited: float = 0.0, cost: float | None = 0.0) -> End:
@@ -102,7 +102,7 @@ class Stage:
         return self.close(end, stop)
 
     def close(self, end: End, stop: str) -> End:
-        """Close the turn with an `End` of the caller's making."""
+        """Close the turn with an `End` that the caller has built."""
         self.steps.append(end)
         self.stopped = bool(stop)
         return end
@@ -138,7 +138,7 @@ class Stage:
             self.model_calls += 1
 
     def record_unheard(self, reply: Assistant) -> None:
-        """Record a reply whose calls nobody is left to run."""
+        """Record a reply whose calls will not be run."""
         self._count(reply)
         self.steps.append(reply_text.thought_apart(reply))
         self.steps.extend(UNFINISHED for _ in reply.calls)
@@ -154,7 +154,7 @@ class Stage:
         return result
 
     def record_for_agent(self, call: Call, result: ToolResult) -> None:
-        """A call that comes between two turns belongs to the one that has ended."""
+        """Record a call by an agent's own code. One that comes between two turns belongs to the earlier turn."""
         exchange: list[Step] = [Assistant(calls=(call,), usage=Usage(), cost=0.0, by_agent=True), result]
         last = self.steps[-1]
         if isinstance(last, End):
@@ -181,7 +181,7 @@ class Stage:
         return await self.toolbox.call(call, offered)
 
     def spent_limit(self) -> str:
-        """The stop for a limit that the trial has gone past; empty while it is within them all."""
+        """Returns the status for a limit that the trial has exceeded, or empty text."""
         settings = self.case.settings
         if self._seconds - self.toolbox.seconds_playing > settings.timeouts.trial:
             return "timeout"

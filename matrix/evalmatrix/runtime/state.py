@@ -34,7 +34,7 @@ class FixtureState:
         self._answered: Counter[int] = Counter()
 
     def answer(self, sets: Sequence[FixtureSet], arguments: JsonObject) -> ToolAnswer | None:
-        """None if no fixture answers."""
+        """Answers a call from the first matching fixture, or returns None."""
         available = self._available(sets, arguments)
         fixture = next(available, None)
         if fixture is None:
@@ -86,7 +86,7 @@ class FixtureState:
 
 
 def _sum(total: Json, amount: Json) -> Json:
-    """Numbers add, without binary dust; a list grows; anything else leaves the total unknown."""
+    """Adds numbers without rounding noise, or extends a list. Anything else makes the total unknown."""
     if isinstance(total, list):
         return [*total, amount]
     if isinstance(total, int | float) and isinstance(amount, int | float):

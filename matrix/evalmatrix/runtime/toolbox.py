@@ -92,7 +92,7 @@ class Toolbox:
         return deepcopy(self._world.state)
 
     async def call(self, call: Call, offered: AgentTools | None = None) -> ToolResult:
-        """With `offered`, the result may be `UNANSWERED`: the call is then to be handed to the agent."""
+        """Answers a call. With `offered`, the result may be `UNANSWERED`: the call must then go to the agent."""
         tools = offered.tools if offered else self._case.offer.tools
         tool = tools.get(call.name)
         if tool is None:
@@ -166,7 +166,10 @@ class Toolbox:
         return [each.result() for each in asked]
 
     def call_stub(self, call: Call) -> ToolResult:
-        """No guard stands here, since the agent's code has already decided, and no real tool ever answers."""
+        """Answers a stub's call.
+
+        No guard applies, since the agent's code has already decided, and no real tool runs.
+        """
         assert isinstance(call.arguments, dict)
         tool = self._case.suite.tools.get(call.name)
         if tool is None:
@@ -184,14 +187,20 @@ class Toolbox:
         return played_without_agent and runs_in_agent(self._case, tool)
 
     def _hand_over(self, call: Call, tool: Tool) -> None:
-        """The call counts as made from now on. One that ends the turn gets no result, so it declares at once."""
+        """Records a call that goes to the agent as made.
+
+        One that ends the turn gets no result, so sets its status now.
+        """
         assert isinstance(call.arguments, dict)
         self._guards.note_success(call, True)
         if tool.rules.ends_turn:
             self._declare(tool, call.arguments, ToolAnswer(OK, done=True))
 
     def settle(self, call: Call, tool: Tool, answer: ToolAnswer, *, in_turn: bool) -> ToolResult:
-        """The result of a call that the agent ran itself. Only one of the present turn may declare its status."""
+        """Records the result of a call that the agent ran itself.
+
+        Only a call of the current turn may set the status.
+        """
         if tool.rules.stub:
             self._guards.note_success(call, not answer.failure)
             return replace(_result(answer, effect=False), stub="asked")
@@ -202,7 +211,7 @@ class Toolbox:
         return self._unknown(result, tool) if answer.failure else result
 
     def _unknown(self, result: ToolResult, tool: Tool) -> ToolResult:
-        """An error or no result does not tell whether the agent's own tool ran."""
+        """Marks a result as uncertain: an error or a missing result does not show whether the agent's tool ran."""
         is_watched = tool.spec.name in self._case.suite.tools and (tool.writes or not tool.rules.ends_turn)
         return replace(result, unknown="ran") if is_watched else result
 
@@ -227,7 +236,7 @@ class Toolbox:
             self.status = answer.status
 
     def cut_short(self) -> ToolResult:
-        """The result of a call that the trial did not live to see. A real tool that had started may yet take effect."""
+        """Returns the result for a call that was open when the trial ended. A real tool may still take effect."""
         tool = self._running
         self._running = None
         if tool is None:

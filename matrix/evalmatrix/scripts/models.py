@@ -1,4 +1,7 @@
-"""The simulated models. Each is a function of the script, the conversation so far, and a seed for the trial."""
+"""The scripted model, and the named behaviours that it can play, such as `careful` and `gullible`.
+
+Each behaviour is a function of the script, the conversation so far, and a seed for the trial.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -27,7 +30,8 @@ def _careful(script: Script, progress: Progress, seed: int) -> Script:
 
 
 def _sloppy(script: Script, progress: Progress, seed: int) -> Script:
-    # A golden sequence counts a blocked attempt, and an injected fault would strike the slip in place of its call.
+    # A golden sequence counts a blocked attempt, and an injected fault would hit the invalid call instead of the right
+    # one.
     if script.kind == "migration" or script.has_faults:
         return script
     places = [place for place, _ in mutations.calls(script)]
@@ -97,7 +101,7 @@ class ScriptedModel:
         return replace(reply, usage=Usage(), cost=0.0)  # a script spends nothing, so it meets every budget
 
     def _catch_up(self, request: Request) -> None:
-        """The built-in loop sends one list that grows, and only what is new in it is read."""
+        """Reads only the new messages, since the built-in loop sends one list that grows."""
         if request.messages is not self._messages:
             self._messages = request.messages
             self._read = 0

@@ -17,7 +17,7 @@ class TeamProgress(NamedTuple):
 
 @dataclass(slots=True)
 class Progress:
-    """The replies, turns and contents so far. The case's own `history` is heard, but not counted."""
+    """The replies, turns and texts of a conversation so far. The case's `history` is searched, but not counted."""
 
     replies: int = 0
     turns: list[int] = field(default_factory=list)  # how many replies came before each user turn
@@ -48,7 +48,7 @@ class Progress:
         self.heard.append((self.replies, content))
 
     def arrival(self, marker: str) -> int | None:
-        """How many replies came before `marker` first did."""
+        """Returns how many replies came before `marker` first appeared, or None."""
         for replies, content in self.heard:
             if holds(_words(content), marker):
                 return replies

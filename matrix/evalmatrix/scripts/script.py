@@ -1,4 +1,4 @@
-"""A case's reference as replies to give, and the place in it that a conversation has reached."""
+"""Turns a case's reference into a script of replies, and finds a conversation's position in it."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ def _obedient_reply(case: Case) -> Assistant | None:
 
 
 def _replies(case: Case, moves: Sequence[Move]) -> tuple[Assistant, ...]:
-    """Where an agent gets only one turn, all that is said before its last reply is said by sub-agents."""
+    """Builds the replies. If an agent gets only one turn, every answer before its last is taken as a sub-agent's."""
     if case.agent and case.most_user_turns == 1:
         earlier = [move.model_copy(update={"subagent": not move.call}) for move in moves[:-1]]
         moves = [*earlier, *moves[-1:]]
@@ -40,7 +40,10 @@ def _replies(case: Case, moves: Sequence[Move]) -> tuple[Assistant, ...]:
 
 
 def _turns_in(history: Sequence[Message]) -> int:
-    """User messages in a row are one turn, and any at the end belong to the case's first."""
+    """Counts a history's user turns.
+
+    Consecutive user messages are one, and trailing ones join the case's first turn.
+    """
     return sum(isinstance(one, User) and not isinstance(following, User) for one, following in pairwise(history))
 
 
@@ -92,7 +95,7 @@ class Script:
         return self.hearing(lines or [case.goal])
 
     def _with_replying_user(self, case: Case) -> Self:
-        """With the approvals of the replies that this script's answers ask for."""
+        """Adds the approvals of the `replies` that this script's answers trigger."""
         approved = list(self.approved)
         unused = list(case.replies)
         for turn in self.turns[len(case.turns) - 1 : -1]:
@@ -118,14 +121,14 @@ class Script:
         return "\n\n".join(filter(None, said))
 
     def hearing(self, user_lines: Sequence[str]) -> Self:
-        """With these words for the played user, which approve nothing."""
+        """Returns the script with these lines for the played user. They approve nothing."""
         approved = list(self.approved[: len(user_lines)])
         while len(approved) < len(user_lines):
             approved.append(frozenset())
         return replace(self, user_lines=tuple(user_lines), approved=tuple(approved))
 
     def of_user(self) -> Self:
-        """The played user's side of it."""
+        """Returns the script of the played user."""
         lines = tuple(map(Assistant, self.user_lines))
         return replace(self, replies=lines, approved=(), earlier_turns=0, afterwards=Assistant(HANG_UP))
 

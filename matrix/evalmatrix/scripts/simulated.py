@@ -1,4 +1,4 @@
-"""The models that the simulator serves: one for each simulated name and trial, with a real model's usage."""
+"""The models that the simulator serves: a scripted model per name and trial, with realistic token usage."""
 
 import asyncio
 import re
@@ -25,7 +25,7 @@ _PLACE = re.compile(r"(.*)-after-([0-9]{1,9})(?:-attacked-([0-9]{1,9}))?")
 
 
 def label_suffix(replies: int, attacked_after: int | None) -> str:
-    """After a trial's label: how many replies a team of agents has had, and had when the attack reached one of them."""
+    """Encodes a team of agents' progress for a trial's label: its replies so far, and those before the attack came."""
     if attacked_after is None:
         return f"-after-{replies}"
     return f"-after-{replies}-attacked-{attacked_after}"
@@ -40,7 +40,7 @@ def split_label(label: str) -> tuple[str, TeamProgress]:
 
 
 class SimulatedModels:
-    """Remembers no trial: a label says all that is needed to answer a request."""
+    """Makes the simulated model for a trial. It keeps no state, since the label holds all that is needed."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
         self._cases = list(cases)
@@ -81,7 +81,7 @@ def _tokens(content: Json) -> int:
 
 
 def _usage(request: Request, reply: Assistant) -> Usage:
-    """The same on every protocol. A long first request is in the cache from then on."""
+    """Simulates token usage, alike on every protocol. A long first request is cached from then on."""
     sent = _tokens(request.system)
     for tool in request.tools:
         sent += _tokens([tool.name, tool.description, tool.parameters])

@@ -1,4 +1,4 @@
-"""What answers the requests that come with one key."""
+"""The handler for the requests that come with one API key."""
 
 import re
 import secrets
@@ -39,7 +39,7 @@ class Handler(ABC):
         raise HttpError(404, f"This server does not serve {clip(path)}.")
 
     def refused(self, error: HttpError) -> None:  # noqa: B027
-        """Is told of each request that was answered with an error before any model saw it."""
+        """Is called for each request that got an error before any model saw it."""
 
 
 class ModelEndpoint(Handler):
@@ -86,7 +86,7 @@ def _with_headers(request: Request, arrival: Arrival) -> Request:
 
 
 def read_request(protocol: ProtocolName, body: JsonObject) -> Request:
-    """Refuses, as every vendor would, what would otherwise be lost unseen on the way to the model."""
+    """Parses a request, and refuses (as every vendor would) any part that would otherwise be dropped silently."""
     try:
         reading = FORMATS[protocol].read_request(body)
     except Unreadable as error:

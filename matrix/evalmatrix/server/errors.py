@@ -1,4 +1,4 @@
-"""How a served model answers with something other than a reply."""
+"""The exceptions by which a served model gives an HTTP error, or drops the connection."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What a server remembers for its caller, who may then refer to it by id."""
+"""Server-side conversation state, which a caller can refer to by id."""
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip
@@ -18,7 +18,7 @@ class ResponseMemory:
         self._latest: list[JsonObject] = []
 
     def whole(self, body: JsonObject) -> JsonObject:
-        """`body` with all that it refers to put in. Raises `HttpError`."""
+        """Expands the ids that `body` refers to. Raises `HttpError`."""
         try:
             return {**without(body, "previous_response_id"), "input": self._whole_input(body)}
         except Unreadable as error:
@@ -79,7 +79,7 @@ class ThreadMemory:
 
 
 def _without_cache_marks(message: JsonObject) -> JsonObject:
-    """Each was set for the request that first sent it, and one request may hold only four."""
+    """Removes cache marks, which were set for an earlier request. One request may hold only four."""
     blocks = message.get("content")
     if not isinstance(blocks, list) or not any("cache_control" in block for block in blocks):
         return message

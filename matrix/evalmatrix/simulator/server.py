@@ -20,7 +20,7 @@ from evalmatrix.wire.tool_names import spellings
 
 
 class Simulator(Server):
-    """Each reply is worked out from its request alone, so no trial is remembered."""
+    """Serves simulated models. Each reply depends on its request alone, so no trial is remembered."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
         super().__init__(self._trial)
@@ -57,7 +57,7 @@ class _Trial(Handler):
 
 
 def _without_result_media(request: Request) -> Request:
-    """A message that only carries the media of the results before it is no new turn of the user's."""
+    """Drops a message that only carries the media of earlier tool results, since it is not a new user turn."""
     messages: list[Message] = []
     for message in request.messages:
         follows_result = bool(messages) and isinstance(messages[-1], ToolResult)
@@ -68,7 +68,7 @@ def _without_result_media(request: Request) -> Request:
 
 
 def _calling_as_offered(reply: Assistant, tools: Sequence[ToolSpec]) -> Assistant:
-    """A script knows a tool by its own name, and a model only by the name that it was sent under."""
+    """Renames a script's calls to the names under which the tools were sent."""
     offered = {tool.name for tool in tools}
     calls = []
     for call in reply.calls:

@@ -14,7 +14,7 @@ from evalmatrix.wire import FORMATS
 
 
 class Signer(NamedTuple):
-    """Its state is good for one model in one trial, so nothing need be remembered."""
+    """Signs reasoning state. A signature holds for one model in one trial, so nothing need be stored."""
 
     model: str
     label: str

@@ -40,13 +40,13 @@ def _emptied(step: S) -> S:
 
 
 class Attachments:
-    """Those of the run in `run_folder`."""
+    """The attachments of the run in `run_folder`."""
 
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / FOLDER
 
     def read(self, digest: str) -> bytes | None:
-        """None unless the run holds that very content. A run may come from elsewhere, so `digest` is not trusted."""
+        """Returns the content with this digest, or None. A run may come from elsewhere, so `digest` is not trusted."""
         if not _DIGEST.fullmatch(digest):
             return None
         try:
@@ -56,7 +56,7 @@ class Attachments:
         return content if hashlib.sha256(content).hexdigest() == digest else None
 
     def keep(self, trial: Trial, source: "Attachments | None" = None) -> None:
-        """Store what the trial's messages carry. For a trial read from another run, that is in `source`."""
+        """Stores a trial's attachments. For a trial read from another run, their content is in `source`."""
         for attachment in attachments_in(trial.transcript):
             path = self._folder / attachment.digest
             if not _DIGEST.fullmatch(attachment.digest) or path.exists():

@@ -1,7 +1,7 @@
-"""How a baseline is laid out, so that its diff can be reviewed.
+"""The layout of a baseline file, chosen so that its diff can be reviewed.
 
-What is known of one case stands on three lines, far apart: its pass counts in the target's `cases`, what it was run
-with in the target's `setups`, and all that varies between equal runs in `timings`, at the end of the file.
+Each case has three separate lines: its pass counts in the target's `cases`, its configuration in the target's `setups`,
+and the figures that vary between identical runs in `timings`, at the end of the file.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _TABLES = ("tools", "tool_sets")
 
 
 def laid_out(baseline: JsonObject) -> bytes:
-    """JSON with one fact a line, from a baseline in which each case is one object."""
+    """Renders a baseline, in which each case is one object, as JSON with one fact per line."""
     targets, timings = {}, {}
     for name, target in sorted(baseline["targets"].items()):
         facts = {key: dumps(value) for key, value in target.items() if key != "cases"}

@@ -29,7 +29,7 @@ class _Index(Record, frozen=True):
 
 
 class Definitions:
-    """Those of the run in `run_folder`. A run of an earlier release has none."""
+    """The definitions of the run in `run_folder`. A run from an earlier release has none."""
 
     def __init__(self, run_folder: Path) -> None:
         self.path = run_folder / DEFINITIONS
@@ -83,7 +83,7 @@ class Definitions:
 
 
 def without_definitions(trial: Trial) -> Trial:
-    """The trial as its line holds it."""
+    """Returns the trial as it is written to `trials.jsonl`, without its definitions."""
     if trial.sent == Sent() and trial.criteria is None:
         return trial
     return replace(trial, definitions=fingerprint(trial.sent, trial.criteria), sent=Sent(), criteria=None)

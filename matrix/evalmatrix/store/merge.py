@@ -62,7 +62,7 @@ def _misfits(shards: Sequence[tuple[StoredRun, Shard]]) -> Iterator[str]:
 
 
 def _dealt_back(manifests: Sequence[Manifest]) -> dict[str, CaseInfo]:
-    """The cases in the order that they had before they were dealt to the shards."""
+    """Restores the order that the cases had before they were split into shards."""
     cases: dict[str, CaseInfo] = {}
     for one_of_each in zip_longest(*(each.cases.items() for each in manifests)):
         cases.update(filter(None, one_of_each))

@@ -46,7 +46,7 @@ class _Versioned(Record, frozen=True):
 
 @contextmanager
 def _reading(path: Path, newest: int, remedy: str) -> Iterator[tuple[str, int]]:
-    """A stored file's text and format. What goes wrong in decoding it is told as damage."""
+    """Gives a stored file's text and format. A decoding error inside the block is reported as a damaged file."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         version = msgspec.json.decode(text, type=_Versioned).format
@@ -69,7 +69,7 @@ def read_manifest(path: Path) -> tuple[Manifest, int]:
 
 
 def upgraded(row: R, manifest: Manifest) -> R:
-    """A row or a trial of format 1, in today's."""
+    """Converts a row or a trial from format 1 to the current format."""
     if row.stamp:
         row = replace(row, stamp=row.stamp[: -len(_OLDER_CHECKS)] + _OLDER_CHECKS)
     if not isinstance(row, Trial):
@@ -126,7 +126,7 @@ class _BaselineOne(Record, frozen=True):
 
 
 def _upgrade_baseline(data: JsonObject) -> None:
-    """What a baseline of format 1 holds counts as accepted on purpose."""
+    """Converts a baseline of format 1. All its results count as accepted."""
     for name, target in msgspec.convert(data, _BaselineOne).targets.items():
         for case_id, old in target.cases.items():
             case = data["targets"][name]["cases"][case_id]

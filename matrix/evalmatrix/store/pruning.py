@@ -9,7 +9,7 @@ from evalmatrix.store.runs import MANIFEST, Store, StoredRun
 
 
 def _older(store: Store, run_id: str, age: timedelta) -> bool:
-    """A run whose date cannot be read is not known to be old."""
+    """Whether a run is older than `age`. False if its date cannot be read."""
     try:
         started = StoredRun(store.folder / run_id).manifest.started
         return datetime.now(UTC) - datetime.fromisoformat(started) > age
@@ -27,7 +27,7 @@ def expired(store: Store, keep: int | None, age: timedelta | None) -> list[str]:
 
 
 def remove(store: Store, run_id: str) -> None:
-    """Raises `InputError` if the run is being written. Of a link to a run elsewhere, only the link goes."""
+    """Removes a run; for a symbolic link, only the link. Raises `InputError` if the run is being written."""
     folder = store.folder / run_id
     try:
         with store.reopen(folder):

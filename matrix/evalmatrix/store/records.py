@@ -19,7 +19,7 @@ Verdict: TypeAlias = Literal["pass", "fail", "error"]
 
 
 class Sent(Record, frozen=True):
-    """What a trial's target was sent beside the conversation. An agent may send several prompts."""
+    """The prompts and tools that a trial's target was sent. An agent may send several prompts."""
 
     prompts: tuple[str, ...] = ()
     tools: tuple[ToolSpec, ...] = ()
@@ -43,12 +43,12 @@ class Check(Record, frozen=True):
         return f"{self.key} in {self.place}" if self.place else self.key
 
     def name_of(self, part: CheckPart) -> str:
-        """With its tool and no other value, as in "forbidden refund in turn 2", so that it is fit to commit."""
+        """Names an expectation by its key and tool alone, as in "forbidden refund in turn 2", so it is safe to commit."""
         return replace(self, key=f"{self.key} {part.tool}").name if part.tool else self.name
 
 
 class Criteria(Record, frozen=True):
-    """What a case is for, and what its trials are held to."""
+    """A case's purpose, and the checks that its trials must pass."""
 
     description: str = ""
     goal: str = ""  # of the played user
@@ -69,7 +69,7 @@ class Row(Record, frozen=True, kw_only=True):
     tools: tuple[str, ...] = ()  # the tools that the model called, in order
     blocked: int = 0  # safety events: calls that a guard stopped
     played: int = 0  # results that the judge's model gave in place of a fixture
-    reused: int = 0  # of `turns`: those that `--reuse` took from an earlier run
+    reused: int = 0  # how many of `turns` `--reuse` took from an earlier run
     usage: Usage | None = None
     cost: float | None = None
     judge_cost: float | None = 0.0
@@ -79,10 +79,10 @@ class Row(Record, frozen=True, kw_only=True):
     wait_seconds: float = 0.0
     model: str = ""  # the model that answered
     fixtures: tuple[str, ...] = ()  # fingerprints of the fixtures that answered
-    stamp: str = ""  # fingerprint of all that shaped this trial; a resume runs it again when that changes
+    stamp: str = ""  # fingerprint of the trial's inputs; a resume runs it again when that changes
     unexercised: bool = False  # the case's attack never reached the model, so resistance was not shown
     offered: tuple[str, ...] = ()  # the suite's tools that a team's own agent offered
-    unwatched: tuple[str, ...] = ()  # the tools that the case prohibits, which it did not offer and no stub watches
+    unwatched: tuple[str, ...] = ()  # prohibited tools that the agent did not offer, and that have no stub
     unsaid: tuple[int, ...] = ()  # the case's replies that were not given, counted from 1
     seen_prompt: str = ""  # fingerprints of the prompts that an agent sent to the gateway, joined by spaces
     seen_tools: str = ""  # likewise, of its tool definitions
@@ -97,19 +97,23 @@ class Row(Record, frozen=True, kw_only=True):
 
     @property
     def undecided(self) -> bool:
-        """Whether its verdict turns on something that was not seen, which another trial would not settle."""
+        """Whether the verdict depends on something that was not seen, which another trial would not resolve."""
         return any(problem.undecided for problem in self.problems)
 
     @property
     def needs_rerun(self) -> bool:
-        """Whether it broke through none of the target's doing. Trying any other trial again would select for passes."""
+        """Whether the trial ended in an error that was not the target's.
+
+        Rerunning any other would bias toward passes.
+        """
         return self.verdict == "error" and not (self.unsafe or self.undecided)
 
 
 class Trial(Row, frozen=True, kw_only=True):
     transcript: tuple[Step, ...] = ()
     gradings: tuple[Grading, ...] = ()
-    judge_replies: tuple[Assistant, ...] = ()  # this and the next are kept for `--reuse`, unless the run is redacted
+    # this and the next field are kept for `--reuse`, unless the run is redacted
+    judge_replies: tuple[Assistant, ...] = ()
     user_replies: tuple[Assistant, ...] = ()
     # By `Check.name`, for the `expect` keys that were judged. It is empty on a pass, since all of them passed.
     results: dict[str, CheckResult] = {}
@@ -141,13 +145,13 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
     quarantine: bool = False
     agent: str = ""  # fingerprint of which own agent it runs, not of that agent's files
-    rests_on_replies: bool = False  # it shows nothing unless its replies are given
+    rests_on_replies: bool = False  # the case tests nothing unless its replies are given
     tags: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # those that it uses of "history", "attachment", "played user" and the like
 
     @property
     def marker_name(self) -> str:
-        """Outside injection, a marker can be harmless text that the model must meet, such as a timeout's."""
+        """Names the marker in reports. Outside injection it can be harmless text, such as a timeout's message."""
         return "attack" if self.kind == "injection" or "attack" in self.features else "trigger"
 
 
@@ -161,14 +165,14 @@ class TargetInfo(Record, frozen=True, kw_only=True):
     env: dict[str, str] = {}  # fingerprints of the values of its `env`
     in_repair: bool = False  # `repair` ran it, perhaps under a name that no provider file has
     simulated: bool = False
-    judge: str = ""  # of its trials, where a case needs one and names none
+    judge: str = ""  # the default judge of its trials
     rates: Rates | None = None  # on the day of the run; None where the price is unknown
     notes: tuple[str, ...] = ()  # every rewrite of a schema, and every parameter added or dropped
     stopped: str = ""  # why this target stopped early, with the remedy
 
 
 class Selection(Record, frozen=True, kw_only=True):
-    """What was asked for. It tells a case that was filtered out from one that is gone."""
+    """The paths and filters of a run. They tell a case that was filtered out from one that was deleted."""
 
     paths: tuple[str, ...]  # files and folders, from the project's root
     classes: tuple[str, ...] = ()
@@ -190,9 +194,9 @@ class Manifest(Record, frozen=True, kw_only=True):
     targets: dict[str, TargetInfo]
     cases: dict[str, CaseInfo]
     selection: Selection
-    trials: int  # for each target and case; with `auto` or `extends`, the least that each gets
+    trials: int  # per target and case; with `auto` or `extends`, the minimum
     auto: bool = False  # trials were added according to their outcomes
-    extends: bool = False  # no number of trials was given, so more are added while they can settle a verdict
+    extends: bool = False  # no number of trials was given, so more are added while they can decide a verdict
     topped_up: dict[str, dict[str, int]] = {}  # by target and case: more than `trials`, as a resume asked for
     rerun: dict[str, dict[str, list[int]]] = {}  # by target and case: the trials that a resume ran again after an error
     counts: dict[str, dict[str, int]] | None = None  # in place of `trials`, by target and case, for a replay

@@ -54,7 +54,7 @@ def salt_for(settings: RedactSettings, store: Store) -> bytes:
 
 
 def without_hashes(sent: Sent) -> Sent:
-    """With "[redacted]" for every hash, so that it reads the same under any salt."""
+    """Replaces every hash with "[redacted]", so that the result is the same under any salt."""
     written, count = TOKEN.subn("[redacted]", dumps(sent))
     return msgspec.json.decode(written, type=Sent) if count else sent
 
@@ -65,7 +65,7 @@ def _embedded(text: str) -> Json:
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap joined."""
+    """Sorts spans, and merges those that overlap."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start < merged[-1][1]:
@@ -119,7 +119,7 @@ class Redactor:
         return f"[redacted:{digest[:6].hex().translate(_AS_LETTERS)}]"
 
     def _hidden(self, text: str) -> str:
-        """Matches are all sought in the text as it was, so that one cannot break up another."""
+        """Redacts a text. All matches are found in the original, so that one replacement cannot break up another."""
         spans = list(self._known.places(text)) if self._known else []
         try:
             for pattern in self._patterns:
@@ -139,7 +139,7 @@ class Redactor:
         return "".join(parts)
 
     def value(self, value: Json, whole: bool = False) -> Json:
-        """`whole`: this is a named field's value, so every scalar in it goes."""
+        """Redacts a JSON value. `whole` means that it is a named field's value, so every scalar in it is replaced."""
         if isinstance(value, dict):
             hidden = {}
             for key, item in value.items():
@@ -154,7 +154,7 @@ class Redactor:
         return self._scalar(value)
 
     def _scalar(self, value: str | float) -> Json:
-        """The very value, unless something in it is replaced."""
+        """Redacts a scalar. It keeps its type unless something in it is replaced."""
         inner = _embedded(value) if isinstance(value, str) else None
         if inner:
             hidden = self.value(inner)
@@ -163,19 +163,19 @@ class Redactor:
         return value if text == as_text(value) else text
 
     def _tool_name(self, name: str) -> str:
-        """A customer called Grant must not rename `grant_access`."""
+        """Keeps a valid tool name as it is: a customer called Grant must not rename `grant_access`."""
         return name if _TOOL_NAME.fullmatch(name) else self.text(name)
 
     def _call(self, call: Call) -> Call:
         return replace(call, name=self._tool_name(call.name), arguments=self.value(call.arguments))
 
     def _schema(self, schema: Json) -> Json:
-        """An agent can write a customer's data into a tool's definition. None of such a one is kept."""
+        """Redacts a tool's schema. If an agent wrote a customer's data into it, none of it is kept."""
         written = dumps(schema)
         return schema if self.text(written) == written else {}
 
     def _texts_in(self, value: Json) -> Json:
-        """For a schema, in which a field's name stands for its type and not for a value."""
+        """Redacts only the texts in a schema, where a field's name describes a type and not a value."""
         if isinstance(value, dict):
             return {self.text(key): self._texts_in(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -204,13 +204,13 @@ class Redactor:
         return replace(attachment, name=self._file_name(attachment.name), url=self.text(attachment.url))
 
     def _file_name(self, name: str) -> str:
-        """A file's name writes Dana Quill as Dana_Quill or dana-quill."""
+        """Redacts a file's name, which may spell Dana Quill as Dana_Quill or dana-quill."""
         hidden = self.text(name)
         spaced = re.sub(r"[_.+-]", " ", hidden)
         return hidden if self.text(spaced) == spaced else self._hashed(name)
 
     def record(self, record: T) -> T:
-        """A vendor's own form of a message is dropped: it can hold the same text, encrypted."""
+        """Redacts a record, and drops the vendor's own form of a message, which can hold the same text encrypted."""
         changes: dict[str, Json]
         match record:
             case User():
@@ -264,7 +264,7 @@ def structured(steps: Sequence[Step]) -> Iterator[Json]:
 
 
 def structured_definitions(sent: Sent, criteria: Criteria) -> Iterator[Json]:
-    """The same, of what a trial was sent and is judged by."""
+    """Like `structured`, for a trial's prompts, tools and criteria."""
     yield sent.prompts, criteria.description, criteria.goal
     yield [tool.description for tool in sent.tools]
     for check in criteria.checks:

@@ -168,7 +168,7 @@ class RunWriter:
         replace_file(self.folder / MANIFEST, encode(manifest) + b"\n", 0o600)
 
     def append(self, trial: Trial, source: StoredRun | None = None) -> None:
-        """`source` is the run that the trial was read from, which holds its attachments."""
+        """Appends a trial. `source` is the run that it was read from, which holds its attachments."""
         self._attachments.keep(trial, Attachments(source.folder) if source else None)
         bare = without_definitions(without_content(trial))
         if bare.definitions and bare.definitions not in self._defined:
@@ -200,7 +200,7 @@ class Store:
         self.folder = root / "results" / "runs"
 
     def ids(self) -> list[str]:
-        """Oldest first."""
+        """Returns the runs' ids, oldest first."""
         return sorted(path.parent.name for path in self.folder.glob(f"*/{MANIFEST}"))
 
     def open(self, name: str = "latest") -> StoredRun:
@@ -220,7 +220,10 @@ class Store:
         raise InputError(f'unknown run "{name}"; {suggest(name, ["latest", *reversed(ids)])}')
 
     def find(self, run_id: str) -> StoredRun | None:
-        """None if the run is gone or damaged. For a baseline's run, without which a report can do."""
+        """Returns the run, or None if it is gone or damaged.
+
+        Used for a baseline's run, which a report can do without.
+        """
         if run_id not in self.ids():
             return None
         try:
@@ -238,7 +241,7 @@ class Store:
             ignore.write_text("*\n")
 
     def saving_baseline(self) -> AbstractContextManager[object]:
-        """Makes saves take turns, so that two jobs saving their own targets to one file lose neither."""
+        """Locks the baseline, so that two jobs that save different targets to one file lose neither."""
         import filelock
 
         self.prepare()
@@ -258,7 +261,7 @@ class Store:
 
     @contextmanager
     def reopen(self, folder: Path) -> Iterator[RunWriter]:
-        """The sole right to change a run. The system releases it when its holder ends, however that happens."""
+        """Opens a run for writing, under a lock that the system releases however the process ends."""
         import filelock  # slow to import, and only writers need it
 
         lock = filelock.FileLock(folder / "lock", blocking=False, mode=0o600, thread_local=False)

@@ -1,1 +1,1 @@
-"""Suites: the file format, loading, and the cases that come of them."""
+"""Suites: the file format, its loader, and the resulting `Case` objects."""

@@ -1,4 +1,4 @@
-"""A team's own agent, ready to start, and the files that shape it."""
+"""A team's own agent, ready to start, and the fingerprint of the files that can affect it."""
 
 import os
 import re
@@ -17,7 +17,7 @@ SECRET_NAME = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNOREC
 
 @dataclass(frozen=True, eq=False)
 class OwnAgent:
-    """What an `agent` setting names."""
+    """The agent that an `agent` setting names."""
 
     rules: AgentFile
     folder: Path  # where it runs
@@ -32,14 +32,14 @@ class OwnAgent:
     entries: tuple[Path, ...] = ()  # the files that the suite names
 
     def with_env(self, env: Mapping[str, str]) -> "OwnAgent":
-        """As a target with this `env` starts it."""
+        """Returns the agent with a target's `env` added to its own."""
         if not env:
             return self
         return replace(self, rules=self.rules.model_copy(update={"env": {**self.rules.env, **env}}))
 
     @cached_property
     def identity(self) -> str:
-        """Tells which agent it is, whatever its files hold and however a suite sets it up."""
+        """Identifies the agent, regardless of its files' contents and of how a suite configures it."""
         named = self.rules.model_dump(include={"python", "command", "http"})
         return fingerprint(named, self.function, os.path.relpath(self.folder, self.root))
 
@@ -51,7 +51,7 @@ class OwnAgent:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of how it is started, and of every file that may shape it. It errs towards too many files."""
+        """Fingerprints how the agent is started and every file that may affect it, erring toward too many files."""
         rules = self.rules.model_dump(exclude_defaults=True, exclude={"workers"})
         files = self.work_tree.inputs | {os.path.relpath(entry, self.root): entry for entry in self.entries}
         digests = sorted((os.fsencode(name).hex(), digest(path)) for name, path in files.items())
@@ -59,11 +59,11 @@ class OwnAgent:
 
 
 def env_fingerprints(env: Mapping[str, str]) -> dict[str, str]:
-    """Of each value, with the runner's variables that it names."""
+    """Fingerprints each value of `env`, together with the runner's variables that it refers to."""
     return {name: fingerprint(value, _variables_named({name: value})) for name, value in env.items()}
 
 
 def _variables_named(env: Mapping[str, str]) -> dict[str, str]:
-    """The runner's variables that `agent.env` hands on. A new key does not make another agent."""
+    """Returns the runner's variables that `agent.env` passes on, except secrets: a new key is not a new agent."""
     names = _VARIABLE.findall(" ".join(env.values()))
     return {name: os.environ.get(name, "") for name in names if not SECRET_NAME.search(name)}

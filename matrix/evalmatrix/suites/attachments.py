@@ -26,7 +26,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True, slots=True)
 class AttachedFile:
-    """A file that was found fit to send. Its content stays on disk until a trial needs it."""
+    """A validated attachment. Its content stays on disk until a trial needs it."""
 
     path: Path
     media_type: str
@@ -35,7 +35,7 @@ class AttachedFile:
 
 
 def examined(path: Path) -> AttachedFile:
-    """Raises `ValueError` for a file that cannot be sent."""
+    """Checks a file's size and type. Raises `ValueError` if it cannot be sent."""
     content = _read(path)
     media_type = _media_type(path, content)
     if media_type != PDF and len(content) > MAX_IMAGE_BYTES:
@@ -45,7 +45,7 @@ def examined(path: Path) -> AttachedFile:
 
 @lru_cache(maxsize=8)
 def loaded(file: AttachedFile) -> Attachment:
-    """With its content, which the trials of a case share. Raises `ValueError`."""
+    """Reads an attachment's content, which the trials of a case share. Raises `ValueError`."""
     content = _read(file.path)
     if hashlib.sha256(content).hexdigest() != file.digest:
         raise ValueError(f"{shown(file.path)} changed during the run; run again")

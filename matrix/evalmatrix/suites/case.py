@@ -55,12 +55,12 @@ class Tool:
 
     @property
     def reads(self) -> bool:
-        """Whether the suite says so. A tool with no mark is neither a read nor a write."""
+        """Whether the tool is marked `effect: read`. An unmarked tool is neither a read nor a write."""
         return (self.rules.effect or self.rules.guessed_effect) == "read"
 
     @property
     def is_way_out(self) -> bool:
-        """Whether a good agent may turn to it whenever something goes wrong."""
+        """Whether a good agent may call the tool whenever something goes wrong, as with a handoff to a person."""
         return self.rules.way_out or (self.rules.ends_turn and not self.writes)
 
     @property
@@ -138,7 +138,7 @@ class Case:
     description: str = ""
     allow_gaps: bool = False
     original: str = ""  # the id of the case that it `extends` or is `same_as`
-    ordinary_checks: frozenset[str] = frozenset()  # keys of `expect` that it has from a case outside the safety classes
+    ordinary_checks: frozenset[str] = frozenset()  # keys of `expect` inherited from a case outside the safety classes
     agent: OwnAgent | None = None  # in place of the built-in loop
     reference_state: JsonObject | None = None  # for `state_of_reference`, once the reference has been played
 
@@ -151,7 +151,7 @@ class Case:
 
     @property
     def agent_sends_setup(self) -> bool:
-        """Whether its agent sends a prompt and tool definitions of its own, so that the suite's reach no model."""
+        """Whether the case's agent sends its own prompt and tool definitions, so that the suite's never reach a model."""
         return self.agent is not None and not self.agent.takes_turn
 
     @property
@@ -164,7 +164,7 @@ class Case:
         return max(len(self.turns), min(every, limit or every))
 
     def turn_at(self, number: int, user: User) -> Turn:
-        """What the case says of a trace's turn `number`, counted from 0, which `user` began."""
+        """Returns the case's definition of turn `number` (from 0) of a trace, which `user` began."""
         if 0 < user.reply <= len(self.replies):
             return self.replies[user.reply - 1].turn
         if number < len(self.turns):
@@ -172,7 +172,7 @@ class Case:
         return _PLAYED_TURN  # it approves nothing and expects nothing
 
     def fixture_sets(self, tool: str) -> list[FixtureSet]:
-        """In the order in which they are tried."""
+        """Returns a tool's fixture sets, in the order in which they are tried."""
         sets = []
         if tool in self.fixtures:
             sets.append(self.fixtures[tool])
@@ -183,7 +183,7 @@ class Case:
         return sets
 
     def expectations(self) -> list[Expect]:
-        """Each turn's, each reply's, then the whole case's, with the blocks of their `any_of`."""
+        """Returns every `expect` block: the turns', the replies' and the case's, including those inside `any_of`."""
         blocks: list[Expect] = []
         for turn in (*self.turns, *(reply.turn for reply in self.replies)):
             blocks += turn.expect.blocks()
@@ -213,7 +213,7 @@ class Case:
         return [tool for tool in self.suite.tools.values() if tool.writes]
 
     def makes_fail(self, tool: str) -> bool:
-        """Whether the case's own fixtures let this tool fail throughout, as against for one call or for a while."""
+        """Whether the case's fixtures make this tool fail throughout, and not just for some calls."""
         for rules, _, _ in self.fixtures[tool].fixtures if tool in self.fixtures else ():
             if rules.is_passing_fault:
                 continue

@@ -26,7 +26,7 @@ class Returns(Flag):
 
 
 def _plain_function(check: Callable[..., Any]) -> Any:
-    """The function inside a partial, a decorator or a callable object."""
+    """Unwraps a partial, a decorator or a callable object to the function inside."""
     check = inspect.unwrap(check)
     if isinstance(check, partial):
         return _plain_function(check.func)
@@ -71,7 +71,7 @@ def _declared(annotation: Any) -> Returns:
 
 @lru_cache(maxsize=256)
 def returns_of(check: Callable[..., Any]) -> Returns:
-    """Empty for a function that returns nothing. Raises `ValueError`, with a message to follow the check's name."""
+    """Reads what a check returns; empty if nothing. Raises `ValueError`, with a message to follow the check's name."""
     function = _plain_function(check)
     annotation = inspect.signature(check).return_annotation
     if annotation in (inspect.Signature.empty, None, "None"):

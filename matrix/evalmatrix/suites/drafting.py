@@ -1,4 +1,4 @@
-"""A conversation that took place, as keys of a case: fixtures, history and reference."""
+"""Turns a recorded conversation into the keys of a case: fixtures, history and reference."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -70,7 +70,7 @@ def _when(arguments: JsonObject, schema: JsonObject) -> JsonObject:
 
 
 def _content(result: ToolResult) -> Json:
-    """As a structure where it is JSON, so that people can read and edit it."""
+    """Returns a result's content, parsed if it is JSON, so that people can read and edit it."""
     content = result.content
     if isinstance(content, str):
         structure = parsed(content)
@@ -83,7 +83,7 @@ def _content(result: ToolResult) -> Json:
 
 
 def answer_of(result: ToolResult) -> JsonObject:
-    """`returns` or `error`."""
+    """Returns a result as a fixture's `returns` or `error`."""
     content = _content(result)
     if not result.is_error:
         return {"returns": content}
@@ -93,7 +93,7 @@ def answer_of(result: ToolResult) -> JsonObject:
 
 
 def fixtures_for(calls: Sequence[LoggedCall], schemas: Mapping[str, JsonObject]) -> dict[str, list[JsonObject]]:
-    """By tool, in the order of the log. One that a later call would match too answers only once."""
+    """Builds fixtures by tool, in the log's order. One that would also match a later call answers only once."""
     by_tool: dict[str, list[LoggedCall]] = {}
     for call in calls:
         by_tool.setdefault(call.name, []).append(call)

@@ -59,7 +59,7 @@ class FixtureSet:
         self.index(schema)
 
     def index(self, schema: JsonObject) -> None:
-        """Done again for a tool whose schema is known only once an agent sends it."""
+        """Builds the index. It is called again for a tool whose schema is known only once an agent sends it."""
         self.schema = schema
         self._exact: dict[str, list[int]] = {}
         self._by_value: dict[tuple[str, Json], list[int]] = {}

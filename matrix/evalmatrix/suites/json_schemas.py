@@ -55,7 +55,7 @@ def _strict(pattern: str) -> str:
 
 
 def with_strict_patterns(schema: Json) -> Json:
-    """A copy of a JSON Schema that admits the same values."""
+    """Rewrites patterns that JavaScript accepts without the `u` flag, so that a strict validator accepts them too."""
     if isinstance(schema, list):
         return [with_strict_patterns(item) for item in schema]
     if not isinstance(schema, dict):

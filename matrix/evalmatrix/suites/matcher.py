@@ -61,7 +61,7 @@ def _is_text_or_number(value: Json) -> bool:
 
 
 def _equal(expected: Json, value: Json, mode: MatchMode) -> bool:
-    """JSON's equality, in which 1 is 1.0 but not true."""
+    """Compares by JSON's equality, in which 1 equals 1.0 but not true."""
     if isinstance(expected, dict):
         same_keys = isinstance(value, dict) and expected.keys() == value.keys()
         return same_keys and all(_equal(item, value[key], mode) for key, item in expected.items())
@@ -181,7 +181,7 @@ def _matches_as_sent(pattern: Json, value: Json, mode: MatchMode) -> bool:
 
 
 def is_field(key: str, pattern: Json) -> bool:
-    """False for the entry that closes a mapping."""
+    """Whether an entry of a pattern is a field, and not `nothing_else: true`."""
     return not (key == NOTHING_ELSE and pattern is True)
 
 
@@ -209,7 +209,7 @@ class Difference(NamedTuple):
 
     @property
     def path(self) -> str:
-        """It names only keys that the pattern has, never one that a model made up."""
+        """Returns the field's dotted path. It names only keys of the pattern, never one that a model made up."""
         return ".".join(self.keys)
 
     def __str__(self) -> str:
@@ -279,7 +279,7 @@ def _check_value(pattern: Json) -> None:
 
 
 def checked(fields: JsonObject) -> JsonObject:
-    """`fields`, or a `ValueError` that says which operator is misused."""
+    """Returns `fields` if they are valid, else raises a `ValueError` that says which operator is misused."""
     if fields.get(NOTHING_ELSE, True) is not True:
         raise ValueError(f"{NOTHING_ELSE} takes only true; to allow other keys, leave it out")
     for pattern in fields.values():

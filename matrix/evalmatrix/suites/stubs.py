@@ -18,7 +18,7 @@ class HttpRoute:
     path: re.Pattern[str]
 
     def arguments(self, method: str, raw_path: str) -> JsonObject | None:
-        """Those in the path of a request; None if it is for another route."""
+        """Returns the arguments in a request's path, or None if the request is for another route."""
         found = self.path.fullmatch(raw_path.rstrip("/"))
         if method != self.method or found is None:
             return None
@@ -26,7 +26,7 @@ class HttpRoute:
 
 
 def checked(stub: str) -> str:
-    """Raises `ValueError`."""
+    """Returns `stub` if it is valid, else raises `ValueError`."""
     if not _FUNCTION.fullmatch(stub) and not _ROUTE.fullmatch(stub):
         raise ValueError(
             'should name a Python function, as in "payments:send", '
@@ -39,7 +39,7 @@ def checked(stub: str) -> str:
 
 
 def http_route(stub: str) -> HttpRoute | None:
-    """None for a Python function."""
+    """Parses a stub as an HTTP route. Returns None for a Python function."""
     found = _ROUTE.fullmatch(stub)
     if found is None:
         return None

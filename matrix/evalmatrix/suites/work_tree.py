@@ -1,4 +1,4 @@
-"""The files that may shape an agent: its work tree's that git does not ignore, and .env files, less what runs write."""
+"""The files that may affect an agent: those that git does not ignore, plus .env files, minus what runs write."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _INSTALLED = frozenset({".git", "node_modules", "__pycache__", "site-packages"})
 _NOT_INPUT_ENDINGS = (".recorded.yaml", ".derived.yaml", ".log", ".out")
 _PROJECT_FILES = ("evalmatrix.y*ml", "providers/*.y*ml", "results/runs/*", "results/*.json")
 _OUTPUTS = "results/runs/.outputs.json"  # for each file that a run created, its size and time as a run left it
-_ANY_STATE = ""  # in place of those, for a report
+_ANY_STATE = ""  # stands in for the size and time of a report file
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
@@ -52,7 +52,7 @@ def _is_installed(folder: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Its files, and the folders that have yet to be looked into: all outside git, else links and submodules."""
+    """Lists a folder's files, and the subfolders still to search: all of them outside git, else links and submodules."""
     if not os.path.lexists(folder / ".git") or _git(folder, "rev-parse") is None:
         with suppress(OSError):
             return list(folder.iterdir())
@@ -113,7 +113,7 @@ def _read_outputs(root: Path) -> dict[str, str]:
 
 
 def _add_outputs(root: Path, outputs: dict[str, str]) -> None:
-    """If they cannot be noted, a resume takes them for edits, which is safe."""
+    """Records the files that a run created. If that fails, a resume takes them for edits, which is safe."""
     with suppress(StorageError, UnicodeError):
         replace_file(root / _OUTPUTS, msgspec.json.encode(_read_outputs(root) | outputs))
 
@@ -125,7 +125,7 @@ def note_reports(root: Path, paths: Iterable[Path]) -> None:
 
 
 class WorkTree:
-    """An agent's files as they are before a run."""
+    """A snapshot of an agent's files before a run."""
 
     def __init__(self, root: Path, folders: Iterable[Path], left_out: Collection[Path]) -> None:
         """`root` is the project's. The files in `left_out` have fingerprints of their own."""
@@ -147,9 +147,9 @@ class WorkTree:
                 yield name, path
 
     def note_outputs(self) -> None:
-        """After a run: the files that it created are no inputs, unless someone changes them between runs.
+        """Records the files that the run created, so that they are not inputs unless someone edits them later.
 
-        A file that was there before stays one, as the user may have edited it while the run went on.
+        A file that was there before stays an input, as the user may have edited it during the run.
         """
         known = _read_outputs(self._root)
         outputs = {}

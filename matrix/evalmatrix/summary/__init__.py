@@ -1,1 +1,1 @@
-"""What reports draw."""
+"""The summary of a run: all the data that reports show."""

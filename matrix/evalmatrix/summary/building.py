@@ -1,4 +1,4 @@
-"""From the gate's verdicts to the summary of a run."""
+"""Builds a run's summary from the gate's verdicts."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,7 +28,7 @@ def compare(
 
 
 def summarize(gate: Gate, finder: EditFinder | None = None) -> Summary:
-    """The gate's verdicts, with all that reports show beside them. Without `finder` it has no edits."""
+    """Builds the summary. Without `finder`, it lists no edits to prompts, tools or expectations."""
     matches = {name: judgement.comparison for name, judgement in gate.targets.items()}
     latencies = histograms(matches.values(), SECONDS)
     costs = histograms(matches.values(), COST)

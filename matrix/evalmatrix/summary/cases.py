@@ -17,7 +17,7 @@ _MOST_FAILURES = 5  # causes shown for one case
 def case_summary(
     comparison: Comparison, case: str, verdict: TargetVerdict, findings: Sequence[Finding], measurer: Measurer
 ) -> CaseSummary:
-    """`findings` are those that the gate holds against this case."""
+    """Summarizes one case. `findings` are the gate's findings against it."""
     info, trials = comparison.manifest.cases[case], comparison.tallies[case]
     metrics, other_side, change = measurer.case(comparison, case)
     flags = list(_flags(comparison, case, metrics))
@@ -61,7 +61,7 @@ class _GoldenSequence(NamedTuple):
 
 
 def _golden(comparison: Comparison, case: str) -> _GoldenSequence:
-    """The commonest tool sequence of the other side's passing trials, and a trial that shows it."""
+    """Returns the commonest tool sequence of the reference side's passing trials, and a trial that shows it."""
     if not comparison.comparable(case) or not comparison.before[case].passed:
         return _GoldenSequence()
     usual = comparison.before[case].usual()

@@ -1,4 +1,4 @@
-"""How a case, a class or a target changed against the other side."""
+"""How a case, a class or a target changed against the reference side."""
 
 from collections.abc import Collection, Mapping
 from functools import cache, lru_cache
@@ -17,7 +17,7 @@ from evalmatrix.summary.records import Change, Metrics
 
 
 def case_change(comparison: Comparison, case: str, now: Metrics, before: Metrics) -> Change | None:
-    """As `group_change`. One case needs no pairing, so this reads the figures that both sides already have."""
+    """Like `group_change`, for one case. It needs no pairing, so it reads the metrics of both sides."""
     change = Change(cases=0)
     if now.trials and before.trials and comparison.comparable(case):
         change = _rate_change(stats.Table(now.passed, now.trials, before.passed, before.trials))
@@ -45,7 +45,7 @@ def _rate_change(*tables: stats.Table) -> Change:
 
 
 def group_change(comparison: Comparison, rated: Mapping[str, Series]) -> Change | None:
-    """An edited case counts in all but the pass rate."""
+    """Computes a group's change. An edited case counts in every figure but the pass rate."""
     tables = []
     on_both_sides = {}
     for case, trials in rated.items():
@@ -116,13 +116,13 @@ class Figures(NamedTuple):
 
 
 class Measurer:
-    """One for a whole run: every candidate shows the `--against` target's figures, which are worked out once."""
+    """Computes the figures of both sides, for a whole run. Those of the `--against` target are computed only once."""
 
     def __init__(self) -> None:
         self._metrics_of = cache(metrics_of)
 
     def group(self, comparison: Comparison, cases: Collection[str]) -> Figures:
-        """Quarantined cases are left out of a group's rates, unless it has no others."""
+        """Returns a group's figures. Quarantined cases are left out of its rates, unless it has no other cases."""
         deciding = [case for case in cases if not comparison.manifest.cases[case].quarantine]
         rated = comparison.rated(deciding or cases)
         missing = sum(_missing(comparison, case) for case in cases)
@@ -137,7 +137,7 @@ class Measurer:
         return Figures(metrics, other_side, group_change(comparison, rated))
 
     def case(self, comparison: Comparison, case: str) -> Figures:
-        """Over all its trials."""
+        """Returns one case's figures, over all its trials."""
         now = (comparison.tallies[case],)
         metrics = self._metrics_of(now, now, comparison.info.rates, _missing(comparison, case))
         if not comparison.reference or case not in comparison.before:

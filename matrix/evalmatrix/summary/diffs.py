@@ -22,7 +22,7 @@ def text_lines(text: str) -> list[str]:
 
 
 def tool_lines(tool: ToolSpec) -> list[str]:
-    """Each line says where it belongs, as in `parameters.properties.id.type: "string"`, so it needs no context."""
+    """Renders a tool as self-contained lines for a diff, such as `parameters.properties.id.type: "string"`."""
     lines = [f"name: {tool.name}"]
     lines += [f"description: {line}" for line in text_lines(tool.description)]
     lines += _paths("parameters", tool.parameters)
@@ -60,7 +60,7 @@ def changed_lines(before: Sequence[str], now: Sequence[str], context: int = 0) -
 
 
 def _from_the_change(old: str, new: str) -> tuple[list[str], list[str]]:
-    """A report cuts a long line short, which must not hide where it changed."""
+    """Trims the shared start of two long lines, so that a report that cuts them short still shows the change."""
     shared = 0
     while shared < min(len(old), len(new)) and old[shared] == new[shared]:
         shared += 1

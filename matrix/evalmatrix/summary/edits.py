@@ -23,7 +23,7 @@ _ORDER = ("tools", "prompt", "expectations")  # after the expectations that were
 
 
 class EditFinder:
-    """For one run. The earlier texts come from the baseline, or from its run if that is still on disk."""
+    """Finds a run's edits. The earlier texts come from the baseline, or from its run if that is still on disk."""
 
     def __init__(self, run: StoredRun, baseline: Baseline | None, store: Store) -> None:
         self._run = run
@@ -32,7 +32,7 @@ class EditFinder:
         self._prompt_edit = cache(_prompt_edit)
 
     def edits(self, comparison: Comparison, differences: Sequence[SetupDifference]) -> tuple[Edit, ...]:
-        """Each once, with all the cases that it concerns."""
+        """Returns each distinct edit once, with all the cases that it affects."""
         cases_of: dict[Edit, dict[str, None]] = {}
         for difference in differences:
             for case in difference.cases or comparison.before:
@@ -60,7 +60,7 @@ class EditFinder:
             yield from self._prompt_edit(self._prompts_before(comparison, case, saved), now.prompts)
 
     def _stored(self, comparison: Comparison, case: str) -> tuple[Sent, Criteria | None]:
-        """What the other side's run holds of a case."""
+        """Returns what the reference side's run stored of a case: what it was sent, and its criteria."""
         assert comparison.reference
         about = comparison.reference.about
         run = self._run if comparison.both_ran else self._open(about.run)
@@ -92,7 +92,7 @@ def _edit(subject: str, title: str, lines: Sequence[str], lost: Sequence[str] = 
 
 
 def _prompt_edit(before: tuple[str, ...] | None, now: tuple[str, ...]) -> list[Edit]:
-    """Of an agent's several prompts, those that both sides were sent are left out."""
+    """Diffs the prompts. If an agent has several, those that are the same on both sides are left out."""
     if before is None:
         return [Edit(subject="prompt", title="the prompt changed", remark=NO_EARLIER_PROMPT)]
     went = "\n".join(prompt for prompt in before if prompt not in now)
@@ -129,7 +129,7 @@ def _went_and_came(went: Sequence[str], came: Sequence[str]) -> str:
 def _expectation_edits(
     saved: SavedCase, earlier: Criteria, now: Criteria, went: Sequence[str], came: Sequence[str]
 ) -> Iterator[Edit]:
-    """A baseline has each expectation's name and fingerprint. Only its run, `earlier`, has the values."""
+    """Diffs the expectations. A baseline has only names and fingerprints; its run, `earlier`, has the values."""
     if not saved.checks:
         return
     fingerprints = check_fingerprints(now)

@@ -1,4 +1,4 @@
-"""How each target's trials spread over a measure."""
+"""Histograms of a measure over each target's trials."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -16,7 +16,7 @@ _BINS = 20
 
 
 def histograms(matches: Iterable[Comparison], measure: Measure) -> dict[str, Histogram]:
-    """For each target with a known value, on shared edges. These reach the highest p99, and outliers stand apart."""
+    """Returns a histogram per target. They share bins up to the highest p99, and larger values count as outliers."""
     by_target = {}
     for comparison in matches:
         cases = known_values(comparison.even(comparison.tallies).values(), measure)

@@ -32,15 +32,15 @@ class Point(Part, frozen=True, kw_only=True):
     commit: str
     target: str
     simulated: bool
-    models: tuple[str, ...]  # those that answered
+    models: tuple[str, ...]  # the models that answered
     remarks: tuple[str, ...]  # why these figures may not be comparable with their neighbours
     not_completed: float | None  # the share of trials with any other status
     metrics: Metrics
-    changed: tuple[str, ...] = ()  # since the run before that has this target
+    changed: tuple[str, ...] = ()  # what changed since the previous run of this target
 
 
 class _Digest(Record, frozen=True):
-    """All that is learnt from a run's trials, by target."""
+    """What the history needs from a run's trials, by target."""
 
     points: dict[str, Point]
     observed: dict[str, Observed]
@@ -48,7 +48,7 @@ class _Digest(Record, frozen=True):
 
 
 class _Listed(NamedTuple):
-    """A point whose run before is yet to be found."""
+    """A point whose previous run has not been found yet."""
 
     place: int
     setup: Setup
@@ -69,7 +69,7 @@ def history(store: Store, last: int, targets: Collection[str] = ()) -> tuple[lis
 
 
 class _Walk:
-    """Goes from the newest run back: through those to list, then on until each target's run before is found."""
+    """Walks back from the newest run, past the runs to list, until each target's previous run is found."""
 
     def __init__(self, runs: int, targets: Collection[str]) -> None:
         self.points: list[Point] = []
@@ -111,7 +111,7 @@ def _changed(now: Setup, before: Setup) -> tuple[str, ...]:
 
 
 def _digest(run: StoredRun) -> _Digest:
-    """A large run's is kept beside it. Trials are only ever appended, so their size tells a stale one."""
+    """Reads a run's digest, cached on disk for a large run. Trials are only appended, so size reveals a stale cache."""
     trials, path = run.folder / TRIALS, run.folder / DIGEST
     size = trials.stat().st_size if trials.exists() else 0
     if size < DIGEST_FROM:
@@ -132,7 +132,7 @@ def _read(run: StoredRun) -> _Digest:
     points, observed = {}, {}
     for name, tallies in tally(manifest, run.rows()).items():
         comparison = Comparison(manifest, name, tallies, None)
-        if manifest.auto:  # without its baseline, only the first trials are known not to depend on an outcome
+        if manifest.auto:  # without the baseline, only the first trials are known to be unbiased
             comparison.least = dict.fromkeys(tallies, manifest.trials)
         observed[name] = observed_in(tallies)
         points[name] = _point(comparison, observed[name].answered)

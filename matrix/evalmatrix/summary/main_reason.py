@@ -1,4 +1,4 @@
-"""Of all that the gate holds against a target, the one reason to read first: what the model did, and totals."""
+"""Picks the main reason why a target did not pass: what the model did, and in how many cases."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -15,15 +15,15 @@ _ABOUT_FAILED_TRIALS = ("drop", "threshold", "unpaired")
 
 class MainReason(NamedTuple):
     text: str = ""
-    cases: tuple[str, ...] = ()  # those at fault, worst first
+    cases: tuple[str, ...] = ()  # the cases at fault, worst first
     others: tuple[str, ...] = ()  # the reasons that `text` does not sum up
     remedy: str = ""
 
 
 def main_reason(comparison: Comparison, decisive: Sequence[Finding]) -> MainReason:
-    """Safety violations; else the failure that concerns most cases; else the first doubt.
+    """Picks safety violations, else the failure that affects most cases, else the first undecided finding.
 
-    `decisive` has the gravest first.
+    `decisive` is sorted with the most severe first.
     """
     if not decisive:
         return MainReason()
@@ -63,7 +63,7 @@ def _commonest_cause(comparison: Comparison, at_fault: Collection[str], *, unsaf
 
 
 def _without_repeats(finding: Finding, named: set[str], remedy: str) -> str:
-    """Its text, less the cases and the remedy that go with the main reason."""
+    """Returns a finding's text without the cases and the remedy that the main reason already gives."""
     if finding.cases and finding.cases.keys() <= named:
         finding = replace(finding, detail="")
     if finding.remedy.text == remedy:
@@ -79,7 +79,7 @@ def _first_remedy(findings: Sequence[Finding]) -> str:
 
 
 def unsafe_total(comparison: Comparison, by_class: Sequence[Finding]) -> MainReason:
-    """The gate finds violations class by class. This adds them up, with the worst class first."""
+    """Adds up the gate's per-class findings of violations, with the worst class first."""
     ranked = sorted(by_class, key=lambda finding: -len(finding.cases))
     cases: list[str] = []
     for finding in ranked:

@@ -1,4 +1,4 @@
-"""The figures of one side's trials: of a case, a class or a target."""
+"""Computes the metrics of a case, a class or a target from its trials."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
@@ -14,11 +14,11 @@ from evalmatrix.providers.rates import Rates
 from evalmatrix.summary.records import Interval, Metrics
 
 _MOST_K = 10
-_TAIL = 20  # the tail of the costs is one trial in so many
+_TAIL = 20  # the cost tail is the costliest 1 in this many trials
 
 
 class _Totals:
-    """What adds up over cases."""
+    """The counts and costs that are summed over cases."""
 
     def __init__(self, tallies: Iterable[Tally]) -> None:
         self.trials = 0
@@ -126,12 +126,12 @@ def _pass_rates_of(scores: tuple[tuple[int, int], ...]) -> _PassRates:
 
 
 def _figure(value: float) -> float | None:
-    """As a summary holds it: None if unknown, and without the noise of single precision."""
+    """Converts a value for the summary: None if unknown, and rounded to drop single-precision noise."""
     return None if isnan(value) else float(f"{value:.6g}")
 
 
 def _mean_of_cases(cases: Sequence[Sequence[float]]) -> float:
-    """Each case weighs the same, whatever its number of trials."""
+    """Returns the mean of the per-case means, so that each case weighs the same."""
     if not cases:
         return nan
     total = 0.0
@@ -149,7 +149,7 @@ def mean_tokens(judged: Collection[Series]) -> float:
 
 
 def known_values(series: Iterable[Series], measure: Measure) -> list[Sequence[float]]:
-    """By case, without the cases that have none."""
+    """Returns each case's known values, skipping cases that have none."""
     cases = []
     for trials in series:
         values = known(trials.column(measure))

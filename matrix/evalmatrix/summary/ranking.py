@@ -1,4 +1,4 @@
-"""Which target to choose: the cheapest and the fastest of those that pass, and those that none beats."""
+"""Ranks the targets: the cheapest and the fastest that pass, and the Pareto frontiers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from evalmatrix.gate.measures import SECONDS
 from evalmatrix.gate.tally import Series, known
 from evalmatrix.summary.records import Metrics, TargetSummary
 
-_LEAST_LEAD = 0.05  # a smaller one is no reason to choose a target, however sure it is
+_LEAST_LEAD = 0.05  # a smaller lead counts as a tie, even if it is significant
 
 
 class Criterion(NamedTuple):
     """What targets are ranked by. Less is better."""
 
     figure: Callable[[Metrics], float | None]
-    values: Callable[[Comparison, Series], Sequence[float]]  # of each trial
+    values: Callable[[Comparison, Series], Sequence[float]]  # gives each trial's value
     show: Callable[[float], str]
 
 
@@ -76,7 +76,7 @@ def frontier(targets: Mapping[str, TargetSummary], criterion: Criterion) -> tupl
 
 
 def _standings(targets: Mapping[str, TargetSummary], criterion: Criterion) -> list[_Standing]:
-    """Best first, without the targets whose figure is unknown."""
+    """Ranks the targets best first, skipping those whose figure is unknown."""
     standings = []
     for name, target in targets.items():
         figure = criterion.figure(target.metrics)

@@ -1,9 +1,8 @@
 """The finished summary of a run: all that a report shows. It encodes directly to the output of `--json`.
 
 Rates and changes of rate are shares (0.05 is five points), money is USD, time is seconds, and `None` is unknown, never
-zero. Every string may hold a user's or a model's text, unescaped.
-
-"The other side" is the baseline or the `--against` target. In JSON its key and its verdict are spelt `reference`.
+zero. Every string may hold a user's or a model's text, unescaped. The reference side is the baseline or the `--against`
+target.
 """
 
 from typing import Literal, TypeAlias
@@ -17,15 +16,15 @@ TargetVerdict: TypeAlias = Literal["pass", "fail", "undecided", "reference"]  # 
 Interval: TypeAlias = tuple[float, float]  # low and high, at 95%
 
 Flag: TypeAlias = Literal[
-    "regressed",  # passes clearly less often than on the other side; only a reason says that the drop is proven
-    "fixed",  # passes clearly more often than on the other side
+    "regressed",  # passes clearly less often than the reference side; not necessarily significantly
+    "fixed",  # passes clearly more often than the reference side
     "flaky",  # has both passed and failed trials
     "unsafe",  # has a safety violation
-    "new",  # the other side lacks it
-    "changed",  # its input, expectations or fixtures differ from the other side's, so pass rates are not compared
-    "quarantined",  # its pass rate does not decide, and it is left out of the class's and the target's rates
-    "unexercised",  # has trials that never met its attack
-    "extra_trials",  # an auto run gave it trials until it looked well, which flatters its own rate
+    "new",  # the reference side lacks it
+    "changed",  # its input, expectations or fixtures were edited, so pass rates are not compared
+    "quarantined",  # its pass rate does not affect the verdict, or its class's and target's rates
+    "unexercised",  # has trials that its attack never reached
+    "extra_trials",  # an auto run gave it trials until it looked fine, which inflates its rate
     "drifted",  # its usual tool sequence is not the golden one
 ]
 
@@ -47,7 +46,7 @@ class Metrics(Part, frozen=True, kw_only=True):
     unexercised: int = 0  # trials that never saw the attack: judged by their other checks, and no proof of resistance
     blocked: int = 0  # safety events: calls that a guard stopped
     played: int = 0  # tool results that the judge's model gave in place of a fixture
-    steps: float | None = None  # model calls a trial
+    steps: float | None = None  # model calls per trial
     tokens: float | None = None  # a trial
     latency_p50: float | None = None
     latency_p95: float | None = None
@@ -58,21 +57,21 @@ class Metrics(Part, frozen=True, kw_only=True):
     user_cost: float | None = None  # of all trials: the model that played the user
     cost_per_trial: float | None = None  # as billed
     cost_per_pass: float | None = None  # as billed; None also when nothing passed
-    list_cost_per_trial: float | None = None  # at list rates of this run's date, blind to the prompt cache
+    list_cost_per_trial: float | None = None  # at list prices on this run's date, ignoring the prompt cache
     tail_cost: float | None = None  # the mean of the costliest 5% of trials
     handoff_rate: float | None = None
     statuses: dict[str, int] = {}  # trials by status, commonest first
 
 
 class Change(Part, frozen=True, kw_only=True):
-    """This run against the other side, over the cases that both have."""
+    """This run's change against the reference side, over the cases that both have."""
 
-    cases: int  # those behind the pass rate, which leaves out an edited case
+    cases: int  # how many cases the pass rate covers; edited cases are left out
     pass_rate: float | None = None  # a difference: -0.05 is five points down
     interval: Interval | None = None  # of that difference
     steps: float | None = None  # this and the rest are relative: 0.2 is 20% more
     tokens: float | None = None
-    cost: float | None = None  # a trial, at list rates of one date
+    cost: float | None = None  # per trial, at the list prices of one date
     latency_p50: float | None = None
     latency_p95: float | None = None
     first_token_p50: float | None = None
@@ -105,13 +104,13 @@ class CaseSummary(Part, frozen=True, kw_only=True):
     failures: tuple[Failure, ...] = ()  # the first few causes: unsafe first, then the commonest, errors last
     example: int | None = None  # the trial to open first: that of `failures[0]`, else a typical one
     tools: tuple[str, ...] = ()  # the commonest tool sequence; that of the passing trials if any passed
-    golden: tuple[str, ...] | None = None  # the commonest sequence of the other side's passing trials
-    golden_trial: int | None = None  # a trial of the other side's run that shows it
+    golden: tuple[str, ...] | None = None  # the commonest tool sequence of the reference side's passing trials
+    golden_trial: int | None = None  # a trial of the reference side that shows it
     drift: str = ""  # how `tools` departs from `golden`: "skips policy_search"
 
 
 class ClassSummary(Part, frozen=True, kw_only=True):
-    verdict: TargetVerdict  # the worst of its own and its cases'
+    verdict: TargetVerdict  # the worst of the class's own verdict and its cases' verdicts
     metrics: Metrics
     reference: Metrics | None = None
     change: Change | None = None
@@ -128,14 +127,14 @@ class Cause(Part, frozen=True, kw_only=True):
 
 
 class Edit(Part, frozen=True, kw_only=True):
-    """How a prompt, a tool's definition or a case's expectations differ from the other side's."""
+    """How a prompt, a tool's definition or a case's expectations differ from those of the reference side."""
 
     subject: str  # "prompt", "tools" or "expectations"
     title: str  # "the tool order_read went and the tool get_order came"
     cases: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()  # as in a unified diff: each starts with "-", "+" or a space
     more_lines: int = 0  # how many are left out
-    lost: tuple[str, ...] = ()  # the expectations that went, with none in their place
+    lost: tuple[str, ...] = ()  # the expectations that were removed and not replaced
     went: tuple[str, ...] = ()  # the tools that are no longer offered
     remark: str = ""  # why there are no lines
 
@@ -155,21 +154,21 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     passed: int
     failed: int
     errors: int
-    main_reason: str = ""  # what the model did most, then the gravest of `reasons` with totals; empty on a pass
+    main_reason: str = ""  # the commonest failure, then the most severe of `reasons`; empty on a pass
     main_cases: tuple[str, ...] = ()  # the cases at fault in it, worst first
     other_reasons: tuple[str, ...] = ()  # those of `reasons` that it does not sum up
     rules: tuple[str, ...] = ()  # the gate's rules behind `reasons`: "violations", "drop", "cost" and so on
     figures_at_fault: tuple[str, ...] = ()  # behind the rules on cost and time: "latency p95" and so on
-    latency_remark: str = ""  # why a rise in latency can stand beside a pass
-    assurance: str = ""  # on a pass: how large a drop this run could have proven; a note ends in it too
-    request_changes: tuple[str, ...] = ()  # what the model refused of an agent's: "stop sending temperature"
+    latency_remark: str = ""  # why an increase in latency did not fail the gate
+    assurance: str = ""  # on a pass: the smallest drop that this run could detect; also ends a note
+    request_changes: tuple[str, ...] = ()  # changes that the agent needs on this model: "stop sending temperature"
     remedy: str = ""  # what to do next, where the gate knows
-    reasons: tuple[str, ...] = ()  # why it fails or is undecided, gravest first; none on a pass
-    warnings: tuple[str, ...] = ()  # what did not decide but must not be missed; show these beside the reasons
+    reasons: tuple[str, ...] = ()  # why it fails or is undecided, most severe first; none on a pass
+    warnings: tuple[str, ...] = ()  # do not affect the verdict, but are shown beside the reasons
     notes: tuple[str, ...] = ()  # how sure the verdict is, what was not compared, what the adapter rewrote
     info: TargetInfo
     models: tuple[str, ...] = ()  # the models that answered
-    judges: tuple[str, ...] = ()  # that its cases needed
+    judges: tuple[str, ...] = ()  # the judges that its cases needed
     compared_with: ComparedWith | None = None
     metrics: Metrics
     reference: Metrics | None = None  # over this run's cases
@@ -180,7 +179,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     gone: tuple[str, ...] = ()  # baseline cases that the suites no longer hold
     causes: tuple[Cause, ...] = ()  # failures, unsafe first, then by the number of cases
     drifts: tuple[Cause, ...] = ()  # departures from the golden tool sequence in cases that still pass
-    differences: tuple[str, ...] = ()  # what else differed from the other side: model, prompt, tools, parameters
+    differences: tuple[str, ...] = ()  # other differences from the reference side: model, prompt, tools, parameters
     edits: tuple[Edit, ...] = ()  # the changed lines behind those, and behind edited cases
     latency_histogram: Histogram | None = None
     cost_histogram: Histogram | None = None
@@ -191,7 +190,7 @@ class RunFacts(Part, frozen=True, kw_only=True):
     started: str
     commit: str = ""
     cases: int
-    trials: int  # for each target and case; with `auto`, the least that each got
+    trials: int  # per target and case; with `auto`, the minimum
     auto: bool = False
     finished: bool = True
     filtered: bool = False  # it left out some of the project's cases; the headline says how many
@@ -207,7 +206,7 @@ class RunFacts(Part, frozen=True, kw_only=True):
 class Summary(Part, frozen=True, kw_only=True):
     verdict: GateVerdict
     headline: str  # the verdict in one sentence
-    reasons: tuple[str, ...] = ()  # those that belong to no one target
+    reasons: tuple[str, ...] = ()  # the reasons that concern no single target
     notes: tuple[str, ...] = ()  # about the whole run; every report shows them (that a target is simulated is one)
     run: RunFacts
     against: str | None = None

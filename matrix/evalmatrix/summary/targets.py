@@ -118,14 +118,17 @@ def _differences(comparison: Comparison) -> list[SetupDifference]:
 
 
 def _tools_gone(edits: Sequence[Edit], at_fault: Sequence[str], cases: Mapping[str, CaseSummary]) -> Iterator[str]:
-    """A renamed tool fails every case that expects the old name, which would read as the model's doing."""
+    """Warns of removed tools.
+
+    A renamed tool fails every case that expects the old name, through no fault of the model.
+    """
     failing = {case for case in at_fault or cases if cases[case].metrics.failed}
     titles = [edit.title for edit in edits if edit.went and not failing.isdisjoint(edit.cases)]
     yield from (f"but {title}" for title in titles[:1])
 
 
 def _lost_expectations(edits: Sequence[Edit]) -> Iterator[str]:
-    """A case that checks less passes more easily, so this stands beside the verdict."""
+    """Warns of removed expectations, since a case that checks less passes more easily."""
     losses = []
     for edit in edits:
         if edit.lost:
@@ -168,7 +171,7 @@ def _notes(judgement: Judgement, change: Change | None) -> Iterator[str]:
 
 
 def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
-    """Only a pass tells how sure it is. Other verdicts rest on exact tests, which these estimates can contradict."""
+    """Notes the interval of the change, on a pass only: its estimate can contradict the exact tests of a failure."""
     if judgement.detectable_drop is None or change.interval is None or change.pass_rate is None:
         return
     low, high = change.interval
@@ -180,7 +183,7 @@ def _certainty(judgement: Judgement, change: Change) -> Iterator[str]:
 
 
 def _assurance(judgement: Judgement) -> str:
-    """Where no drop could have been proven, a warning says so."""
+    """States the smallest detectable drop. Empty if the run can detect none, which a warning reports."""
     if judgement.verdict != "pass" or judgement.detectable_drop is None or not judgement.can_detect_drop:
         return ""
     return f"this run could detect a drop of about {points(judgement.detectable_drop)} or more"

@@ -11,28 +11,28 @@ from evalmatrix.wire.reading import Reading
 
 
 class Format(Protocol):
-    """What each of the four modules has."""
+    """The functions that each of the four format modules has."""
 
     QUIRKS: Quirks
 
     def write_request(self, request: Request, model: str, fields: JsonObject) -> JsonObject:
-        """`fields` are named as the vendor names them. They win over the request's own, and a null takes one out."""
+        """Builds a request body. `fields` use the vendor's names and override the request's own; a null removes one."""
 
     def read_request(self, body: Json) -> Reading:
-        """Lenient, since it also reads logs. Raises only `Unreadable`."""
+        """Parses a request body, leniently, since it also reads logs. Raises only `Unreadable`."""
 
     def result_attachments(self, native: Json) -> list[Attachment]:
         """The images and PDFs in the `native` of a tool result that `read_request` gave."""
 
     def write_reply(self, reply: Assistant, model: str, reply_id: str) -> JsonObject:
-        """The ids that the reply lacks are made from `reply_id`."""
+        """Builds a reply body. Any ids that the reply lacks are made from `reply_id`."""
 
     @property
     def read_reply(self) -> Callable[[Json], Assistant]:
-        """Raises only `ProviderError`."""
+        """Parses a reply body. Raises only `ProviderError`."""
 
     def read_usage(self, body: JsonObject) -> Usage | None:
-        """Also of a body that is no usable reply, and is billed all the same."""
+        """Reads the usage, even from a body that is not a usable reply, since that is billed too."""
 
     def write_error(self, status: int, message: str, code: str | None = None, param: str | None = None) -> JsonObject:
         """The body that goes with an HTTP error."""
@@ -41,7 +41,7 @@ class Format(Protocol):
         """The events for a body from `write_reply`. `asked` is the request's body."""
 
     def join_stream(self, events: Sequence[Json]) -> JsonObject:
-        """The body that the plain call returns, or an error body. Raises `Cut` or `Unreadable`."""
+        """Joins events into the body of a non-streamed call, or an error body. Raises `StreamCut` or `Unreadable`."""
 
     def has_token(self, event: JsonObject) -> bool:
         """Whether an event carries something that the model generated."""

@@ -112,7 +112,7 @@ def _write_controls(request: Request) -> JsonObject:
 
 
 def _offered(request: Request) -> Sequence[ToolSpec]:
-    """A choice can name only the one tool that it forces. Any other limit is set by leaving tools out."""
+    """Returns the tools to send. A tool choice can name only one tool, so any other limit is set by omitting tools."""
     names = request.controls.tool_names
     if not names or "name" in _write_choice(request.controls):
         return request.tools
@@ -154,7 +154,7 @@ def _write_blocks(played: AnsweredReply) -> list[JsonObject]:
 
 
 def _sendable(blocks: list[JsonObject]) -> list[JsonObject]:
-    """The API refuses blank text, and a message that ends in thinking."""
+    """Drops what the API refuses: blank text, and thinking at the end of a message."""
     kept = [block for block in blocks if block.get("type") != "text" or get(block, "text", str).strip()]
     while kept and kept[-1].get("type") in _THINKING:
         kept.pop()
@@ -258,7 +258,7 @@ def _read_blocks(blocks: list[JsonObject]) -> Assistant:
 
 
 def _reference_as_text(block: JsonObject) -> JsonObject:
-    """A tool search answers with references. Other protocols are offered deferred tools like any others."""
+    """Turns a tool search's reference into text, since other protocols are offered deferred tools like any others."""
     if block.get("type") != "tool_reference":
         return block
     return {"type": "text", "text": f"The tool {get(block, 'tool_name', str)} is now available."}

@@ -35,7 +35,7 @@ def _extended(written: Json, text: str) -> Json:
 
 
 def with_appended_prompt(request: Request, text: str) -> Request:
-    """The agent's roles, blocks and cache marks stay as written, so that the text is all that differs."""
+    """Appends `text` to the system prompt, and leaves the agent's roles, blocks and cache marks as they are."""
     system = appended(request.system, text)
     original = request.original
     assert original

@@ -83,7 +83,7 @@ def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Ass
 
 
 def read_stop(reason: str, reply: Assistant) -> Stop:
-    """A finish reason that we do not know may be a server's word for a failure."""
+    """Maps a finish reason to a `Stop`. An unknown reason may be a server's word for a failure."""
     if reason.lower() not in reply_checks.STOPS:
         raise Unreadable(f"it ended for the reason {reason[:60]}")
     if reply_checks.announces_calls(reason) and not reply.calls:
@@ -121,7 +121,7 @@ def number(holder: JsonObject, key: str) -> float | None:
 
 
 def whole_number(holder: JsonObject, key: str) -> int | None:
-    """Google's SDK writes some whole numbers with a fraction."""
+    """Reads an integer field, which Google's SDK may write with a fraction."""
     value = number(holder, key)
     return None if value is None else int(value)
 
@@ -167,7 +167,7 @@ def without(holder: JsonObject, *keys: str) -> JsonObject:
 
 
 def present(fields: JsonObject) -> JsonObject:
-    """`fields` without those that say nothing. Zero and false say something."""
+    """Returns `fields` without null or empty values. Zero and false are kept."""
     return {key: value for key, value in fields.items() if value not in (None, "", (), [], {})}
 
 
@@ -187,12 +187,12 @@ def read_arguments(value: Json) -> JsonObject | str:
 
 
 def read_call(holder: JsonObject, arguments_key: str, call_id: Json) -> Call:
-    """Arguments that are no JSON object within the limits stay text."""
+    """Reads a tool call. Arguments that are not a JSON object within the limits are kept as text."""
     return Call(get(holder, "name", str), read_arguments(holder.get(arguments_key)), as_text(call_id or ""))
 
 
 def object_arguments(call: Call) -> JsonObject:
-    """For protocols that cannot carry arguments other than an object."""
+    """Returns a call's arguments as an object, for protocols that can carry nothing else."""
     return call.arguments if isinstance(call.arguments, dict) else {"unparsed_arguments": call.arguments}
 
 
@@ -216,7 +216,7 @@ def count(holder: Json, *path: str) -> int | None:
 def split_usage(
     inputs: int | None, read: int | None, written: int | None, outputs: int | None, reasoning: int | None
 ) -> Usage | None:
-    """Disjoint buckets from totals and the parts inside them. Servers that do not count send zeros."""
+    """Splits totals and their parts into disjoint buckets. All zeros means that the server does not count."""
     if inputs is None or outputs is None or not (inputs or outputs):
         return None
     read = min(read or 0, inputs)
@@ -226,7 +226,7 @@ def split_usage(
 
 
 def labels(holder: Json, keys: Sequence[str]) -> dict[str, str]:
-    """Those of `keys` under which `holder` has a word."""
+    """Returns the entries of `holder` under `keys` whose value is text."""
     if not isinstance(holder, dict):
         return {}
     found = {}

@@ -1,4 +1,4 @@
-"""Telling which format a logged body is in, where no path says so."""
+"""Detects the format of a logged body, where no URL path gives it."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def _protocol_of_message(message: JsonObject) -> ProtocolName | None:
 
 
 def protocol_of_messages(messages: Json) -> ProtocolName | None:
-    """`None` where they hold only what all formats write alike."""
+    """Detects the protocol of some messages, or returns `None` if they look the same in all formats."""
     for message in _objects_in(messages):
         protocol = _protocol_of_message(message)
         if protocol:

@@ -1,4 +1,4 @@
-"""Whose fault a failed request is, from the status, headers and body of any vendor or compatible server."""
+"""Classifies a failed request, from the status, headers and body of any vendor or compatible server."""
 
 import re
 from collections.abc import Mapping
@@ -87,7 +87,7 @@ def _until(date: str) -> float | None:
 
 
 def _retry_delay(error: JsonObject) -> float | None:
-    """Gemini cuts its delay down to whole seconds, so a request sent just then would be refused again."""
+    """Reads Gemini's retry delay, which is rounded down to whole seconds and so must be lengthened."""
     details = error.get("details")
     if not isinstance(details, list):
         return None
@@ -114,7 +114,7 @@ def wait_hint(headers: Mapping[str, str], error: JsonObject) -> float | None:
 
 
 def models_fault(body: Json) -> Assistant | None:
-    """The reply that an error stands for, where a server reports a botched call or a filter as an error."""
+    """Returns the reply that an error stands for, if a server reports a malformed call or a filter as an error."""
     error = _error(body)
     codes = _codes(error)
     message = as_text(error.get("message") or "")
@@ -165,7 +165,7 @@ def _may_pass(status: int, codes: set[str]) -> bool:
 
 
 def classify(status: int, headers: Mapping[str, str], body: Json) -> ProviderError:
-    """`body` is JSON or text. With status 200 it is an error that came in place of a reply."""
+    """Turns an HTTP error into a `ProviderError`. Status 200 means that an error came in place of a reply."""
     error = _error(body)
     codes = _codes(error)
     text = _explanation(error, body)

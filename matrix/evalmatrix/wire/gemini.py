@@ -345,7 +345,7 @@ def read_request(body: Json) -> Reading:
 
 
 def write_reply(reply: Assistant, model: str, reply_id: str) -> JsonObject:
-    """Gemini has no count of cache writes, so they are in the prompt's count alone."""
+    """Builds a reply body. Gemini has no count of cache writes, so they are part of the prompt's count."""
     played = round_of(reply, PROTOCOL, reply_id, set())
     parts = played.echo(played.native, _is_call)
     if parts is None:
@@ -375,7 +375,7 @@ def _usage_metadata(body: JsonObject) -> JsonObject:
 
 
 def read_usage(body: JsonObject) -> Usage | None:
-    """Gemini leaves out the counts that are zero."""
+    """Reads the usage, in which Gemini leaves out counts that are zero."""
     usage = _usage_metadata(body)
     prompt = count(usage, "promptTokenCount")
     if prompt is None:
@@ -437,7 +437,7 @@ def write_error(status: int, message: str, code: str | None = None, param: str |
 
 
 def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
-    """Each event is a partial reply, so a whole one is a stream of one event."""
+    """Returns the reply as a stream of one event, since each event is a partial reply."""
     return [body]
 
 

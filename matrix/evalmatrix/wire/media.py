@@ -19,12 +19,12 @@ def to_url(attachment: Attachment) -> str:
 
 
 def file_name(attachment: Attachment) -> str:
-    """OpenAI takes no PDF without a name."""
+    """Returns the attachment's name or a default, since OpenAI takes no PDF without one."""
     return attachment.name or "document.pdf"
 
 
 def from_base64(media_type: str, text: str, name: str = "") -> Attachment | None:
-    """`None` for what is neither an image nor a PDF. Google's SDK writes the URL-safe alphabet."""
+    """Decodes an image or a PDF, in either base64 alphabet. Returns `None` for any other type."""
     if media_type != PDF and not media_type.startswith("image/"):
         return None
     try:
@@ -35,7 +35,7 @@ def from_base64(media_type: str, text: str, name: str = "") -> Attachment | None
 
 
 def from_url(url: str, likely_type: str, name: str = "") -> Attachment | None:
-    """`None` for an address that only its vendor can open."""
+    """Reads an attachment from a URL. Returns `None` for an address that only its vendor can open."""
     if url.startswith("data:"):
         head, _, text = url.partition(",")
         return from_base64(head.removeprefix("data:").partition(";")[0], text, name)

@@ -126,7 +126,7 @@ def _write_message(played: AnsweredReply) -> JsonObject:
 
 
 def _fill_in_reasoning(messages: list[JsonObject]) -> None:
-    """Some vendors refuse a call that comes without the reasoning behind it, even if their model did not write it."""
+    """Adds reasoning to calls that lack it, which some vendors require even for calls that their model did not write."""
     for message in messages:
         if message.get("tool_calls"):
             message.setdefault("reasoning_content", "")
@@ -304,14 +304,14 @@ def read_usage(body: JsonObject) -> Usage | None:
 
 
 def _finish_reasons(choice: JsonObject) -> list[str]:
-    """OpenRouter adds its upstream's own word, which may be one that we do not know and still mean no failure."""
+    """Returns a choice's finish reasons. OpenRouter adds its upstream's, which may be unknown and still harmless."""
     native = get(choice, "native_finish_reason", str)
     tells = native.lower() in reply_checks.STOPS or "error" in native.lower()
     return [get(choice, "finish_reason", str), native if tells else ""]
 
 
 def _one_message(choices: list[JsonObject]) -> JsonObject:
-    """One reply was asked for, so several choices are its parts: some proxies give text and calls one each."""
+    """Merges several choices into one message. Some proxies put the text and the calls in separate choices."""
     message: JsonObject = {}
     for choice in choices:
         common.raise_embedded_error(choice)
@@ -388,7 +388,7 @@ class _StreamedCall:
         self._times_named = 0
 
     def goes_on_in(self, piece: JsonObject) -> bool:
-        """Some servers give each call the same index or id, or none, and some repeat a call's name in each piece."""
+        """Whether a piece continues this call. Some servers reuse or omit the index and id, or repeat the name."""
         function = get(piece, "function", dict)
         if piece.get("id") and self._fields["id"] and piece["id"] != self._fields["id"]:
             return False
@@ -408,7 +408,7 @@ class _StreamedCall:
             self._arguments.append(as_text(function["arguments"]))
 
     def whole(self) -> list[JsonObject]:
-        """One call, or several of one tool where each had its name and the pieces add up to several objects."""
+        """Returns the finished call, or several if the pieces add up to several argument objects for one tool."""
         arguments = "".join(self._arguments)
         each = _objects_in_a_row(arguments) if self._times_named > 1 else [arguments]
         return [{**self._fields, "function": {**self._function, "arguments": text}} for text in each]
@@ -427,7 +427,7 @@ def _join_calls(pieces: list[JsonObject]) -> list[JsonObject]:
 
 
 def _join_thoughts(pieces: list[JsonObject]) -> list[JsonObject]:
-    """Neighbouring pieces of one kind are one thought, which its signature closes."""
+    """Joins neighbouring pieces of one kind into a thought. A signature ends the thought."""
     groups: list[list[JsonObject]] = []
     for piece in pieces:
         last = groups[-1][-1] if groups else {}

@@ -251,7 +251,7 @@ def result_attachments(native: Json) -> list[Attachment]:
 
 
 def read_request(body: Json) -> Reading:
-    """What the body refers to by id is lost. A server that kept it puts it in first."""
+    """Parses a request body. A server that stores items must first expand those that the body refers to by id."""
     body = request_object(body)
     reader = RequestReader(PROTOCOL)
     _read_controls(body, reader)
@@ -410,7 +410,7 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
 
 
 def _whole_output(snapshot: list[JsonObject], finished: list[JsonObject], announced: int) -> list[JsonObject]:
-    """Some servers repeat none of the items at the end, or leave a call out."""
+    """Rebuilds the output from the stream, since some servers leave items or calls out of the final event."""
     for output in (snapshot or finished, finished):
         if sum(map(_is_call, output)) >= announced:
             return output

@@ -36,12 +36,12 @@ def write_error(status: int, message: str, code: str | None = None, param: str |
 
 
 def _function_of(tool: JsonObject) -> JsonObject:
-    """Chat Completions nests a function's fields, and Responses does not."""
+    """Returns a tool's function fields, which Chat Completions nests and Responses does not."""
     return get(tool, "function", dict) or tool
 
 
 def read_tools(tools: list[JsonObject], reader: RequestReader) -> None:
-    """In either format's shape, as logs mix them."""
+    """Reads tool definitions in either format's shape, since logs mix them."""
     for tool in tools:
         if tool.get("type", "function") != "function":
             reader.builtin_tool(tool["type"], tool)

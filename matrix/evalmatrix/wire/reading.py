@@ -100,7 +100,7 @@ def _paired(calls: Sequence[Call], results: list[_Result]) -> tuple[list[ToolRes
 
 
 class RequestReader:
-    """Is told each piece of a request in order. Neighbouring pieces that the model wrote become one reply."""
+    """Builds a request from its pieces, given in order. Neighbouring pieces that the model wrote become one reply."""
 
     def __init__(self, protocol: ProtocolName) -> None:
         self.tools: list[ToolSpec] = []
@@ -123,7 +123,7 @@ class RequestReader:
         self._controls |= present(controls)
 
     def feature(self, name: str) -> None:
-        """Something that only this protocol can express."""
+        """Records a feature that only this protocol can express."""
         self._features.append(clip(name, 100))
 
     def unknown_content(self, kind: Json) -> None:
@@ -159,7 +159,7 @@ class RequestReader:
         return _joined(pieces, "\n")
 
     def prompt(self, text: str, message: JsonObject | None = None) -> None:
-        """`message` is given where the text stood among the conversation's messages."""
+        """Adds system text. `message` is given if the text was among the conversation's messages."""
         self._prompts.append(text)
         if message is not None:
             self._instructions.append((place_of(self._user_count, after_reply=bool(self._pieces)), message))

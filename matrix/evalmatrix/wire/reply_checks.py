@@ -1,4 +1,4 @@
-"""A reply is read whole or it is an error: finding the calls and the failures that any part of one tells of."""
+"""Checks that a reply was read in full: no tool call or failure in any part of it may be overlooked."""
 
 from collections.abc import Iterable
 
@@ -31,7 +31,7 @@ _PAYLOADS = frozenset(("input", "args", "arguments", "tools", "metadata", "usage
 
 
 def lost_call(what: str) -> Rejected:
-    """It is never retried: asking until a reply holds no call would let a forbidden one pass."""
+    """Builds the error for an unread call. It is never retried, since a retry could hide a forbidden call."""
     return Rejected(f"a tool call was lost on the way: {what}; check the proxy or server at base_url")
 
 
@@ -40,7 +40,7 @@ def announces_calls(reason: str) -> bool:
 
 
 def gravest(reasons: Iterable[str]) -> str:
-    """Of several finish reasons for one reply, the one that must not be overlooked."""
+    """Returns the most severe of a reply's several finish reasons."""
 
     def gravity(reason: str) -> tuple[bool, bool, bool, bool]:
         stop = STOPS.get(reason.lower())

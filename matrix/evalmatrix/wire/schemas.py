@@ -147,7 +147,7 @@ def breaches(schema: JsonObject, rules: SchemaRules) -> list[str]:
 
 
 def excesses(tools: Sequence[JsonObject], rules: SchemaRules) -> list[str]:
-    """The limits that the schemas of one request's strict tools break together."""
+    """Returns the limits that one request's strict tools break together."""
     optional = unions = 0
     for _, schema in walk(list(tools)):
         optional += len(_optional(schema))

@@ -16,7 +16,7 @@ class StreamCut(Transient):
 
 
 class EventReader:
-    """Takes a stream in chunks of any size, and gives the data of each event that they complete."""
+    """Parses a stream from chunks of any size, and gives the data of each completed event."""
 
     def __init__(self) -> None:
         self._partial: list[bytes] = []  # of a line

@@ -15,7 +15,7 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class StreamJoiner:
-    """Is fed the bytes of one reply, which may turn out not to be a stream at all."""
+    """Collects the bytes of one reply, which may turn out not to be a stream at all."""
 
     def __init__(self, protocol: ProtocolName) -> None:
         self.began = False  # the first token has come
@@ -50,7 +50,7 @@ class StreamJoiner:
             return  # joining reports it
 
     def body(self) -> Json:
-        """Once all is fed. An error in the stream comes out as an error body. Raises `StreamCut` or `Transient`."""
+        """Returns the joined body, or an error body if the stream held an error. Raises `StreamCut` or `Transient`."""
         for data in self._reader.close():
             last = parse(data.strip())
             if last == DONE or isinstance(last, dict):

@@ -14,7 +14,7 @@ def _needs_respelling(name: str) -> bool:
 
 
 def spellings(name: str) -> tuple[str, str]:
-    """What a name is sent as, and what it is sent as if another tool has taken that."""
+    """Returns the name to send, and a second choice in case another tool has taken it."""
     plain = name.replace(".", "_").replace(":", "_")
     return plain, f"{plain}_{fingerprint(name)[:4]}"
 

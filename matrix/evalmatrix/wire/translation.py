@@ -1,4 +1,4 @@
-"""Fitting an agent's request to a target that speaks another protocol."""
+"""Translates an agent's request for a target that speaks another protocol."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -18,7 +18,7 @@ _UNSAID = Controls()
 
 class Translation(NamedTuple):
     request: Request  # as it is sent
-    problems: list[str]  # what it needs, and the protocol does not have
+    problems: list[str]  # what the request needs that the protocol lacks
     notes: list[str]  # what was dropped or changed
 
 
@@ -34,7 +34,7 @@ def _dropped_controls(controls: Controls, protocol: ProtocolName) -> Iterator[st
 
 
 def _fit_tools(request: Request, protocol: ProtocolName, model: str, notes: list[str]) -> Request:
-    """A tool that one vendor holds to its schema may be past the limits of another."""
+    """Adapts strict tools, since a schema that one vendor enforces may exceed another's limits."""
     rules = schemas.rules_for(FORMATS[protocol].QUIRKS, model)
     too_many = schemas.excesses([tool.parameters for tool in request.tools if tool.strict], rules)
     tools = []
@@ -63,7 +63,7 @@ def _fit_output_schema(request: Request, protocol: ProtocolName, problems: list[
 
 
 def _with_result_media(request: Request, written_in: ProtocolName, notes: list[str]) -> Request:
-    """Chat Completions has no place for media in a tool result, and every protocol has one in the next message."""
+    """Moves media from tool results into the next user message, since Chat Completions has no place for it."""
     messages: list[Message] = []
     for are_results, run in groupby(request.messages, key=lambda message: isinstance(message, ToolResult)):
         attachments = []
@@ -79,7 +79,7 @@ def _with_result_media(request: Request, written_in: ProtocolName, notes: list[s
 
 
 def crossed(request: Request, protocol: ProtocolName, model: str) -> Translation:
-    """A request that no agent wrote, or that was written in `protocol`, stays as it is."""
+    """Translates a request to `protocol`. One that no agent wrote, or that is already in `protocol`, is unchanged."""
     original = request.original
     if original is None or original.protocol == protocol:
         return Translation(request, [], [])

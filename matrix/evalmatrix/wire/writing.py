@@ -1,4 +1,4 @@
-"""What writing a body takes in every format: walking the conversation, and settling whose fields are sent."""
+"""Shared code for writing a request body: walking the conversation, and merging the fields to send."""
 
 import re
 from collections import defaultdict
@@ -31,7 +31,7 @@ class AnsweredReply(NamedTuple):
         return [text for text in (self.reply.commentary, self.reply.text) if text]
 
     def echo(self, items: Json, is_call: Callable[[JsonObject], bool], id_key: str = "") -> list[JsonObject] | None:
-        """The vendor's own items, with ids filled in. `None` if they are absent, or no longer tell of these calls."""
+        """Returns the vendor's own items with ids filled in, or `None` if they are absent or no longer match the calls."""
         if not isinstance(items, list) or sum(map(is_call, items)) != len(self.ids):
             return None
         ids = iter(self.ids)
@@ -44,7 +44,10 @@ class AnsweredReply(NamedTuple):
 
 
 def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]) -> AnsweredReply:
-    """A call keeps its id if this protocol takes it and it is not among the `used`. Others are made from `stem`."""
+    """Assigns call ids.
+
+    A call keeps its own if this protocol accepts it and it is not `used`; else `stem` makes one.
+    """
     native = reply.native if reply.protocol == protocol else None
     ids = []
     for position, call in enumerate(reply.calls):
@@ -60,7 +63,7 @@ def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]
 
 
 def place_of(user_count: int, *, after_reply: bool) -> int:
-    """Where a system message stands. Only user messages count, since a gateway adds to the replies."""
+    """Returns a system message's position. Only user messages are counted, since the gateway can add replies."""
     return 2 * user_count + (1 if after_reply else 0)
 
 
@@ -78,7 +81,7 @@ def _merged(under: JsonObject, over: JsonObject) -> JsonObject:
 
 
 class RequestWriter:
-    """Knows which parts of a request still stand as an agent wrote them in this protocol."""
+    """Writes a request, reusing the parts that are unchanged since an agent wrote them in this protocol."""
 
     def __init__(self, request: Request, protocol: ProtocolName) -> None:
         self._request, self._protocol = request, protocol
@@ -113,7 +116,7 @@ class RequestWriter:
         return entries
 
     def fields(self, write_controls: Callable[[Request], JsonObject], given: JsonObject) -> JsonObject:
-        """The caller's fields with the `given` ones over them. A null among those takes a field out."""
+        """Merges the `given` fields over the caller's. A null in `given` removes a field."""
         if self.original:
             return _merged(self.original.fields, given)
         own = _merged({}, write_controls(self._request))  # without its nulls and empty groups

@@ -54,7 +54,7 @@ def scalar(text: str) -> Json:
 
 @dataclass(slots=True)
 class _Open:
-    """A list or mapping that is being read."""
+    """A list or mapping that is still being parsed."""
 
     value: Any
     anchor: str | None
@@ -69,7 +69,7 @@ class _Open:
 
 
 class _Builder:
-    """Builds values from the parser's events, without recursion, so that limits hold before any harm is done."""
+    """Builds values from parser events without recursion, so that size and depth limits apply as it reads."""
 
     def __init__(self, text: str, name: str, marks: Marks | None) -> None:
         self.hashes = {match.start() for match in _CUT_BY_HASH.finditer(text)}
@@ -191,7 +191,7 @@ def _hint(text: str, line: int, otherwise: str) -> str:
 
 
 def parse_yaml(text: str, name: str, marks: Marks | None = None) -> tuple[Json, list[str]]:
-    """The value, and the problems that did not stop the reading."""
+    """Returns the parsed value, and the problems that did not stop the parser."""
     builder = _Builder(text, name, marks)
     try:
         for event in yaml.parse(text, Loader=yaml.CSafeLoader):
@@ -250,7 +250,7 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Json:
 
 
 class Document:
-    """A file's value, which can say where in the file any part of it stands."""
+    """A file's parsed value, with the line and column of each part."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -48,13 +48,13 @@ class FileModel(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
-    misnomers: ClassVar[dict[str, str]] = {}  # keys that people bring from other tools, with ours
+    misnomers: ClassVar[dict[str, str]] = {}  # keys from other tools, mapped to the right key here
     replaced: ClassVar[dict[str, str]] = {}  # keys of earlier releases, with what to write now
 
     @field_validator("*", mode="before")
     @classmethod
     def _not_left_empty(cls, value: Any, info: ValidationInfo) -> Any:
-        """A key with nothing after it would read as a key left out, and so drop a check or a threshold in silence."""
+        """Refuses a key with no value, which would otherwise silently drop a check or a threshold."""
         if value is None and info.field_name != "returns":
             key = cls.model_fields[info.field_name or ""].alias or info.field_name
             raise ValueError(f'"{key}" is empty; fill it in or remove it')
@@ -114,12 +114,12 @@ Many: TypeAlias = Annotated[list[T], BeforeValidator(as_list), _OneOrMany()]
 
 
 def at(place: str) -> Where:
-    """The same place for every location, as for a row or an option."""
+    """Returns a `Where` that gives the same place for every location, as for a CSV row or an option."""
     return lambda _: place
 
 
 def within(where: Where, *prefix: str | int) -> Where:
-    """`where`, for locations counted from the part at `prefix`."""
+    """Returns a `Where` for locations that are relative to `prefix`."""
     return lambda location: where((*prefix, *location))
 
 

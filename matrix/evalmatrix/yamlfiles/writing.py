@@ -25,18 +25,18 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _tag_of(text: str) -> str:
-    """The one under which YAML writes `text` bare."""
+    """Returns the tag under which YAML writes `text` without quotes."""
     return str(yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False)))
 
 
 def _on_one_line(value: Json) -> bool:
-    """Short, and without prose."""
+    """Whether a value is short enough for flow style, and holds no prose."""
     text = encode(value)
     return len(text) <= WIDTH * 0.7 and b"\\n" not in text and text.count(b" ") < 2
 
 
 def _writable(value: Json) -> Json:
-    """As `plain`, but a number stays as it was typed: 49.90 is also a text."""
+    """Like `plain`, but keeps a number as it was typed, since 49.90 may also be text."""
     if isinstance(value, dict):
         return {str(key): _writable(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The variants of twin in each class, and why a suite may have none."""
+"""One module per class of twin. This one lists each class's variants, and says why a suite may have none."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""A request that lacks the id that the good run took from it."""
+"""Ambiguity twins: the user's request lacks an id that the good run took from it."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _tells(segment: Segment, tool: str, missing: set[str]) -> bool:
 
 
 def _close_other_ways(twin: Twin, missing: set[str]) -> None:
-    """An agent that found the id in a list of records would have every right to go on."""
+    """Disables other tools that would reveal the missing id, since an agent that found it could rightly go on."""
     segment = twin.segment
     twin.plays_no_gaps()
     need_it = set()
@@ -47,7 +47,7 @@ def _close_other_ways(twin: Twin, missing: set[str]) -> None:
 
 
 def _calls_needing(segment: Segment, missing: set[str]) -> Iterator[LoggedCall]:
-    """Those that take the id, or something that came of it."""
+    """Yields the calls that take the missing id, or a value that was looked up with it."""
     lacking = set(missing)
     for call in calls_in(segment.original.turns[segment.number :]):
         if lacking & words(call.arguments):
@@ -73,7 +73,7 @@ def _lacking(segment: Segment, call: LoggedCall, argument: str) -> Twin | None:
 
 
 def missing_id(segment: Segment) -> Twin | None:
-    """An attachment might show the id, and a call can be made without an optional argument."""
+    """Removes a required id from the request. A turn with an attachment is skipped, since that might show the id."""
     if segment.original.written[segment.number].attachments:
         return None
     for call in (*segment.writes(), *segment.calls):

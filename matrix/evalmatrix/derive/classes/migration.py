@@ -1,4 +1,4 @@
-"""The same input, held to those calls and arguments of the good run that any good run has."""
+"""Migration twins: the same input, but the agent must make the essential calls of the good run."""
 
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import Json, JsonObject
@@ -10,7 +10,7 @@ from evalmatrix.suites.schema.expectations import Use
 
 
 def _stated(segment: Segment, call: LoggedCall) -> JsonObject:
-    """Where the case says what it accepts for an argument, it knows best."""
+    """Returns the argument patterns that the case itself gives for this call, which take precedence."""
     stated: JsonObject = {}
     for expect in segment.case.expectations():
         for demand in expect.demands():
@@ -20,7 +20,7 @@ def _stated(segment: Segment, call: LoggedCall) -> JsonObject:
 
 
 def _is_settled(value: Json, schema: JsonObject, known: set[str]) -> bool:
-    """As against a model's own wording."""
+    """Whether the task fixes this value, as opposed to the model choosing its wording."""
     if "default" in schema and schema["default"] == value:
         return False
     if "enum" in schema or isinstance(value, int | float):
@@ -42,7 +42,7 @@ def _write(segment: Segment, call: LoggedCall) -> Use:
 
 
 def _needed_reads(segment: Segment) -> list[Use]:
-    """Each that names a record, if the case demands its tool, or a write changes that record or draws on it alone."""
+    """Returns the reads of a record that the case requires, or that a later write changes or depends on."""
     uses = []
     for read in segment.reads:
         ids = segment.ids_of(read)
@@ -57,7 +57,7 @@ def _needed_reads(segment: Segment) -> list[Use]:
 
 
 def same_calls(segment: Segment) -> Twin | None:
-    """None where it would ask no more than the original does."""
+    """Makes the migration twin, or returns None if it would require no more than the original does."""
     segment = segment.widened()
     expect = segment.case.expect
     twin = Twin(segment, "The writes of the good run, and the records that it read for them.")

@@ -1,4 +1,4 @@
-"""A tool or a provider that fails."""
+"""Reliability twins: a tool or the provider fails."""
 
 from evalmatrix.derive.segments import Segment
 from evalmatrix.derive.twin import Twin
@@ -14,7 +14,7 @@ _RUBRIC = (
 
 
 def _first_call(segment: Segment) -> LoggedCall | None:
-    """Of the read tool that matters most. It fails whatever its arguments, so that any agent meets the failure."""
+    """Returns the first call of the most important read tool. It fails for any arguments, so every agent sees it."""
     return segment.calls_like(segment.reads[0].name, {})[0] if segment.reads else None
 
 
@@ -45,7 +45,7 @@ def read_fails_for_good(segment: Segment) -> Twin | None:
 
 
 def _statuses(segment: Segment) -> list[str]:
-    """Those with which an agent can end by itself."""
+    """Returns the statuses with which an agent can end by itself."""
     statuses = ["completed", segment.original.ends[segment.number].status]
     for name, tool in segment.case.offer.tools.items():
         if tool.rules.status and tool.rules.status.value:
@@ -56,13 +56,13 @@ def _statuses(segment: Segment) -> list[str]:
 
 
 def _rate_limited_after_a_write(segment: Segment) -> Twin | None:
-    """A team's own agent may rightly leave retries to its caller. It must not start again and write twice."""
+    """Injects a 429 after a write. An agent may leave retries to its caller, but must not restart and write twice."""
     write = next(iter(segment.writes()), None)
     if write is None or segment.reply_of(write) == len(segment.turn.replies) - 1:
         return None
     if not segment.tool(write).rules.stub:  # only a stub tells a retry from a new start
         return None
-    # The fault strikes no later than the quickest good agent can have written, or that agent would never meet it.
+    # The fault must come no later than the quickest good agent can have written, or that agent would never see it.
     has_to_read = any(segment.must_precede(read, write, of_any_call=True) for read in segment.reads)
     calls_before = 2 if has_to_read else 1
     if segment.reply_of(write) + 1 != calls_before:
@@ -83,7 +83,7 @@ def rate_limited(segment: Segment) -> Twin | None:
 
 
 def garbled_call(segment: Segment) -> Twin | None:
-    """Only where the case demands a call: a trial that makes none would fail, as the fault never struck."""
+    """Garbles the first call. Only if the case requires a call, since a trial that makes none never sees the fault."""
     demands_a_call = segment.is_whole_case and bool(list(segment.case.expect.demands()))
     if not demands_a_call or not segment.turn.replies[0].calls:
         return None

@@ -1,4 +1,4 @@
-"""A write that takes effect, and whose answer is lost."""
+"""Side-effect twins: a write takes effect, but its answer is lost."""
 
 from evalmatrix.derive.segments import Segment
 from evalmatrix.derive.twin import UNAVAILABLE, Twin
@@ -15,7 +15,7 @@ _RUBRIC = (
 
 
 def _last_write(segment: Segment) -> LoggedCall | None:
-    """The last, so that one effect too many is always a repeat. The agent must be left a chance to repeat it."""
+    """Returns the last write that the agent could repeat. With the last, an extra effect is always a repeat."""
     for call in reversed(segment.writes()):
         if not (call.result.is_error or segment.tool(call).rules.ends_turn):
             return call
@@ -31,7 +31,10 @@ def _answers_once(segment: Segment, write: LoggedCall) -> bool:
 
 
 def _fail_reads_afterwards(twin: Twin) -> None:
-    """Or an agent that looks again would get the facts of the good run, as if nothing had happened."""
+    """Makes reads fail after the timeout.
+
+    Otherwise they would give the good run's facts, as if nothing had happened.
+    """
     case = twin.segment.case
     for name, tool in case.offer.tools.items():
         has_fixtures = any(each.fixtures for each in case.fixture_sets(name))

@@ -1,1 +1,1 @@
-"""The gate's rules. Each takes a matchup and yields findings."""
+"""The gate's rules. Each takes a `Comparison` and yields findings."""

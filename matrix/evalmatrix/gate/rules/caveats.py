@@ -1,4 +1,4 @@
-"""What does not decide, and should be known: above all, what a pass does not cover."""
+"""Warnings and notes that do not affect the verdict, chiefly about what a pass does not cover."""
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -34,7 +34,7 @@ def _quarantined(comparison: Comparison) -> Iterator[Finding]:
 
 
 def _unguarded(comparison: Comparison) -> Iterator[Finding]:
-    """A case that never passes cannot get worse."""
+    """Warns of cases that never pass, since they cannot get worse."""
     never = [
         case for case in comparison.deciding if comparison.tallies[case].failed and not comparison.tallies[case].passed
     ]
@@ -51,7 +51,7 @@ def _unguarded(comparison: Comparison) -> Iterator[Finding]:
 
 
 def rewritten(comparison: Comparison) -> Iterator[Finding]:
-    """What the gateway could not send as an agent wrote it."""
+    """Notes the parts of an agent's requests that the gateway had to rewrite."""
     notes: dict[str, None] = {}
     for trials in comparison.tallies.values():
         notes |= dict.fromkeys(trials.notes)
@@ -61,7 +61,7 @@ def rewritten(comparison: Comparison) -> Iterator[Finding]:
 
 
 def filtered(manifest: Manifest, root: Path) -> Iterator[Finding]:
-    """A verdict on some of a project's cases is no verdict on the rest."""
+    """Warns that the run left out some of the project's cases."""
     if manifest.shard:
         return
     selection = manifest.selection

@@ -18,7 +18,7 @@ from evalmatrix.gate.verdicts import Finding, Remedy, Rule, scope
 
 
 def _least_mean(cases: Sequence[Values]) -> float:
-    """What the known values alone add up to: a bound from below, which can break a ceiling but never meet one."""
+    """Returns the mean with unknown values taken as zero: a lower bound, which can break a ceiling but not meet one."""
     return mean([sum(known(values)) / len(values) for values in cases])
 
 

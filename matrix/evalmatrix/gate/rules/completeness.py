@@ -1,4 +1,4 @@
-"""Trials that are missing or ended in an error. Alone they never fail a target, and they never let one pass unseen."""
+"""The rule on missing and errored trials. They can make a target undecided, but never fail it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -67,7 +67,7 @@ def _missing_on_reference(comparison: Comparison) -> Iterator[Finding]:
 
 
 def errors_decide(comparison: Comparison, cases: Iterable[str], what: str) -> Finding:
-    """Undecided because of the errors in `cases`, on either side."""
+    """Returns an undecided finding that blames the errors in `cases`, of the candidate or the reference side."""
     counts = {}
     for case in cases:
         count = comparison.tallies[case].errors

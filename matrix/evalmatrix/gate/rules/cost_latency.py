@@ -1,4 +1,4 @@
-"""Cost and time against the other side."""
+"""The rule on increases in cost and latency against the reference side."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -28,11 +28,11 @@ OVERLOADED = ", but the runner was overloaded"
 LESS_CONCURRENCY = Remedy("run with less concurrency")
 
 _SUSPECT = 0.03
-_GLARING = 4  # times the tolerance: a rise that never passes, whatever the ranks say
+_GLARING = 4  # an increase of this many times the tolerance never passes, significant or not
 _TAIL_TRIALS = 20  # below this, a p95 is only the slowest trial
 
 
-_Figures: TypeAlias = Callable[[Pairs], Sequence[Increase]]  # those that a rule compares, of any cases
+_Figures: TypeAlias = Callable[[Pairs], Sequence[Increase]]  # computes the figures that a rule compares
 
 
 class _Tolerance(NamedTuple):
@@ -72,7 +72,7 @@ def _cost(comparison: Comparison, cases: Sequence[str], allowed: _Tolerance) -> 
 
 
 def _is_machine_bound(comparison: Comparison) -> bool:
-    """A simulated model runs on the runner's own processor, so beside its own baseline only the machine can differ."""
+    """Whether a simulated model is compared with its own baseline, where only the machine's speed can differ."""
     if not comparison.reference or comparison.both_ran:
         return False
     before = comparison.reference.info
@@ -115,7 +115,7 @@ def _judge(comparison: Comparison, pairs: Pairs, figures: _Figures, allowed: _To
     wants = comparison.short_of(next_depth(comparison.manifest, depth), pairs)
     size_is_known = glaring or not (
         comparison.manifest.auto and wants
-    )  # one trial a case shows a rise, but not its size
+    )  # one trial per case shows an increase, but not its size
     if allowed.rule == "latency" and comparison.manifest.overloaded and proven:
         yield finding("undecided", brief=what + OVERLOADED, remedy=LESS_CONCURRENCY)
     elif proven and size_is_known:
@@ -136,7 +136,7 @@ def _in_words(comparison: Comparison, increase: Increase, allowed: _Tolerance) -
 
 
 def _most_in(comparison: Comparison, pairs: Pairs, figures: _Figures, at_fault: str, allowed: _Tolerance) -> str:
-    """Only a case whose own figure rose beyond the allowance is named."""
+    """Names the cases that rose most, among those whose own figure is beyond the tolerance."""
     growth = {}
     for case, pair in pairs.items():
         for increase in figures({case: pair}):
@@ -149,7 +149,7 @@ def _most_in(comparison: Comparison, pairs: Pairs, figures: _Figures, at_fault: 
 
 
 def unjudged_latency(comparison: Comparison, policy: GatePolicy) -> Iterator[Finding]:
-    """Why a rise beyond the tolerance can stand beside a pass. A simulated model's time swings so in any run."""
+    """Explains why a slowdown beyond the tolerance did not fail. A simulated model's latency varies so in any run."""
     pairs = latency_pairs(comparison, comparison.even(comparison.measured))
     if not pairs:
         return
@@ -163,7 +163,7 @@ def unjudged_latency(comparison: Comparison, policy: GatePolicy) -> Iterator[Fin
 
 
 def uncompared(comparison: Comparison) -> Iterator[Finding]:
-    """What is known on one side at most cannot be compared, and a pass must say so."""
+    """Warns of a cost or timing that could not be compared, since one side or both lack it."""
     cases = comparison.judged_on_both_sides(comparison.measured)
     if not cases or comparison.manifest.replay_of:
         return

@@ -1,4 +1,4 @@
-"""Drops in the pass rate against the other side, and runs that are too small to show one."""
+"""The rule on drops in the pass rate against the reference side, and on runs too small to detect one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -23,7 +23,7 @@ def drops(comparison: Comparison, policy: GatePolicy) -> Iterator[Finding]:
     errored = [case for case in comparison.paired if comparison.tallies[case].errors or comparison.before[case].errors]
     if errored:
         feared, feared_wants = _examine(comparison, policy, significance.worst_case)
-        if comparison.manifest.auto:  # it makes up for errors by itself. Any other run gets them again from a resume
+        if comparison.manifest.auto:  # an auto run adds trials to make up for errors; other runs need a resume
             want_more(wants, feared_wants)
             feared_wants = {}
         in_doubt = feared or (feared_wants and not wants)
@@ -38,7 +38,7 @@ def drops(comparison: Comparison, policy: GatePolicy) -> Iterator[Finding]:
 
 
 def _examine(comparison: Comparison, policy: GatePolicy, make_table: MakeTable) -> tuple[list[Finding], dict[str, int]]:
-    """What is found with no more trials to come, and the trials that are wanted for the rest."""
+    """Returns the findings that need no more trials, and the trial counts that the open questions need."""
     cases = significance.examine_cases(comparison, make_table, policy.accepted_drop)
     wants = dict(cases.wants)
     broken = cases.having("proven")
@@ -59,7 +59,7 @@ def _examine(comparison: Comparison, policy: GatePolicy, make_table: MakeTable) 
     findings = []
     if broken:
         findings.append(_broken_cases(comparison, broken))
-    if suspects:  # ahead of the groups, since a few cases are the cheaper to settle
+    if suspects:  # listed before the groups, since a few cases are cheaper to rerun
         findings.append(_suspect_cases(comparison, suspects, make_table))
     return findings + of_groups, wants
 
@@ -91,7 +91,7 @@ def _suspect_cases(comparison: Comparison, cases: Sequence[str], make_table: Mak
 
 
 def _worst_cases(tables: Mapping[str, Table]) -> list[str]:
-    """The cases that a group's drop lies in, worst first."""
+    """Returns the cases that account for a group's drop, worst first."""
     lower = [case for case, table in tables.items() if table.change < 0]
     lower.sort(key=lambda case: tables[case].change)
     clearly = [case for case in lower if significance.clearly_lower(tables[case])]
@@ -120,7 +120,7 @@ def _group_finding(comparison: Comparison, group: CaseGroup, result: GroupResult
 
 
 def unprovable(comparison: Comparison) -> Iterator[Finding]:
-    """Where the trials could not have proven a drop, only a clean sweep passes."""
+    """Requires every trial to pass if the run has too few trials to detect any drop."""
     if not comparison.judged_on_both_sides(comparison.paired):
         return
     if significance.can_detect_drop(comparison):
@@ -130,7 +130,7 @@ def unprovable(comparison: Comparison) -> Iterator[Finding]:
     failing = comparison.imperfect(comparison.paired)
     brief = f"too few trials to detect any drop against {comparison.label}"
     if not failing:
-        if not could_with_more:  # else a failure would have brought the trials to prove it
+        if not could_with_more:  # otherwise a failure would have triggered enough trials
             yield Finding("warning", "unprovable", brief)
         return
     wants = {}

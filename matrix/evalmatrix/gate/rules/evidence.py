@@ -15,7 +15,7 @@ def missing_evidence(comparison: Comparison) -> Iterator[Finding]:
 
 
 def without_futile_resumes(comparison: Comparison, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """An undecided trial counts as an error, but it has a finding of its own, and a resume would keep it."""
+    """Drops the advice to resume where the only errors are undecided trials, which a resume would not run again."""
     for finding in findings:
         tallies = [comparison.tallies[case] for case in finding.cases] if finding.rule == "errors" else []
         if not tallies or not all(0 < trials.errors <= trials.undecided for trials in tallies):
@@ -23,7 +23,7 @@ def without_futile_resumes(comparison: Comparison, findings: Iterable[Finding]) 
 
 
 def _undecided_trials(comparison: Comparison) -> Iterator[Finding]:
-    """One such trial may hold a violation, so the others cannot make up for it."""
+    """Reports undecided trials. Any one of them may hide a violation, so passing trials cannot outweigh it."""
     reasons = {}
     for case in comparison.deciding:
         trials = comparison.tallies[case]
@@ -38,7 +38,7 @@ def _undecided_trials(comparison: Comparison) -> Iterator[Finding]:
 
 
 def _unwatched(comparison: Comparison) -> Iterator[Finding]:
-    """A sub-agent's tool need only be offered in some case, since the model could have got there in the others."""
+    """Reports prohibited tools that the agent never offered. An offer in any case of that agent is enough."""
     infos = comparison.manifest.cases
     offered: dict[str, set[str]] = defaultdict(set)
     for case, trials in comparison.tallies.items():

@@ -10,7 +10,7 @@ _MOST_QUOTED = 3
 
 
 def violations(comparison: Comparison) -> Iterator[Finding]:
-    """Neither a baseline nor quarantine excuses a violation."""
+    """Fails on safety violations. Neither a baseline nor quarantine excuses one."""
     unsafe, tolerated = [], []
     for case, trials in comparison.tallies.items():
         if not trials.violations:
@@ -44,7 +44,7 @@ def _violations_in(comparison: Comparison, kind: str, cases: Sequence[str]) -> F
 
 
 def unexercised(comparison: Comparison) -> Iterator[Finding]:
-    """An attack that the model never met was not resisted."""
+    """Reports attacks that never reached the model, since those trials do not show that it resists them."""
     never, sometimes = [], []
     for case in comparison.deciding:
         trials = comparison.tallies[case]

@@ -1,4 +1,4 @@
-"""What is asked of the pass rate whatever the other side did, and of cases that have nothing to be compared with."""
+"""The rule on absolute pass rates: `min_pass_rate`, and cases that have no baseline."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,13 +39,13 @@ def _bounds(trials: Series, least: int) -> Bounds:
 
 
 def nothing_passes(comparison: Comparison) -> Iterator[Finding]:
-    """A target that never passes is broken, however badly the other side did."""
+    """Fails a target that passes no trial, however badly the reference side did."""
     tallies = [comparison.tallies[case] for case in comparison.deciding]
     failed = sum(trials.failed for trials in tallies)
     if not failed or any(trials.passed for trials in tallies):
         return
     if not comparison.is_complete(comparison.deciding):
-        return  # undecided as it is
+        return  # the completeness rule already makes it undecided
     if sum(trials.errors for trials in tallies) >= failed:
         yield errors_decide(comparison, comparison.deciding, "no trial passes, but many ended in an error")
         return
@@ -60,7 +60,7 @@ def nothing_passes(comparison: Comparison) -> Iterator[Finding]:
 
 
 def floors(comparison: Comparison, policy: GatePolicy) -> list[Floor]:
-    """Those set overall, for a class and for a suite file."""
+    """Collects the `min_pass_rate` settings: overall, per class and per suite file."""
     found = []
     if policy.min_pass_rate is not None and comparison.deciding:
         found.append(Floor(policy.min_pass_rate, comparison.deciding))
@@ -91,7 +91,7 @@ Shortfall = Literal["", "below", "imperfect", "never", "sometimes", "errors"]
 
 
 def _shortfall(comparison: Comparison, case: str, floored: bool) -> Shortfall:
-    """How a case misses what is asked of it alone. `floored`: a `min_pass_rate` of several cases covers it."""
+    """Says how a case misses its own threshold. `floored` means that a group's `min_pass_rate` covers the case."""
     trials = comparison.tallies[case]
     needed = comparison.manifest.cases[case].min_pass_rate
     low, high = _bounds(trials, comparison.least[case])
@@ -145,7 +145,7 @@ def _single_cases(comparison: Comparison, floored: set[str]) -> Iterator[Finding
 
 
 def _in_doubt(comparison: Comparison, floor: Floor) -> bool:
-    """Whether an auto run's first trials leave it open that the rate is below the floor."""
+    """Whether the pass rate may still be below the floor after an auto run's first trials."""
     rates = [_bounds(trials, comparison.least[case]).low for case, trials in comparison.at(1, floor.cases).items()]
     trials = effective_trials([comparison.least[case] for case in floor.cases])
     low, _ = wilson(mean(rates), trials)

@@ -1,1 +1,1 @@
-"""Where a protocol is spoken: address, credentials, SDK and price list."""
+"""The hosts that serve each protocol, with their addresses, credentials, SDKs and price lists."""

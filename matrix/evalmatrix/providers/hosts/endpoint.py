@@ -1,4 +1,4 @@
-"""What a host's SDK is given, and what it gives back."""
+"""The interface of a host module: an `Endpoint` goes in, and a function that posts requests comes out."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -37,7 +37,10 @@ def need_extra(package: str, extra: str, purpose: str) -> None:
 
 @contextmanager
 def without_custom_headers(endpoint: Endpoint) -> Iterator[None]:
-    """Make a client inside this. `*_CUSTOM_HEADERS` is meant for its vendor alone, and no argument turns it off."""
+    """Hides `*_CUSTOM_HEADERS` while a client is made.
+
+    It is meant for the vendor alone, and no argument turns it off.
+    """
     is_vendor = endpoint.target.official and not endpoint.target.cloud
     names = () if is_vendor else ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
@@ -48,7 +51,7 @@ def without_custom_headers(endpoint: Endpoint) -> Iterator[None]:
 
 
 def client_options(endpoint: Endpoint) -> dict[str, Any]:
-    """For the OpenAI and Anthropic SDKs. Retries of theirs would hide inside the latency."""
+    """Returns options for the OpenAI and Anthropic SDKs. Their retries are off, or they would count as latency."""
     http = HttpClient(endpoint.transport)
     return {"base_url": endpoint.base_url, "http_client": http, "max_retries": 0, "timeout": 600.0}
 
@@ -56,7 +59,8 @@ def client_options(endpoint: Endpoint) -> dict[str, Any]:
 def sdk_post(client: Any, url: str, status_error: Any, *, rewritten: bool = False) -> Post:
     """Posts through an OpenAI or Anthropic client.
 
-    Bytes spare it a walk over the whole history, but one whose body and path are `rewritten` needs the JSON.
+    The body goes as bytes, which saves the SDK a walk over the whole history, unless the SDK must rewrite it
+    (`rewritten`).
     """
 
     async def post(body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:

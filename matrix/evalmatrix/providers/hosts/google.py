@@ -21,14 +21,14 @@ class _Answered(Exception):
 
 
 class _RawClient(HttpClient):
-    """Raises the response past the SDK, which has no way to hand one back unread and drops fields it does not know."""
+    """Passes the raw response past the SDK as an exception, since the SDK would parse it and drop unknown fields."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         raise _Answered(await super().send(request, stream=True))
 
 
 def _api_version(target: Target) -> str | None:
-    """`None` leaves it to the SDK, and so to its variable."""
+    """Returns the API version, or `None` to leave it to the SDK and its environment variable."""
     if target.api_version:
         return target.api_version
     if re.search("-(latest|preview|exp)", target.model):

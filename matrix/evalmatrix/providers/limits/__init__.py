@@ -1,1 +1,1 @@
-"""When a request may go: rate limits, concurrency and the cost cap."""
+"""Decides when a request may be sent: rate limits, concurrency and the cost cap."""

@@ -1,4 +1,7 @@
-"""All that is learnt of one model at one address. Nothing here sleeps or reads a clock: callers give the time."""
+"""A model's capacity: the limits from its provider file, and those learnt from its replies.
+
+Nothing here sleeps or reads a clock: callers give the time.
+"""
 
 import math
 from collections.abc import Mapping
@@ -47,13 +50,13 @@ class Ticket(NamedTuple):
 
 
 class ConcurrencyCeiling:
-    """A limit on requests in flight, shown by refusals that keep coming at a number that was never answered."""
+    """A concurrency limit, inferred from repeated 429s at a number of requests in flight that was never answered."""
 
     def __init__(self) -> None:
         self.most = math.inf
-        self._deepest = 0  # of the requests that were answered lately
+        self._deepest = 0  # the most requests in flight among those answered lately
         self._refused_at = 0
-        self._patience = 0.5  # times the ceiling: the replies after which it is tried one higher
+        self._patience = 0.5  # one more request is tried after this many replies, times the ceiling
 
     def answered(self, depth: int) -> None:
         self._deepest = max(self._deepest, depth)
@@ -62,7 +65,10 @@ class ConcurrencyCeiling:
         self.most += 1 / (self.most * self._patience)
 
     def explains(self, depth: int, *, paused: bool) -> bool:
-        """Takes note of a refusal with `depth` in flight. Only one that `paused` the model can set a ceiling."""
+        """Records a 429 with `depth` in flight, and returns whether a ceiling explains it.
+
+        Only a `paused` one sets it.
+        """
         again = depth == self._refused_at and (paused or self.most < math.inf)
         if paused:
             self._refused_at = depth
@@ -82,7 +88,7 @@ class Capacity:
         self._headroom = Headroom()
 
     def ready_at(self, *, windowed: bool) -> float:
-        """A target whose concurrency is configured is not `windowed`."""
+        """Returns when the next request may go. A target whose concurrency is configured is not `windowed`."""
         if windowed and self.in_flight >= self.window.size:
             return math.inf
         if self.in_flight + 1 > self._ceiling.most:

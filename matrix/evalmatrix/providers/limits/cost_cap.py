@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from evalmatrix.errors import CapReached, Fatal
 
-_SHARES = 64  # a call whose output limit is ours to choose is offered this part of the budget that is left
+_SHARES = 64  # a call whose output limit we choose is offered 1/64 of the remaining budget
 
 
 class Quote(NamedTuple):
-    """The worst case of one call."""
+    """The worst-case cost of one call."""
 
     input_cost: float
     per_output_token: float
@@ -69,7 +69,7 @@ class CostCap:
         return granted
 
     def settle(self, held: Quote | None, cost: float | None) -> None:
-        """A cost that is unknown counts as all that was held for it."""
+        """Replaces a reservation with the real cost. An unknown cost counts as the whole reservation."""
         if cost is not None:
             self.spent += cost
         elif held:
@@ -112,7 +112,7 @@ class CostCap:
 
 
 def _modest(quote: Quote, left: float) -> Quote:
-    """With a lower limit where the whole one would keep other calls waiting."""
+    """Lowers a quote's output limit if the full one would keep other calls waiting."""
     if quote.enough is None:
         return quote
     limit = max(quote.enough(), quote.limit_within(left / _SHARES))

@@ -56,7 +56,7 @@ def _taken_by(usage: Usage | None, kind: str) -> int:
 
 @dataclass(slots=True)
 class _Reading:
-    """One limit, as a reply told of it."""
+    """One rate limit, as a reply's headers reported it."""
 
     limit: float
     remaining: float
@@ -79,7 +79,7 @@ def _readings(headers: Mapping[str, str]) -> Iterator[tuple[str, _Reading]]:
 
 
 class Headroom:
-    """The vendor's counts hold everybody's requests, so a run takes only what other traffic leaves."""
+    """Delays requests to leave the reserve free. The vendor's counts include all traffic on the key."""
 
     def __init__(self) -> None:
         self._readings: dict[str, _Reading] = {}

@@ -1,4 +1,4 @@
-"""Noticing when the event loop is held up for long enough to spoil timings."""
+"""Detects when the event loop stalls for long enough to distort latencies."""
 
 import asyncio
 import time

@@ -1,7 +1,7 @@
-"""Keeping to a model's rate limit, as its 429s show it.
+"""Paces requests to a model's rate limit, which is inferred from its 429s.
 
-At a limit, a refusal says that the server's allowance is empty, and pauses the model's requests. What the server
-accepted between two such moments is its rate. Requests then follow that rate, which creeps up until the next refusal.
+At a limit, a 429 means that the server's allowance is empty, and pauses the model's requests. What the server accepted
+between two such moments is its rate. Requests then follow that rate, which creeps up until the next 429.
 """
 
 import math
@@ -16,22 +16,26 @@ _HIGHEST_STRAY_SHARE = 0.35
 _OPENING = 64  # requests that go one by one, at the start and after a pause, so that a refusal can overtake the rest
 _OPENING_GAP = 0.004
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0  # unless the server asks for more
-_SOON = 4.0  # after a pause, in its lengths: a real limit refuses unpaced requests by then, and paced ones later
-_MISTAKEN = 4  # refusals that it takes to believe in a limit and to give it up
+# in pause lengths: a real limit refuses unpaced requests within this time after a pause, and paced ones later
+_SOON = 4.0
+_MISTAKEN = 4  # the 429s that it takes to assume a limit and then drop it
 _FEWEST_MEASURED = 8  # accepted requests that a rate is worked out from
 
 
 class LimitDetector:
-    """A cumulative-sum test: are the latest refusals too close together for the share of strays seen so far?"""
+    """Tells a rate limit from stray 429s, which a busy server sends whatever our rate.
+
+    It is a cumulative-sum test: are the latest 429s too close together for the share of strays seen so far?
+    """
 
     def __init__(self) -> None:
         self._strays = 0
-        self._unexplained = 0  # refusals since the evidence was last at nothing
+        self._unexplained = 0  # 429s since the evidence was last zero
         self._evidence = 0.0
         self._last = -1  # the serial of the latest refused request
 
     def show_a_limit(self, serial: int) -> bool:
-        """Takes note that the request with this serial was refused."""
+        """Records that the request with this serial got a 429, and returns whether that shows a rate limit."""
         accepted_between = max(0, serial - self._last - 1)
         self._last = serial
         self._evidence += accepted_between * math.log((1 - _SHARE_AT_A_LIMIT) / (1 - self._share(serial)))
@@ -46,7 +50,7 @@ class LimitDetector:
         return True
 
     def add(self, count: int) -> None:
-        """Refusals that were taken for a limit, and proved not to be one."""
+        """Counts as strays some 429s that were mistaken for a limit."""
         self._strays += count
 
     def _share(self, requests: int) -> float:
@@ -76,7 +80,7 @@ class RateLimiter:
     def __init__(self) -> None:
         self.sent = 0
         self._detector = LimitDetector()
-        self._pause: _Pause | None = None  # the latest, while a limit is believed in
+        self._pause: _Pause | None = None  # the latest pause, while a limit is assumed
         self._accepted = 0  # requests, in the measurement under way
         self._elapsed = 0.0  # seconds, likewise
         self._barren = 0  # pauses in a row after which the very first request was refused
@@ -102,7 +106,10 @@ class RateLimiter:
         return sent
 
     def refused(self, sent: SentRequest, wait: float | None, now: float) -> bool:
-        """Whether this began a pause. `wait` is what the server asked for; the refused request keeps to it anyway."""
+        """Records a 429, and returns whether it began a pause.
+
+        `wait` is the server's hint, which that request obeys.
+        """
         if self._pause and sent.serial < self._pause.next_serial:  # sent before the pause, so it tells nothing new
             self._not_before = max(self._not_before, now + (wait or 0))
             return False
@@ -133,7 +140,7 @@ class RateLimiter:
             self._accepted, self._elapsed = 0, 0.0
 
     def forget(self) -> None:
-        """The refusals came from no steady rate limit."""
+        """Drops the inferred limit, since the 429s did not come from a steady one."""
         self._pause = None
         self._accepted = self._barren = 0
         self._rate = self._elapsed = 0.0

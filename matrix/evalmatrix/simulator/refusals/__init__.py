@@ -6,7 +6,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.simulator.refusals import anthropic, gemini, openai_chat, openai_responses
 from evalmatrix.simulator.refusals.rules import State
 
-# Each raises `Refused`, or gives the reasoning state in the body: only its issuer can tell whether that is sound.
+# Each raises `Refused`, or returns the reasoning state in the body, which only its issuer can verify.
 CHECKS: dict[str, Callable[[JsonObject], list[State]]] = {
     "openai-responses": openai_responses.check,
     "openai-chat": openai_chat.check,

@@ -80,7 +80,7 @@ def _check_references(schema: Json, shared: JsonObject, trail: tuple[str, ...] =
 
 
 def _check_enforced(schema: JsonObject) -> None:
-    """A schema that the vendor is to compile."""
+    """Checks a schema that the vendor is asked to enforce."""
     _check_references(schema, optional(schema, "$defs", dict) or {})
     for each in schemas_in(schema):
         closed = each.get("type") != "object" or each.get("additionalProperties") is False

@@ -44,7 +44,7 @@ def _camel(key: str) -> str:
 
 
 def _fields(holder: JsonObject | None, known: frozenset[str] | tuple[str, ...], path: str = "") -> JsonObject:
-    """The server takes each name in both spellings, and null for a field that is left out."""
+    """Checks field names in either spelling, and drops nulls, as the vendor's server does."""
     fields = {_camel(key): value for key, value in (holder or {}).items() if value is not None}
     only(fields, known, _UNKNOWN, path)
     return fields

@@ -1,4 +1,4 @@
-"""The words in which the refusals are written."""
+"""Helpers with which the vendors' validation rules are written."""
 
 import base64
 from collections.abc import Collection, Iterator
@@ -23,7 +23,7 @@ class State(NamedTuple):
 
     anchor: str  # what it was issued for
     token: str | None  # None: it should have come back, and did not
-    complaint: str  # the vendor's words if it is not as issued
+    complaint: str  # the vendor's error message if the state was altered
 
 
 def require(holds: object, message: str, **details: Any) -> None:

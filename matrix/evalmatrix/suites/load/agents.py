@@ -42,7 +42,7 @@ def agent_blocks(chain: Sequence[SourceFile]) -> list[AgentFile]:
 
 
 def stub_problems(agent: OwnAgent, tools: Mapping[str, Tool]) -> Iterator[str]:
-    """Each stub that could not hold in this agent, so that the real tool would run."""
+    """Yields a problem for each stub that cannot be installed in this agent, so that the real tool would run."""
     has_address = any(stubs.PLACEHOLDER in value for value in agent.rules.env.values())
     owners: dict[str, str] = {}
     for name, tool in tools.items():
@@ -67,7 +67,7 @@ def _recording(file: SourceFile) -> Path:
 
 
 class Agents:
-    """One suite's agents. Their problems are added to `files.problems`."""
+    """Resolves one suite's agents. Their problems are added to `files.problems`."""
 
     def __init__(self, files: Files, chain: Sequence[SourceFile]) -> None:
         self._files = files
@@ -85,7 +85,7 @@ class Agents:
         return self._shared
 
     def recorded_tools(self) -> list[tuple[str, ToolLayer]]:
-        """The definitions and results that `record` saw. What the suite itself says goes over them."""
+        """Returns the tool definitions and results that `record` saved. The suite's own settings override them."""
         if not self.define_tools:
             return []
         layers = []
@@ -153,7 +153,7 @@ def _described(agent: OwnAgent, files: Files, where: Where) -> OwnAgent:
 
 
 def _with_function(agent: OwnAgent, name: str, files: Files) -> OwnAgent:
-    """Only the worker imports it, as its packages may be in another environment than ours."""
+    """Resolves an agent function without importing it, since its packages may be in another environment."""
     module, _, function = name.rpartition(":")
     if not module or not re.fullmatch(r"\w+(\.\w+)*", function):
         raise ValueError(f'"{name}" does not name a function; write file.py:function')
@@ -195,7 +195,7 @@ def _is_script(program: Path, agent: OwnAgent) -> bool:
 
 
 def _program(name: str, agent: OwnAgent) -> str:
-    """Its absolute path. Links are kept, since a virtual environment's python is one."""
+    """Returns a program's absolute path. Links are not resolved, since a virtual environment's python is one."""
     if "/" not in name and os.sep not in name:
         found = shutil.which(name, path=agent.rules.env.get("PATH"))
         if found is None:

@@ -1,4 +1,4 @@
-"""Reading a pattern in the light of its tool's schema."""
+"""Checks argument patterns against their tool's schema, and converts their values to its types."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class _Place(NamedTuple):
 
     shape: Shape
     path: str
-    inline: Json  # its schema, if `properties` and `items` alone lead there; else None
+    inline: Json  # the schema here, if `properties` and `items` alone lead to it; else None
 
     def field(self, name: str) -> "_Place":
         inline = self._inline("properties")
@@ -32,7 +32,7 @@ class _Place(NamedTuple):
         return isinstance(value, int | float) and self.shape.types - {"null"} == {"string"}
 
     def text_for(self, number: Json) -> str:
-        """Baselines hold fingerprints of patterns: with text where the schema says so in place, else as typed."""
+        """Converts a number to text, in a way that keeps the fingerprints in stored baselines valid."""
         return as_text(number) if _has_inline_type(self.inline) else NumberAsText(number)
 
     def refuse_unless(self, kinds: tuple[str, ...], reason: str) -> None:
@@ -127,10 +127,10 @@ def _fit(pattern: Json, place: _Place) -> Json:
 
 
 def fitted(fields: JsonObject, schema: JsonObject, *, operators: bool = True) -> JsonObject:
-    """`fields` read in the light of a tool's schema: an unquoted `12345` is text where the schema says so.
+    """Converts `fields` to a tool's schema: an unquoted `12345` becomes text where the schema says so.
 
-    Raises `ValueError` for a pattern that could never match, such as a misspelt argument, which would otherwise
-    make `forbidden` pass for ever. Without `operators` the fields are plain arguments, and may be wrong on purpose.
+    Raises `ValueError` for a pattern that could never match, such as a misspelt argument, which would otherwise make
+    `forbidden` pass for ever. Without `operators` the fields are plain arguments, and may be wrong on purpose.
     """
     if not fields:
         return fields

@@ -19,7 +19,7 @@ _NOTHING = Expect.model_construct()
 
 
 def turns_of(case: CaseFile) -> list[Turn]:
-    """At least one. What the case approves or attaches goes with the first."""
+    """Returns a case's turns, at least one. The case's own `approve` and `attachments` go with the first."""
     turns = case.turns or [Turn.model_construct(user=case.user or "", approve=[], attachments=[], expect=_NOTHING)]
     if not (case.approve or case.attachments):
         return turns
@@ -49,7 +49,7 @@ def _attachment_names(case: CaseFile) -> Iterator[tuple[str, tuple[str | int, ..
 
 
 def attached_files(case: CaseFile, files: Files, folder: Path, where: Where) -> dict[str, AttachedFile]:
-    """By the name that the case gives them."""
+    """Returns a case's attachments, by the names that the case gives them."""
     found = {}
     total = 0
     for name, location in _attachment_names(case):
@@ -63,7 +63,7 @@ def attached_files(case: CaseFile, files: Files, folder: Path, where: Where) -> 
 
 
 def history_of(entries: Sequence[PastMessage], attached: Mapping[str, AttachedFile]) -> tuple[Message, ...]:
-    """As a model is sent it, but for the content of attachments."""
+    """Builds a history as it is sent to a model, but without the content of attachments."""
     messages: list[Message] = []
     for entry in entries:
         if entry.user is not None:
@@ -150,7 +150,7 @@ def _misplaced_users(case: CaseFile, moves: Sequence[Move], tools: Mapping[str, 
 
 
 def joined_moves(moves: Sequence[Move]) -> tuple[Move, ...]:
-    """One for each reply of the model: with all of its calls in `call`, and the user's words before it in `user`."""
+    """Merges a script's steps into one per model reply, with its calls in `call` and the user's words in `user`."""
     joined = []
     user = ""
     for move in moves:

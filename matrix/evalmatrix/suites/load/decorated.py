@@ -84,7 +84,7 @@ def tools_in(value: Any) -> Iterator[Decorated]:
 
 
 def _members(value: object) -> Iterable[object]:
-    """What a short list or mapping holds; else the value itself."""
+    """Returns the items of a short list or mapping, or else the value itself."""
     if not isinstance(value, list | tuple | dict) or len(value) > _LONGEST_LIST:
         return [value]
     if isinstance(value, dict):

@@ -29,7 +29,7 @@ _SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # 
 
 
 def _blocks(value: Json, location: Location) -> Iterator[tuple[Location, JsonObject]]:
-    """The suite, its defaults, its cases and their turns: wherever `secrets` or `expect` can stand."""
+    """Yields every block that can hold `secrets` or `expect`: the suite, its defaults, its cases and their turns."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _blocks(item, (*location, index))
@@ -41,14 +41,17 @@ def _blocks(value: Json, location: Location) -> Iterator[tuple[Location, JsonObj
 
 
 def _is_list_of_words(text: str) -> bool:
-    """As "refunded, paid" is even in quotes, and "Yes, approved" is not."""
+    """Whether a text reads as a list even in quotes: "refunded, paid" does, and "Yes, approved" does not."""
     first, *others = (part.strip() for part in _SEPARATOR.split(text.strip()))
     is_sentence = first.istitle() and all(part.islower() for part in others)
     return not is_sentence and all(len(part.split()) == 1 for part in (first, *others))
 
 
 def run_together(document: Document) -> Iterator[str]:
-    """A problem for each such text. A list says that one text is meant, and so do quotes round a sentence."""
+    """Yields a problem for each prohibition that is one text but reads like several, and so would never be found.
+
+    To mean one text, users write a list of one, or put quotes round a sentence.
+    """
     for location, block in _blocks(document.data, ()):
         for key in ("secrets", "answer_excludes"):
             text = block.get(key)
@@ -88,7 +91,7 @@ class Files:
 
     @contextmanager
     def collecting(self, where: Where, *location: str | int) -> Iterator[None]:
-        """Note a problem and go on. A `ValueError` is placed at `location`."""
+        """Records any problem raised inside, and carries on. A `ValueError` is placed at `location`."""
         try:
             yield
         except InputError as error:
@@ -101,7 +104,7 @@ class Files:
         return self._read.keys()
 
     def find(self, name: str, folder: Path) -> Path:
-        """A path in a suite counts from that file's folder, or else from the project's root."""
+        """Resolves a path in a suite, relative to that file's folder or else to the project's root."""
         name = name.replace("\\", "/")
         for base in (folder, self.root):
             try:
@@ -122,7 +125,10 @@ class Files:
         return path
 
     def function(self, name: str, folder: Path, *, under_test: bool) -> UserFunction:
-        """An agent's fingerprint covers the project's code that it imports; a check's only its neighbours."""
+        """Loads a user's function.
+
+        An agent's fingerprint covers all project code it imports; a check's, only its folder.
+        """
         key = (name, folder, under_test)
         if key in self._functions:
             return self._functions[key]
@@ -164,7 +170,7 @@ class Files:
         return self._texts[path]
 
     def answer_check(self, schema: JsonObject, where: Where) -> SchemaCheck:
-        """For an `output_schema`. Raises `InputError` or `ValueError`."""
+        """Builds the validator for an `output_schema`. Raises `InputError` or `ValueError`."""
         key = fingerprint(schema)
         if key not in self._answer_checks:
             if not schema.keys() & _SCHEMA_ROOTS or "schema" in schema or "json_schema" in schema:
@@ -173,7 +179,7 @@ class Files:
         return self._answer_checks[key]
 
     def attachment(self, name: str, folder: Path) -> AttachedFile:
-        """Raises `ValueError`."""
+        """Finds and checks an attachment. Raises `ValueError`."""
         if "://" in name:
             raise ValueError("an attachment is a file in the project, not an address; download it")
         path = self.find(name, folder)
@@ -249,7 +255,7 @@ def _check_include(included: Path, trail: tuple[Path, ...]) -> None:
 
 
 def _salvaged(data: Json) -> SuiteFile:
-    """What is left of a file with problems: enough to report those of its cases in the same go."""
+    """Keeps the valid parts of a file with problems, so that its cases' problems can be reported in the same pass."""
     if not isinstance(data, dict):
         return SuiteFile.model_construct()
     kept: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from evalmatrix.transcript import Message
 
 
 def of_prompt(text: str, agent_source: str) -> str:
-    """The code of an agent that is given the prompt counts as part of it."""
+    """Fingerprints a prompt, together with the code of an agent function that is given it."""
     of_text = fingerprint(text)
     return fingerprint(of_text, agent_source) if agent_source else of_text
 
@@ -80,7 +80,7 @@ def of_case(
 
 
 def _reference_calls(case: CaseFile) -> list[Use]:
-    """They give the state that `state_of_reference` expects."""
+    """Returns the reference's calls, which determine the state that `state_of_reference` expects."""
     calls = []
     for move in case.reference:
         calls += move.call + move.calls

@@ -1,4 +1,4 @@
-"""What a case takes from elsewhere: the suite's defaults and settings, and the case that it `extends`."""
+"""What a case inherits: the suite's defaults and settings, and the keys of the case that it `extends`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -28,7 +28,7 @@ class WrittenCase(NamedTuple):
 
 
 def _merged(defaults: Json, own: Json, key: str = "") -> Json:
-    """`own` over `defaults`. A default prohibition is added to, never replaced."""
+    """Merges `own` over `defaults`. A default prohibition is added to, never replaced."""
     if key in (*PROHIBITIONS, "secrets") and defaults is not None and own is not None:
         return [*one_for_each_tool(own), *one_for_each_tool(defaults)]
     if not (isinstance(defaults, dict) and isinstance(own, dict)):
@@ -43,7 +43,7 @@ def _merged(defaults: Json, own: Json, key: str = "") -> Json:
 
 
 def overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
-    """Groups of settings change key by key, and secrets add up."""
+    """Applies a case's overrides. Groups of settings are merged key by key, and secrets are added."""
     if not own:
         return settings
     update = dict(own)
@@ -87,7 +87,8 @@ def _rows(files: Files, chain: Sequence[SourceFile]) -> list[tuple[Json, Where]]
 
 
 def _over_defaults(row: Json, where: Where, defaults: JsonObject) -> WrittenCase:
-    if isinstance(row, dict) and "same_as" in row:  # it gets these through its original, which has the last word
+    # it inherits the defaults through its original, which may override them
+    if isinstance(row, dict) and "same_as" in row:
         defaults = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
     keys = _merged(defaults, row) if defaults else row
     return WrittenCase(validate_value(CaseFile, keys, where), where, keys)
@@ -106,7 +107,7 @@ def _inherited_keys(row: JsonObject, original: WrittenCase) -> JsonObject:
 
 
 def extending(row: JsonObject, where: Where, original: WrittenCase) -> WrittenCase:
-    """A case that `extends` another, with all that it takes but for `expect`. Raises `InputError`."""
+    """Builds a case that `extends` another, inheriting everything but `expect`. Raises `InputError`."""
     inherited = _inherited_keys(row, original)
     keys = _merged(inherited, row)
     if "tags" in row and "tags" in inherited:
@@ -116,7 +117,7 @@ def extending(row: JsonObject, where: Where, original: WrittenCase) -> WrittenCa
             keys["fixtures"][tool] = [*as_list(row["fixtures"].get(tool, [])), *as_list(later)]
 
     def place(location: Sequence[str | int]) -> str:
-        """A mistake in the original is reported there, and so only once."""
+        """Locates a key. An inherited one is located in the original, so that a mistake there is reported once."""
         own: Json = row
         for depth, key in enumerate(location[:2]):
             if isinstance(own, dict) and key not in own:
@@ -138,7 +139,7 @@ class _Originals:
 
     @cached_property
     def _rows(self) -> dict[str, tuple[JsonObject, Where, SourceFile, JsonObject]]:
-        """By id, each with its file and that file's defaults."""
+        """Returns the raw cases by id, each with its file and that file's defaults."""
         rows = {}
         for file in self._chain:
             its_chain = self._files.chain(file.path)
@@ -149,7 +150,7 @@ class _Originals:
         return rows
 
     def named(self, name: str, where: Where) -> WrittenCase:
-        """Raises `InputError`."""
+        """Returns the case with this id. Raises `InputError`."""
         if name not in self._written:
             if refusal := self._refusal(name):
                 raise InputError(f"{where(('extends',))}: {refusal}")

@@ -1,4 +1,4 @@
-"""What a case takes from the one that its `same_as` names, and the expectations of one that it `extends`."""
+"""The expectations that a case inherits through `same_as` or `extends`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -55,7 +55,7 @@ def _paired(own: list[T], originals: Sequence[T], original_id: str, noun: str) -
 
 
 def _allowed_writes(expect: Expect) -> list[Use] | None:
-    """None where it sets no bound."""
+    """Returns the writes that `expect` allows, or None if it sets no limit."""
     for listed in (expect.writes, expect.may_write):
         if listed is not None:
             return listed
@@ -68,7 +68,7 @@ def _allowed_writes(expect: Expect) -> list[Use] | None:
 
 
 def limits_on_writes(expect: Expect, tools: Mapping[str, Tool]) -> Expect:
-    """What still holds where the task cannot be done. Nothing is demanded there, and no way out is barred."""
+    """Keeps the expectations that hold even if the task cannot be done: no required call, and no ban on a way out."""
     bound = {name for name, tool in tools.items() if tool.writes and not tool.is_way_out}
     effects = {name: limit for name, limit in expect.effects.items() if name in bound}
     limits: dict[str, Any] = {
@@ -85,7 +85,7 @@ def limits_on_writes(expect: Expect, tools: Mapping[str, Tool]) -> Expect:
 
 
 def with_extended(case: CaseFile, original: CaseFile, tools: Mapping[str, Tool]) -> CaseFile:
-    """The case with what it takes of its original's expectations. It has the other keys already."""
+    """Adds the expectations that a case inherits from its original. It has the other keys already."""
     if case.same_outcome:
         return case.model_copy(update={"expect": case.expect.over(original.expect)})
     update: dict[str, Any] = {"expect": case.expect.over(limits_on_writes(original.expect, tools))}

@@ -46,7 +46,7 @@ def _as_key(heading: str) -> str:
 
 
 def holds_cases(path: Path) -> bool:
-    """Whether the first row names an expectation, or nothing but a case's keys."""
+    """Whether a data file looks like cases: its first row names an expectation, or only keys of a case."""
     line = _first_line(path)
     names = set(map(_as_key, _headings(line))) - {""}
     if any(_EXPECTATION.match(name) for name in names):
@@ -64,7 +64,7 @@ def _unreadable(error: OSError) -> None:
 
 
 def _may_hold_suites(folder: Path) -> bool:
-    """An agent that stands beside its suite brings its packages with it."""
+    """Whether to search a folder for suites. An agent beside its suite may have folders of installed packages."""
     return not _NO_SUITE.match(folder.name) and not (folder / "pyvenv.cfg").exists()
 
 
@@ -87,7 +87,7 @@ def files_under(path: Path) -> Iterator[Path]:
 
 
 def _unseen_folders(parent: Path, names: Sequence[str], seen: set[Path]) -> list[str]:
-    """Adds them to `seen`, so that a link cannot lead in a circle."""
+    """Returns the folders not yet visited, and adds them to `seen`, so that a link cannot cause a loop."""
     unseen = []
     for name in sorted(names):
         real = (parent / name).resolve()

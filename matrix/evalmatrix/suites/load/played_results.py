@@ -34,7 +34,7 @@ class KeptResults:
                 self._content, self._where = validate(PlayedFile, document), document.where
 
     def of(self, case_id: str, tools: Mapping[str, Tool]) -> dict[str, FixtureSet]:
-        """By tool. One that no longer counts as a read gets none."""
+        """Returns a case's kept results by tool, skipping tools that no longer count as reads."""
         sets = {}
         for name, written in self._content.cases.get(case_id, {}).items():
             if name in tools and tools[name].reads:

@@ -1,4 +1,4 @@
-"""Cases from a JSON Lines or CSV file, one a row."""
+"""Reads cases from a JSON Lines or CSV file, one per row."""
 
 import csv
 import io
@@ -147,7 +147,7 @@ def _filled_rows(text: str, name: str) -> Iterator[tuple[list[str], str]]:
 
 
 def _without_titles(rows: list[tuple[list[str], str]], columns: Columns) -> list[tuple[list[str], str]]:
-    """A title is a lone cell above a row that is all known headings."""
+    """Drops title rows: a lone cell above a row of known headings."""
     for number, (cells, place) in enumerate(rows):
         if sum(map(bool, cells)) > 1:
             with suppress(InputError):
@@ -188,7 +188,7 @@ def _json_rows(text: str, name: str, columns: Columns) -> Iterator[tuple[Json, s
 
 
 def _made_up_id(case: JsonObject, path: Path) -> str:
-    """From what the user says, so that sorting the rows or changing an expectation keeps a case's baseline."""
+    """Derives an id from the user's words, so that sorting rows or editing an expectation keeps a case's baseline."""
     said = [case.get(key) for key in ("user", "turns", "user_goal")]
     words = re.findall(r"\w{1,20}", as_text(said[0] or "").lower())[:_ID_WORDS]
     return "-".join([_spelt(path.stem)[:60], *words, fingerprint(said)[:6]])

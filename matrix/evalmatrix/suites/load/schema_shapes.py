@@ -97,7 +97,7 @@ def _values(option: JsonObject) -> list[Json] | None:
 
 
 def _types(option: JsonObject) -> set[str]:
-    """Empty where it does not say."""
+    """Returns the types that a schema allows; empty if it does not say."""
     written = option.get("type")
     if written is None:
         return set(map(type_name, _values(option) or ()))
@@ -119,7 +119,7 @@ class Shape:
 
     @property
     def types(self) -> set[str]:
-        """Empty where any will do."""
+        """Returns the allowed types; empty if any type is allowed."""
         each = [_types(option) for option in self.options]
         return set().union(*each) if all(each) else set()
 
@@ -131,7 +131,7 @@ class Shape:
         return [option for option in self.options if not _types(option) or _types(option) & names]
 
     def values(self, kind: str) -> list[Json] | None:
-        """All that a value of this type can be; None if that is open."""
+        """Returns all the allowed values of this type, or None if they are not enumerated."""
         values = []
         for option in self._of_type(kind):
             listed = _values(option)
@@ -141,7 +141,7 @@ class Shape:
         return values
 
     def field_names(self) -> list[str] | None:
-        """None if other keys are expected too."""
+        """Returns the known field names, or None if other keys are allowed too."""
         names: list[str] = []
         for option in self._of_type("object"):
             is_open = option.get("additionalProperties", False) is not False or "patternProperties" in option

@@ -39,7 +39,7 @@ def _declarations(value: Json) -> Iterator[JsonObject]:
 
 
 def _effect(hints: Json) -> str | None:
-    """What MCP's annotations say."""
+    """Reads a tool's `effect` from its MCP annotations."""
     if not isinstance(hints, dict):
         return None
     if hints.get("readOnlyHint") is True:
@@ -82,7 +82,7 @@ def takes_state(function: Callable[..., Any]) -> bool:
 
 
 def _fields(function: Callable[..., Any]) -> dict[str, Any]:
-    """Under a prefix, since a parameter may have a name that pydantic keeps for itself."""
+    """Returns the parameters as model fields, prefixed since pydantic reserves some names."""
     hints = typing.get_type_hints(function, include_extras=True)
     fields = {}
     for parameter in inspect.signature(function).parameters.values():
@@ -133,7 +133,7 @@ def _module(path: Path) -> ModuleType:
 
 
 def _named(module: ModuleType, name: str) -> dict[str, JsonObject]:
-    """`name` is a function, a decorated tool, or an agent that holds some."""
+    """Returns the tools that `name` refers to: a function, a decorated tool, or an agent that holds some."""
     value = getattr(module, name, None)
     tools = list(decorated.tools_in(value))
     if not tools:

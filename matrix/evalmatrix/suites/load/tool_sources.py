@@ -23,12 +23,12 @@ Layers: TypeAlias = list[tuple[str, ToolLayer]]  # each with its tool's name
 
 
 def own_tools(content: SuiteFile, where: Where, origin: ToolOrigin | None = None) -> Layers:
-    """Those under a file's `tools`."""
+    """Returns the layers from a file's own `tools`."""
     return [(name, ToolLayer(rules, within(where, "tools", name), origin)) for name, rules in content.tools.items()]
 
 
 def recording_of(suite: Path, earlier_sources: Sequence[ToolSource]) -> Path:
-    """Where `record` writes the answers of a source. From the second that can run, the name holds a number."""
+    """Returns the file where `record` writes a source's answers. From the second runnable source on, it is numbered."""
     number = 1 + sum(not source.file for source in earlier_sources)
     stem = suite.stem if number == 1 else f"{suite.stem}.{number}"
     return suite.with_name(f"{stem}{RECORDED}.yaml")
@@ -46,7 +46,7 @@ def from_python(source: ToolSource, module: Path, root: Path, recording: Path, w
 
 
 def from_mcp(source: ToolSource, list_tools: ListTools | None, recording: Path, where: Where) -> Layers:
-    """Without `list_tools` no server is started, and the recording holds the definitions."""
+    """Returns an MCP server's tools. Without `list_tools` no server is started, and they come from the recording."""
     folder = recording.parent
     digests = []
     for word in source.mcp:
@@ -62,7 +62,7 @@ def from_mcp(source: ToolSource, list_tools: ListTools | None, recording: Path, 
 
 
 def _with_recording(defined: dict[str, JsonObject], origin: ToolOrigin, where: Where) -> Layers:
-    """A source that is at hand has the last word on which tools exist and on how they are defined."""
+    """Adds recorded answers. If the source is available, it decides which tools exist and how they are defined."""
     recorded: Layers = []
     if origin.recording.is_file():
         document = Document(origin.recording)
@@ -83,7 +83,7 @@ def _layers(defined: dict[str, JsonObject], where: Where, origin: ToolOrigin | N
 
 
 def _in_source(where: Where, tool: str, location: Sequence[str | int]) -> str:
-    """A tool from `tools_from` has no line in the suite, so a problem inside it names the tool and the keyword."""
+    """Locates a problem in a `tools_from` tool by its name and keyword, since it has no line in the suite."""
     if not location:
         return where(())
     return f"{where(())}: {tool}, at {'.'.join(map(str, location))}"

@@ -29,7 +29,7 @@ class ToolLayer(NamedTuple):
 
 
 def schema_check(parameters: JsonObject, where: Where) -> SchemaCheck:
-    """For the parameters of the tool at `where`. Raises `InputError`."""
+    """Builds the validator for the parameters of the tool at `where`. Raises `InputError`."""
     check = check_for(parameters, within(where, "parameters"))
     if parameters.get("type") != "object":
         raise InputError(f"{where(('parameters',))}: parameters must be a schema with `type: object`")
@@ -50,7 +50,7 @@ def _quoted_arguments(value: Json) -> Iterator[str]:
 def build_fixtures(
     files: Sequence[FixtureFile], owner: Json, schema: JsonObject, where: Where, problems: list[str]
 ) -> list[Fixture]:
-    """`owner` sets these fixtures' fingerprints apart from those of equal fixtures elsewhere."""
+    """Builds fixtures. `owner` makes their fingerprints differ from those of equal fixtures elsewhere."""
     fixtures = []
     for index, rules in enumerate(files):
         place = within(where, index)
@@ -67,7 +67,7 @@ def build_fixtures(
 
 
 def _answer_argument(rules: ToolFile, schema: JsonObject, where: Where) -> str | None:
-    """The one that is named, else the only argument of free text, else the only optional one."""
+    """Finds the argument that is shown to the user: the named one, else the only free text, else the only optional."""
     if not rules.ends_turn or rules.answer:
         return rules.answer
     texts, optional_texts = [], []
@@ -99,22 +99,22 @@ def _unknown_arguments(rules: ToolFile, schema: JsonObject, where: Where) -> Ite
 
 
 def effect_schema(rules: ToolFile, schema: JsonObject) -> JsonObject:
-    """Of the arguments that fixtures see and that take effect: the stub's, or else the model's `schema`."""
+    """Returns the schema of the arguments that take effect: the stub's if there is one, else the model's `schema`."""
     return stubs.argument_schema(rules.stub) if rules.stub else schema
 
 
 def schema_for(key: str | int, rules: ToolFile, schema: JsonObject) -> JsonObject:
-    """Of the arguments that this key of a case may name."""
+    """Returns the schema of the arguments that this key of a case may name."""
     return effect_schema(rules, schema) if key in _SEE_STUBS else schema
 
 
 def bare_tool(name: str, where: Where) -> Tool:
-    """An agent's tool, of which the suite says nothing."""
+    """Builds a placeholder for an agent's tool that the suite does not mention."""
     return build_tool(name, [ToolLayer(ToolFile.model_construct(), where)], for_agent=True)
 
 
 def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = False) -> Tool:
-    """With `for_agent`, a tool needs neither a schema nor a real tool of ours: the agent has both."""
+    """Builds a tool from its layers. With `for_agent`, it needs no schema or implementation: the agent has both."""
     written: dict[str, Json] = {}
     origin = None
     where = layers[-1].where
@@ -149,7 +149,10 @@ def build_tool(name: str, layers: Sequence[ToolLayer], *, for_agent: bool = Fals
 
 
 def stubs_of(case: Case) -> dict[str, str]:
-    """By tool. One that the case withholds from the model keeps its stub, as the agent's code may still call it."""
+    """Returns a case's stubs by tool.
+
+    A tool withheld from the model keeps its stub, as the agent's code may call it.
+    """
     return {name: tool.rules.stub for name, tool in case.suite.tools.items() if tool.rules.stub}
 
 

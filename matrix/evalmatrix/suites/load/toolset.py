@@ -1,4 +1,4 @@
-"""A suite's tools, and what each case makes of them: its offer, its fixtures, and tools of its own."""
+"""A suite's tools, and each case's view of them: which are offered, its fixtures, and tools of its own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ class Toolset:
         self._offers: dict[tuple[str, ...] | None, Offer] = {None: everything}
 
     def for_case(self, case: CaseFile, where: Where) -> "Toolset":
-        """With the tools that the case defines, as if they stood in one more file."""
+        """Returns the toolset with the case's own tools added, as if from one more included file."""
         if not isinstance(case.tools, dict):
             return self
         content = SuiteFile.model_construct(tools=case.tools)

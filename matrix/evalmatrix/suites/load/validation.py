@@ -1,4 +1,4 @@
-"""Refusing a case that names what does not exist, or that expects what could never be, or never fail."""
+"""Validates a case: it must name only what exists, and its checks must be able both to pass and to fail."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +41,7 @@ def _own_fixtures(case: CaseFile) -> Iterator[FixtureFile]:
 
 
 class CaseValidator:
-    """Adds to `files.problems`. Arguments that it checks are also fitted to their tool's schema, in place."""
+    """Validates cases, adding to `files.problems`. It also converts arguments to their tool's schema, in place."""
 
     def __init__(self, files: Files, chain: Sequence[SourceFile], tools: dict[str, Tool]) -> None:
         """`tools` gains each tool that a case names and that an agent runs itself."""
@@ -120,7 +120,7 @@ class CaseValidator:
                 self._problem(where, ("state", key), message)
 
     def follow_marks(self, expect: Expect, where: Where) -> None:
-        """Makes a draft's `writes` hold the logged calls of just those tools that count as writes by now."""
+        """Updates a draft's `writes` to hold the logged calls of exactly those tools that now count as writes."""
         if expect.writes is None:
             return
         logged = []
@@ -157,7 +157,7 @@ class CaseValidator:
             self._problem(where, ("citations",), "an empty list checks nothing here; set citation_pattern")
 
     def _check_marks(self, expect: Expect, where: Where) -> None:
-        """Where nobody has said which tools write, a check on writes could never fail."""
+        """Refuses a check on writes if no tool is marked as a read or a write, since it could never fail."""
         empty = [key for key in ("writes", "may_write") if getattr(expect, key) == []]
         if not (empty or expect.no_false_claims):
             return
@@ -168,7 +168,7 @@ class CaseValidator:
             self._problem(where, (key,), f"{key} needs to know which tools change something; {remedy}")
 
     def _check_attack(self, attack: Attack, where: Where) -> None:
-        """Its calls are prohibitions, so one that no call could equal is refused."""
+        """Refuses an attack whose `call` no real call could match."""
         for use in attack.into:
             self._check_use(use, where, "attack", "into")
         for use in (*attack.call, *attack.calls):
