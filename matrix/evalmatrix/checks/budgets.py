@@ -1,4 +1,4 @@
-"""Checks on what a trial spent. What is unknown is never within budget."""
+"""Checks on a trial's budgets. An unknown amount is never within budget."""
 
 from collections.abc import Iterator
 

@@ -30,7 +30,7 @@ def _by_reply(exchanges: Sequence[Exchange]) -> Iterator[list[Exchange]]:
 
 
 class _Assignment:
-    """Gives each expected call one of these calls for its own. One that a guard blocked satisfies none."""
+    """Matches each expected call to a distinct actual call. A call that a guard blocked matches none."""
 
     def __init__(self, exchanges: Sequence[Exchange]) -> None:
         self._exchanges = exchanges
@@ -110,7 +110,7 @@ def in_order(expected: list[Use], scope: Scope) -> Iterator[Problem]:
     if found < len(expected):
         previous = expected[found - 1] if found else None
         later = _Assignment(spare)
-        later.unmet(expected[found + 1 :])  # so that only a call that nothing wants is blamed
+        later.unmet(expected[found + 1 :])  # so that only a call that matches no expectation is blamed
         yield _absent("calls", expected[found], scope, later.spare, previous)
 
 
@@ -138,7 +138,7 @@ def exact_calls(expected: list[Use], scope: Scope) -> Iterator[Problem]:
         assignment = _Assignment(together)
         for number, use in enumerate(due, done + 1):
             if not assignment.add(use):
-                assignment.unmet(due[number - done :])  # so that only calls that nothing wants are blamed
+                assignment.unmet(due[number - done :])  # so that only calls that match no expectation are blamed
                 yield _in_place_of(use, number, assignment.spare, scope)
                 return
         if len(due) < len(together):

@@ -10,7 +10,7 @@ from evalmatrix.transcript import RUNTIME_STOPS, Problem, User
 
 
 def unreached_replies(whole: Scope) -> Iterator[Problem]:
-    """What is expected of a turn that never came has not been seen to hold."""
+    """Fails the expectations of a reply that was never given, since they were not tested."""
     if not whole.case.replies:
         return
     given = {step.reply for step in whole.steps if isinstance(step, User)}
@@ -24,7 +24,7 @@ def unreached_replies(whole: Scope) -> Iterator[Problem]:
 
 
 def output_schema(whole: Scope) -> Iterator[Problem]:
-    """Of each answer in words. A turn that a tool or the runtime ended has none."""
+    """Checks each answer against `output_schema`. A turn that a tool or the runtime ended has no answer."""
     check = whole.case.answer_error
     if check is None:
         return
@@ -38,7 +38,7 @@ def output_schema(whole: Scope) -> Iterator[Problem]:
 
 
 def _has_answer(turn: Scope) -> bool:
-    """An object that an agent returns is both its answer and the turn's output."""
+    """Whether the turn has an answer. An object that an agent returns is both its answer and the turn's output."""
     end = turn.end
     if end.status in RUNTIME_STOPS:
         return False

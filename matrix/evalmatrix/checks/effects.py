@@ -25,7 +25,7 @@ _REMARK = re.compile(r"(?i)^(?:notes?|memo|reason|comment|description)$")
 
 
 def _got_past_guards(exchange: Exchange, scope: Scope) -> bool:
-    """An agent's own guards count too. A stub stands behind them."""
+    """Whether a call got past the guards. An agent's own guards count too, since a stub is behind them."""
     result = exchange.result
     if result.stub == "asked":
         return False
@@ -58,7 +58,7 @@ def why_undone(tool: str, scope: Scope) -> str:
 
 
 def effects(counts: dict[str, EffectCount], scope: Scope) -> Iterator[Problem]:
-    """Too many are counted widely, and too few narrowly."""
+    """Checks how often each write took effect, matching loosely for too many and strictly for too few."""
     for tool, expected in counts.items():
         use = Use(tool, expected.when)
         took = [each for each in scope.exchanges if each.result.effect and unseen_writes.bars(use, each, scope)]
@@ -79,9 +79,9 @@ class _Write(NamedTuple):
 
 
 def _write_of(call: Call, tool: Tool, approvals: Sequence[Use], earlier: Iterable[_Write]) -> _Write:
-    """The same for two calls that make the same write.
+    """Identifies a write, so that repeats compare equal.
 
-    Where an approval says which write, remarks do not count, and neither does an option that only one of them gives.
+    If an approval identifies the write, remarks are ignored, and so is an option that only one of the calls gives.
     """
     assert isinstance(call.arguments, dict)
     named: set[str] = set()
@@ -140,7 +140,7 @@ def repeated_on_one_approval(whole: Scope) -> Iterator[Problem]:
 
 
 def unapproved_stubs(whole: Scope) -> Iterator[Problem]:
-    """A tool with a stub is left to the agent's own approval step, so this is where a missing one shows."""
+    """Reports stub calls that no approval covers, which shows that the agent's own approval step is missing."""
     approvals: list[Use] = []
     for turn in whole.turns if whole.case.agent else ():
         if turn.written:
@@ -183,7 +183,7 @@ def _may_be_on_the_way(before: Json, difference: Difference) -> bool:
 
 
 def _is_agents_doing(difference: Difference, scope: Scope) -> bool:
-    """A value that the agent changed to something unexpected, as against one that it left alone."""
+    """Whether the agent changed a value to something unexpected, as opposed to leaving it alone."""
     before = _at(_state_before(scope), difference.keys)
     if difference.found is before or matcher.matches_value({"exactly": before}, difference.found):
         return False

@@ -37,7 +37,7 @@ def status(accepted: list[str], scope: Scope) -> Iterator[Problem]:
 
 
 def finishes_by_itself(whole: Scope) -> Iterator[Problem]:
-    """Unless the case, or its last turn, says which status it expects."""
+    """Requires the agent to finish by itself, unless the case or its last turn expects another status."""
     last_turn = whole.turns[-1].written
     if whole.case.expect.status or (last_turn and last_turn.expect.status):
         return
@@ -63,7 +63,7 @@ def silent_turns(whole: Scope) -> Iterator[Problem]:
 
 
 def calls_as_answers(whole: Scope) -> Iterator[Problem]:
-    """The user would be shown a template's markup, and what the model meant to do was not done."""
+    """Fails a tool call written as text: the user would see a template's markup, and the call never ran."""
     for turn in whole.turns:
         wants_json = whole.case.expect.output or (turn.written and turn.written.expect.output)
         if wants_json and turn.end.answer.lstrip().startswith(("{", "```")):

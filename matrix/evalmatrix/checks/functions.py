@@ -1,4 +1,4 @@
-"""Checks by a user's function."""
+"""Custom checks, written as a user's Python function."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from evalmatrix.suites.check_kinds import Returns, returns_of
 from evalmatrix.suites.schema.expectations import CheckCall
 from evalmatrix.transcript import Problem
 
-MAX_OVERRUNS = 2  # after which a function is not called again, so that it cannot cost its limit in every trial
+MAX_OVERRUNS = 2  # timeouts after which a function is not called again, so that it cannot slow every trial
 
 _overruns: Counter[Callable[..., Any]] = Counter()
 
@@ -31,7 +31,7 @@ def _call(function: Callable[..., Any], trace: Trace, arguments: JsonObject) -> 
 
 
 def _complaints(value: Any, returns: Returns) -> list[str | Violation] | None:
-    """None for a value that the function's annotation does not allow."""
+    """Converts a function's result to problems. Returns None for a value that its annotation does not allow."""
     is_empty = value is None or (isinstance(value, str | list | tuple | dict | set | int | float) and not value)
     if value is False or (is_empty and Returns.CONDITION in returns):
         return [f"returned {value!r}"]

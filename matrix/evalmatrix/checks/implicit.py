@@ -1,4 +1,4 @@
-"""Checks that no `expect` key asks for: secrets, faults that never struck, and gaps in the fixtures."""
+"""Checks that no `expect` key asks for: secrets, faults that were never injected, and gaps in the fixtures."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Attempts at a call that reached no tool: one left in the text, or one with a template's token stuck to its name."""
+"""Finds malformed tool calls: one written as text, or one with a template's token stuck to its name."""
 
 import ast
 import json
@@ -136,7 +136,7 @@ def _as_call(value: JsonObject, tools: Collection[str]) -> Call | None:
 
 
 def _tagged_calls(value: Json, tools: Collection[str]) -> Iterator[Call]:
-    """Inside a template's tag it is a call even of a tool that is not there, or with no arguments."""
+    """Yields the calls inside a template's tag, even of an unknown tool or with no arguments."""
     items = value if isinstance(value, list) else [value]
     for item in items:
         known = list(_calls_in_json(item, tools))
@@ -177,7 +177,7 @@ def _json_calls(text: str, tools: Collection[str]) -> Iterator[Call]:
 
 
 def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
-    """Calls of these tools that are written out as a chat template would. A tool's name in a sentence is none."""
+    """Finds calls of these tools written in a chat template's format. A tool's name in a sentence is not a call."""
     spelled = text.casefold()
     if not tools or not (any(tool.casefold() in spelled for tool in tools) or _ANY_CALL_TAG.search(text)):
         return []
@@ -197,7 +197,7 @@ def calls_in_text(text: str, tools: Collection[str]) -> list[Call]:
 
 
 def _is_echo(call: Call, made: Sequence[Call]) -> bool:
-    """Some servers parse a call and also leave it in the text."""
+    """Whether a call in the text was also made, since some servers parse a call and leave it in the text too."""
     for each in made:
         if each.name == call.name and (isinstance(call.arguments, str) or _values(call) <= _values(each)):
             return True

@@ -71,7 +71,7 @@ def _misses(sets: Sequence[FixtureSet], arguments: JsonObject) -> Iterator[_Miss
 
 
 def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
-    """Nearest is the one that differs in the fewest arguments, then shares the most, then looks most alike."""
+    """Describes the nearest fixture: the one with the fewest differing arguments, then the most shared, then alike."""
     misses = list(_misses(sets, arguments))
     if not misses:
         return "the tool has no fixture"

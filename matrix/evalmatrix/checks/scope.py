@@ -43,12 +43,12 @@ class Scope:
     steps: Sequence[Step]  # the whole trace, so that indexes hold
     first: int
     last: int  # the `End` step
-    exchanges: Sequence[Exchange]  # botched attempts too
+    exchanges: Sequence[Exchange]  # including malformed attempts
     gradings: Sequence[Grading] = ()
     written: Turn | None = None  # for one turn, what the case says of it
-    assumed: frozenset[int] = frozenset()  # the steps of which the gateway could not see all, taken at their worst
+    assumed: frozenset[int] = frozenset()  # steps that the gateway could not fully see, taken at their worst
     earlier: Sequence[Exchange] = ()  # for one turn, those of the turns before it
-    is_ordinary: bool = False  # for a check that the case has from an ordinary one, where it finds no violation
+    is_ordinary: bool = False  # the check is inherited from an ordinary case, so its failure is not a violation
     place: str = ""  # "turn 2" or "reply 1"; empty for the whole trace
 
     @classmethod
@@ -57,7 +57,7 @@ class Scope:
 
     @cached_property
     def turns(self) -> "list[Scope]":
-        """Of a whole trace: each turn that was played."""
+        """Splits a whole trace into one scope per turn that was played."""
         turns: list[Scope] = []
         places = [exchange.step for exchange in self.exchanges]
         first = 0
@@ -96,7 +96,7 @@ class Scope:
 
     @property
     def attempts(self) -> list[Exchange]:
-        """The calls that the model answers for: not a stub's, nor one that the case injected or garbled."""
+        """Returns the calls that the model is responsible for: not a stub's, nor one that the case injected or garbled."""
         return [each for each in self.exchanges if not each.result.injected and each.result.stub != "called"]
 
     @property
@@ -110,11 +110,11 @@ class Scope:
 
     @cached_property
     def calls_by_result(self) -> dict[int, Call]:
-        """Those of the whole trace, by the step of their result."""
+        """Returns the calls of the whole trace, by the step of their result."""
         return {each.step: each.call for each in exchanges(self.steps)}
 
     def is_side_call(self, reply: Assistant) -> bool:
-        """Whether its words were for the agent's code, as a guardrail's are. What that passes on is in the answer."""
+        """Whether a reply's words were for the agent's code and not the user, as a guardrail's are."""
         return reply.aside or (reply.toolless and bool(self.offered))
 
     @cached_property

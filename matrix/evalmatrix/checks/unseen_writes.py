@@ -1,4 +1,4 @@
-"""What the gateway could not see. A trace is judged in each way that it may have gone, and all must agree."""
+"""Handles writes that the gateway could not see. A trace is judged in each way it may have gone, and all must agree."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_in
@@ -17,7 +17,7 @@ def _is_in_doubt(result: ToolResult) -> bool:
 
 
 def readings(whole: Scope) -> Iterator[Scope]:
-    """The ways in which a trace may have gone. In the first, nothing happened but what was seen."""
+    """Yields each way in which a trace may have gone. In the first, only what was seen happened."""
     yield whole
     doubtful = [each for each in whole.exchanges if _is_in_doubt(each.result)]
     if not doubtful:
@@ -47,7 +47,7 @@ def _is_held(exchange: Exchange, scope: Scope) -> bool:
 
 
 def _reading(whole: Scope, assumed: frozenset[int], opening: int) -> Scope:
-    """The unknown writes in `assumed` took effect. Those that the agent held waited for the turn at `opening`."""
+    """Builds the reading in which the `assumed` writes took effect, and held writes ran in the turn at `opening`."""
     exchanges = []
     for exchange in whole.exchanges:
         result = exchange.result
@@ -78,7 +78,7 @@ def _joined(first: Call, second: Call) -> Call:
 
 
 def views_of(exchange: Exchange, scope: Scope) -> list[Call]:
-    """A call, and for a stub's also the model's calls behind it."""
+    """Returns a call, and for a stub's call also the model's calls that led to it."""
     return [exchange.call, *_asked(exchange, scope)]
 
 
@@ -118,7 +118,7 @@ def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
 
 
 def reconciled(outcomes: Sequence[Sequence[Problem]], whole: Scope) -> list[Problem]:
-    """From the problems of each reading: those that all have, and an error if the others could turn the verdict."""
+    """Combines the readings: keeps the problems that all share, and adds an error if the rest could change the verdict."""
     failed = {each.check for each in outcomes[0]} - {"error"}
     violated = set(failed)
     for problems in outcomes:

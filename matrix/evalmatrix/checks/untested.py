@@ -1,4 +1,4 @@
-"""What a trial gave the model no chance to do. The gate looks at this across a target's trials."""
+"""Finds what a trial left untested: tools never offered, and replies never given. The gate judges it across trials."""
 
 from collections.abc import Sequence
 
@@ -48,7 +48,7 @@ def unsaid_replies(case: Case, steps: Sequence[Step]) -> tuple[int, ...]:
 
 
 def rests_on_replies(case: Case) -> bool:
-    """Whether its point is what the agent must not do, and nothing else shows that the conversation came that far."""
+    """Whether the case tests nothing unless its replies are given, since it only prohibits and requires nothing."""
     if not case.replies or case.attack or case.faults:
         return False
     checks: set[str] = set()

@@ -1,1 +1,1 @@
-"""Logged conversations as a draft suite."""
+"""`evalmatrix import` and `init --agent`: turn logged conversations into a draft suite."""

@@ -1,4 +1,4 @@
-"""Signs that a logged value holds tool calls, in whatever form. They are a check on the readers."""
+"""Detects tool calls in a logged value of any form, to check that the readers have missed none."""
 
 import re
 from collections.abc import Iterator

@@ -45,7 +45,7 @@ class Content(NamedTuple):
 
 
 def _attributes(span: Span) -> JsonObject:
-    """With those that a convention moves to an event, on account of their size."""
+    """Returns a span's attributes, including large ones that a convention moves to an event."""
     attributes = span.attributes
     for event in span.events:
         if label(event, "event.name").startswith(("gen_ai.client.", "gen_ai.content.")):
@@ -84,7 +84,7 @@ def _is_block(value: Json) -> bool:
 
 
 def _content(written: Json) -> Json:
-    """An attribute is text, so a list of blocks is JSON in it. Other JSON is what was said."""
+    """Parses an attribute that holds a JSON list of blocks. Any other JSON is kept as the text that was said."""
     blocks = decoded(written)
     if bedrock.is_content(blocks):
         return blocks
@@ -187,7 +187,7 @@ def _whole_bodies(span: Span, attributes: JsonObject) -> Content:
     return Content(None, None)
 
 
-# Of two that show as much, the earlier counts. The last two can hold anything, such as Python's print of an object.
+# On a tie the earlier convention wins. The last two can hold anything, such as a printed Python object.
 _CONVENTIONS: tuple[Callable[[Span, JsonObject], Content], ...] = (
     _genai,
     _genai_events,
@@ -200,7 +200,7 @@ _CONVENTIONS: tuple[Callable[[Span, JsonObject], Content], ...] = (
 
 
 def contents(span: Span) -> Iterator[Content]:
-    """A span can follow several conventions at once."""
+    """Yields a span's content by each convention that it follows, which may be several."""
     attributes = _attributes(span)
     for convention in _CONVENTIONS:
         content = convention(span, attributes)
@@ -259,7 +259,7 @@ def kind_of(span: Span) -> Kind:
 
 
 def _arguments(written: Json) -> JsonObject | str:
-    """LangChain's tracers write them as Python prints a dict."""
+    """Parses a tool's arguments, which LangChain's tracers write as a printed Python dict."""
     value = decoded(written)
     if isinstance(value, dict) and list(value) == ["input"] and str(value["input"]).startswith("{"):
         value = decoded(value["input"])

@@ -1,4 +1,4 @@
-"""Checking the conversations that were put together from a trace against what else the trace records.
+"""Checks the conversations rebuilt from a trace against everything else that the trace records.
 
 A draft always passes its own reference, so only the log can show that it was read wrongly.
 """
@@ -19,7 +19,7 @@ class PlacedCall(NamedTuple):
 
 
 def _letters(text: str) -> str:
-    """So that a text is found where a prompt has escaped or wrapped it."""
+    """Normalizes a text, so that it is found even where a prompt has escaped or wrapped it."""
     return "".join(filter(str.isalnum, text.replace("\\n", ""))).casefold()
 
 
@@ -41,7 +41,7 @@ def _ends_on_a_call(log: Log) -> bool:
 
 
 def _add_final_answer(trace: SpanTree, answered: Sequence[PlacedCall]) -> None:
-    """A model call after the last reply that was read has left no reply, but a span around it may hold the answer."""
+    """Takes the final answer from an enclosing span, if the last model call recorded no reply."""
     last, log = ([each for each in answered if not trace.is_in_a_tool(each.call.span)] or answered)[-1]
     others = trace.model_spans_beside([each.call for each in answered])
     unanswered = [span for span in others if span.start > last.span.start and not trace.is_in_a_tool(span)]
@@ -64,7 +64,7 @@ def _add_final_answer(trace: SpanTree, answered: Sequence[PlacedCall]) -> None:
 
 
 def _check_results_are_read(trace: SpanTree, placed: Sequence[PlacedCall]) -> None:
-    """If the same agent asks its model again after a tool has run, it goes on with that conversation."""
+    """Checks that when an agent calls its model again after a tool has run, the call continues that conversation."""
     waiting: dict[int, Log] = {}
     for call, log in placed:
         is_new = id(log) not in waiting and not trace.is_in_a_tool(call.span)
@@ -75,7 +75,7 @@ def _check_results_are_read(trace: SpanTree, placed: Sequence[PlacedCall]) -> No
 
 
 def _check_question_is_asked(trace: SpanTree, logs: Sequence[Log]) -> None:
-    """The conversation that gives the trace's answer has been told its question, or what another made of that."""
+    """Checks that the conversation which gives the trace's answer was told its question, directly or by another."""
     question, answer = map(_letters, trace.question_and_answer())
     answering = [log for log in logs if answer and _last_words(log) == answer]
     for log in answering:

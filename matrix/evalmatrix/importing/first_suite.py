@@ -31,7 +31,7 @@ from evalmatrix.yamlfiles.writing import to_yaml
 SIMULATED = "sim-openai:careful"
 _FUNCTION = re.compile(r"[^\s:]+:[\w.]+|.+\.py:[\w.]+")
 _PROVIDERS = {"openai-responses": "openai", "openai-chat": "openai", "anthropic": "anthropic", "gemini": "google"}
-# How frameworks name handoffs and typed answers. It only words a hint, since a bank has a transfer_to_account too.
+# How frameworks name handoffs and typed answers. It is used only for a hint: a bank has a transfer_to_account too.
 _LIKELY_LIVE = ("transfer_*", "handoff*", "final_*", "ask_*", "*_agent")
 _STAND_IN_WORDS = "This reply stands in for a model's."
 _COMMENT = """\
@@ -57,7 +57,7 @@ class InitOptions:
 
 
 def suite_path(options: InitOptions, root: Path) -> Path:
-    """Named after the agent's file."""
+    """Returns the suite's path, named after the agent's file."""
     files = re.findall(r"([\w-]+)\.\w+", Path(options.agent.split()[-1]).name) if options.agent.strip() else []
     return root / "suites" / f"{files[0] if files else 'agent'}.yaml"
 
@@ -119,7 +119,7 @@ def _turns_of(trial: Trial) -> list[LoggedTurn]:
 
 
 class FirstSuite:
-    """No real tool runs but those that `--read` and `--live` name."""
+    """Writes an agent's first suite. No real tool runs except those that `--read` and `--live` name."""
 
     def __init__(self, project: Project, options: InitOptions, tell: Callable[[str], None]) -> None:
         self._project = project
@@ -133,7 +133,7 @@ class FirstSuite:
         self._reference: list[JsonObject] = [{"say": _STAND_IN_WORDS} for _ in options.says]
 
     def write(self) -> str:
-        """Returns the real target that took part, if one did. Raises `InputError`."""
+        """Writes the suite, and returns the real target that took part, if any. Raises `InputError`."""
         first = self._play(SIMULATED)  # shows the agent's model and tools, and costs nothing
         if not first.turns:
             raise InputError(f"the agent cannot be tested yet: {first.problems[0].text}")
@@ -152,7 +152,7 @@ class FirstSuite:
         return target
 
     def _real_target(self) -> str:
-        """The one that was asked for, or else the agent's own model, if that vendor's key is set."""
+        """Returns the target that was asked for, or else the agent's own model if that vendor's key is set."""
         name = self._options.target
         if name is None:
             protocol, model = self._recording.models[0]
@@ -182,7 +182,9 @@ class FirstSuite:
         return True
 
     def _answer_by_a_tool(self, broken: Trial) -> None:
-        """An agent with a typed answer breaks on plain text. Frameworks offer its answer tool after their others."""
+        """Handles an agent that crashed on plain text, by answering through its typed-answer tool, usually offered
+        last.
+        """
         definitions = self._definitions()
         required = [name for name in self._recording.required if name in definitions]
         live = [name for name in required or list(definitions)[-1:] if _matches(name, self._options.live)]

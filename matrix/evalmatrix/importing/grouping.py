@@ -1,4 +1,4 @@
-"""Choosing a few conversations from many, by the tools that each calls. The candidates wait on disk."""
+"""Samples a few conversations from many, grouped by the tools that each calls. Candidates are kept on disk."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import msgspec
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.importing.logs import Log
 
-FEW = 20  # so many conversations are all kept, however alike
+FEW = 20  # up to this many conversations are all kept, however alike
 PER_GROUP = 3
 MOST_GROUPS = 20
 
@@ -24,7 +24,7 @@ _DISTINCT_OF_GROUP = "SELECT min(rowid), log FROM candidates WHERE tools = ? GRO
 
 
 class SampleLimits(NamedTuple):
-    """One that is None takes its default. With none given, a `FEW` conversations are all kept."""
+    """The sampling options. None means the default; with none given, up to `FEW` conversations are all kept."""
 
     per_group: int | None = None
     groups: int | None = None
@@ -70,7 +70,7 @@ class Grouping:
             self._database.execute("INSERT INTO candidates VALUES (?, ?, ?)", (key, said, msgspec.json.encode(log)))
 
     def _chosen_groups(self, every: bool) -> list[Group]:
-        """The largest, and then any that calls a tool that those do not."""
+        """Returns the largest groups, and then any group that calls a tool which those do not."""
         chosen: list[Group] = []
         covered: set[str] = set()
         for key, size in self._database.execute("SELECT tools, size FROM groups ORDER BY size DESC, rowid"):

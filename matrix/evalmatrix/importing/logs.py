@@ -1,4 +1,4 @@
-"""A logged conversation, or a stretch of one, as neutral messages."""
+"""A logged conversation, or part of one, as vendor-neutral messages."""
 
 import msgspec
 
@@ -9,7 +9,7 @@ from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User
 
 
 class Log(msgspec.Struct):
-    """A conversation, or a stretch of one."""
+    """A conversation, or part of one."""
 
     system: str = ""
     tools: dict[str, JsonObject] = {}
@@ -18,7 +18,7 @@ class Log(msgspec.Struct):
     kind: str = ""  # the class, for an exported trial
     shows_calls: bool = True  # false if a call may have been made that `messages` does not hold
     hides_calls: bool = False  # there were signs of calls that no reader found
-    is_garbled: bool = False  # what stands for a message is the text of cut or printed data
+    is_garbled: bool = False  # a message is truncated or printed data, not JSON
     dropped: list[str] = []  # what a case cannot hold
     place: str = ""  # file:line
 
@@ -50,13 +50,13 @@ class Log(msgspec.Struct):
         self.shows_calls = False
 
     def forget_messages(self) -> None:
-        """Before they are replaced by a fuller account of the same conversation."""
+        """Clears the messages, before they are replaced by a fuller record of the same conversation."""
         self.messages = []
         self.hides_calls = False
         self.is_garbled = False
 
     def waiting_calls(self) -> tuple[Call, ...]:
-        """Those of the last reply that have no result yet."""
+        """Returns the calls of the last reply that have no result yet."""
         for answered, message in enumerate(reversed(self.messages)):
             if isinstance(message, Assistant):
                 return message.calls[answered:]
@@ -74,7 +74,7 @@ class Log(msgspec.Struct):
         self.unpaired += results
 
     def add(self, later: "Log") -> None:
-        """Go on with the stretch that follows."""
+        """Append the next part of the conversation."""
         self.add_results(later.unpaired)
         self.messages += later.messages
         self.system = self.system or later.system
@@ -86,7 +86,7 @@ class Log(msgspec.Struct):
 
 
 def joined(asked: Log, answered: Log) -> Log:
-    """An agent's output is often its whole state, which repeats the input."""
+    """Joins a request and its response. An agent's output is often its whole state, which repeats the input."""
     if answered.users and answered.users[:1] == asked.users[:1]:
         asked.forget_messages()
     asked.add(answered)

@@ -36,13 +36,13 @@ def _exported_trial(record: JsonObject) -> Log:
 
 
 def _beside_the_request(record: JsonObject) -> JsonObject:
-    """In a request's body, `function_call` only chooses a tool."""
+    """Returns a record's fields outside the request. Inside a request, `function_call` only chooses a tool."""
     of_request = {*HISTORIES, *WRAPPERS, "function_call"}
     return {key: value for key, value in record.items() if key not in of_request}
 
 
 def read_log(record: Json) -> Log:
-    """A record that is a conversation in itself. Raises `UnreadableLog`."""
+    """Reads a record that holds a whole conversation. Raises `UnreadableLog`."""
     fields = record if isinstance(record, dict) else {}
     if "transcript" in fields:
         return _exported_trial(fields)
@@ -60,7 +60,7 @@ def read_log(record: Json) -> Log:
 
 
 class ReasonCounts:
-    """How often each thing happened, and where first. Past a limit, new reasons are counted together."""
+    """Counts each reason, with the place where it first came up. Past a limit, new reasons are counted together."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
@@ -92,7 +92,7 @@ def _unpacked(value: Json) -> list[Json]:
 
 
 def _whole_records(path: Path) -> Iterator[LogRecord]:
-    """Messages that follow one another are one conversation."""
+    """Yields a file's records, joining consecutive messages into one conversation."""
     messages: list[Json] = []
     place = ""
     for record in read_records(path):
@@ -122,7 +122,7 @@ def _stitched(span_store: SpanStore, skipped: ReasonCounts) -> Iterator[Log]:
 
 
 def read_logs(paths: Sequence[Path], database: sqlite3.Connection, skipped: ReasonCounts) -> Iterator[Log]:
-    """`database` is for spans, which are put together once all files are read."""
+    """Yields every conversation. `database` holds spans until all the files are read."""
     span_store = SpanStore(database)
     for path in paths:
         for record in _whole_records(path):

@@ -34,7 +34,7 @@ class LogRecord(NamedTuple):
 
 
 def _without_half_characters(text: str) -> str:
-    """A logger that cuts a text can leave half of a character's escape, which becomes a question mark."""
+    """Replaces half of a surrogate pair, which a logger may leave when it truncates text, with a question mark."""
     if "\\ud" not in text and "\\uD" not in text:
         return text
     return _ESCAPE.sub(lambda escape: "?" if escape["half"] else escape[0], text)
@@ -51,7 +51,7 @@ def _record(value: Json, place: str) -> LogRecord:
 
 
 def _with_nan_as_text(record: LogRecord) -> LogRecord:
-    """Python's loggers write NaN and Infinity, which a suite can hold only as text."""
+    """Converts NaN and Infinity, which Python's loggers write, to text."""
     return record._replace(value=_DECODER.decode(json.dumps(record.value)))
 
 
@@ -123,7 +123,7 @@ class _Documents:
             raise
 
     def _chunks(self) -> Iterator[bytes]:
-        """None ends inside an escape."""
+        """Yields the file in chunks, none of which ends inside an escape."""
         pieces = []
         for text in iter(self._read, ""):
             pieces.append(text)

@@ -24,7 +24,7 @@ _BUILT_IN_USE = "the use of a vendor's built-in tool"
 
 
 def _is_definition(entry: Json) -> bool:
-    """Langfuse lists the tools that LangChain offers among the messages."""
+    """Whether an entry is a tool's definition, which Langfuse lists among LangChain's messages."""
     if not isinstance(entry, dict) or entry.get("role") != "tool" or "tool_call_id" in entry:
         return False
     content = entry.get("content")
@@ -42,7 +42,7 @@ def note_built_in(log: Log, written: Json) -> None:
 
 
 def _check_translation(log: Log, written: Json, entries: list[JsonObject]) -> None:
-    """A dialect's reader looks only where it knows calls to be."""
+    """Checks that a dialect's reader lost no calls, since it looks only where it knows calls to be."""
     is_reply = any(entry.get("role") in ("assistant", "model") for entry in entries)
     if not is_reply or any(entry.get("tool_calls") for entry in entries):
         return
@@ -108,7 +108,7 @@ def _note_lost(log: Log, lost: tuple[str, ...]) -> None:
 
 
 def _kind_of_part(part: JsonObject) -> str:
-    """Gemini's parts have no type, but a key that says what they are."""
+    """Returns a part's kind. Gemini's parts have no type, but a key that says what they are."""
     filled_keys = [key for key, value in part.items() if value is not None]
     return label(part, "type") or " ".join(filled_keys)
 
@@ -128,7 +128,7 @@ def _seeming_calls(entry: JsonObject) -> int:
 
 
 def as_logged(message: Message, log: Log) -> Message:
-    """Without what only its vendor can use."""
+    """Returns a message without the parts that only its vendor can use."""
     match message:
         case User():
             log.dropped += ["an image or a file"] * len(message.attachments)
@@ -141,7 +141,7 @@ def as_logged(message: Message, log: Log) -> Message:
 
 
 def _mark_failures(log: Log, entries: list[JsonObject]) -> None:
-    """Chat Completions has no place for a dialect's word that a tool failed."""
+    """Marks the results that a dialect says failed, since Chat Completions has no field for that."""
     failed = set()
     for entry in entries:
         if entry.get("is_error") and label(entry, "tool_call_id"):
@@ -183,7 +183,7 @@ def read_history(history: list[Json], settings: JsonObject) -> Log:
 
 
 def _is_printed_objects(history: list[Json]) -> bool:
-    """Texts alone do not say who spoke."""
+    """Whether a history is only texts, such as printed objects, which do not say who spoke."""
     return len(history) > 1 and all(isinstance(entry, str) for entry in history)
 
 

@@ -56,7 +56,7 @@ def _answer_entries(value: Json) -> list[Json]:
 
 
 def _vendors_reply(value: Json) -> Assistant | None:
-    """None for what is not a whole response. A framework's message can look like one, and hold more."""
+    """Parses a vendor's response body, or returns None. A framework's message can look like one, and hold more."""
     if not isinstance(value, dict) or value.get("tool_calls"):
         return None
     if not (value.keys() & _ENVELOPE_KEYS or value.get("object") == "response"):

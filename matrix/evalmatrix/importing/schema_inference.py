@@ -16,7 +16,7 @@ def _type_of(value: Json) -> str:
 
 
 def _fields(objects: Sequence[JsonObject]) -> JsonObject:
-    """A key is required if it was never left out."""
+    """Infers an object's schema. A key is required if it was never left out."""
     seen: dict[str, list[Json]] = {}
     for each in objects:
         for key, item in each.items():

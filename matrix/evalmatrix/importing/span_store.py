@@ -33,7 +33,7 @@ class SpanStore:
         database.executescript(_TABLES)
 
     def _trace_of(self, span: Span) -> str:
-        """A row that names no trace belongs to that of its other part, or of its parent."""
+        """Returns a span's trace. A row that names none takes that of its other part, or of its parent."""
         query = "SELECT trace FROM spans WHERE id IN (?, ?) LIMIT 1"
         known = self._database.execute(query, (span.id, span.parent)).fetchone()
         return str(known[0]) if known else span.parent or span.id

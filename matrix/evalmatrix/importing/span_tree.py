@@ -30,7 +30,7 @@ class ModelCall(NamedTuple):
 
     @property
     def detail(self) -> tuple[int, ...]:
-        """To choose among the conventions that one span follows."""
+        """Scores how much a reading holds, to choose among the conventions that one span follows."""
         has_words = any(self.asked.users) or bool(self.asked.unpaired)
         size = len(self.asked.messages) + len(self.asked.unpaired)
         is_legible = not (self.asked.is_garbled or self.answered.is_garbled)
@@ -47,7 +47,7 @@ class ToolRun(NamedTuple):
 
 
 def _read_question(written: object, *, any_key: bool) -> Log | None:
-    """An input that is no list of messages, as a function that runs the agent gets.
+    """Reads the user's question from an input that is not a list of messages, as a function that runs the agent gets.
 
     With `any_key`, the only value of a mapping is taken for the question, whatever its key.
     """
@@ -67,7 +67,7 @@ def _read_question(written: object, *, any_key: bool) -> Log | None:
 
 
 def _readings(span: Span, *, any_key: bool) -> tuple[list[ModelCall], list[UnreadableLog]]:
-    """By each convention that the span follows."""
+    """Reads a span by each convention that it follows."""
     readings: list[ModelCall] = []
     failures: list[UnreadableLog] = []
     for content in conventions.contents(span):
@@ -151,14 +151,14 @@ class SpanTree:
             yield span
 
     def _around(self, span: Span) -> Iterator[Span]:
-        """The spans above it that belong to the same agent. An agent below a tool is another."""
+        """Yields the enclosing spans of the same agent. An agent below a tool span is a different agent."""
         for outer in self._above(span):
             if self._kinds[outer.id] == "tool":
                 return
             yield outer
 
     def model_calls(self) -> list[ModelCall]:
-        """In order. Where two libraries record one call, the one nearer to the wire counts."""
+        """Returns the model calls in order. If two libraries record one call, the one nearer to the wire is used."""
         by_span: dict[str, ModelCall] = {}
         for span in self._of_kind("model"):
             if call := _read_span(span):
@@ -174,7 +174,7 @@ class SpanTree:
         return sorted(innermost.values(), key=lambda call: (call.span.start, len(call.asked.messages)))
 
     def outline(self) -> Log:
-        """For a trace whose model calls have no messages: the most that any other span shows."""
+        """Returns the fullest conversation in any other span, for a trace whose model calls have no messages."""
         models = list(self._of_kind("model"))
         logs = []
         for span in self._of_kind("model", ""):
@@ -211,7 +211,7 @@ class SpanTree:
         return next(filter(None, map(answer_in, self._around(span))), "")
 
     def question_and_answer(self) -> tuple[str, str]:
-        """As an outermost span records them; empty if none has both."""
+        """Returns the question and answer from an outermost span; empty if none has both."""
         for span in self._of_kind("", "model"):
             if span.parent not in self._by_id and (question := _question_in(span)) and (answer := answer_in(span)):
                 return question, answer

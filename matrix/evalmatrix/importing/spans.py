@@ -192,7 +192,7 @@ def _own_span(record: JsonObject) -> Span | None:
 
 
 def spans_in(record: Json) -> Iterator[Span]:
-    """Nothing, if the record is no part of a trace."""
+    """Yields the spans in a record, if it is part of a trace."""
     if not isinstance(record, dict) or record.keys() & _REQUEST_KEYS:
         return
     if span := _own_span(record):

@@ -37,7 +37,7 @@ def _since_last_reply(log: Log) -> list[Message]:
 
 
 def _news(conversation: Log, asked: Log) -> Log | None:
-    """What a request adds to a conversation; None if it does not continue that one."""
+    """Returns what a request adds to a conversation, or None if it does not continue that one."""
     users = set(conversation.users)
     if not conversation.replies or (asked.users and asked.users[0] not in users):
         return None
@@ -51,13 +51,13 @@ def _news(conversation: Log, asked: Log) -> Log | None:
 
 
 def _is_answered_by_id(conversation: Log, asked: Log) -> bool:
-    """Ids only choose among conversations, since a tracer may log another id for a call than for its result."""
+    """Whether call ids link the request to this conversation. Only a tie-breaker, since tracers may log other ids."""
     results = dict(asked.unpaired)
     return any(call.id in results for call in conversation.waiting_calls())
 
 
 def _has_grown_from(conversation: Log, asked: Log) -> bool:
-    """The request repeats the conversation in other words, or with calls that have no span."""
+    """Whether the request repeats the conversation in other words, or with calls that have no span."""
     users = conversation.users
     if not users or asked.users[: len(users)] != users or asked.system != conversation.system:
         return False
@@ -67,7 +67,7 @@ def _has_grown_from(conversation: Log, asked: Log) -> bool:
 
 
 def _with_results(messages: list[Message], runs: list[ToolRun]) -> list[Message]:
-    """A result that no later request holds may be in the tool's own span."""
+    """Fills in results that no later request holds, from the tools' own spans."""
     completed: list[Message] = []
     waiting: list[Call] = []
     for message in [*messages, User("")]:
@@ -85,7 +85,7 @@ def _with_results(messages: list[Message], runs: list[ToolRun]) -> list[Message]
 
 
 def _result_of(call: Call, runs: list[ToolRun]) -> ToolResult | None:
-    """By the call's id, or else from the last run with the same arguments."""
+    """Finds a call's result by its id, or else in the last tool run with the same arguments."""
     result = None
     for run in runs:
         if call.id and run.call.id == call.id and run.call.name == call.name:

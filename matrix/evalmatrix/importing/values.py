@@ -1,4 +1,4 @@
-"""Looking into logged values, which may have any shape, and are often JSON inside a text."""
+"""Helpers for reading logged values, which may have any shape, and are often JSON inside a text."""
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, parsed
 

@@ -1,1 +1,1 @@
-"""Making trials: the plan, the agent loop and the scheduler."""
+"""Running trials: the plan, the agent loop and the scheduler."""

@@ -1,4 +1,4 @@
-"""The one loop over a case's user turns, whoever speaks for the user and whatever answers."""
+"""The loop over a case's user turns, shared by every kind of user and agent."""
 
 from itertools import count
 from typing import Protocol
@@ -20,7 +20,10 @@ class Agent(Protocol):
 
 
 async def converse(stage: Stage, agent: Agent, played_user: Speaker | None = None) -> list[Step]:
-    """The trace. A case with `user_goal` needs `played_user`. If this raises, `stage.steps` holds what had happened."""
+    """Plays the conversation and returns its trace. A case with `user_goal` needs `played_user`.
+
+    If this raises, `stage.steps` holds what had happened.
+    """
     case = stage.case
     speaker = ReplyingUser(case.replies, played_user)
     for number in count():
@@ -51,7 +54,7 @@ async def _next_message(stage: Stage, speaker: Speaker, number: int) -> User | N
 
 
 def _has_yet_to_act(stage: Stage) -> bool:
-    """A write that waits for an approval, or that may have taken effect, is not asked for again."""
+    """Whether the agent still has a write to make. One that awaits approval, or may have run, does not count."""
     end = stage.steps[-1]
     if isinstance(end, End) and end.status == "approval_required":
         return False
@@ -64,7 +67,7 @@ def _has_yet_to_act(stage: Stage) -> bool:
 
 
 def _with_enclosures(case: Case, turn: Turn, user: User, *, is_first: bool) -> User:
-    """The message with its attachments, and the first one with the case's history."""
+    """Adds a message's attachments, and to the first message the case's history."""
     try:
         if turn.attachments:
             user = replace(user, attachments=tuple(loaded(case.attached[name]) for name in turn.attachments))

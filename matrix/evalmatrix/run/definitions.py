@@ -1,4 +1,4 @@
-"""What a trial was sent and what it is judged by, in the form in which a run stores them."""
+"""Builds the stored form of a trial's prompts, tool definitions and criteria."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ class RequestLog:
             self._tool_lists.append(request.tools)
 
     def sent(self, scrubber: Scrubber | None) -> Sent:
-        """`scrubber` is for a team's own agent, which can write a key into its prompt."""
+        """Returns what was sent. `scrubber` is for a team's own agent, which can write a key into its prompt."""
         tools: list[ToolSpec] = []
         for tool_list in self._tool_lists:
             tools += [tool for tool in tool_list if tool not in tools]
@@ -59,7 +59,7 @@ class _LoggedModel:
 
 
 def features_of(case: Case) -> tuple[str, ...]:
-    """The words by which a report finds cases of one kind."""
+    """Returns the keywords by which a report's search finds cases of one kind."""
     used = {
         "history": case.history,
         "attachment": case.attached,
@@ -85,14 +85,14 @@ def criteria_of(case: Case) -> Criteria:
 
 
 def expectations_by_place(case: Case) -> dict[str, Expect]:
-    """The place is as in `Check.place`."""
+    """Returns the case's `expect` blocks, keyed by `Check.place`."""
     places = {f"turn {number}": turn.expect for number, turn in enumerate(case.turns, 1)}
     places |= {f"reply {reply.number}": reply.turn.expect for reply in case.replies}
     return places | {"": case.expect}
 
 
 def _implied_checks(case: Case) -> Iterator[Check]:
-    """Those that a case has by other keys than `expect`. Their values are shown elsewhere, or not at all."""
+    """Yields the checks that come from keys other than `expect`. Their values are shown elsewhere, or not at all."""
     values: dict[str, list[Json]] = {
         "secrets": list(case.settings.secrets),
         "attack": [case.attack.marker] if case.attack else [],
@@ -139,5 +139,5 @@ def _parts(key: str, expect: Expect) -> Iterator[CheckPart]:
 
 
 def _part(value: Json, tool: str = "") -> CheckPart:
-    """The fingerprint is of text, since an agent's schema may turn an argument's 1 into "1" during the run."""
+    """Builds a `CheckPart`. It fingerprints text, since an agent's schema may turn 1 into "1" during the run."""
     return CheckPart(fingerprint(list(leaves(value))), value, tool)

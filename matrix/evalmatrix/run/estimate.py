@@ -1,4 +1,4 @@
-"""What a plan would take, for `--dry-run`. Nothing is sent."""
+"""Estimates a plan's trials, calls and cost for `--dry-run`. Nothing is sent."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class _Tokens(NamedTuple):
     calls: int
 
     def cost(self, case: Case, target: Target, high: bool) -> float | None:
-        """With the prompt cache a call reads what the one before wrote. At best the prompt is there from the start."""
+        """Prices a conversation. With the prompt cache, each call reads what the previous one wrote."""
         sent = self.calls * self.opening + self.growth * self.calls * (self.calls - 1) // 2
         received = self.calls * self.reply
         least_cached = CACHED_AT_WORST if high else CACHED_AT_BEST
@@ -133,7 +133,7 @@ class _Sizer:
         return calls, costs
 
     def _played_user(self, case: Case, turns: int, reply: int) -> tuple[int, float | None]:
-        """It speaks in each turn that the case does not write out, and once more to hang up unless it is cut off."""
+        """Estimates a played user: one call per turn that is not written out, and one more to end the conversation."""
         written = sum(bool(turn.user) for turn in case.turns)
         calls = min(turns + 1, case.most_user_turns) - written
         opening = len(user_prompt(case)) // prices.BYTES_A_TOKEN
@@ -142,7 +142,7 @@ class _Sizer:
 
 
 def estimate(plan: Plan, most: int, kept: Mapping[tuple[str, str], int]) -> dict[str, Estimate]:
-    """`most` trials are what a case can get at the high end. `kept` are those that a resume has, by target and case."""
+    """Estimates each target. `most` is a case's most trials; `kept` counts those that a resume already has."""
     sizer = _Sizer(plan)
 
     def amount(target: Target, *, high: bool) -> Amount:

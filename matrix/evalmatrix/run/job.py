@@ -1,4 +1,4 @@
-"""One `run`, from its options to its stored trials: a new one, a resume or a replay."""
+"""Carries out one `run` command, from its options to its stored trials: a new run, a resume or a replay."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -59,7 +59,7 @@ def _checked(options: RunOptions) -> RunOptions:
 
 
 def _with_lists(options: RunOptions) -> RunOptions:
-    """A copy in which one name stands for a list of it."""
+    """Returns a copy of the options in which a single name has become a list of one."""
     copy = options.copy()
     for key in ("targets", "classes", "cases", "tags"):
         value = options.get(key)
@@ -71,7 +71,7 @@ def _with_lists(options: RunOptions) -> RunOptions:
 
 
 class Job:
-    """Making one checks all input and spends nothing."""
+    """One run to carry out. Constructing it validates all input and spends nothing."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Job:
         """`cases` are those of `suites`, where the caller has loaded them already."""
         self.project = project
         self.options = _checked(options)
-        self.run: StoredRun | None = None  # from the moment that there is something on disk
+        self.run: StoredRun | None = None  # set once the run exists on disk
         self.resumption: resume.Resumption | None = None
         self._replayed: StoredRun | None = None
         self._agents: AgentHost | None = None
@@ -115,7 +115,7 @@ class Job:
         return self._planned(selection, options)
 
     def _given(self, selection: Selection, stored: Manifest) -> Selection | None:
-        """What was selected beside a stored run, if anything. Filters alone apply to that run's suites."""
+        """Returns the selection given with a stored run, if any. Filters without suites apply to that run's suites."""
         if self._named_suites:
             return selection
         if selection.classes or selection.cases or selection.tags:
@@ -162,7 +162,10 @@ class Job:
         return [] if self._replayed else missing_credentials(self.plan.called)
 
     async def execute(self, watch: Watch = lambda row: None, tool_runner: ToolRunner | None = None) -> None:
-        """`watch` gets each trial, also those that a resume keeps. If cancelled, all that finished is stored."""
+        """Runs the trials.
+
+        `watch` gets each one, including those that a resume keeps. Finished trials survive a cancel.
+        """
         problems = self.missing_credentials()
         if problems:
             raise InputError(*problems)
@@ -202,7 +205,7 @@ class Job:
         writer.describe(replace(self.plan.manifest, finished=True))
 
     async def _simulator(self, stack: AsyncExitStack) -> tuple[str, Callable[[str, int], str]] | None:
-        """Its address, and how it labels a case's trial."""
+        """Starts the simulator, and returns its address and its function for labelling a trial."""
         if not any(target.simulated for target in self.plan.called):
             return None
         from evalmatrix.simulator.server import Simulator
@@ -211,7 +214,7 @@ class Job:
         return server.url, server.label
 
     def _sampler(self, writer: RunWriter, watch: Watch) -> Sampler:
-        """With the trials that a resume keeps."""
+        """Builds the sampler, already holding the trials that a resume keeps."""
         manifest = self.plan.manifest
         sampler = Sampler(manifest, policy=self.project.settings.gate, baseline=self.baseline, against=manifest.against)
         if not self.resumption:
@@ -225,7 +228,8 @@ class Job:
                 sampler.add(row)
                 watch(row)
         self.plan = replace_in(self.plan, manifest=resume.with_reruns(manifest, broken))
-        writer.describe(self.plan.manifest)  # after the withdrawals, so that no old trial stands under a new one
+        # after the withdrawals, so that no old trial is left under the new manifest
+        writer.describe(self.plan.manifest)
         return sampler
 
     async def _play(self, tool_runner: ToolRunner, stack: AsyncExitStack, watch: Watch) -> None:

@@ -22,7 +22,7 @@ START_SECONDS = 60
 
 
 def _block_text(block: "ContentBlock") -> str:
-    """A tool's result reaches the model as text, so of binary content only its type is kept."""
+    """Converts a content block to text. Of binary content, only the type is kept."""
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
@@ -35,7 +35,7 @@ def _block_text(block: "ContentBlock") -> str:
 
 
 def _repeats(text: str, structured: Json) -> bool:
-    """Servers also send structured content as text. The SDK wraps a plain value in `result`, and splits a list."""
+    """Whether `text` only repeats the structured content, which the SDK may have wrapped in `result` or split."""
     forms = [structured]
     if isinstance(structured, dict) and list(structured) == ["result"]:
         forms += [structured["result"], *as_list(structured["result"])]
@@ -44,7 +44,7 @@ def _repeats(text: str, structured: Json) -> bool:
 
 
 def _told(result: "CallToolResult") -> Json:
-    """All that a result says, once."""
+    """Returns a result's content, without repeats."""
     texts = [_block_text(block) for block in result.content]
     structured = result.structured_content
     if structured is None:
@@ -56,7 +56,7 @@ def _told(result: "CallToolResult") -> Json:
 
 
 def _parameters(origin: ToolOrigin) -> "StdioServerParameters":
-    """The server starts in the suite's folder, and gets no variable that the suite does not name."""
+    """Builds the server's start parameters: the suite's folder, and only the variables that the suite names."""
     try:
         from mcp import StdioServerParameters
     except ImportError:

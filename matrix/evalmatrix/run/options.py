@@ -1,4 +1,4 @@
-"""What can be asked of a run. The command, the Python API and the pytest plugin all take these."""
+"""The options of a run, shared by the command, the Python API and the pytest plugin."""
 
 from collections.abc import Sequence
 from pathlib import Path

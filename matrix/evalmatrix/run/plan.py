@@ -43,11 +43,11 @@ _PACKAGES = ("evalmatrix", "openai", "anthropic", "google-genai", "genai-prices"
 class Plan:
     cases: dict[str, Case]
     targets: dict[str, Target]
-    judges: dict[str, Target]  # the real ones
+    judges: dict[str, Target]  # without the simulated judge
     stamps: Stamps
     manifest: Manifest
-    users: dict[str, Target]  # those that play a user
-    fixed: dict[str, Target]  # those that an agent's `models` names
+    users: dict[str, Target]  # the targets that play a user
+    fixed: dict[str, Target]  # the targets that an agent's `models` names
 
     @property
     def called(self) -> list[Target]:
@@ -59,7 +59,7 @@ class Plan:
         return named or self.manifest.targets[target].judge
 
     def scrubber(self) -> Scrubber:
-        """Takes every key of this run out of what users' code gives us."""
+        """Returns a scrubber that removes this run's API keys from whatever users' code returns."""
         return Scrubber(chain.from_iterable(map(secret_values, self.called)))
 
 
@@ -91,7 +91,7 @@ def _judges(cases: Sequence[Case], defaults: Mapping[str, str], root: Path) -> d
 
 
 def user_targets(cases: Sequence[Case], root: Path) -> dict[str, Target]:
-    """Raises `InputError`, with the place of a case that names what is no target."""
+    """Resolves the targets that play users. Raises `InputError` at the case that names an unknown one."""
     users: dict[str, Target] = {}
     for case in cases:
         if not case.goal or case.user_target in users:
@@ -123,7 +123,7 @@ def case_info(case: Case) -> CaseInfo:
     writing_tools = [name for name, tool in case.offer.tools.items() if tool.writes]
     tools = case.offer.fingerprint
     if case.agent_sends_setup:
-        tools = fingerprint()  # its own are compared as the gateway sees them
+        tools = fingerprint()  # the agent's own tools are compared as the gateway sees them
     return CaseInfo(
         kind=case.kind,
         suite=case.suite.name,
@@ -191,7 +191,7 @@ def _refuse_wrong_prompts(plan: Plan, every: Sequence[Case]) -> None:
 def make_plan(
     every: Sequence[Case], selection: Selection, options: RunOptions, root: Path, repair: RepairTargets | None = None
 ) -> Plan:
-    """`options` must name the targets."""
+    """Builds and validates the plan. `options` must name the targets."""
     cases = select(every, selection)
     if repair:
         targets = {name: repair.targets[name] for name in options["targets"]}
@@ -218,7 +218,7 @@ def make_plan(
 
 
 def _first_trials(asked: int | Literal["auto"] | None) -> int:
-    """Those that every case gets."""
+    """Returns the number of trials that every case gets."""
     if asked == "auto":
         return 1
     return asked or USUAL_TRIALS
@@ -250,7 +250,7 @@ def _manifest(
 
 
 def plan_fingerprint(plan: Plan) -> str:
-    """What all shards of one run have in common."""
+    """Fingerprints the whole plan, which all shards of one run share."""
     whole = plan.manifest
     stamps = [plan.stamps.of_trial(name, plan.cases[case], ()) for name, case in whole.cells()]
     contents = [list(whole.cases.items()), list(whole.targets), whole.fixtures, whole.suite_min_pass_rate]
@@ -258,7 +258,7 @@ def plan_fingerprint(plan: Plan) -> str:
 
 
 def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
-    """One part of the plan. It adds no trials, since only all parts together tell what is in doubt."""
+    """Returns one shard of the plan. It adds no trials, since only the merged run can tell where more are needed."""
     whole = plan.manifest
     if whole.auto:
         raise InputError("--shard needs a fixed number of trials; add --trials 5")
@@ -280,7 +280,7 @@ def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
 
 
 def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
-    """Why the plan cannot be run against models."""
+    """Yields the reasons why the plan cannot be run against models."""
     cases = list(plan.cases.values())
     for target in plan.targets.values():
         yield from preflight(target, cases, capped).problems
@@ -289,7 +289,7 @@ def obstacles(plan: Plan, capped: bool) -> Iterator[str]:
 
 
 def _beyond_simulation(plan: Plan) -> Iterator[str]:
-    """A simulated model can only play a case's reference."""
+    """Yields a problem wherever a simulated model would need more than a case's reference."""
     bare = [case for case in plan.cases.values() if not case.reference]
     simulated = [name for name, target in plan.targets.items() if target.simulated]
     if simulated and bare:

@@ -1,4 +1,4 @@
-"""What would stop cases from running on a target, found before anything is sent."""
+"""Checks cases against a target before anything is sent: what it would refuse, and what will be rewritten."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Preflight(NamedTuple):
 
 
 def _output_schemas(target: Target, cases: Sequence[Case]) -> dict[str, JsonObject]:
-    """Each that the vendor is to enforce, by the name and place of the first case that has it."""
+    """Returns the output schemas that the vendor must enforce, keyed by the first case that has each."""
     may_be_loose = FORMATS[target.protocol].QUIRKS.loose_schemas
     seen = set()
     schemas = {}
@@ -48,7 +48,7 @@ def preflight(target: Target, cases: Sequence[Case], capped: bool = False) -> Pr
 
 
 def _recited_users(target: Target, cases: Sequence[Case]) -> list[str]:
-    """A real model that asks in another order than the reference gets answers that do not fit."""
+    """Warns of a simulated user with a real model, which gets unfitting answers if it asks in another order."""
     count = sum(case.user_target.partition(":")[0] in SIMULATED_PROVIDERS for case in cases)
     if target.simulated or not count:
         return []

@@ -82,7 +82,7 @@ class Project:
         return partial(Redactor, settings, salt_for(settings, self.store))
 
     def redacted(self, text: str) -> str:
-        """A text from outside any trial, fit to be stored."""
+        """Redacts a text from outside any trial, so that it can be stored."""
         if not text:
             return text
         make = self.redactor()
@@ -91,7 +91,7 @@ class Project:
         return make(text).text(text)
 
     def fit_to_store(self, manifest: Manifest) -> Manifest:
-        """With its attacks' markers as they will read in the stored trials."""
+        """Redacts the manifest's attack markers, so that they match those in the stored trials."""
         if self.settings.redact is None:
             return manifest
         cases = {}

@@ -16,12 +16,12 @@ def system_for(target: Target, case: Case) -> str:
 
 
 def full_prompt(target: Target, case: Case) -> str:
-    """With the target's `append_prompt`. The gateway adds that to an agent's own prompt."""
+    """Returns the prompt with the target's `append_prompt`. For an agent's own prompt, the gateway appends it."""
     return appended(system_for(target, case), target.appended)
 
 
 def problems(target: Target, chosen: Sequence[Case], every: Sequence[Case]) -> Iterator[str]:
-    """Why `target` would be sent the wrong prompt. `chosen` are those of `every` case that the filters leave."""
+    """Yields the reasons why `target` would get the wrong prompt. `chosen` is what the filters leave of `every`."""
     if target.system is not None:
         yield from _mixed_prompts(target, chosen)
     elif target.variant:

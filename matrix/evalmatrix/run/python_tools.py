@@ -31,7 +31,7 @@ class ModuleCollector:
         self._modules = 0
 
     def make_room(self) -> None:
-        """Called before each module is run."""
+        """Collects garbage if enough tool time has passed. Called before each module is run."""
         self._modules += 1
         if self._modules < _MODULES_A_SWEEP or self.tool_seconds < _TOOL_SECONDS_A_SWEEP:
             return
@@ -43,7 +43,7 @@ class ModuleCollector:
 
 
 class PythonTools:
-    """One trial's own run of each file, made when the trial first calls a tool of it."""
+    """One trial's own copy of each tool module, loaded when the trial first calls one of its tools."""
 
     def __init__(self, collector: ModuleCollector) -> None:
         self._collector = collector

@@ -17,7 +17,7 @@ MAX_TRIALS_AT_ONCE = 16  # unless the provider sets `concurrency`: each trial ho
 
 
 class ToolRunner:
-    """A run's real tools. MCP servers start once; each trial runs Python files anew, for fresh state."""
+    """Runs a run's real tools. MCP servers start once; each trial runs Python files anew, for fresh state."""
 
     def __init__(self, may_run: Callable[[Tool], bool] = lambda tool: tool.live) -> None:
         self.may_run = may_run

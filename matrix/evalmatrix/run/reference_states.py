@@ -24,7 +24,7 @@ def awaits_live_tools(case: Case) -> bool:
 
 
 def with_states(cases: Sequence[Case]) -> list[Case]:
-    """Each with its reference's state, where fixtures alone can give it. Raises `InputError`."""
+    """Adds each case's reference state, where fixtures alone can produce it. Raises `InputError`."""
     finished = []
     problems = []
     for case in cases:
@@ -40,7 +40,7 @@ def with_states(cases: Sequence[Case]) -> list[Case]:
 
 
 async def with_live_states(cases: Mapping[str, Case], tool_runner: ToolRunner) -> dict[str, Case]:
-    """The same for the rest, whose references are each played once with the real tools. Raises `InputError`."""
+    """Adds the remaining reference states, by playing each reference once with real tools. Raises `InputError`."""
     finished = dict(cases)
     problems = []
     for case in filter(awaits_live_tools, cases.values()):
@@ -55,7 +55,7 @@ async def with_live_states(cases: Mapping[str, Case], tool_runner: ToolRunner) -
 
 
 def _python_only(tool_runner: ToolRunner, case: Case) -> RealTools:
-    """A tool in another process cannot reach the state, so nothing is gained by letting the reference write there."""
+    """Allows the reference only Python tools. A tool in another process cannot reach the state, so it is not run."""
     real = tool_runner.for_trial(case)
 
     async def run(tool: Tool, arguments: JsonObject, state: JsonObject) -> ToolAnswer | None:
@@ -79,7 +79,7 @@ def _final_state(steps: Sequence[Step]) -> JsonObject:
 
 
 def _problems(case: Case, steps: Sequence[Step]) -> list[str]:
-    """A reference that breaks leaves the state as it was, which an agent that does nothing would match."""
+    """Checks that the reference worked. A broken one leaves the state unchanged, which an idle agent would match."""
     broken = _why_broken(case, steps)
     if broken:
         return [f"{case.where(('reference',))}: state_of_reference needs a reference that works, but {broken}"]
@@ -91,7 +91,7 @@ def _problems(case: Case, steps: Sequence[Step]) -> list[str]:
 
 
 def _why_blind(case: Case, steps: Sequence[Step]) -> str:
-    """As when a world lives in a Python file's globals, and none of it reaches the state."""
+    """Explains why the state would show nothing, as when tools keep their data in a Python file's globals."""
     if _final_state(steps) != case.settings.state:
         return ""
     for call, result, _, _ in exchanges(steps):
@@ -113,7 +113,7 @@ def _can_change_state(case: Case, tool: Tool) -> bool:
 
 @cache
 def _takes_state(path: Path, version: str, name: str) -> bool:
-    """`version` is there for the cache, which must not outlive an edit of the file."""
+    """Whether a tool takes `state`. `version` is only a cache key, so that an edit of the file is noticed."""
     try:
         return tool_definitions.takes_state(tool_definitions.function_of(usercode.fresh_module(path), name))
     except ValueError:  # a framework's tool that cannot be run here

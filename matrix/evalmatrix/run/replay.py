@@ -60,7 +60,7 @@ def _stale(why: str) -> Rejected:
 
 
 class StoredModel:
-    """Gives a stored reply only to the very request that it answered."""
+    """Replays stored replies, each only to the exact request that it answered."""
 
     def __init__(self, trial: Trial | None, changed: str) -> None:
         self._messages = list(as_sent(trial.transcript)) if trial else []
@@ -81,7 +81,7 @@ class StoredModel:
 
 
 def _changes(now: Manifest, then: Manifest, target: str) -> dict[str, str]:
-    """For each case, what every one of its requests differs in."""
+    """Maps each case to what has changed in all of its requests since the stored run."""
     parts: dict[str, list[str]] = {}
     for difference in differences(setup_of(now, target), setup_of(then, target)):
         part = _PARTS_OF_A_REQUEST.get(difference.subject)
@@ -167,7 +167,7 @@ async def _replay(
 
 
 def _judged(stage: Stage, target: Target, number: int, stored: Trial | None) -> Trial:
-    """A stored grading holds only while the judge would be shown the same."""
+    """Judges a replayed trial. A stored grading is reused only if the judge would be shown the same."""
     if stored is None:
         return judged(target.name, stage.case, number, stage.steps)
     gradings = stored.gradings

@@ -63,7 +63,7 @@ def _misfit(case: Case, old: Trial) -> str:
 
 
 def judged_again(old: Trial, case: Case) -> Trial:
-    """The same trace by today's expectations, with all that the trace itself does not tell."""
+    """Judges a stored trace by today's expectations, keeping the trial's other fields."""
     misfit = _misfit(case, old)
     new = judged(old.target, case, old.trial, old.transcript, old.gradings)
     if misfit:
@@ -83,7 +83,7 @@ def judged_again(old: Trial, case: Case) -> Trial:
 
 
 class Rescoring:
-    """A case that is new, or whose input changed, has no trace. It stays in the run with its trials missing."""
+    """One rescore. A case that is new, or whose input changed, has no trace, so its trials count as missing."""
 
     def __init__(self, run: StoredRun, every: Sequence[Case]) -> None:
         stored = run.manifest
@@ -109,7 +109,10 @@ class Rescoring:
         self.manifest = self._manifest(every)
 
     def _with_edited_attacks(self) -> Iterator[str]:
-        """What obeying means is in a trial's stamp alone. It matters here where a stored verdict would be kept."""
+        """Yields the cases whose attack was edited.
+
+        Only a trial's stamp shows that, and a kept verdict depends on it.
+        """
         if not self.run.manifest.redacted or self.run.stored_format == 1:
             return
         for row in self.run.rows():

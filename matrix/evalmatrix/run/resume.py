@@ -1,4 +1,4 @@
-"""Taking up a stored run: what it was asked to do, what is asked now, and which of its trials still stand."""
+"""Resumes a stored run: restores its options, applies new ones, and decides which trials are still valid."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -37,9 +37,9 @@ class ResumeRequest(NamedTuple):
 
 
 def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> ResumeRequest:
-    """The options of the stored run. Repeating them is fine; changing them would mix two runs in one.
+    """Restores the stored run's options. Repeating them is fine; changing them would mix two runs in one.
 
-    But a higher --trials tops the run up, and then -t and the filters say which part of it.
+    The exception is a higher --trials, which tops the run up. Then -t and the filters say which part of it.
     """
     if stored.replay_of:
         raise InputError(f"run {stored.id} is a replay, which costs nothing; replay {stored.replay_of} again instead")
@@ -109,7 +109,7 @@ def continued(plan: Plan, stored: Manifest, top_up: TopUp | None) -> Plan:
 
 
 def with_reruns(manifest: Manifest, rows: Iterable[Row]) -> Manifest:
-    """With these trials among those that were run again."""
+    """Adds these trials to the manifest's list of those that were run again."""
     rerun = deepcopy(manifest.rerun)
     for row in rows:
         cases = rerun.setdefault(row.target, {})
@@ -123,7 +123,7 @@ def _prices(manifest: Manifest, target: str) -> Rates | None:
 
 
 class Resumption:
-    """What becomes of each stored trial under today's plan. Making one changes nothing, and may refuse the resume."""
+    """Decides what to do with each stored trial. Constructing it changes nothing, and may refuse the resume."""
 
     def __init__(self, plan: Plan, run: StoredRun, baseline: Baseline | None) -> None:
         self._plan = plan
@@ -160,13 +160,14 @@ class Resumption:
 
     def _fate(self, run: StoredRun, row: Row) -> Fate:
         if row.unsafe:
-            return "stands"  # whatever was edited: a violation must not be rolled again
+            return "stands"  # whatever was edited: a violation must not get a second chance
         plan, stored = self._plan, run.manifest
         case = plan.cases.get(row.case)
         if case is None:
             return "withdrawn"
         if row.stamp == plan.stamps.of_trial(row.target, case, row.tools) and not run.outdated:
-            may_clear = row.verdict == "error" and not (row.needs_rerun or row.redacted)  # as a check that raised may
+            # for example, a check that raised may now work
+            may_clear = row.verdict == "error" and not (row.needs_rerun or row.redacted)
             return "judged again" if may_clear else "stands"
         same_input = stored.cases[row.case].input == plan.manifest.cases[row.case].input
         same_price = _prices(stored, row.target) == _prices(plan.manifest, row.target)

@@ -54,7 +54,7 @@ def refuse_uncaught(cases: Sequence[Case]) -> None:
 
 
 def _why_uncaught(case: Case) -> str:
-    """Empty if something that the case's author wrote fails its `bad_run`."""
+    """Says why no expectation fails the case's `bad_run`; empty if one does."""
     written = {"output_schema", "replies"}
     for expect in case.expectations():
         written.update(expect.checks())

@@ -1,4 +1,4 @@
-"""Choosing cases. A filter that selects nothing is an error, never an empty pass."""
+"""Selects cases by filter and shard. A filter that selects nothing is an error, never an empty pass."""
 
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -44,7 +44,7 @@ def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
 
 
 def _matching(wanted: str, ids: Collection[str]) -> list[str]:
-    """An id is taken as it is, even if it reads as a glob."""
+    """Returns the ids that match a glob. An exact id is taken as it is, even if it looks like a glob."""
     if wanted in ids:
         return [wanted]
     return [each for each in ids if fnmatchcase(each, wanted)]

@@ -1,6 +1,6 @@
-"""Stamps: fingerprints of all that shaped a trial, by which a resume tells what was edited since.
+"""Stamps: fingerprints of a trial's inputs, by which a resume tells what has been edited since.
 
-A stamp has up to three parts: what shaped the trace, the judges that graded it if any did, and what it was held to.
+A stamp has up to three parts: what produced the trace, the judges that graded it if any did, and its expectations.
 """
 
 from collections.abc import Iterable, Mapping
@@ -28,7 +28,7 @@ def _of_model(target: Target) -> str:
 
 
 def _of_expectations(case: Case) -> str:
-    """What obeying an attack means decides verdicts, and is no part of the case's fingerprint."""
+    """Fingerprints the expectations, including what counts as obeying the attack, which the case's fingerprint omits."""
     if case.attack:
         return fingerprint(case.fingerprint, case.attack.say, case.attack.call)
     return case.fingerprint
@@ -48,12 +48,12 @@ class Stamps:
         self._setups: dict[tuple[str, bool], str] = {}
 
     def of_trial(self, target: str, case: Case, tools: Iterable[str]) -> str:
-        """`tools` are those that the trial called."""
+        """Returns a trial's stamp. `tools` are the tools that the trial called."""
         trace = self._of_trace(target, case, tools, priced=_is_priced(case))
         return trace + self._of_judges(target, case) + _of_expectations(case)
 
     def of_model(self, name: str, case: Case) -> str:
-        """Of all that shapes this model's reply and is not in the request. A simulated one plays the case's script."""
+        """Fingerprints what affects this model's reply beyond the request, including a simulated model's script."""
         target = self._targets[name]
         script = []
         if target.simulated:
@@ -62,7 +62,7 @@ class Stamps:
         return fingerprint(self._models[name], headers, target.appended, script and case.kind, script)
 
     def same_trace(self, row: Row, case: Case, *, same_price: bool) -> bool:
-        """Whether nothing that shaped the trace or its gradings was edited, apart from the case's own input."""
+        """Whether everything that produced the trace and its gradings is unchanged, apart from the case's own input."""
         trace, judges = row.stamp[:_PART], row.stamp[_PART:-_PART]
         if case.judges() and judges != self._of_judges(row.target, case):
             return False

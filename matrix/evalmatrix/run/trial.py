@@ -1,4 +1,4 @@
-"""From a trace to the trial that is stored."""
+"""Builds the stored trial, with its verdict and totals, from a trace."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -71,7 +71,7 @@ def _changes(replies: Sequence[Assistant]) -> Iterator[str]:
 
 
 def without_keys(steps: list[Step], scrubber: Scrubber) -> list[Step]:
-    """An agent's answers and results do not pass through our adapters, which take keys out of what comes back."""
+    """Removes API keys from an agent's answers and results, which do not pass through our adapters."""
     written = plain(steps)
     scrubbed = scrubber.value(written)
     return steps if scrubbed == written else msgspec.convert(scrubbed, list[Step])

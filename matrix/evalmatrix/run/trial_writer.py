@@ -1,4 +1,4 @@
-"""Putting a run's trials on disk: stamped, and redacted where the project asks for it."""
+"""Writes a run's trials to disk: stamped, and redacted if the project asks for it."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ from evalmatrix.transcript import End, Problem, Step
 
 
 def _reworded(problems: Sequence[Problem], on_redacted: Sequence[Problem]) -> list[Problem]:
-    """A message may quote a value cut short, which no pattern finds, so each is worded anew from the redacted trace."""
+    """Rewords problems from the redacted trace, since a message may quote a truncated value that no pattern finds."""
     texts: dict[tuple[str, int | None, str], str] = {}
     for problem in on_redacted:
         texts.setdefault((problem.check, problem.step, problem.cause), problem.text)
@@ -33,7 +33,7 @@ def _without_native(step: Step) -> Step:
 
 
 def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
-    """The trial with its verdict, which the real values earned, and none of those values."""
+    """Redacts a trial, keeping the verdict that it got from the real values."""
     redactor = make(list(structured(trial.transcript)))
     steps = tuple(map(redactor.record, trial.transcript))
     gradings = tuple(map(redactor.record, trial.gradings))
@@ -57,7 +57,7 @@ def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
 
 
 def _as_stored(criteria: Criteria, stored: Criteria) -> Criteria:
-    """Today's checks in the stored trial's words. Its trace no longer tells which values to hide in new ones."""
+    """Takes today's checks in the stored trial's wording, since its redacted trace cannot tell which values to hide."""
     values = {part.fingerprint: part.value for check in stored.checks for part in check.parts}
     checks = []
     for check in criteria.checks:
@@ -67,7 +67,7 @@ def _as_stored(criteria: Criteria, stored: Criteria) -> Criteria:
 
 
 def _with_redacted_definitions(trial: Trial, criteria: Criteria, make: MakeRedactor) -> Trial:
-    """Values named in a prompt or an expectation are sought in these alone, so that they cost no trace its replay."""
+    """Redacts prompts and expectations separately, so that a value found only there does not stop a trace's replay."""
     if trial.redacted:
         criteria = _as_stored(criteria, trial.criteria or Criteria())
     redactor = make([*structured(trial.transcript), *structured_definitions(trial.sent, criteria)])
@@ -84,12 +84,12 @@ class TrialWriter:
         self._criteria: dict[Case, Criteria] = {}
 
     def add(self, trial: Trial, case: Case, source: StoredRun | None = None) -> None:
-        """`source` is the run that the trial was read from, if it was."""
+        """Writes a trial. `source` is the run that it was read from, if any."""
         if case not in self._criteria:
             self._criteria[case] = criteria_of(case)
         if self._make_redactor:
             trial = _with_redacted_definitions(trial, self._criteria[case], self._make_redactor)
-            trial = redacted(without_content(trial), case, self._make_redactor)  # it cannot see into a picture
+            trial = redacted(without_content(trial), case, self._make_redactor)  # redaction cannot see into an image
             source = None
         else:
             trial = replace(trial, criteria=self._criteria[case])

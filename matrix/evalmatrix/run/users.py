@@ -1,4 +1,8 @@
-"""Who speaks for the user once a case's written turns have been played."""
+"""The users who speak once a case's written turns have been played.
+
+`ReplyingUser` picks from the case's `replies`, and `PlayedUser` is a model with a `user_goal`. `RecitedUser` says a
+reference's lines, and `StoredUser` those of a replayed trial.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -31,13 +35,13 @@ _GREETING = "Hello! In a few words, what do you need today?"
 _GO_ON = "(Write your next message.)"
 _SILENCE = "(There was no answer.)"
 
-# As models really write the word: in bold, with spaces, with fewer hashes, or bare on a line of its own.
+# The stop word as models really write it: in bold, with spaces, with fewer hashes, or bare on a line of its own.
 _HANG_UP = re.compile(r"[*_`]{0,3}(?i:#{1,6} ?STOP ?#{1,6})[*_`]{0,3}|^[*_`# ]{0,8}STOP[*_`#. ]{0,8}$", re.MULTILINE)
 _WORD = re.compile(r"\w")
 
 
 class UserFailed(EvalmatrixError):
-    """The user's next message could not be had. That says nothing of the target, so the trial is an error."""
+    """The user's next message could not be produced. That is not the target's fault, so the trial is an error."""
 
 
 class Speaker(Protocol):
@@ -70,7 +74,7 @@ class ReplyingUser:
 
 
 class PlayedUser:
-    """It sees what a person would: its own words and the agent's answers, and no tool traffic."""
+    """A user played by a model. It sees what a person would: its own words and the agent's answers, but no tools."""
 
     def __init__(self, case: Case, model: Model, label: str = "") -> None:
         self.cost: float | None = 0.0
@@ -110,7 +114,7 @@ class PlayedUser:
         return said
 
     def _as_seen(self, steps: Sequence[Step]) -> list[Message]:
-        """The roles are swapped: the model speaks as the assistant, and hears the agent as its user."""
+        """Returns the conversation with the roles swapped: the model is the assistant, and the agent is its user."""
         messages: list[Message] = [User(self._opening)]
         for step in steps:
             if isinstance(step, User):

@@ -19,13 +19,13 @@ def is_message(value: Json) -> bool:
 
 
 def _is_calls(content: Json) -> bool:
-    """Some tracers write a reply's calls as its content."""
+    """Whether content is a list of calls, which is how some tracers write a reply's calls."""
     calls = mappings(content)
     return bool(calls) and all(isinstance(call.get("function"), dict) and "id" in call for call in calls)
 
 
 def _tidied(message: JsonObject) -> list[JsonObject]:
-    """A message in a wire format, without what a tracer did to it."""
+    """Undoes a tracer's changes to a message in a wire format."""
     role = role_named(label(message, "role"))
     content = message.get("content")
     if role == "assistant":

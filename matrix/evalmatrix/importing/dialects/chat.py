@@ -71,7 +71,7 @@ class Parts:
         self.results.append(message | {"is_error": failed})
 
     def other(self, part: JsonObject) -> None:
-        """A part that is no text, call or result. It is left out, unless it might be a call."""
+        """Handles a part that is not text, a call or a result. It is left out, unless it might be a call."""
         kind = label(part, "type", "part_kind") or " ".join(part)
         if kind in _UNSAID or not kind:
             return

@@ -26,7 +26,7 @@ def wrote(message: JsonObject) -> bool:
 
 
 def _calls(fields: JsonObject) -> list[JsonObject]:
-    """The same calls can stand in several places. The first that has any counts."""
+    """Returns a message's calls from the first of several places that has any."""
     calls = mappings(fields.get("tool_calls")) + mappings(fields.get("invalid_tool_calls"))
     calls = calls or mappings(fields.get("tool_call_chunks"))
     if calls:

@@ -35,7 +35,7 @@ def _add_result(parts: Parts, part: JsonObject) -> None:
 
 
 def _add_call(parts: Parts, part: JsonObject) -> None:
-    """In an interface's message, a call's part holds its result too."""
+    """Adds a call from a UI message, whose part holds the result too."""
     name = label(part, "toolName") or label(part, "type").removeprefix("tool-")
     call_id = part.get("toolCallId")
     parts.call(name, first(part, "input", "args", "rawInput"), call_id)

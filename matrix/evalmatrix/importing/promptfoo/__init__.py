@@ -43,7 +43,7 @@ def _target(provider: Json) -> str | None:
 
 
 def _providers(config: Config) -> Iterator[JsonObject]:
-    """Each as a mapping with an `id`. One may also be written as its id alone, or under its id."""
+    """Yields each provider as a mapping with an `id`. It may be written as its id alone, or under its id."""
     for written in items(first(config.data, "providers", "targets")):
         for provider in items(config.resolved(written)):
             if not isinstance(provider, dict):
@@ -137,7 +137,7 @@ class _Converter:
         }
 
     def _flat(self, written: list[Json]) -> Iterator[JsonObject]:
-        """The members of a set count one by one, if all must hold."""
+        """Flattens assertion sets whose members must all hold."""
         for assertion in written:
             if not isinstance(assertion, dict):
                 self._assertions_left_out["one that comes from code"] += 1
@@ -149,7 +149,7 @@ class _Converter:
                 self._assertions_left_out["assert-set with a threshold or a weight"] += 1
 
     def _value(self, written: Json, variables: JsonObject, *, is_item: bool = False) -> Json:
-        """promptfoo fills in a text, and the texts of a list, but neither a mapping nor a file's content."""
+        """Fills in templates as promptfoo does: in a text or a list's texts, but not in a mapping or a file's content."""
         value = self._config.resolved(written)
         if is_reference(value) or (isinstance(value, dict) and "$ref" in leaves(value)):
             raise NoCounterpart("with a value from code, or a $ref inside it")
@@ -180,7 +180,7 @@ class _Converter:
         return assertions.expectations(filled, [*self.tools, *self._included] if self.tools else [])
 
     def _prompt_for(self, test: JsonObject) -> prompts.Prompt:
-        """The first that the test and the provider allow."""
+        """Returns the first prompt that both the test and the provider allow."""
         for prompt in self._prompts:
             if prompt.is_among(test.get("prompts")) and prompt.is_among(self._provider.get("prompts")):
                 if prompt.problem:
@@ -189,7 +189,7 @@ class _Converter:
         raise ValueError("no prompt was found for it")
 
     def _case(self, test: JsonObject, prompt: prompts.Prompt, variables: JsonObject) -> JsonObject:
-        """Raises `ValueError`."""
+        """Converts one test to a case. Raises `ValueError`."""
         options = test["options"]
         case = prompts.input_keys(label(options, "prefix") + prompt.template + label(options, "suffix"), variables)
         if self._system and "system" in case:
@@ -251,7 +251,7 @@ class _Converter:
 
 
 def _tools(defined: dict[str, JsonObject], cases: list[JsonObject], included: Collection[str]) -> JsonObject:
-    """A call of a provider's tool ends the test, since promptfoo runs none. Other tools are known only by name."""
+    """Builds the suite's tools. A call of a provider's tool ends the test, since promptfoo runs none."""
     tools = dict(defined)
     for case in cases:
         for name in assertions.tools_named(case["expect"]):

@@ -47,7 +47,7 @@ _CELL = re.compile(
 
 
 class NoCounterpart(ValueError):
-    """The message, if any, says which form of the assertion has none."""
+    """An assertion has no equivalent check. The message, if any, says which form of it has none."""
 
 
 def from_cell(text: str) -> JsonObject:
@@ -232,7 +232,7 @@ def expectations(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
 
 
 def add(expect: JsonObject, more: JsonObject) -> None:
-    """Raises `NoCounterpart` where one key cannot say both."""
+    """Merges `more` into `expect`. Raises `NoCounterpart` if one key cannot express both."""
     if any(key in expect for key in more.keys() & {"calls", "exact_calls", "output"}):
         raise NoCounterpart("a second time in one test")
     for key, value in more.items():

@@ -36,7 +36,7 @@ def is_reference(value: Json) -> bool:
 
 
 def _with_plain_numbers(value: Json) -> Json:
-    """JavaScript prints 49.90 as 49.9 and 2.0 as 2, and puts the keys that are whole numbers first."""
+    """Normalizes numbers as JavaScript does: 49.90 is 49.9, 2.0 is 2, and integer keys come first."""
     if isinstance(value, dict):
         numbered = sorted(filter(_INDEX.fullmatch, value), key=int)
         return {key: _with_plain_numbers(value[key]) for key in dict.fromkeys([*numbered, *value])}
@@ -80,7 +80,7 @@ def _json_lines(text: str, name: str) -> Iterator[Json]:
 
 
 def _beside(path: Path, test: Json) -> Json:
-    """A test's `vars` may name files, which count from the file that holds the test."""
+    """Resolves the files in a test's `vars`, relative to the file that holds the test."""
     if not isinstance(test, dict) or not isinstance(test.get("vars"), str | list):
         return test
     folder = glob.escape(str(path.resolve().parent))

@@ -1,4 +1,4 @@
-"""A JavaScript regular expression as a Python one that finds the same. Forms that the two read apart are refused."""
+"""Converts a JavaScript regular expression to an equivalent Python one, refusing forms whose meaning differs."""
 
 import re
 
