@@ -96,7 +96,7 @@ class Scope:
 
     @property
     def attempts(self) -> list[Exchange]:
-        """Returns the calls that the model is responsible for: not a stub's, nor one that the case injected or garbled."""
+        """Returns the model's own calls: not a stub's, nor one that the case injected or garbled."""
         return [each for each in self.exchanges if not each.result.injected and each.result.stub != "called"]
 
     @property

@@ -118,7 +118,7 @@ def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
 
 
 def reconciled(outcomes: Sequence[Sequence[Problem]], whole: Scope) -> list[Problem]:
-    """Combines the readings: keeps the problems that all share, and adds an error if the rest could change the verdict."""
+    """Combines the readings: keeps their shared problems, and adds an error if the rest could change the verdict."""
     failed = {each.check for each in outcomes[0]} - {"error"}
     violated = set(failed)
     for problems in outcomes:

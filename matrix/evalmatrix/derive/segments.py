@@ -229,7 +229,7 @@ class Segment:
     # What depends on what
 
     def only_in(self, read: LoggedCall, wanted: set[str], *, of_any_call: bool = False) -> set[str]:
-        """Returns the `wanted` words that an agent can learn only from this call, or with `of_any_call` from its tool."""
+        """Returns the `wanted` words that only this call reveals, or with `of_any_call` only its tool."""
         own = words(content_of(read))
         left = (wanted & own) - self.given
         for name, tool in self.case.offer.tools.items():

@@ -208,7 +208,7 @@ class Comparison:
         return min((self.tallies[case].depth for case in setting), default=1)
 
     def even(self, cases: Collection[str]) -> Mapping[str, Series]:
-        """Returns the trials on which to test `cases` together, without the extra trials that a failing case was given."""
+        """Returns the trials on which to test `cases` together, without the extra trials of failing cases."""
         return self.at(self.even_depth(cases), cases)
 
     def rated(self, cases: Collection[str]) -> Mapping[str, Series]:

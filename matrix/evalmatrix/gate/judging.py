@@ -70,7 +70,7 @@ class Judgement:
         self, comparison: Comparison, findings: Iterable[Finding], gone: Iterable[str], *, judged: bool
     ) -> None:
         self.comparison = comparison
-        self.findings = sorted(findings, key=lambda finding: _SEVERITY.index(finding.weight))  # gravest first
+        self.findings = sorted(findings, key=lambda finding: _SEVERITY.index(finding.weight))  # most severe first
         self.gone = tuple(gone)  # baseline cases that the suites no longer hold
         self.verdict: GateVerdict | None = verdict_of(self.findings) if judged else None  # None: the `--against` target
 

@@ -64,7 +64,7 @@ class GatePolicy(Thresholds):
     """Further limits by class: any of these keys but `baseline_latency_tolerance` and `latency_floor`."""
 
     def for_accepted_result(self) -> Self:
-        """Against the level last accepted on purpose, tolerances are twice as wide: it has outlived other baselines."""
+        """Doubles the tolerances, for comparing with the last accepted result, which may be several saves old."""
         keys = "tolerance", "cost_tolerance", "latency_tolerance"
         classes = {kind: own._doubled(*keys) for kind, own in self.classes.items()}
         return self._doubled(*keys, "baseline_latency_tolerance").model_copy(update={"classes": classes})

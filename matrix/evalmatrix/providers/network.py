@@ -20,7 +20,7 @@ KEEP_ALIVE_SECONDS = 60
 
 
 def _socket(address_info: tuple[Any, ...]) -> socket.socket:
-    """Makes a socket with TCP keep-alive, or a NAT would drop the idle connection of a model that thinks for minutes."""
+    """Makes a socket with TCP keep-alive, or a NAT would drop the connection of a model that thinks for minutes."""
     family, kind, protocol, *_ = address_info
     opened = socket.socket(family, kind, protocol)
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)

@@ -150,7 +150,7 @@ class Params:
         return output_limit(self._target, own, capped=False).least
 
     def may_change(self, path: Path, request: Request) -> bool:
-        """Whether a refused setting may be changed: it is the agent's or ours, not the user's, and it is not `store`."""
+        """Whether a refused setting may be changed: it is not from the user's params, and it is not `store`."""
         if path == ("store",) and _at_own_host(self._target):
             return False
         if path[0] in CHOICE_KEYS and _is_our_choice(request):

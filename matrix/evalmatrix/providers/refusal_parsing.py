@@ -59,7 +59,7 @@ class Refusal:
         return self._says(key_words(path[-1]))
 
     def _names_its_family(self, path: Path) -> bool:
-        """Whether the message names the setting's family: "Penalty" for `frequencyPenalty`, "reasoning" for its effort."""
+        """Whether the message names the setting's family, as "Penalty" does for `frequencyPenalty`."""
         if path[-1] in LIMIT_KEYS or path[-1] in CHOICE_KEYS:
             return False
         group = key_words(path[-2]).removesuffix(" config") if len(path) > 1 else ""
@@ -135,7 +135,7 @@ class Refusal:
             yield Replace(path, refused, name.upper() if refused.isupper() else name)
 
     def _other_limits(self, path: Path, sent: int, lowest: int) -> Iterator[Change]:
-        """Yields limits to try: the maximum that the vendor states; else the limit's other name, and then half as much."""
+        """Yields limits to try: the vendor's stated maximum; else the limit's other name, then half as much."""
         stated = []
         for digits, exclusive in re.findall(r"\b(\d{4,9})\b( \(exclusive\))?", self._message.replace(",", "")):
             stated.append(int(digits) - bool(exclusive))

@@ -28,7 +28,7 @@ def _of_model(target: Target) -> str:
 
 
 def _of_expectations(case: Case) -> str:
-    """Fingerprints the expectations, including what counts as obeying the attack, which the case's fingerprint omits."""
+    """Fingerprints the expectations, plus what counts as obeying the attack, which `Case.fingerprint` omits."""
     if case.attack:
         return fingerprint(case.fingerprint, case.attack.say, case.attack.call)
     return case.fingerprint

@@ -4,7 +4,7 @@ From format 1 to 2:
 
 - A reply's `native` names the protocol that wrote it.
 - A trial's stamp covers its endpoint. Checks have become stricter, so no verdict of format 1 stands in a resume.
-- A baseline keeps each case's measures by key, and the level that was last accepted on purpose.
+- A baseline keeps each case's measures by key, and its last accepted result.
 
 From format 2 to 3:
 

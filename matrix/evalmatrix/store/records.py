@@ -43,7 +43,7 @@ class Check(Record, frozen=True):
         return f"{self.key} in {self.place}" if self.place else self.key
 
     def name_of(self, part: CheckPart) -> str:
-        """Names an expectation by its key and tool alone, as in "forbidden refund in turn 2", so it is safe to commit."""
+        """Names an expectation without its values, as in "forbidden refund in turn 2", for a baseline."""
         return replace(self, key=f"{self.key} {part.tool}").name if part.tool else self.name
 
 

@@ -151,7 +151,7 @@ class Case:
 
     @property
     def agent_sends_setup(self) -> bool:
-        """Whether the case's agent sends its own prompt and tool definitions, so that the suite's never reach a model."""
+        """Whether the case's agent sends its own prompt and tool definitions, in place of the suite's."""
         return self.agent is not None and not self.agent.takes_turn
 
     @property

@@ -52,7 +52,7 @@ def _is_installed(folder: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Lists a folder's files, and the subfolders still to search: all of them outside git, else links and submodules."""
+    """Lists a folder's files, and the subfolders still to search: all outside git, else links and submodules."""
     if not os.path.lexists(folder / ".git") or _git(folder, "rev-parse") is None:
         with suppress(OSError):
             return list(folder.iterdir())

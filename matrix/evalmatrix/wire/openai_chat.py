@@ -126,7 +126,7 @@ def _write_message(played: AnsweredReply) -> JsonObject:
 
 
 def _fill_in_reasoning(messages: list[JsonObject]) -> None:
-    """Adds reasoning to calls that lack it, which some vendors require even for calls that their model did not write."""
+    """Adds reasoning to calls that lack it, which some vendors require even if another model wrote the call."""
     for message in messages:
         if message.get("tool_calls"):
             message.setdefault("reasoning_content", "")

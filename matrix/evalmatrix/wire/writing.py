@@ -31,7 +31,7 @@ class AnsweredReply(NamedTuple):
         return [text for text in (self.reply.commentary, self.reply.text) if text]
 
     def echo(self, items: Json, is_call: Callable[[JsonObject], bool], id_key: str = "") -> list[JsonObject] | None:
-        """Returns the vendor's own items with ids filled in, or `None` if they are absent or no longer match the calls."""
+        """Returns the vendor's own items with ids filled in, or `None` if absent or no longer matching the calls."""
         if not isinstance(items, list) or sum(map(is_call, items)) != len(self.ids):
             return None
         ids = iter(self.ids)

@@ -149,7 +149,7 @@ class _Converter:
                 self._assertions_left_out["assert-set with a threshold or a weight"] += 1
 
     def _value(self, written: Json, variables: JsonObject, *, is_item: bool = False) -> Json:
-        """Fills in templates as promptfoo does: in a text or a list's texts, but not in a mapping or a file's content."""
+        """Fills in templates as promptfoo does: in a text or a list's texts, but not in a mapping or a file."""
         value = self._config.resolved(written)
         if is_reference(value) or (isinstance(value, dict) and "$ref" in leaves(value)):
             raise NoCounterpart("with a value from code, or a $ref inside it")

@@ -19,7 +19,7 @@ function cellOf(target, item) {
   return { verdict, flags, outcomes, share, change, rate, was, points, cost, latency };
 }
 
-/** `change` is relative to the other side, and `rise` is the same in dollars or seconds. Any of them may be unknown. */
+/** `change` is relative to the reference side, and `rise` is the same in dollars or seconds. Any of them may be unknown. */
 function readFigure([value, change]) {
   const rise = change > -1 ? (value * change) / (1 + change) : undefined;
   return { value, change, rise };
