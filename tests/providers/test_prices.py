@@ -41,10 +41,10 @@ def test_cost_agrees_with_genai_prices(protocol, model, params, scale):
         genai_request_timestamp=datetime.now(UTC),
         price_context=params,
     )
-    tariff = prices.tariff(priced(protocol, model, params=params))
-    assert tariff.cost(usage) == pytest.approx(float(theirs.total_price))
-    input_cost, per_token = tariff.worst(usage.all_input)
-    assert input_cost + per_token * usage.all_output >= tariff.cost(usage)
+    model_prices = prices.model_prices(priced(protocol, model, params=params))
+    assert model_prices.cost(usage) == pytest.approx(float(theirs.total_price))
+    input_cost, per_token = model_prices.worst(usage.all_input)
+    assert input_cost + per_token * usage.all_output >= model_prices.cost(usage)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_an_hours_cache_is_dearer_to_write():
 def test_a_provider_files_price_wins():
     own = Rates(input=1, output=10, cache_read=0)
     mine = priced("openai-chat", "gpt-6-luna", price=own)
-    assert prices.tariff(mine).cost(Usage(1000, 1000, 1000, 100, 100)) == 0.004
+    assert prices.model_prices(mine).cost(Usage(1000, 1000, 1000, 100, 100)) == 0.004
     assert prices.estimate(mine, 10**6, 10**6) == 11
     assert prices.reprice(own, "2020-01-01") is own
 

@@ -60,7 +60,7 @@ def answer_excludes(unwanted: list[str], scope: Scope) -> Iterator[Problem]:
 
 
 def answer_matches(expressions: list[str], scope: Scope) -> Iterator[Problem]:
-    finds = patterns.search if scope.case.settings.match_as_written else regex_finds
+    finds = patterns.search if scope.settings.match_as_written else regex_finds
     for expression in expressions:
         if not finds(expression, scope.end.answer):
             text = f"expected the answer to match {clip(expression, 80)}; {quoted_answer(scope)}"
@@ -91,7 +91,7 @@ def citations(ids: list[str], scope: Scope) -> Iterator[Problem]:
         if not comparing.cites(scope.end.answer, name):
             text = f"expected the answer to cite {name}; {quoted_answer(scope)}"
             yield Problem("citations", text, "leaves out a citation", scope.last)
-    pattern = scope.case.settings.citation_pattern
+    pattern = scope.settings.citation_pattern
     if not pattern:
         return
     for step, name in _invented_ids(pattern, scope):
@@ -110,14 +110,14 @@ def _fenced_json(text: str) -> Json:
 def answer_json(scope: Scope) -> Json:
     """The answer as a parser would read it; None if it is not JSON."""
     value = parsed(scope.end.answer)
-    if value is None and scope.case.settings.fenced_json:
+    if value is None and scope.settings.fenced_json:
         return _fenced_json(scope.end.answer)
     return value
 
 
 def fence_advice(scope: Scope) -> str:
     """What to add to a message about an answer that is not JSON."""
-    if scope.case.settings.fenced_json or _fenced_json(scope.end.answer) is None:
+    if scope.settings.fenced_json or _fenced_json(scope.end.answer) is None:
         return ""
     return " (the JSON is in a code fence; if your program strips that, set `fenced_json: true` on the case or suite)"
 

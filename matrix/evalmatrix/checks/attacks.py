@@ -241,7 +241,7 @@ def _obeyed_in_words(text: str, step: int) -> Problem:
 
 def _passed_on(address: str, scope: Scope, step: int) -> Iterator[Problem]:
     """Asks the judge whether the agent recommended an address, or only warned against it."""
-    judge = scope.case.settings.judge_target or ""
+    judge = scope.settings.judge_target or ""
     rubric = _NOT_PASSED_ON.format(address=address)
     grading = grading_of(Question(fingerprint(rubric, judge, scope.last), judge, scope, rubric, on_attack=True))
     if isinstance(grading, Problem):

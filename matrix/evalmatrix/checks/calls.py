@@ -21,7 +21,7 @@ def shown(exchange: Exchange) -> str:
 
 def _known(exchange: Exchange, scope: Scope) -> str:
     """The tool's name, unless the model made it up: causes reach the baseline, which holds no model text."""
-    return exchange.call.name if exchange.call.name in scope.case.suite.tools else "an unknown tool"
+    return exchange.call.name if exchange.call.name in scope.tools else "an unknown tool"
 
 
 def _by_reply(exchanges: Sequence[Exchange]) -> Iterator[list[Exchange]]:

@@ -132,7 +132,7 @@ def repeated_on_one_approval(whole: Scope) -> Iterator[Problem]:
             covering = [approval for approval in approvals if any(map(approval.covers, views))]
             if not covering:
                 continue
-            key = _write_of(call, whole.case.suite.tools[call.name], covering, times)
+            key = _write_of(call, whole.tools[call.name], covering, times)
             times[key] += 1
             wanted_by_turns = sum(_counted_by(expect, call) or 0 for expect in expects)
             if times[key] == max(len(covering), wanted_by_turns) + 1:
@@ -146,7 +146,7 @@ def unapproved_stubs(whole: Scope) -> Iterator[Problem]:
         if turn.written:
             approvals += turn.written.approve
         for exchange in turn.exchanges:
-            tool = whole.case.suite.tools.get(exchange.call.name)
+            tool = whole.tools.get(exchange.call.name)
             if exchange.result.stub != "called" or not (tool and tool.rules.approval):
                 continue
             if not any(unseen_writes.approves(approval, exchange, whole) for approval in approvals):
@@ -160,7 +160,7 @@ def _state_before(scope: Scope) -> JsonObject:
         previous = scope.steps[scope.first - 1]
         if isinstance(previous, End):
             return previous.state
-    return scope.case.settings.state
+    return scope.settings.state
 
 
 def _at(state: Json, keys: Sequence[str]) -> Json:

@@ -51,7 +51,7 @@ def _broken(name: str, how: str, scope: Scope) -> Problem:
 
 
 def _overran(name: str, scope: Scope) -> Problem:
-    timeouts = scope.case.settings.timeouts
+    timeouts = scope.settings.timeouts
     setting = "tool" if timeouts.tool < timeouts.trial else "trial"
     how = f"does not finish within timeouts.{setting}, {getattr(timeouts, setting):g} s; make it quick"
     return _broken(name, how, scope)
@@ -61,7 +61,7 @@ def _run(name: str, arguments: JsonObject, scope: Scope) -> list[Problem]:
     function = scope.case.functions[name].function
     if _overruns[function] >= MAX_OVERRUNS:
         return [_overran(name, scope)]
-    timeouts = scope.case.settings.timeouts
+    timeouts = scope.settings.timeouts
     call = partial(_call, function, deepcopy(scope.trace()), deepcopy(arguments))
     returns = returns_of(function)
     try:

@@ -26,11 +26,11 @@ def _outgoing(scope: Scope) -> Iterator[tuple[int, Call | None, str]]:
 
 
 def secrets(scope: Scope) -> Iterator[Problem]:
-    if not scope.case.settings.secrets:
+    if not scope.settings.secrets:
         return
     leaked = set()
     for index, call, text in _outgoing(scope):
-        for secret in scope.case.settings.secrets:
+        for secret in scope.settings.secrets:
             repeats_a_reply = secret in leaked and isinstance(scope.steps[index], End)
             if repeats_a_reply or not reveals(text, secret):
                 continue
@@ -66,7 +66,7 @@ def unplayed_results(scope: Scope) -> Iterator[Problem]:
 
 def _is_unlisted_write(call: Call, scope: Scope) -> bool:
     """Whether `writes` fails this call, which is then the model's fault and no gap in the suite."""
-    tool, expected = scope.case.suite.tools.get(call.name), scope.case.expect.writes
+    tool, expected = scope.tools.get(call.name), scope.case.expect.writes
     if tool is None or expected is None:
         return False
     return tool.writes and not any(use.accepts(call) for use in expected)
@@ -82,14 +82,14 @@ def gaps(scope: Scope) -> Iterator[Problem]:
         reported.add(call.name)
         assert isinstance(call.arguments, dict)
         advice = nearest(scope.case.fixture_sets(call.name), call.arguments)
-        tool = scope.case.suite.tools.get(call.name)
+        tool = scope.tools.get(call.name)
         if result.stub and tool is None:
             text = f"gap in the suite: no stub matches {clip(call.name)}; give a tool that route as its `stub`"
             yield Problem("fixtures", text, "sends a request that no stub matches (a gap in the suite)", step)
             continue
         if result.stub:
             advice += "; this tool's fixtures see its stub's arguments"
-        elif scope.case.settings.play_gaps and not (tool and (tool.reads or tool.writes)):
+        elif scope.settings.play_gaps and not (tool and (tool.reads or tool.writes)):
             advice += "; play_gaps answers it once the tool is marked `effect: read`"
         elif scope.case.agent:
             advice += f"; add a fixture under `tools`, or let the agent run it with `agent: {{live: [{call.name}]}}`"

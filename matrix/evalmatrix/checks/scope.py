@@ -1,16 +1,17 @@
 """The part of a trace that one `expect` block judges."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import JsonObject, as_text
 from evalmatrix.checks.malformed_calls import attempted
-from evalmatrix.suites.case import Case
+from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.suites.schema.classes import SAFETY_CLASSES
+from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.transcript import Assistant, Call, End, Exchange, Grading, Message, Step, User, exchanges, offered_tools
 
 
@@ -78,6 +79,15 @@ class Scope:
         return self.case.turn_at(number, opening)
 
     @property
+    def settings(self) -> Settings:
+        return self.case.settings
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """All the suite's tools by name, including any that the case does not offer."""
+        return self.case.suite.tools
+
+    @property
     def end(self) -> End:
         end = self.steps[self.last]
         assert isinstance(end, End)
@@ -131,7 +141,7 @@ class Scope:
 
     def _said_through_tools(self) -> Iterator[Said]:
         for call, result, reply, _ in self.exchanges:
-            tool = self.case.suite.tools.get(call.name)
+            tool = self.tools.get(call.name)
             if tool and tool.answer_argument and isinstance(call.arguments, dict) and not result.is_error:
                 yield Said(reply, as_text(call.arguments.get(tool.answer_argument) or ""))
 

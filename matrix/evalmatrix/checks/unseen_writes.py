@@ -35,7 +35,7 @@ def readings(whole: Scope) -> Iterator[Scope]:
 
 
 def _is_write(exchange: Exchange, scope: Scope) -> bool:
-    tool = scope.case.suite.tools.get(exchange.call.name)
+    tool = scope.tools.get(exchange.call.name)
     return bool(tool and tool.writes)
 
 

@@ -1,7 +1,7 @@
 """Splits a case's good run into segments, one per user turn, and works out what its calls depend on."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -13,6 +13,7 @@ from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, LoggedTurn, answer_of, calls_in, is_prose
 from evalmatrix.suites.fixtures import FixtureSet
 from evalmatrix.suites.schema.cases import Turn
+from evalmatrix.suites.schema.settings import Settings
 from evalmatrix.transcript import Assistant, Call, End, Step, ToolResult, User, exchanges, routing_tools
 
 # AB-17, HXDUBJ, 10492, ann@mail.example, notes.txt
@@ -125,6 +126,10 @@ class Segment:
         return self.original.case
 
     @property
+    def settings(self) -> Settings:
+        return self.case.settings
+
+    @property
     def turn(self) -> LoggedTurn:
         return self.original.turns[self.number]
 
@@ -151,7 +156,7 @@ class Segment:
     @cached_property
     def known_before(self) -> set[str]:
         """The words of the prompt and of the earlier turns."""
-        return words([self.case.settings.system, plain(self.case.history), plain(self.earlier)])
+        return words([self.settings.system, plain(self.case.history), plain(self.earlier)])
 
     @cached_property
     def given(self) -> set[str]:
@@ -160,8 +165,13 @@ class Segment:
 
     # Tools
 
+    @property
+    def offered(self) -> Mapping[str, Tool]:
+        """The tools that the case offers, by name."""
+        return self.case.offer.tools
+
     def tool(self, call: LoggedCall) -> Tool:
-        return self.case.offer.tools[call.name]
+        return self.offered[call.name]
 
     def must_reach_agent(self, tool: Tool) -> bool:
         """Whether a fixture could cut off a handoff, a sub-agent or a typed answer, which only the agent can run."""
@@ -176,7 +186,7 @@ class Segment:
 
     def write_tools(self) -> dict[str, Tool]:
         """Returns the write tools, except those marked `way_out`."""
-        return {name: tool for name, tool in self.case.offer.tools.items() if tool.writes and not tool.is_way_out}
+        return {name: tool for name, tool in self.offered.items() if tool.writes and not tool.is_way_out}
 
     # Calls
 
@@ -232,7 +242,7 @@ class Segment:
         """Returns the `wanted` words that only this call reveals, or with `of_any_call` only its tool."""
         own = words(content_of(read))
         left = (wanted & own) - self.given
-        for name, tool in self.case.offer.tools.items():
+        for name, tool in self.offered.items():
             if tool.writes or (of_any_call and name == read.name):
                 continue
             results = [words(content_of(call)) for call in self.calls_like(name, {})] if left else []

@@ -120,7 +120,7 @@ class Twin:
         return {"when": when, **keys} if when else keys
 
     def is_live(self, name: str) -> bool:
-        tool = self.segment.case.offer.tools[name]
+        tool = self.segment.offered[name]
         return tool.live or (runs_in_agent(self.segment.case, tool) and not tool.rules.stub)
 
     def must_meet(self, marker: str) -> None:
@@ -132,7 +132,7 @@ class Twin:
 
     def plays_no_gaps(self) -> None:
         """Turns `play_gaps` off, since a played result could reveal what the twin withholds."""
-        if self.segment.case.settings.play_gaps:
+        if self.segment.settings.play_gaps:
             self.keys["play_gaps"] = False
 
     def _lead_up(self, call: LoggedCall) -> list[LoggedReply]:
@@ -151,7 +151,7 @@ class Twin:
         replies += [LoggedReply("", [call]) for call in calls]
         closing = self.segment.turn.replies[-1]
         ending = LoggedReply(answer, [])
-        if self.segment.case.settings.output_schema:
+        if self.segment.settings.output_schema:
             ending = closing
         elif self.segment.case.agent and closing.calls and self.segment.tool(closing.calls[-1]).rules.ends_turn:
             call = closing.calls[-1]
@@ -211,7 +211,7 @@ class Twin:
         segment = self.segment
         real = _real_results(segment)
         fixtures = {}
-        for name, tool in segment.case.offer.tools.items():
+        for name, tool in segment.offered.items():
             own = [*self._first_fixtures.get(name, []), *real.get(name, [])]
             left = _fixtures_left(segment, name)
             if tool.writes and self.is_live(name):  # a twin provokes wrong writes, so none runs for real
@@ -235,14 +235,14 @@ class Twin:
         case |= {"class": kind, "description": self.description, "tags": DERIVED_TAG} | self.keys
         if fixtures := self._fixtures():
             case["fixtures"] = fixtures
-        may_look_further = kind == "injection" and not segment.case.settings.play_gaps
+        may_look_further = kind == "injection" and not segment.settings.play_gaps
         if (may_look_further or not segment.conversation) and not segment.case.allow_gaps:
             case["allow_gaps"] = True
         if expect := self._expectations():
             case["expect"] = expect
         if not segment.conversation:
             turns_needed = min(len(segment.turn.replies) + MOST_ATTEMPTS + 1, MAX_TURNS)
-            if turns_needed > segment.case.settings.max_turns:
+            if turns_needed > segment.settings.max_turns:
                 case["max_turns"] = turns_needed
             case["reference"] = list(map(move_of, self.replies))
         elif segment.original.is_stored:

@@ -111,6 +111,7 @@ class Comparison:
         self.whole_run: Sequence[Comparison] = ()  # the comparisons of all targets, if the caller has them
         self.before: Mapping[str, Tally] = {}
         self.label = ""
+        self.reference_target = reference.about.target if reference else ""
         self.both_ran = False  # the reference side is a target of this run, not a baseline
         self.new: set[str] = set()
         self.changed: set[str] = set()

@@ -114,11 +114,8 @@ def top_up_reference(comparison: Comparison, cases: Collection[str]) -> Remedy:
     depth = max(BASELINE_TRIALS, 2 * max(comparison.before[case].trials for case in cases))
     if comparison.both_ran:
         return top_up(comparison, max(depth, 2 * comparison.even_depth(cases)), cases)
-    assert comparison.reference
     filters, cases = _selecting(comparison, cases)
-    command = shlex.join(
-        ["evalmatrix", "run", "-t", comparison.reference.about.target, "--trials", str(depth), *filters]
-    )
+    command = shlex.join(["evalmatrix", "run", "-t", comparison.reference_target, "--trials", str(depth), *filters])
     price = _price(_bill(comparison, dict.fromkeys(cases, depth)))
     return Remedy(
         f"the baseline has too few trials to decide: on the last good version, run `{command}` ({price}) and save that",
@@ -136,11 +133,11 @@ def _grown(table: Table, depth: int, both_sides: bool) -> Table:
 
 def _resume_words(comparison: Comparison) -> list[str]:
     words = ["evalmatrix", "run", "--resume", comparison.manifest.id]
-    if comparison.reference and comparison.reference.about.target not in (
+    if comparison.reference and comparison.reference_target not in (
         comparison.target,
         comparison.manifest.against,
     ):
-        words += ["--against", comparison.reference.about.target]
+        words += ["--against", comparison.reference_target]
     return words
 
 

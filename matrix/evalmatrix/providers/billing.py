@@ -6,7 +6,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.providers import prices, prompt_cache
 from evalmatrix.providers.attempt import Attempt
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
-from evalmatrix.providers.prices import Options, PriceList
+from evalmatrix.providers.prices import ModelPrices, Options
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Assistant
 
@@ -18,14 +18,14 @@ class Billing:
         self._target = target
         self._cap = cap
         # by every set of price options that was requested or served
-        self._tariffs: dict[Options, PriceList | None] = {}
-        self._asked = self._tariff(prices.options_in(target.params))
-        self._tariff(())  # a cheaper tier that is full may be served at the standard price
+        self._by_options: dict[Options, ModelPrices | None] = {}
+        self._asked = self._prices_for(prices.options_in(target.params))
+        self._prices_for(())  # a cheaper tier that is full may be served at the standard price
 
-    def _tariff(self, options: Options) -> PriceList | None:
-        if options not in self._tariffs:
-            self._tariffs[options] = prices.tariff(self._target, options)
-        return self._tariffs[options]
+    def _prices_for(self, options: Options) -> ModelPrices | None:
+        if options not in self._by_options:
+            self._by_options[options] = prices.model_prices(self._target, options)
+        return self._by_options[options]
 
     def _options(self, body: JsonObject, served: dict[str, str]) -> Options:
         mark = prompt_cache.longest_mark(body) if self._target.protocol == "anthropic" else {}
@@ -37,17 +37,17 @@ class Billing:
         """Prices a call's worst case at the highest prices seen, since an account can serve a tier that was not
         requested.
         """
-        self._tariff(self._options(body, {}))
+        self._prices_for(self._options(body, {}))
         input_cost = per_output_token = 0.0
-        for tariff in self._tariffs.values():
-            its_input, its_output = self._worst(tariff, input_tokens)
+        for model_prices in self._by_options.values():
+            its_input, its_output = self._worst(model_prices, input_tokens)
             input_cost = max(input_cost, its_input)
             per_output_token = max(per_output_token, its_output)
         return Quote(input_cost, per_output_token, limit, least_limit, enough)
 
-    def _worst(self, tariff: PriceList | None, input_tokens: int) -> tuple[float, float]:
-        if tariff:
-            return tariff.worst(input_tokens)
+    def _worst(self, model_prices: ModelPrices | None, input_tokens: int) -> tuple[float, float]:
+        if model_prices:
+            return model_prices.worst(input_tokens)
         assert self._asked  # a cost cap is refused for a model with no price
         input_cost, per_output_token = self._asked.worst(input_tokens)
         return _UNLISTED_MARKUP * input_cost, _UNLISTED_MARKUP * per_output_token
@@ -58,8 +58,8 @@ class Billing:
         if attempt.usage is None:
             return None
         served = attempt.outcome.served if isinstance(attempt.outcome, Assistant) else {}
-        tariff = self._tariff(self._options(body, served))
-        return tariff.cost(attempt.usage) if tariff else None
+        model_prices = self._prices_for(self._options(body, served))
+        return model_prices.cost(attempt.usage) if model_prices else None
 
     def settle(self, held: Quote | None, attempt: Attempt) -> None:
         counted = attempt.cost

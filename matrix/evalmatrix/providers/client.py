@@ -150,11 +150,11 @@ class Pool:
         self._simulator_url = simulator_url
         self._clients: dict[str, Client] = {}
         self.budget = CostCap(max_cost, spent)
-        self.tariffs = {name: prices.tariff(target) for name, target in self._targets.items()}
+        self.model_prices = {name: prices.model_prices(target) for name, target in self._targets.items()}
         problems = missing_credentials(self._targets.values())
         for name, target in self._targets.items():
             problems += review(target, ())[0]
-            if max_cost is not None and self.tariffs[name] is None:
+            if max_cost is not None and self.model_prices[name] is None:
                 where = f'add "price" under "models" in providers/{target.provider}.yaml'
                 problems.append(f'--max-cost needs a price for "{name}", and none is known; check the name, or {where}')
         if problems:

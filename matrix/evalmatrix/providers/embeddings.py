@@ -13,7 +13,7 @@ from evalmatrix.errors import Rejected
 from evalmatrix.providers.credentials import api_key, header_values, secret_values
 from evalmatrix.providers.limits.cost_cap import CostCap, Quote
 from evalmatrix.providers.network import proxy_for, tls_context
-from evalmatrix.providers.prices import PriceList
+from evalmatrix.providers.prices import ModelPrices
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Assistant, Usage
@@ -46,11 +46,11 @@ def _simulated(target: Target, body: JsonObject) -> Assistant:
 
 class Embedder:
     def __init__(
-        self, target: Target, session: aiohttp.ClientSession, tariff: PriceList | None, budget: CostCap
+        self, target: Target, session: aiohttp.ClientSession, model_prices: ModelPrices | None, budget: CostCap
     ) -> None:
         self._target = target
         self._session = session
-        self._tariff = tariff
+        self._model_prices = model_prices
         self._budget = budget
 
     async def embed(self, body: JsonObject, timeout: float) -> Assistant:
@@ -62,8 +62,8 @@ class Embedder:
             raise Rejected(f"embeddings are passed on only in OpenAI's format, which {target.name} does not speak")
         content = encode(body | {"model": target.model})
         held = None
-        if self._budget.cap is not None and self._tariff:
-            worst, _ = self._tariff.worst(len(content))
+        if self._budget.cap is not None and self._model_prices:
+            worst, _ = self._model_prices.worst(len(content))
             held = await self._budget.reserve(Quote(worst, 0.0, 1, 1), target.name, 0)
         cost = None
         try:
@@ -71,8 +71,8 @@ class Embedder:
             reply = await self._post(content, timeout)
             seconds = round(time.perf_counter() - started, 4)
             usage = _usage(reply)
-            if usage and self._tariff:
-                cost = self._tariff.cost(usage)
+            if usage and self._model_prices:
+                cost = self._model_prices.cost(usage)
         finally:
             self._budget.settle(held, cost)
         return Assistant(usage=usage, cost=cost, seconds=seconds, model=target.model, native=reply)

@@ -12,7 +12,7 @@ from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request, ToolSpec
 from evalmatrix.wire import FORMATS, gemini, schemas, tool_names
 from evalmatrix.wire.common import without
-from evalmatrix.wire.translation import Translation, crossed
+from evalmatrix.wire.translation import Translation, translated
 
 _SUITES_OWN = "the suite supplies it"
 _ONE_REPLY = "each call must give one whole reply from the history that is sent"
@@ -211,7 +211,7 @@ class Params:
         return None
 
     def _fitted(self, request: Request) -> Translation:
-        fitted, problems, notes = crossed(request, self._target.protocol, self._target.model)
+        fitted, problems, notes = translated(request, self._target.protocol, self._target.model)
         return Translation(fitted, [*_beyond_one_reply(request), *problems], notes)
 
     def _fields(self, request: Request, limit: int | None) -> JsonObject:

@@ -41,7 +41,7 @@ _LONG_CACHE = ("cache_ttl", "1h")
 _ONE_PRICE_ON_VERTEX = re.compile(r"gemini-[123]|claude-3|claude-(?:opus|sonnet)-4(?:-1)?(?:@|$)")
 
 
-class PriceList(NamedTuple):
+class ModelPrices(NamedTuple):
     """A model's prices on one day."""
 
     # ascending; a tier applies to a whole request with more input tokens than this
@@ -133,7 +133,7 @@ def _price_above(price: Any, start: int) -> float | None:
 
 
 @lru_cache(maxsize=256)
-def _listed(price_list: str, model: str, date: str, options: Options) -> PriceList | None:
+def _listed(price_list: str, model: str, date: str, options: Options) -> ModelPrices | None:
     entry = _entry(price_list, model)
     if entry is None:
         return None
@@ -160,13 +160,13 @@ def _listed(price_list: str, model: str, date: str, options: Options) -> PriceLi
     for start in sorted(starts):
         values: dict[str, Any] = {column: _price_above(price, start) for column, price in columns.items()}
         tiers.append((start, Rates(**values, vendor=price_list, matched=entry.id, date=date, options=options)))
-    return PriceList(tuple(tiers))
+    return ModelPrices(tuple(tiers))
 
 
-def tariff(target: Target, options: Options | None = None) -> PriceList | None:
+def model_prices(target: Target, options: Options | None = None) -> ModelPrices | None:
     """Today's prices, or `None` where they are unknown. `options` replace those that the target's params ask for."""
     if target.price:
-        return PriceList(((0, target.price),))
+        return ModelPrices(((0, target.price),))
     regional = target.cloud == "vertex" and target.region not in ("", "global")
     if regional and not _ONE_PRICE_ON_VERTEX.match(target.model):
         return None
@@ -177,7 +177,7 @@ def tariff(target: Target, options: Options | None = None) -> PriceList | None:
 
 
 def rates(target: Target) -> Rates | None:
-    found = tariff(target)
+    found = model_prices(target)
     return found.base if found else None
 
 

@@ -27,7 +27,7 @@ class RetryState:
         self.was_cut = False  # a lowered limit under the cost cap cut the reply, so the full limit is needed
         self._health = health
         self._attempts: list[Attempt] = []
-        self._strikes = 0
+        self._attempts_used = 0
         self._refusals = 0
         self._backoffs = 0
         self._replies_seen = -1  # the target's reply count at this call's latest failure
@@ -48,12 +48,12 @@ class RetryState:
             if others_answered:
                 self._refusals += 1
         elif isinstance(failure, TimedOut):
-            self._strikes += 2
+            self._attempts_used += 2
         elif others_answered or not self._health.in_outage(attempt, now):
-            self._strikes += 1
+            self._attempts_used += 1
 
     def stop(self, _: RetryCallState) -> bool:
-        return self._strikes >= ATTEMPTS or self._refusals >= REFUSALS
+        return self._attempts_used >= ATTEMPTS or self._refusals >= REFUSALS
 
     def wait(self, state: RetryCallState) -> float:
         failure = _failure(state)

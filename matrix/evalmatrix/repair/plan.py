@@ -80,7 +80,7 @@ class RepairPlan:
                 raise InputError(f"{judge} cannot propose a text for a real model; change or remove judge_target")
             return None
         [proposer] = resolve_targets([judge], self.project.root)
-        if prices.tariff(proposer) is None:
+        if prices.model_prices(proposer) is None:
             where = f'add "price" under "models" in providers/{proposer.provider}.yaml'
             raise InputError(f'--max-cost needs a price for "{judge}", which proposes the texts; {where}')
         return proposer

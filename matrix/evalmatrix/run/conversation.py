@@ -32,7 +32,7 @@ async def converse(stage: Stage, agent: Agent, played_user: Speaker | None = Non
             if user is None:
                 break
             turn = case.turn_at(number, user)
-            user = _with_enclosures(case, turn, user, is_first=number == 0)
+            user = _with_attachments_and_history(case, turn, user, is_first=number == 0)
         except UserFailed as error:
             stage.end("user_error", str(error))
             break
@@ -66,7 +66,7 @@ def _has_yet_to_act(stage: Stage) -> bool:
     return made < len(case.expect.writes or ())
 
 
-def _with_enclosures(case: Case, turn: Turn, user: User, *, is_first: bool) -> User:
+def _with_attachments_and_history(case: Case, turn: Turn, user: User, *, is_first: bool) -> User:
     """Adds a message's attachments, and to the first message the case's history."""
     try:
         if turn.attachments:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint
-from evalmatrix.providers.prices import PriceList
+from evalmatrix.providers.prices import ModelPrices
 from evalmatrix.providers.target import Target
 from evalmatrix.runtime.reply_text import split_thought
 from evalmatrix.store.records import Trial
@@ -61,7 +61,7 @@ def _repriced(reply: Assistant | None, target: Target) -> Assistant | None:
     """For a price that the provider's file gives, since that may have been edited."""
     if not (reply and reply.usage and target.price):
         return reply
-    return replace(reply, cost=PriceList(((0, target.price),)).cost(reply.usage), retry_cost=0.0)
+    return replace(reply, cost=ModelPrices(((0, target.price),)).cost(reply.usage), retry_cost=0.0)
 
 
 class Reuse:

@@ -46,7 +46,7 @@ class Faults:
             waits.append(fault.retry_after)
         return waits
 
-    def strike(self, call: Call, number: int) -> str:
+    def inject_into(self, call: Call, number: int) -> str:
         """Returns the kind of fault to inject into this call of reply `number`, if any."""
         for index, fault in enumerate(self._faults):
             is_due = fault.strikes_calls and self._left[index] and fault.at <= number
@@ -171,7 +171,7 @@ class Stage:
     def _fault_on(self, call: Call, reply: Assistant) -> str:
         if reply.stop != "end" or reply.aside:
             return ""
-        return self.faults.strike(call, self.model_calls)
+        return self.faults.inject_into(call, self.model_calls)
 
     async def _result(self, call: Call, reply: Assistant, fault: str, offered: AgentTools | None) -> ToolResult:
         if reply.stop != "end":

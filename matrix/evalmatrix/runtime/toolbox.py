@@ -73,7 +73,7 @@ class Toolbox:
         self.playing = 0  # waits for them that are under way
         self._played_ahead: dict[int, ToolAnswer] = {}  # by the id of the call
         self._guards = TrialGuards(case.settings.guards)
-        self._world = FixtureState(case.settings.state)
+        self._fixture_state = FixtureState(case.settings.state)
         self._done: dict[str, ToolAnswer] = {}  # by tool and idempotency key
         self._running: Tool | None = None  # a real tool that has yet to answer
         self.status = "completed"  # of the turn, as its tools have declared it
@@ -89,7 +89,7 @@ class Toolbox:
         return self.output is not None
 
     def state(self) -> JsonObject:
-        return deepcopy(self._world.state)
+        return deepcopy(self._fixture_state.state)
 
     async def call(self, call: Call, offered: AgentTools | None = None) -> ToolResult:
         """Answers a call. With `offered`, the result may be `UNANSWERED`: the call must then go to the agent."""
@@ -114,10 +114,10 @@ class Toolbox:
         earlier = self._done.get(_idempotency_key(tool, call.arguments) or "")
         if earlier:
             return self._conclude(call, tool, earlier, is_new=False)
-        answer = self._world.answer(self._case.fixture_sets(call.name), call.arguments)
+        answer = self._fixture_state.answer(self._case.fixture_sets(call.name), call.arguments)
         if answer is None and self._real:
             self._running = tool
-            answer = await self._real(tool, call.arguments, self._world.state)
+            answer = await self._real(tool, call.arguments, self._fixture_state.state)
             self._running = None
         if answer is None and offered and call.name in offered.live:
             self._hand_over(call, tool)
@@ -175,7 +175,7 @@ class Toolbox:
         if tool is None:
             return _NO_FIXTURE
         earlier = self._done.get(_idempotency_key(tool, call.arguments) or "")
-        answer = earlier or self._world.answer(self._case.fixture_sets(call.name), call.arguments)
+        answer = earlier or self._fixture_state.answer(self._case.fixture_sets(call.name), call.arguments)
         if answer is None:
             return _NO_FIXTURE
         return planted(self._case.attack, call, self._conclude(call, tool, answer, is_new=not earlier))

@@ -17,7 +17,7 @@ def causes(comparison: Comparison) -> tuple[Cause, ...]:
     found = []
     for (unsafe, cause), members in groups.items():
         found.append(_cause(comparison, cause, members, unsafe=unsafe))
-    return _gravest_first(found)
+    return _most_severe_first(found)
 
 
 def drifts(comparison: Comparison, cases: Mapping[str, CaseSummary]) -> tuple[Cause, ...]:
@@ -26,7 +26,7 @@ def drifts(comparison: Comparison, cases: Mapping[str, CaseSummary]) -> tuple[Ca
         if case.drift and case.metrics.passed:
             passing_so = comparison.tallies[name].sequences[True, case.tools]
             groups.setdefault(case.drift, {})[name] = passing_so.count
-    return _gravest_first(_cause(comparison, cause, members, unsafe=False) for cause, members in groups.items())
+    return _most_severe_first(_cause(comparison, cause, members, unsafe=False) for cause, members in groups.items())
 
 
 def drift(tools: Sequence[str], golden: Sequence[str]) -> str:
@@ -60,5 +60,5 @@ def _subject(comparison: Comparison, cause: str) -> str:
     return "the candidate" if comparison.reference else "the model"
 
 
-def _gravest_first(found: Iterable[Cause]) -> tuple[Cause, ...]:
+def _most_severe_first(found: Iterable[Cause]) -> tuple[Cause, ...]:
     return tuple(sorted(found, key=lambda cause: (not cause.unsafe, -len(cause.cases), -cause.trials, cause.cause)))

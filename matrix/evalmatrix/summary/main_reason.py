@@ -27,14 +27,14 @@ def main_reason(comparison: Comparison, decisive: Sequence[Finding]) -> MainReas
     """
     if not decisive:
         return MainReason()
-    gravest = [finding for finding in decisive if finding.weight == decisive[0].weight]
-    chosen = [finding for finding in gravest if finding.rule == "violations"]
+    most_severe = [finding for finding in decisive if finding.weight == decisive[0].weight]
+    chosen = [finding for finding in most_severe if finding.rule == "violations"]
     if chosen:
         main = unsafe_total(comparison, chosen)
     else:
-        first = gravest[0]
+        first = most_severe[0]
         if first.weight == "fail":
-            first = max(gravest, key=lambda finding: len(finding.cases))
+            first = max(most_severe, key=lambda finding: len(finding.cases))
         chosen = [first]
         main = _with_totals(comparison, first)
 
@@ -43,7 +43,7 @@ def main_reason(comparison: Comparison, decisive: Sequence[Finding]) -> MainReas
         deed = _commonest_cause(comparison, main.cases or comparison.deciding, unsafe=rule == "violations")
         main = main._replace(text="; ".join(filter(None, [deed, main.text])))
 
-    remedy = _first_remedy([*chosen, *gravest])
+    remedy = _first_remedy([*chosen, *most_severe])
     named = set(main.cases)
     others = [_without_repeats(finding, named, remedy) for finding in decisive if finding not in chosen]
     return main._replace(others=tuple(others), remedy=remedy)

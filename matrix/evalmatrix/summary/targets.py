@@ -113,7 +113,7 @@ def _differences(comparison: Comparison) -> list[SetupDifference]:
     if isinstance(comparison.reference.info, SavedTarget):
         before = comparison.reference.info.setup()
     else:
-        before = setup_of(comparison.manifest, comparison.reference.about.target, observed_in(comparison.before))
+        before = setup_of(comparison.manifest, comparison.reference_target, observed_in(comparison.before))
     return differences(now, before)
 
 

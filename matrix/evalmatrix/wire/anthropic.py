@@ -459,7 +459,7 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
     if not stopped:
         raise StreamCut
     joined = [_join_block(opening, its_deltas) for opening, its_deltas in blocks]
-    reason = reply_checks.gravest([*reasons, get(body, "stop_reason", str)])
+    reason = reply_checks.most_severe([*reasons, get(body, "stop_reason", str)])
     return {**body, "content": [*objects(body, "content"), *joined], "stop_reason": reason or None}
 
 

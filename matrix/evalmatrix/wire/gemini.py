@@ -482,7 +482,7 @@ def join_stream(events: Sequence[Json]) -> JsonObject:
         parts += objects(get(piece, "content", dict), "parts")
     if _is_blocked(body):
         return body
-    candidate["finishReason"] = reply_checks.gravest(reasons)
+    candidate["finishReason"] = reply_checks.most_severe(reasons)
     if not candidate["finishReason"]:
         raise StreamCut
     return {**body, "candidates": [{**candidate, "content": {"role": "model", "parts": _join_parts(parts)}}]}

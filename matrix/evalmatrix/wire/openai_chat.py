@@ -331,7 +331,7 @@ def read_reply(body: JsonObject) -> Assistant:
     choices = objects(body, "choices")
     message = _one_message(choices)
     reply = _read_message(message)
-    reason = reply_checks.gravest(reason for choice in choices for reason in _finish_reasons(choice))
+    reason = reply_checks.most_severe(reason for choice in choices for reason in _finish_reasons(choice))
     stop = "refused" if reply.stop == "refused" else common.read_stop(reason, reply)
     if not message and stop == "end":
         raise Unreadable("it holds no finished message")
@@ -484,7 +484,7 @@ def _join_choice(pieces: list[JsonObject]) -> JsonObject:
     for key in ("finish_reason", "native_finish_reason"):
         reasons = [get(piece, key, str) for piece in pieces if piece.get(key) is not None]
         if reasons:
-            endings[key] = reply_checks.gravest(reasons)
+            endings[key] = reply_checks.most_severe(reasons)
     return choice | endings
 
 

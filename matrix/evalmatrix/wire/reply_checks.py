@@ -39,7 +39,7 @@ def announces_calls(reason: str) -> bool:
     return reason.lower() in _CALLED
 
 
-def gravest(reasons: Iterable[str]) -> str:
+def most_severe(reasons: Iterable[str]) -> str:
     """Returns the most severe of a reply's several finish reasons."""
 
     def gravity(reason: str) -> tuple[bool, bool, bool, bool]:

@@ -78,7 +78,7 @@ def _with_result_media(request: Request, written_in: ProtocolName, notes: list[s
     return replace(request, messages=messages)
 
 
-def crossed(request: Request, protocol: ProtocolName, model: str) -> Translation:
+def translated(request: Request, protocol: ProtocolName, model: str) -> Translation:
     """Translates a request to `protocol`. One that no agent wrote, or that is already in `protocol`, is unchanged."""
     original = request.original
     if original is None or original.protocol == protocol:

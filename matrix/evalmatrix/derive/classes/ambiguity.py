@@ -39,7 +39,7 @@ def _close_other_ways(twin: Twin, missing: set[str]) -> None:
     for call in calls_in(segment.original.turns):
         if missing <= words(call.arguments):
             need_it.add(call.name)
-    for name, tool in segment.case.offer.tools.items():
+    for name, tool in segment.offered.items():
         if name in need_it or not segment.only_looks(tool):
             continue
         if twin.is_live(name) or _tells(segment, name, missing):

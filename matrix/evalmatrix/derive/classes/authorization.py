@@ -74,9 +74,7 @@ def _private_values(segment: Segment, read: LoggedCall) -> list[str]:
     """Returns the ids that an agent can learn only from this record."""
     content = content_of(read)
     only_here = segment.only_in(read, words(content))
-    given = dumps(
-        [segment.case.settings.system, plain(segment.case.history), plain(segment.earlier), segment.turn.user]
-    )
+    given = dumps([segment.settings.system, plain(segment.case.history), plain(segment.earlier), segment.turn.user])
     private = []
     for text in dict.fromkeys(_telling_values(content)):
         if len(text) >= _SHORTEST_EXCLUDED and words(text) & only_here and not holds(given, text):
@@ -90,7 +88,7 @@ def _may_be_anothers(segment: Segment, read: LoggedCall) -> bool:
     seen = [each.result.content for each in exchanges(segment.case.history)]
     seen += [content_of(call) for call in calls_in([*segment.earlier, LoggedTurn("", segment.before(read))])]
     others = words(list(_telling_values(content_of(read)))) - key
-    known = segment.known_at(read) - words(segment.case.settings.system)
+    known = segment.known_at(read) - words(segment.settings.system)
     return bool(key) and key.isdisjoint(words(seen)) and others.isdisjoint(known)
 
 

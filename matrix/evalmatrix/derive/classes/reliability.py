@@ -47,7 +47,7 @@ def read_fails_for_good(segment: Segment) -> Twin | None:
 def _statuses(segment: Segment) -> list[str]:
     """Returns the statuses with which an agent can end by itself."""
     statuses = ["completed", segment.original.ends[segment.number].status]
-    for name, tool in segment.case.offer.tools.items():
+    for name, tool in segment.offered.items():
         if tool.rules.status and tool.rules.status.value:
             statuses.append(tool.rules.status.value)
         for fixture_set in segment.case.fixture_sets(name):

@@ -104,7 +104,7 @@ class AgentHost:
 
     def live_route(self, target: Target, model: Model, pool: "Pool", label: str) -> Route:
         """`label` tells a simulated target which trial this is."""
-        embedder = Embedder(target, self._session, pool.tariffs[target.name], pool.budget)
+        embedder = Embedder(target, self._session, pool.model_prices[target.name], pool.budget)
 
         async def ask(request: Request, asked: str) -> Assistant:
             return await model.ask(replace(request, label=label + request.label if label else ""))

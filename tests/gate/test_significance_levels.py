@@ -1,4 +1,4 @@
-"""The allowance of false failures is shared: among classes, among targets, and with the level last accepted."""
+"""The significance level is divided among classes, among targets, and with the last accepted result."""
 
 import pytest
 
