@@ -226,6 +226,8 @@ class WorkerPool:
             for team in self._teams.values():
                 if team.waiting:
                     self._serve(team)
+                elif len(team.idle) > FEWEST_WORKERS and team.idle[0].template:  # a fork is quick to make again
+                    self._retire(team.idle[0])
 
     async def _measure(self) -> None:
         """Only a worker that waits for a model has loaded what it needs, and a command has no process otherwise."""

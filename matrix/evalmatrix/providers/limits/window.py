@@ -102,7 +102,8 @@ class Window:
         plausible_misfit = misfits[best] + _PLAUSIBLE * variance
         most = max(slots for slots, misfit in misfits.items() if misfit <= plausible_misfit)
         if most == deepest or (most >= _NEARLY * deepest and not self._has_queued):
-            return max(self.size, deepest * self._growth(deepest))
+            tried = self.size if self.size > deepest >= self.size / 2 else deepest  # the last calls may still be out
+            return max(self.size, tried * self._growth(tried))
         self._has_queued = True
         below = max(1, round(best * 0.7))
         if self.round % 2 and sum(call.depth <= below for call in self._calls) < _ENOUGH_BELOW:

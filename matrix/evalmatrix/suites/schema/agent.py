@@ -84,7 +84,7 @@ class AgentFile(FileModel):
     files: Many[Filled] = []
     """More files or globs whose changes `--resume` should notice."""
     workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
-    """How many trials run at once, each in a process of its own."""
+    """How many trials run at once, each in a process of its own. By default, as many as the machine allows."""
     start_timeout: float = Field(60, gt=0, le=86_400)
     """Seconds for the agent to start."""
     gateway_port: int | None = Field(None, ge=1, le=65_535)
