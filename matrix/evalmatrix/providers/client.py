@@ -58,19 +58,34 @@ class Client:
         if self.target.stream:
             request = replace(request, stream=True)
         tries = RetryState(request, self._health)
-        retrying = AsyncRetrying(
-            retry=_IF_TRANSIENT, stop=tries.stop, wait=tries.wait, sleep=self._nap, retry_error_callback=tries.give_up
-        )
         warming = self._warming.of(request) if self._warming else nullcontext()
         try:
             async with warming, self._sender.call(tries):
-                reply: Assistant = await retrying(self._attempt, tries)
+                reply = await self._with_retries(tries)
         except ProviderError as error:
             error.waited = time.perf_counter() - started
             error.cost = tries.cost
             raise
         await self._pool.turnstile.turn()
         return tries.summed_up(reply, time.perf_counter() - started)
+
+    async def _with_retries(self, tries: RetryState) -> Assistant:
+        """tenacity takes over at the first failure, as setting it up would add a twentieth to every call's CPU."""
+        try:
+            return await self._attempt(tries)
+        except Transient as error:
+            unhandled = [error]
+
+        async def attempt() -> Assistant:
+            if unhandled:
+                raise unhandled.pop()
+            return await self._attempt(tries)
+
+        retrying = AsyncRetrying(
+            retry=_IF_TRANSIENT, stop=tries.stop, wait=tries.wait, sleep=self._nap, retry_error_callback=tries.give_up
+        )
+        reply: Assistant = await retrying(attempt)
+        return reply
 
     async def _attempt(self, tries: RetryState) -> Assistant:
         ticket = await self._enter(tries)

@@ -199,6 +199,7 @@ class FunctionHost:
             with end:
                 end.setblocking(False)
                 os.dup2(end.fileno(), number, inheritable=False)
+        asyncio.set_event_loop(self._loop)  # from 3.12 on, a fork forgets it
         forking.take_addresses(**self._channel.receive())
         return self._channel.ask(takes_approvals=self.takes_approvals)
 

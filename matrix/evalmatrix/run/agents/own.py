@@ -54,6 +54,7 @@ class GatewayAgent:
         self._name = str(uuid.uuid4())
         self._at_work: tuple[Worker, Session] | None = None
         self._is_between_turns = False
+        self._is_given_up = False
         self._said: list[JsonObject] = []  # the conversation, as a chat window shows it
         self._seconds = 0.0  # that the agent has had, waits for providers included
         self._approvals = Approvals(stage)
@@ -67,13 +68,15 @@ class GatewayAgent:
             return
         worker, session = self._at_work
         case = self._stage.case
-        if error_type:
+        if error_type or self._is_given_up:
             worker.reusable = False
         elif not session.was_reached:
             answered = any(isinstance(step, End) and not step.error for step in self._stage.steps)
             self._guard.saw_no_request(case, answered=answered)
         self._guard.release(case, self)
         self._release()
+        if self._is_given_up and not error_type:  # it had been stopped already, or had had its last turn
+            raise PlayAgain
         if not error_type:
             endings.require_model_call(self._stage, self.sightings, worker)
 
@@ -110,6 +113,7 @@ class GatewayAgent:
     def play_again(self) -> None:
         assert self._at_work
         _, session = self._at_work
+        self._is_given_up = True
         session.halt(PlayAgain())
 
     def _on_request(self) -> None:
