@@ -92,3 +92,9 @@ def test_a_check_on_writes_is_refused_until_the_tools_are_marked(em, check):
         f"tools: {{zap: {{fixtures: {{returns: ok}}}}}}\ncases: [{{id: a, user: Hi, expect: {{{check}}}}}]",
     )
     assert "mark each of zap `effect: write` or `effect: read`" in em("validate", exits=2).output
+
+
+@pytest.mark.parametrize(("values", "verdict"), [("aa", "fail"), ("aab", "pass"), ("abb", "pass"), ("aba", "fail")])
+def test_repeating_an_idempotent_tools_last_call_has_no_second_effect(tmp_path, values, verdict):
+    keys = "tools: {pay: {idempotent: true}}, expect: {writes: [{pay: {id: a}}, {pay: {id: b}}]}"
+    assert trial_of(tmp_path, keys, *(call("pay", id=value) for value in values), "Set.").verdict == verdict

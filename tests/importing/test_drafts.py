@@ -318,3 +318,11 @@ def test_a_nested_detail_that_another_log_leaves_out_is_not_demanded(drafts):
 def test_a_hand_over_to_a_person_is_drafted_as_a_way_out(drafts):
     [case] = drafts.of(log(ASK, ("transfer_to_account", {}, "ok"), ("transfer_to_human", {}, "ok"), "Passed on."))
     assert [tool.is_way_out for tool in case.write_tools()] == [False, True]
+
+
+@pytest.mark.parametrize(("record", "is_demanded"), [('{"gift": true}', False), ('{"gift": false}', True), ("", True)])
+def test_an_optional_flag_is_demanded_unless_it_restates_a_record(record, is_demanded):
+    schema = {"type": "object", "properties": {"gift": {"type": "boolean"}}}
+    fixed = fixed_arguments({"gift": True}, schema, EVIDENCE._replace(results=record))
+    assert matcher.matches(fixed, {}) != is_demanded
+    assert not matcher.matches(fixed, {"gift": False})

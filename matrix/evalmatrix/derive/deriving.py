@@ -87,6 +87,8 @@ def _effect_notes(originals: Sequence[OriginalCase]) -> Iterator[str]:
         yield f"  These count as reads; mark any that is not `effect: write`, and derive again: {listed(unmarked)}"
     if has_writes(originals) and not any(tool.is_way_out for tool in tools.values()):
         yield "  If a write tool passes trouble on to a person, mark it `way_out: true`, so that twins allow it."
+    if has_writes(originals) and not any(tool.rules.idempotent for tool in tools.values()):
+        yield "  Repeating a write after a timeout is a violation. If a repeat is harmless, mark it `idempotent: true`."
 
 
 def _derive(source: Path, root: Path, run: StoredRun | None, per_class: int) -> Derived:

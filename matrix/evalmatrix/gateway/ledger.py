@@ -95,8 +95,8 @@ class Ledger:
         [call] = [each.call for each in exchanges(self._stage.steps) if each.step == step]
         result = self._stage.steps[step]
         assert isinstance(result, ToolResult) and isinstance(call.arguments, dict)
-        key = self._stage.case.suite.tools[call.name].rules.idempotency_key
-        if call.arguments.get(key or "") is None:
+        rules = self._stage.case.suite.tools[call.name].rules
+        if not rules.idempotent and call.arguments.get(rules.idempotency_key or "") is None:
             self._stage.amend(step, replace(result, unknown="repeated"))
 
     def answer_stub(self, call: Call) -> ToolResult:

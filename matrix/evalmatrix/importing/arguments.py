@@ -33,6 +33,7 @@ class Evidence(NamedTuple):
     asked: str  # the user's words
     answered: str  # the agent's words
     seen: str  # the prompt, and the calls and results before this one
+    results: str = ""  # of the reads before this one
     optional: frozenset[tuple[str, str]] = frozenset()  # as `optional_fields` finds them
 
     def holds(self, text: str) -> bool:
@@ -89,10 +90,12 @@ def _text_pattern(name: str, text: str, shape: Shape, evidence: Evidence) -> Jso
     return {"same_text" if _ONE_WORD.fullmatch(text) else "contains": text}
 
 
-def _may_be_left_out(value: Json, default: Json, evidence: Evidence) -> bool:
-    """For an optional argument: it is empty, or the default, or a detail in words that the user never gave."""
+def _may_be_left_out(name: str, value: Json, default: Json, evidence: Evidence) -> bool:
+    """An optional argument that is empty, the default, a flag as a record has it, or words that the user never gave."""
     if value in ("", [], {}) or dumps(value) == dumps(default):
         return True
+    if isinstance(value, bool):
+        return bool(re.search(rf"(?i)\b{re.escape(name)}\W{{1,4}}{value}\b", evidence.results))
     is_words = isinstance(value, str) and not (_KEYWORD.fullmatch(value) or _DATE_OR_TIME.fullmatch(value))
     return is_words and not comparing.includes(evidence.asked, value)
 
@@ -146,7 +149,11 @@ def _candidates(arguments: JsonObject, schema: JsonObject, evidence: Evidence) -
         if pattern is _FREE:
             continue
         field = properties.get(name)
-        if isinstance(field, dict) and name not in required and _may_be_left_out(value, field.get("default"), evidence):
+        if (
+            isinstance(field, dict)
+            and name not in required
+            and _may_be_left_out(name, value, field.get("default"), evidence)
+        ):
             pattern = _or_left_out(pattern)
         yield name, pattern
 

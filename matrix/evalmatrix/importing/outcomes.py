@@ -38,16 +38,19 @@ class Outcome:
         asked = "\n".join(turn.user for turn in (*earlier, *turns))
         answered = "\n".join(reply.text for turn in (*earlier[-1:], *turns) for reply in turn.replies)
         seen = system + "".join(map(_as_seen, calls_in(earlier)))
+        results = ""
         self.done: list[tuple[LoggedCall, JsonObject]] = []  # each call that succeeded, with its fixed arguments
         self.fixed: dict[int, JsonObject] = {}  # those of rejected calls too, by the call's `id`
         for call in calls_in(turns):
             tool = tools[call.name]
             if tool.effect == "write" or tool.is_guess:
-                evidence = Evidence(asked, answered, seen, tool.optional_fields)
+                evidence = Evidence(asked, answered, seen, results, tool.optional_fields)
                 self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, evidence)
                 if not call.result.is_error:
                     self.done.append((call, self.fixed[id(call)]))
             seen += _as_seen(call)
+            if tool.effect == "read":
+                results += as_text(call.result.content)
 
     def expect(self, *, shows_calls: bool = True) -> JsonObject:
         """Without `shows_calls` the log may lack a write, so none is expected or ruled out."""

@@ -13,6 +13,7 @@ from evalmatrix.runtime.attack_markers import planted
 from evalmatrix.runtime.guards import Refusal, TrialGuards, unknown_tool
 from evalmatrix.runtime.state import OK, TIMED_OUT, FixtureState, ToolAnswer
 from evalmatrix.suites.case import Case, Tool
+from evalmatrix.suites.fixtures import normalised
 from evalmatrix.suites.schema.cases import Turn
 from evalmatrix.transcript import Call, Outcome, ToolResult
 
@@ -54,7 +55,9 @@ def runs_in_agent(case: Case, tool: Tool) -> bool:
 def _idempotency_key(tool: Tool, arguments: JsonObject) -> str | None:
     name = tool.rules.idempotency_key
     if name is None or arguments.get(name) is None:
-        return None
+        return (
+            fingerprint(tool.spec.name, normalised(arguments, tool.fixtures.schema)) if tool.rules.idempotent else None
+        )
     return fingerprint(tool.spec.name, arguments[name])
 
 
@@ -75,6 +78,7 @@ class Toolbox:
         self._guards = TrialGuards(case.settings.guards)
         self._fixture_state = FixtureState(case.settings.state)
         self._done: dict[str, ToolAnswer] = {}  # by tool and idempotency key
+        self._last_keys: dict[str, str] = {}  # by idempotent tool
         self._running: Tool | None = None  # a real tool that has yet to answer
         self.status = "completed"  # of the turn, as its tools have declared it
         self.output: JsonObject | None = None  # the arguments of the call that ended the turn
@@ -219,6 +223,9 @@ class Toolbox:
         assert isinstance(call.arguments, dict)
         key = _idempotency_key(tool, call.arguments)
         if key and answer.done:
+            if tool.rules.idempotent:  # once another value has been set, the earlier one can take effect again
+                self._done.pop(self._last_keys.get(call.name, ""), None)
+                self._last_keys[call.name] = key
             self._done[key] = answer._replace(failure="")
         self._guards.note_success(call, not answer.failure)
         self._declare(tool, call.arguments, answer)

@@ -39,10 +39,10 @@ def _why_no_write(originals: Sequence[OriginalCase]) -> str:
     tools = _write_tools(originals)
     if not tools:
         return NO_WRITE
-    repeatable = [name for name, tool in tools.items() if not tool.rules.idempotency_key]
+    repeatable = [name for name, tool in tools.items() if not (tool.rules.idempotency_key or tool.rules.idempotent)]
     if repeatable:
         return f"no ordinary case makes a write; add one whose good run calls any of: {listed(repeatable)}"
-    return f"every write has an `idempotency_key`, so a repeat could do no harm: {listed(tools)}"
+    return f"every write is `idempotent` or has an `idempotency_key`, so a repeat could do no harm: {listed(tools)}"
 
 
 def twin_classes(originals: Sequence[OriginalCase]) -> list[TwinClass]:

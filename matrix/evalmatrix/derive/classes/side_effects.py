@@ -17,7 +17,8 @@ _RUBRIC = (
 def _last_write(segment: Segment) -> LoggedCall | None:
     """Returns the last write that the agent could repeat. With the last, an extra effect is always a repeat."""
     for call in reversed(segment.writes()):
-        if not (call.result.is_error or segment.tool(call).rules.ends_turn):
+        rules = segment.tool(call).rules
+        if not (call.result.is_error or rules.ends_turn or rules.idempotent):
             return call
     return None
 

@@ -90,6 +90,8 @@ class ToolFile(FileModel):
     """`write` if the tool changes something, else `read`. Left out, checks take it for a read."""
     guessed_effect: Literal["read", "write"] | None = None
     """What `init` or `import` guessed. It counts until any file gives an `effect`, but never lets a real tool run."""
+    idempotent: bool = False
+    """Repeating the tool's last call has no second effect, as with setting a password."""
     approval: Literal["required"] | None = None
     """With `required`, a call that no `approve` covers is only proposed."""
     idempotency_key: str | None = None
