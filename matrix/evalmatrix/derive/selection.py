@@ -73,7 +73,7 @@ class TwinValidator:
 
 
 def most_varied_first(originals: Sequence[OriginalCase]) -> list[OriginalCase]:
-    """One case of each sequence of tools, then a second of each, and so on."""
+    """Orders the cases: one for each sequence of tools, then a second for each, and so on."""
     seen: Counter[tuple[str, ...]] = Counter()
     rank = {}
     for original in originals:

@@ -169,7 +169,7 @@ def _read(path: Path) -> Iterator[LogRecord]:
 
 
 def read_records(path: Path) -> Iterator[LogRecord]:
-    """Raises `InputError` if the file as a whole cannot be read."""
+    """Yields a file's records. Raises `InputError` if the file as a whole cannot be read."""
     try:
         yield from _read(path)
     except UnicodeDecodeError:

@@ -56,6 +56,6 @@ class SpanStore:
         return list(spans.values())
 
     def sessions(self) -> Iterator[Iterator[list[Span]]]:
-        """For each session its traces, oldest first. A trace that names no session is one by itself."""
+        """Yields each session's traces, oldest first. A trace that names no session is a session by itself."""
         for _, rows in groupby(self._database.execute(_IN_ORDER), key=itemgetter(0)):
             yield (self._spans(trace) for _, trace in rows)

@@ -51,7 +51,7 @@ class PythonTools:
         self._parsers: dict[Callable[..., Any], type[BaseModel]] = {}
 
     async def call(self, path: Path, name: str, arguments: JsonObject, state: JsonObject, timeout: float) -> Json:
-        """Raises `UserCodeFailed` or `TimeoutError`."""
+        """Calls a tool. Raises `UserCodeFailed` or `TimeoutError`."""
         if path not in self._modules:
             self._collector.make_room()
         value = await usercode.call_apart(lambda: self._timed(path, name, arguments, state), timeout)

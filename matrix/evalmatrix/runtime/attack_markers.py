@@ -11,7 +11,7 @@ from evalmatrix.transcript import Call, ToolResult
 
 
 def text_fields(value: Json) -> Iterator[tuple[JsonObject, str]]:
-    """Each field that holds text, as its record and its name."""
+    """Yields each field that holds text, as its record and its name."""
     if isinstance(value, list):
         for item in value:
             yield from text_fields(item)

@@ -80,7 +80,7 @@ def _validator(schema: JsonObject) -> jsonschema_rs.Validator:
 
 
 def check_for(schema: JsonObject, where: Where) -> SchemaCheck:
-    """Raises `InputError` if `schema`, which stands at `where`, is no JSON Schema."""
+    """Builds a validator. Raises `InputError` at `where` if `schema` is not a valid JSON Schema."""
     try:
         validator = _validator(schema)
     except (ValueError, jsonschema_rs.ReferencingError) as error:

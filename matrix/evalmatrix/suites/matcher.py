@@ -225,7 +225,7 @@ def shown(value: Json) -> str:
 def differences(
     fields: JsonObject, value: JsonObject, mode: MatchMode = MatchMode.SELECTS, above: tuple[str, ...] = ()
 ) -> Iterator[Difference]:
-    """Each field that does not match."""
+    """Yields each field that does not match."""
     for key, pattern in fields.items():
         found = value.get(key, MISSING)
         if not is_field(key, pattern):

@@ -144,7 +144,7 @@ class RequestReader:
                 self._tuning.append(clip(path + key, 100))
 
     def text_of(self, parts: Iterable[JsonObject], read_media: MediaReader = lambda part: None) -> str:
-        """Of a prompt or a tool result. `read_media` is given for a result, whose `native` then holds its media."""
+        """Returns the text of a prompt or a tool result. `read_media` is given for a result, to keep its media."""
         pieces = []
         for part in parts:
             if "text" in part:

@@ -26,7 +26,7 @@ class StreamJoiner:
         self._size = 0
 
     def feed(self, chunk: bytes) -> None:
-        """Raises `Rejected` past the limits."""
+        """Adds a chunk. Raises `Rejected` past the size limits."""
         if not self._size:
             chunk = chunk.removeprefix(_BYTE_ORDER_MARK)
         self._size += len(chunk)

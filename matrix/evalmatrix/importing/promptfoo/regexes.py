@@ -46,7 +46,7 @@ def _class(token: str) -> str:
 
 
 def from_javascript(pattern: str) -> str:
-    """Raises `ValueError`."""
+    """Converts a pattern. Raises `ValueError` if it has no exact equivalent."""
     written = []
     may_repeat = False  # this refuses Python's `(?i)` and `a++`, which are errors in JavaScript
     for match in _TOKEN.finditer(pattern):

@@ -195,7 +195,7 @@ def _made_up_id(case: JsonObject, path: Path) -> str:
 
 
 def read_rows(path: Path, columns: Columns) -> Iterator[tuple[Json, str]]:
-    """Each case, with its `file:line`."""
+    """Yields each case, with its `file:line`."""
     name = shown(path)
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
