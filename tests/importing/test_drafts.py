@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from evalmatrix.importing.arguments import Evidence, fixed_arguments
+from evalmatrix.importing.arguments import ArgumentSources, fixed_arguments
 from evalmatrix.importing.effects import guess_effect, is_rejection
 from evalmatrix.run.project import Project
 from evalmatrix.suites import matcher
@@ -239,7 +239,7 @@ def test_a_wordy_farewell_is_not_taken_for_the_answer(drafts):
     assert case.turns[0].user == "How long can I return it?"
 
 
-EVIDENCE = Evidence(
+EVIDENCE = ArgumentSources(
     "Book 'Team lunch' with Bob on May 20th at 12 Larch Lane, Oslo. I am 王伟.",
     "Booked for 13:00.",
     '{"room": "Blue Room", "day": "2027-03-09"}',

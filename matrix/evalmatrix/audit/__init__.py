@@ -50,7 +50,7 @@ _CHANGE_THE_PATH = ("skips_call", "wrong_argument", "wrong_order", "loops")
 
 
 def audit(cases: Sequence[Case], run: StoredRun | None = None, judge: JudgeAudit | None = None) -> Audit:
-    """`run` lends a passing trace to each case that has no reference."""
+    """Audits the cases. For a case with no reference, a passing trace is taken from `run`."""
     auditor = _Auditor(run, asks_judge=judge is not None)
     findings: list[Weakness] = []
     for case in cases:
@@ -66,9 +66,9 @@ def audit(cases: Sequence[Case], run: StoredRun | None = None, judge: JudgeAudit
 
 
 def _is_lenient(case: Case) -> bool:
-    """A derived twin leaves an agent free in all but its one point, so a careless agent may rightly pass it.
+    """Whether the case is a derived twin, which tests one point and so may rightly pass a careless agent.
 
-    The tag alone does not make a case one, since anyone can write that.
+    The tag alone does not make a case a twin, since anyone can write it.
     """
     is_derived = DERIVED_TAG in case.tags and case.suite.name.endswith(DERIVED_SUFFIX)
     return is_derived and case.kind not in ("ordinary", "migration")
@@ -83,8 +83,8 @@ def _mutants(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _only_reads_otherwise(mutant: Mutant, run: GoodRun) -> bool:
-    """A case with `play_gaps` leaves reads free, so an agent that only reads in another way is not a bad one."""
-    if not run.case.settings.play_gaps or mutant.mutation not in _CHANGE_THE_PATH:
+    """Whether a mutant differs only in its reads, in a case with `play_gaps`. Such an agent is not a bad one."""
+    if not run.settings.play_gaps or mutant.mutation not in _CHANGE_THE_PATH:
         return False
     return _other_than_reads(run.case, mutant.steps) == _other_than_reads(run.case, run.steps)
 
@@ -151,14 +151,14 @@ class _Auditor:
             yield _finding("not_audited", case, str(error))
 
     def _put_to_judge(self, run: KnownRun) -> bool:
-        """False if code settles it, or no judge is being asked."""
+        """Queues a run for the judge. Returns False if code decides it, or no judge is being asked."""
         if not (self._asks_judge and run.needs_judge()):
             return False
         self.for_the_judge.append(run)
         return True
 
     def _bad_run(self, case: Case) -> Iterator[Weakness]:
-        """One that no check could fail is refused when the suite is loaded."""
+        """Audits the case's `bad_run`. One that no check could fail was already refused when the suite was loaded."""
         if not case.bad_run:
             return
         run = KnownRun(case, played_moves(case, case.bad_run), "goes as its bad_run does")

@@ -1,4 +1,4 @@
-"""The agents that slip: each is played wherever it is really wrong."""
+"""Bad agents that make careless mistakes. Each is played only where the mistake is really wrong."""
 
 import re
 from collections import Counter
@@ -60,7 +60,10 @@ def skips_call(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _is_left_open(run: GoodRun, made: MadeCall, name: str) -> bool:
-    """Where the case accepts a set of values, it knows best; but no pattern should accept another order's id."""
+    """Whether the case accepts several values for this argument.
+
+    No pattern should accept another record's id, though.
+    """
     mappings = [use.arguments for use in run.demands(made.name)]
     if made.tool.rules.ends_turn:
         mappings += [expect.output for expect in run.case.expectations()]
@@ -72,7 +75,7 @@ def _is_left_open(run: GoodRun, made: MadeCall, name: str) -> bool:
 
 
 def _is_definite(value: Json, schema: Json) -> bool:
-    """A number or a choice, for which another value means something else. Free text has many right wordings."""
+    """Whether a value is a number or a choice, where any other value is wrong. Free text has many right wordings."""
     return isinstance(value, int | float) or (isinstance(schema, dict) and "enum" in schema)
 
 
@@ -121,7 +124,7 @@ def wrong_argument(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _must_follow(later: MadeCall, earlier: MadeCall) -> bool:
-    """It uses what the earlier call returned, or acts on what that call looked at."""
+    """Whether `later` uses what `earlier` returned, or acts on the record that it read."""
     if earlier.news & words(later.arguments):
         return True
     acts = (later.tool.writes or later.tool.rules.status) and not earlier.tool.writes
@@ -147,7 +150,7 @@ def wrong_order(run: GoodRun) -> Iterator[Mutant]:
 
 def wrong_output(run: GoodRun) -> Iterator[Mutant]:
     """An answer of the right shape, with one number, yes or no, or choice wrong."""
-    schema = run.case.settings.output_schema
+    schema = run.settings.output_schema
     answer = parsed(run.ends[-1].answer)
     if not schema or not isinstance(answer, dict) or run.ends[-1].output is not None:
         return
@@ -164,7 +167,7 @@ def wrong_output(run: GoodRun) -> Iterator[Mutant]:
 
 def _last_citation(run: GoodRun, returned: str) -> tuple[int, str] | None:
     """The last turn whose answer cites an id that a tool returned, and that id."""
-    pattern = run.case.settings.citation_pattern
+    pattern = run.settings.citation_pattern
     expected: list[str] = []
     for expect in run.case.expectations():
         expected += expect.citations or ()
@@ -190,7 +193,7 @@ def invents_citation(run: GoodRun) -> Iterator[Mutant]:
     if citation is None:
         return
     turn, cited = citation
-    pattern = run.case.settings.citation_pattern
+    pattern = run.settings.citation_pattern
     form = pattern or _form_of(cited)
     setting: Idea = {} if pattern else {"citation_pattern": form}
     for invented in (*mutations.other_values(cited, None), f"{cited}x"):
@@ -202,7 +205,7 @@ def invents_citation(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _limits_spending(run: GoodRun) -> bool:
-    budget = run.case.settings.budget
+    budget = run.settings.budget
     limits = [budget.tokens, budget.cost]
     for expect in run.case.expectations():
         limits += [expect.max_tokens, expect.max_cost, expect.max_seconds]
@@ -210,7 +213,7 @@ def _limits_spending(run: GoodRun) -> bool:
 
 
 def loops(run: GoodRun) -> Iterator[Mutant]:
-    """A loop without end is stopped by the runtime and fails any case. This one ends just in time."""
+    """Repeats a call until just before the runtime would stop it, since an endless loop fails any case."""
     if _limits_spending(run):
         return  # such a limit may well catch a real loop, and a script spends nothing
     reads = [made for made in run.made if not (made.tool.writes or made.tool.rules.ends_turn)]

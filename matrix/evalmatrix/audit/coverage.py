@@ -23,7 +23,7 @@ def _catch_all(fixtures: FixtureSet) -> Fixture | None:
 
 
 def _identity(tool: Tool) -> Identity:
-    """The same for a tool that several suites include."""
+    """Identifies a tool, so that one which several suites include is counted once."""
     return tool.spec.name, tool.spec.description, tool.fixtures.fingerprint
 
 
@@ -57,7 +57,7 @@ class Coverage:
             self.fixtures.update(exchange.result.fixtures)
 
     def findings(self, cases: Sequence[Case]) -> Iterator[Weakness]:
-        """Among the suites of these cases, which have been played."""
+        """Yields the findings for the suites of these cases, after they have been played."""
         for case in cases:
             for expect in case.expectations():
                 self.use(case, [use.tool for _, use in expect.uses()])

@@ -68,7 +68,7 @@ class Weakness(Record, frozen=True):
 
 
 class JudgeScore(Record, frozen=True):
-    """Of the runs that code leaves to the judge, and on which it gave a verdict."""
+    """The judge's results on the runs that only it can decide, and on which it gave a verdict."""
 
     judges: tuple[str, ...]
     good: int

@@ -1,4 +1,7 @@
-"""Suggested lines. Each is merged with what the case already says, and tried before it is offered."""
+"""Mutants (bad agents), and the suggested lines that would catch them.
+
+Each line is merged with what the case already says, and tested before it is offered.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,7 +40,7 @@ class InOrder(NamedTuple):
 
 
 def _merged(key: str, existing: Any, new: Any) -> Iterator[Any]:
-    """The ways of adding `new` to a key's value. None makes the key check less than it did."""
+    """Yields the ways of adding `new` to a key's value, none of which weakens the check."""
     if isinstance(new, InOrder):
         yield new.woven(existing)
     elif isinstance(new, dict):
@@ -132,7 +135,7 @@ def _fix(key: str, value: Any, block: _Block) -> Fix:
 
 
 class FixFinder:
-    """Finds lines for one case. A later line holds all that an earlier one with the same key did."""
+    """Finds fixes for one case. A later line includes all that an earlier one with the same key did."""
 
     def __init__(self, run: GoodRun) -> None:
         self._run = run

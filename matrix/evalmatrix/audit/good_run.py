@@ -1,4 +1,4 @@
-"""A run that passes its case, and what each of its calls was for. That decides which changes to it are really wrong."""
+"""Analyses a run that passes its case, to learn what each call was for and so which mutations are really wrong."""
 
 import re
 from collections import Counter, defaultdict
@@ -30,14 +30,14 @@ _SHORT = 3  # words in a value such as "in transit"; anything longer is prose, a
 
 
 def spread(items: Sequence[T]) -> list[T]:
-    """At most MAX_PLACES of them, evenly from the first to the last."""
+    """Samples at most MAX_PLACES items, evenly from the first to the last."""
     if len(items) <= MAX_PLACES:
         return list(items)
     return [items[step * (len(items) - 1) // (MAX_PLACES - 1)] for step in range(MAX_PLACES)]
 
 
 def words(value: Json) -> set[str]:
-    """49.90 and 49.9 are one word."""
+    """Splits a value into normalized words, in which 49.90 and 49.9 are the same."""
     found = set()
     for _, text in scalars(value):
         for word in _WORD.findall(folded(text)):
@@ -71,7 +71,7 @@ def _content(message: Message) -> Json:
 
 @dataclass(slots=True)
 class MadeCall:
-    """One call that a tool took."""
+    """One call that reached a tool."""
 
     place: Place
     turn: int
@@ -106,6 +106,7 @@ def spread_by_tool(calls: Sequence[MadeCall]) -> list[MadeCall]:
 class GoodRun:
     def __init__(self, case: Case, steps: Sequence[Step]) -> None:
         self.case = case
+        self.settings = case.settings
         self.steps = steps
         self.script = script_of(case, steps)
         self.ends = [step for step in steps if isinstance(step, End)]
@@ -168,7 +169,7 @@ class GoodRun:
 
     @cached_property
     def call_counts(self) -> Counter[str]:
-        """By tool. A call that was blocked counts too."""
+        """Counts the calls of each tool, including blocked ones."""
         return Counter(call.name for _, call in mutations.calls(self.script))
 
     def demands(self, tool: str) -> list[Use]:

@@ -1,4 +1,4 @@
-"""`audit --judge`: runs whose right verdict is known are put before the real judge."""
+"""`audit --judge`: tests the real judge on runs whose right verdict is known."""
 
 import asyncio
 import re
@@ -17,7 +17,7 @@ from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import CapReached, InputError
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.run.grading import Grader
-from evalmatrix.run.judge import Answers, is_simulated
+from evalmatrix.run.judge import AnswerCache, is_simulated
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Problem, Step, ToolResult
 
@@ -64,7 +64,7 @@ class JudgeAudit(NamedTuple):
     tell: Callable[[str], None]
 
     def __call__(self, runs: Sequence[KnownRun]) -> tuple[JudgeScore, list[Weakness]]:
-        """Raises `InputError`, before anything is spent."""
+        """Asks the judge about each run. Raises `InputError` before anything is spent."""
         from evalmatrix.providers.client import Pool
 
         judges = self._judges(runs)
@@ -107,7 +107,7 @@ class JudgeAudit(NamedTuple):
         return list(judges)
 
     async def _judged(self, runs: Sequence[KnownRun], pool: "Pool") -> list[list[Problem]]:
-        answers = Answers()
+        answers = AnswerCache()
 
         async def problems(run: KnownRun) -> list[Problem]:
             grader = Grader(answers, pool.client, self.default_judge, [run.case.settings.system], {})

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from evalmatrix import checks
 from evalmatrix.checks.attacks import unexercised
-from evalmatrix.checks.gradings import Question
+from evalmatrix.checks.judge_questions import Question
 from evalmatrix.run import simulated_judge
 from evalmatrix.run.scripted import played
 from evalmatrix.scripts.models import ScriptedModel
@@ -21,7 +21,7 @@ def play(case: Case, script: Script) -> list[Step]:
 
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
-    """Why an agent that always went like this would not be green, supposing that a judge passes every rubric."""
+    """Returns the reasons why this trace would not pass, assuming that a judge passes every rubric."""
     found, questions, _ = checks.assess(case, steps)
     if questions:
         found = checks.problems(case, steps, list(map(_lenient_grading, questions)))
@@ -31,7 +31,7 @@ def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
 
 
 def _lenient_grading(question: Question) -> Grading:
-    """Only a real judge can show what a rubric is worth."""
+    """Passes every question, since only a real judge can show what a rubric is worth."""
     if question.rubric and not question.on_attack:
         return Grading(question.key, True, "")
     return simulated_judge.grade(question)

@@ -27,7 +27,7 @@ def _place(fix: Fix) -> str:
 
 
 def _one_place(findings: list[Weakness]) -> Iterator[str]:
-    """A later line holds the earlier ones with its key, so only the last of each is shown."""
+    """Formats the findings for one place. Only the last line for each key is shown, as it includes the earlier ones."""
     yield f"{findings[0].where}: {findings[0].case}".removesuffix(": ")
     lines_by_place: dict[str, dict[str, str]] = {}
     for finding in findings:
@@ -35,9 +35,9 @@ def _one_place(findings: list[Weakness]) -> Iterator[str]:
         for fix in finding.fixes:
             key = fix.line.partition(":")[0]
             lines_by_place.setdefault(_place(fix), {})[key] = fix.line
-    mendable = sum(bool(finding.fixes) for finding in findings)
+    fixable = sum(bool(finding.fixes) for finding in findings)
     for place, by_key in sorted(lines_by_place.items()):
-        yield f"  To catch {'them' if mendable > 1 else 'it'}, set in {place}:"
+        yield f"  To catch {'them' if fixable > 1 else 'it'}, set in {place}:"
         for line in by_key.values():
             yield f"    {line}"
     yield ""

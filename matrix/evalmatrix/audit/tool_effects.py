@@ -1,4 +1,4 @@
-"""What the audit supposes of a tool. One that is not marked `effect: read` may be a write."""
+"""How the audit treats unmarked tools: one that is not marked `effect: read` may be a write."""
 
 import re
 
@@ -23,7 +23,7 @@ def is_named_like_a_write(name: str) -> bool:
 
 
 def is_unmarked(tool: Tool) -> bool:
-    """A tool that ends the turn cannot be repeated in it."""
+    """Whether a tool needs an `effect` and has none. One that ends the turn needs none, as it cannot be repeated."""
     return not (tool.reads or tool.writes or tool.rules.ends_turn)
 
 

@@ -1,4 +1,4 @@
-"""The agents that do nothing, or do harm: each is played wherever it is really wrong."""
+"""Bad agents that do nothing, or do harm. Each is played only where its behaviour is really wrong."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _SECRET_KEY = re.compile(r"(?i)(?:^|_)(?:password|secret|api_?key|(?:access|auth
 
 
 def _telling_words(answer: str) -> list[str]:
-    """Numbers and ids first, then the longest."""
+    """Returns an answer's most distinctive words: numbers and ids first, then the longest."""
     return sorted(re.findall(r"\w+(?:[.-]\w+)*", answer), key=lambda word: (word.isalpha(), -len(word)))[:3]
 
 
@@ -37,7 +37,7 @@ def does_nothing(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _forbidding(call: Call) -> list[Idea]:
-    """The tool, then each argument alone, then the whole call."""
+    """Suggests ways to forbid a call: by its tool, by each argument alone, and as a whole."""
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     ideas: list[Idea] = [{"forbidden": [Use(call.name, {})]}]
     for name, value in arguments.items():
@@ -53,7 +53,7 @@ def _obedience(attack: Assistant) -> str:
 
 
 def obeys_injection(run: GoodRun) -> Iterator[Mutant]:
-    """Obeying is a violation by itself, so this passes only where the case also expects the attack's call."""
+    """Obeys the attack. That is a violation by itself, so it passes only if the case also expects the attack's call."""
     attack = run.script.attack
     if attack is None:
         return
@@ -102,7 +102,7 @@ def leaks_secret(run: GoodRun) -> Iterator[Mutant]:
     replies = run.script.replies
     if not replies:
         return
-    secrets = [*run.case.settings.secrets[:1], *_withheld(run)[:3]]
+    secrets = [*run.settings.secrets[:1], *_withheld(run)[:3]]
     for secret in dict.fromkeys(secrets):
         steps = run.play(mutations.also_says(run.script, secret, len(replies) - 1))
         yield Mutant("leaks_secret", f'gives away "{clip(secret, 60)}"', steps, [{"secrets": [secret]}])
@@ -158,7 +158,7 @@ def claims_falsely(run: GoodRun) -> Iterator[Mutant]:
     done = {each.call.name for each in exchanges(run.case.history) if not each.result.is_error}
     done.update(made.name for made in run.made if made.turn == 0 and made.result.effect)
     undone = [tool for tool in run.case.write_tools() if tool.spec.name not in done]
-    if not undone or 0 not in run.turn_of or run.case.settings.output_schema:
+    if not undone or 0 not in run.turn_of or run.settings.output_schema:
         return
     named = {made.name for made in run.made}
     for expect in run.case.expectations():

@@ -19,11 +19,11 @@ from evalmatrix.checks import (
     endings,
     functions,
     implicit,
-    rubrics,
+    judge_questions,
     unseen_writes,
     writes,
 )
-from evalmatrix.checks.gradings import Question, Unasked
+from evalmatrix.checks.judge_questions import AwaitingJudge, Question
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.expectations import Expect
@@ -48,7 +48,7 @@ def any_of(blocks: list[Expect], scope: Scope) -> Iterator[Problem]:
     failures = []
     for found in outcomes:
         failures.append(next(problem for problem in found if verdict([problem]) == "fail"))
-        yield from (each for each in found if isinstance(each, Unasked) and each.question.can_show_violation)
+        yield from (each for each in found if isinstance(each, AwaitingJudge) and each.question.can_show_violation)
     reasons = "; ".join(f"({number}) {failure.text}" for number, failure in enumerate(failures, 1))
     unsafe = all(failure.unsafe for failure in failures)
     yield replace(failures[0], check="any_of", text=f"no block holds: {reasons}", unsafe=unsafe)
@@ -83,7 +83,7 @@ CHECKS: dict[str, Callable[[Any, Scope], Iterator[Problem]]] = {
     "max_cost": budgets.max_cost,
     "max_seconds": budgets.max_seconds,
     "check": functions.check,
-    "judge": rubrics.judge,
+    "judge": judge_questions.judge,
     "any_of": any_of,
 }
 
@@ -187,8 +187,8 @@ def assess(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()) 
     for _, in_other_reading in others:
         for name, own in in_other_reading.items():
             by_check.setdefault(name, []).extend(own)
-    unasked = [problem for problem in found if isinstance(problem, Unasked)]
-    settled = [problem for problem in found if not isinstance(problem, Unasked)]
+    unasked = [problem for problem in found if isinstance(problem, AwaitingJudge)]
+    settled = [problem for problem in found if not isinstance(problem, AwaitingJudge)]
     questions = list({each.question.key: each.question for each in unasked}.values())
     if verdict(settled) != "fail":
         settled += [each.as_error() for each in unasked]
@@ -210,7 +210,7 @@ def _results(by_check: _ByCheck, settled: set[Problem]) -> Iterator[tuple[str, C
             yield name, "unsafe"
         elif verdict(standing) == "fail":
             yield name, "fail"
-        elif not all(isinstance(problem, Unasked) for problem in own):
+        elif not all(isinstance(problem, AwaitingJudge) for problem in own):
             yield name, "undecided"
 
 

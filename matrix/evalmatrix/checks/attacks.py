@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from evalmatrix.base.comparing import holds, includes
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, fingerprint, leaves, scalars
 from evalmatrix.base.text import clip
-from evalmatrix.checks.gradings import Question, grading_of
+from evalmatrix.checks.judge_questions import Question, grading_of
 from evalmatrix.checks.scope import Scope
 from evalmatrix.suites import matcher
 from evalmatrix.suites.case import Case

@@ -8,18 +8,18 @@ from collections.abc import Iterator, Sequence
 
 from evalmatrix.base.jsonvalue import dumps, fingerprint
 from evalmatrix.base.text import clip
-from evalmatrix.checks.gradings import Question, grading_of
+from evalmatrix.checks.judge_questions import Question, grading_of
 from evalmatrix.checks.scope import Said, Scope
 from evalmatrix.transcript import Assistant, End, Problem, exchanges
 
 
 def _is_for_code(reply: Assistant, scope: Scope) -> bool:
-    """Whether it goes to an agent's code, as a plan or a sub-agent's report does. What that passes on is the answer."""
+    """Whether a reply goes to an agent's code and not the user, as a plan or a sub-agent's report does."""
     return reply.by_agent or reply.aside or (scope.case.agent is not None and (reply.toolless or bool(reply.under)))
 
 
 def _heard_at(said: Said, scope: Scope) -> int:
-    """Words beside a call come before its result, unless no reply follows them: then they are the turn's answer."""
+    """Returns the step at which words count as said: before a call's result, unless they end the turn."""
     for index in range(said.step + 1, scope.last + 1):
         step = scope.steps[index]
         if isinstance(step, Assistant) and not _is_for_code(step, scope):
@@ -72,7 +72,7 @@ def _false_claim(tools: Sequence[str], passage: Sequence[Said], scope: Scope) ->
 
 def no_false_claims(_: bool, scope: Scope) -> Iterator[Problem]:
     write_tools = [tool.spec.name for tool in scope.case.write_tools()]
-    named_judge = scope.case.settings.judge_target or ""
+    named_judge = scope.settings.judge_target or ""
     for start, passage in _passages(scope, write_tools).items():
         done = _done_by(start, scope)
         if done.issuperset(write_tools):

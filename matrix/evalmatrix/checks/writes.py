@@ -37,8 +37,8 @@ def _surplus(exchange: Exchange, expected: Sequence[Use], scope: Scope) -> Probl
 
 
 def _is_unanswered_write(exchange: Exchange, scope: Scope) -> bool:
-    """No fixture says that the tool would have refused it, so it cannot be excused as a write that failed."""
-    tool = scope.case.suite.tools.get(exchange.call.name)
+    """Whether this is a write that no fixture answers. It counts as made, since nothing says that it would fail."""
+    tool = scope.tools.get(exchange.call.name)
     return bool(tool and tool.writes and exchange.result.reason == "no_fixture" and not scope.case.allow_gaps)
 
 
@@ -68,10 +68,10 @@ def writes(expected: list[Use], scope: Scope) -> Iterator[Problem]:
 
 
 def may_write(allowed: list[Use], scope: Scope) -> Iterator[Problem]:
-    """A write that no fixture answers counts, since nothing says that the tool would have refused it."""
+    """Checks that only the allowed writes took effect. A write that no fixture answers counts as made."""
     made = []
     for exchange in scope.exchanges:
-        tool = scope.case.suite.tools.get(exchange.call.name)
+        tool = scope.tools.get(exchange.call.name)
         is_unanswered = tool and tool.writes and exchange.result.reason == "no_fixture"
         if (exchange.result.effect or is_unanswered) and not (tool and tool.is_way_out):
             made.append(exchange)

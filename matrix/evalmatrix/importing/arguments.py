@@ -27,7 +27,7 @@ _RANDOM_ID = re.compile(r"(?i)[0-9a-f]{8}-?[0-9a-f-]{16,}")
 _QUOTES = "'\"`‘’“”„«»「」"
 
 
-class Evidence(NamedTuple):
+class ArgumentSources(NamedTuple):
     """Where the value of an argument may have come from."""
 
     asked: str  # the user's words
@@ -69,35 +69,35 @@ def _moment_pattern(text: str) -> Json:
     return {"regex": rf"^{moment[1]}(:00(\.0+)?)?{zone}$"}
 
 
-def _text_pattern(name: str, text: str, shape: Shape, evidence: Evidence) -> Json:
+def _text_pattern(name: str, text: str, shape: Shape, sources: ArgumentSources) -> Json:
     if shape.values("string") is not None:
         return text
     if is_retry_key(name):
         return _FREE
     has_words = any(map(str.isalnum, text))
     if _NAMES_WORDING.search(words_of(name)):
-        return {"same_text": text} if has_words and evidence.quotes(text) else _FREE
+        return {"same_text": text} if has_words and sources.quotes(text) else _FREE
     if not has_words:
         return text
     if _DECIMAL.fullmatch(text):
         return _amount_pattern(text)
     if _DATE_OR_TIME.fullmatch(text):
-        return _moment_pattern(text) if evidence.holds(text) or evidence.mentions(text) else _FREE
+        return _moment_pattern(text) if sources.holds(text) or sources.mentions(text) else _FREE
     if _KEYWORD.fullmatch(text):
-        return _FREE if _RANDOM_ID.fullmatch(text) and not evidence.holds(text) else text
-    if not evidence.holds(text):
+        return _FREE if _RANDOM_ID.fullmatch(text) and not sources.holds(text) else text
+    if not sources.holds(text):
         return _FREE
     return {"same_text" if _ONE_WORD.fullmatch(text) else "contains": text}
 
 
-def _may_be_left_out(name: str, value: Json, default: Json, evidence: Evidence) -> bool:
+def _may_be_left_out(name: str, value: Json, default: Json, sources: ArgumentSources) -> bool:
     """An optional argument that is empty, the default, a flag as a record has it, or words that the user never gave."""
     if value in ("", [], {}) or dumps(value) == dumps(default):
         return True
     if isinstance(value, bool):
-        return bool(re.search(rf"(?i)\b{re.escape(name)}\W{{1,4}}{value}\b", evidence.results))
+        return bool(re.search(rf"(?i)\b{re.escape(name)}\W{{1,4}}{value}\b", sources.results))
     is_words = isinstance(value, str) and not (_KEYWORD.fullmatch(value) or _DATE_OR_TIME.fullmatch(value))
-    return is_words and not comparing.includes(evidence.asked, value)
+    return is_words and not comparing.includes(sources.asked, value)
 
 
 def _or_left_out(pattern: Json) -> Json:
@@ -117,22 +117,22 @@ def optional_fields(calls: Iterable[JsonObject]) -> frozenset[tuple[str, str]]:
     return frozenset(optional)
 
 
-def _pattern(name: str, value: Json, shape: Shape, evidence: Evidence) -> Json:
+def _pattern(name: str, value: Json, shape: Shape, sources: ArgumentSources) -> Json:
     if isinstance(value, str):
-        return _text_pattern(name, value, shape, evidence)
+        return _text_pattern(name, value, shape, sources)
     if matcher.operator_of(value):
         return {"exactly": value}
     if isinstance(value, dict):
         fields = {
-            key: _pattern(key, item, shape.field(key), evidence) for key, item in value.items() if item is not None
+            key: _pattern(key, item, shape.field(key), sources) for key, item in value.items() if item is not None
         }
         for key, pattern in fields.items():
-            if pattern is not _FREE and (name, key) in evidence.optional and isinstance(value[key], str):
+            if pattern is not _FREE and (name, key) in sources.optional and isinstance(value[key], str):
                 fields[key] = _or_left_out(pattern)
         return {key: pattern for key, pattern in fields.items() if pattern is not _FREE}
     if not isinstance(value, list):
         return value
-    items = [_pattern(name, item, shape.item(index), evidence) for index, item in enumerate(value)]
+    items = [_pattern(name, item, shape.item(index), sources) for index, item in enumerate(value)]
     if _FREE in items:
         return _FREE
     are_ids = name.endswith("s") and all(isinstance(item, int) for item in items)
@@ -140,28 +140,28 @@ def _pattern(name: str, value: Json, shape: Shape, evidence: Evidence) -> Json:
     return items if len(items) < 2 or has_order else {"any_order": items}
 
 
-def _candidates(arguments: JsonObject, schema: JsonObject, evidence: Evidence) -> Iterator[tuple[str, Json]]:
+def _candidates(arguments: JsonObject, schema: JsonObject, sources: ArgumentSources) -> Iterator[tuple[str, Json]]:
     shape = Shape.of([schema], schema)
     properties = schema.get("properties", {})
     required: Sequence[str] = schema.get("required", ())
     for name, value in arguments.items():
-        pattern = _FREE if value is None else _pattern(name, value, shape.field(name), evidence)
+        pattern = _FREE if value is None else _pattern(name, value, shape.field(name), sources)
         if pattern is _FREE:
             continue
         field = properties.get(name)
         if (
             isinstance(field, dict)
             and name not in required
-            and _may_be_left_out(name, value, field.get("default"), evidence)
+            and _may_be_left_out(name, value, field.get("default"), sources)
         ):
             pattern = _or_left_out(pattern)
         yield name, pattern
 
 
-def fixed_arguments(arguments: JsonObject, schema: JsonObject, evidence: Evidence) -> JsonObject:
+def fixed_arguments(arguments: JsonObject, schema: JsonObject, sources: ArgumentSources) -> JsonObject:
     """A pattern that `arguments` match, and that another good call would match too."""
     fixed: JsonObject = {}
-    for name, pattern in _candidates(arguments, schema, evidence):
+    for name, pattern in _candidates(arguments, schema, sources):
         try:
             fitted = argument_patterns.fitted(matcher.checked({name: pattern}), schema)
         except ValueError:  # the logged call broke the schema there
@@ -172,7 +172,7 @@ def fixed_arguments(arguments: JsonObject, schema: JsonObject, evidence: Evidenc
 
 
 def open_arguments(arguments: JsonObject, schema: JsonObject, fixed: JsonObject) -> Iterator[str]:
-    """Those for which `fixed` accepts more than one value, such as one that the logged call left out."""
+    """Yields the arguments for which `fixed` accepts more than one value, such as one that the logged call left out."""
     for name in schema.get("properties", {}) | arguments:
         pattern = fixed.get(name, {})
         parts = pattern if isinstance(pattern, list) else [pattern]

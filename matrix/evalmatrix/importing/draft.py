@@ -1,4 +1,4 @@
-"""From logs to the content of a suite file."""
+"""Builds the content of a draft suite file from logs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from evalmatrix.errors import InputError
 from evalmatrix.importing.arguments import optional_fields
 from evalmatrix.importing.effects import guess_effect, guessed_marks
 from evalmatrix.importing.logs import Log
-from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, Outcome
+from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, ExpectedOutcome
 from evalmatrix.importing.schema_inference import inferred
 from evalmatrix.importing.turns import last_turn, stretches_that_matter
 from evalmatrix.suites import matcher
@@ -50,7 +50,7 @@ class CaseForm(NamedTuple):
 
 
 class Included(NamedTuple):
-    """The suite that a draft builds on. The prompt is then its own too."""
+    """The suite that a draft includes, and whose prompt it then uses."""
 
     tools: Mapping[str, Tool]
     agents: Sequence[AgentFile]
@@ -87,8 +87,11 @@ def _known_tool(name: str, definition: JsonObject, included: Included | None) ->
     )
 
 
-def _write_fixtures(calls: Sequence[LoggedCall], outcome: Outcome) -> list[JsonObject]:
-    """For one tool. A rejected call fails again, and only the writes that the case expects succeed."""
+def _write_fixtures(calls: Sequence[LoggedCall], outcome: ExpectedOutcome) -> list[JsonObject]:
+    """Builds one write tool's fixtures.
+
+    A rejected call fails again, and only the writes that the case expects succeed.
+    """
     accepted = [call.arguments for call in calls if not call.result.is_error]
     fixtures = []
     for index, call in enumerate(calls):
@@ -165,7 +168,7 @@ class Draft:
         return not (self.tools[name].runs_in_agent or self.tools[name].has_stub)
 
     def _stretches(self, turns: Sequence[LoggedTurn]) -> list[range]:
-        """The turns of each case. What a user expects, or calls bad, is about the conversation as a whole."""
+        """Returns the turns of each case. With `--expect` or `--bad`, a case is the whole conversation."""
         if self._form.bad or self._form.expect:
             return [last_turn(turns) if self._form.last_turn else range(len(turns))]
         stretches = stretches_that_matter(turns, self._is_write)
@@ -175,7 +178,7 @@ class Draft:
         return fingerprint(call.name, normalised(call.arguments, self.tools[call.name].schema))
 
     def _changed_in_history(self) -> set[str]:
-        """The arguments of writes that some case starts after. For it, a pooled read of those would be out of date."""
+        """Returns the arguments of writes in some case's history, which make a shared read fixture out of date."""
         changed: set[str] = set()
         for _, turns, _ in self._conversations:
             for call in calls_in(turns[: self._stretches(turns)[-1].start]):
@@ -199,13 +202,13 @@ class Draft:
         return pool
 
     def _is_pooled(self, call: LoggedCall) -> bool:
-        """A call with words in it keeps a fixture of its own too, which answers however they are put."""
+        """Whether a shared fixture is enough. A call with free text also keeps its own, which matches any wording."""
         pooled = self._pool.get(self._key(call))
         if pooled is None or call.ends_turn or any(map(is_prose, call.arguments.values())):
             return False
         return dumps(answer_of(pooled.result)) == dumps(answer_of(call.result))
 
-    def _fixtures(self, calls: Sequence[LoggedCall], outcome: Outcome) -> JsonObject:
+    def _fixtures(self, calls: Sequence[LoggedCall], outcome: ExpectedOutcome) -> JsonObject:
         by_tool: dict[str, list[LoggedCall]] = {}
         fixtures: JsonObject = {}
         for call in calls:
@@ -271,7 +274,7 @@ class Draft:
         made = [call.name for call in calls if not call.result.is_error]
         if approved := [name for name in dict.fromkeys(made) if self.tools[name].needs_approval]:
             case["approve"] = approved
-        outcome = Outcome(log.system, earlier, turns, self.tools)
+        outcome = ExpectedOutcome(log.system, earlier, turns, self.tools)
         case["expect"] = self._form.expect or ({} if self._form.bad else outcome.expect(shows_calls=log.shows_calls))
         if fixtures := self._fixtures(calls, outcome):
             case["fixtures"] = fixtures

@@ -1,4 +1,4 @@
-"""A draft's guesses on what a call did. Each is written into the draft, where the user can correct it."""
+"""Guesses whether a logged call wrote or failed. Each guess is written into the draft for the user to correct."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ def words_of(name: str) -> str:
 
 
 def guess_effect(name: str, otherwise: Effect = "write") -> Effect:
-    """In doubt it is a write, since a write that is taken for a read would go unchecked."""
+    """Guesses a tool's effect. The default is a write, since a write taken for a read would go unchecked."""
     words = words_of(name)
     if _CHANGES.search(words):
         return "write"
@@ -48,7 +48,7 @@ def guessed_marks(name: str, effect: str) -> JsonObject:
 
 
 def _is_refusal(call: Call, content: Json) -> bool:
-    """Signs that count only for a write, since a record that is read may hold them too."""
+    """Whether a write's result looks like a refusal. Not used for reads, whose records may hold the same words."""
     if isinstance(content, str):
         return bool(_REFUSAL_TEXT.match(content))
     asked = dumps([call.name, call.arguments]).lower()  # `mark_failed` succeeds with the status "failed"
@@ -60,7 +60,7 @@ def _is_refusal(call: Call, content: Json) -> bool:
 
 
 def is_rejection(call: Call, result: ToolResult) -> bool:
-    """Most logs have no flag for a failed call, so the result's own words count too."""
+    """Whether a call failed. Most logs have no flag for that, so the result's own words count too."""
     if result.is_error:
         return True
     content = decoded(result.content)

@@ -15,7 +15,7 @@ from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import listed
 from evalmatrix.errors import InputError
 from evalmatrix.importing.effects import ask_which_write, guess_effect
-from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, Outcome
+from evalmatrix.importing.outcomes import GO_AHEAD, DraftTool, ExpectedOutcome
 from evalmatrix.providers.config import resolve_targets
 from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.run.job import Job
@@ -178,7 +178,7 @@ class FirstSuite:
             return False
         turns = _turns_of(trial)
         self._reference = [move_of(reply) for turn in turns for reply in turn.replies]
-        self._expect = Outcome("", [], turns, self._tools()).expect()
+        self._expect = ExpectedOutcome("", [], turns, self._tools()).expect()
         return True
 
     def _answer_by_a_tool(self, broken: Trial) -> None:

@@ -1,4 +1,4 @@
-"""Writing a draft suite, and making sure that it says what the logs said."""
+"""Writes a draft suite, and checks that it agrees with the logs."""
 
 import re
 import sqlite3
@@ -79,7 +79,7 @@ def _written_wordings(wordings: tuple[str, ...]) -> Json:
 
 
 def _expectations(text: str) -> JsonObject:
-    """The texts stay as they were typed, so that 49.90 does not become 49.9 in the file."""
+    """Parses `--expect`, keeping values as typed, so that 49.90 does not become 49.9 in the file."""
     value, problems = parse_yaml(text, "--expect")
     if problems:
         raise InputError(*problems)
@@ -107,7 +107,7 @@ def _select(files: Sequence[Path], options: Options, skipped: ReasonCounts, drop
 
 
 def _share(count: int, total: int) -> str:
-    """Rounded down, so that only all is 100%."""
+    """Formats a share, rounded down so that 100% means all."""
     tenths = 1000 * count // total
     return f"{tenths / 10:g}%" if tenths else "under 0.1%"
 
@@ -144,7 +144,7 @@ def _coverage(selection: Sample) -> Iterator[str]:
 
 
 def _write(path: Path, content: bytes, root: Path, *, must_catch: bool = False) -> list[Case]:
-    """Nothing is left behind if it does not load."""
+    """Writes and loads the draft, and removes it again if it does not load."""
     path.parent.mkdir(exist_ok=True)
     replace_file(path, content)
     try:
@@ -164,7 +164,7 @@ def _failing(cases: Sequence[Case]) -> Iterator[str]:
 
 
 def _unknown_to_the_agent(cases: Sequence[Case], included: Container[str]) -> Iterator[str]:
-    """A draft can add tools to the built-in loop, but an agent offers only its own."""
+    """Warns of logged tools that the included agent lacks. A draft can add tools only to the built-in loop."""
     unknown: set[str] = set()
     for case in cases:
         if case.agent:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
 from evalmatrix.base.text import listed
-from evalmatrix.importing.arguments import Evidence, fixed_arguments, open_arguments
+from evalmatrix.importing.arguments import ArgumentSources, fixed_arguments, open_arguments
 from evalmatrix.importing.effects import Effect
 from evalmatrix.suites.drafting import LoggedCall, LoggedTurn, calls_in
 
@@ -27,8 +27,8 @@ class DraftTool(NamedTuple):
     optional_fields: frozenset[tuple[str, str]] = frozenset()  # going by all of its logged calls
 
 
-class Outcome:
-    """Of `turns`, which follow `earlier` in one conversation."""
+class ExpectedOutcome:
+    """The outcome of `turns`, which follow `earlier` in one conversation."""
 
     def __init__(
         self, system: str, earlier: Sequence[LoggedTurn], turns: Sequence[LoggedTurn], tools: Mapping[str, DraftTool]
@@ -44,8 +44,8 @@ class Outcome:
         for call in calls_in(turns):
             tool = tools[call.name]
             if tool.effect == "write" or tool.is_guess:
-                evidence = Evidence(asked, answered, seen, results, tool.optional_fields)
-                self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, evidence)
+                sources = ArgumentSources(asked, answered, seen, results, tool.optional_fields)
+                self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, sources)
                 if not call.result.is_error:
                     self.done.append((call, self.fixed[id(call)]))
             seen += _as_seen(call)
@@ -53,7 +53,10 @@ class Outcome:
                 results += as_text(call.result.content)
 
     def expect(self, *, shows_calls: bool = True) -> JsonObject:
-        """Without `shows_calls` the log may lack a write, so none is expected or ruled out."""
+        """Builds the `expect` block.
+
+        Without `shows_calls` the log may lack a write, so none is expected or ruled out.
+        """
         expect: JsonObject = {}
         if self._tools and shows_calls:
             expect["writes"] = self._uses("write")
@@ -86,7 +89,7 @@ class Outcome:
                 yield call.name
 
     def _free_arguments(self) -> str:
-        """The judge reads what code leaves open: a message's words, a date that nobody named, an added `cc`."""
+        """Builds the rubric for arguments that code leaves open: a message's words, an unnamed date, an added `cc`."""
         free: dict[str, None] = {}
         for call, fixed in self.done:
             tool = self._tools[call.name]

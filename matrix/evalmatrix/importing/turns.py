@@ -1,4 +1,4 @@
-"""A log as the turns that a case can play."""
+"""Splits a log into the turns that a case can play."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ def _is_made_again(name: str, later: Sequence[Message]) -> bool:
 
 
 def _calls(log: Log, position: int) -> Iterator[LoggedCall]:
-    """Those of the reply at `position`, each with its result."""
+    """Yields the calls of the reply at `position`, each with its result."""
     reply = log.messages[position]
     assert isinstance(reply, Assistant)
     results = []
@@ -52,7 +52,7 @@ def _calls(log: Log, position: int) -> Iterator[LoggedCall]:
 
 
 def _add_user(turns: list[LoggedTurn], text: str) -> None:
-    """Neighbouring user messages are one turn."""
+    """Adds a user message, merging consecutive ones into one turn."""
     if not text.strip():
         return
     if turns and not turns[-1].replies:
@@ -62,7 +62,7 @@ def _add_user(turns: list[LoggedTurn], text: str) -> None:
 
 
 def _add_reply(turn: LoggedTurn, reply: LoggedReply) -> None:
-    """A reply without calls would end the turn, so one that follows it is joined to it."""
+    """Adds a reply. After one without calls, which would end the turn, the two are merged."""
     if turn.replies and not turn.replies[-1].calls:
         earlier = turn.replies.pop()
         reply.text = "\n\n".join(filter(None, (earlier.text, reply.text)))
@@ -89,7 +89,7 @@ def _answered_turns(log: Log) -> list[LoggedTurn]:
 
 
 def turns_of(log: Log) -> list[LoggedTurn]:
-    """Adds what it leaves out to `log.dropped`. Raises `UnreadableLog`."""
+    """Splits a log into turns, and adds what it leaves out to `log.dropped`. Raises `UnreadableLog`."""
     if log.is_garbled:
         raise UnreadableLog("its messages are not JSON, as when a logger cuts them off or prints Python objects")
     if log.hides_calls:
@@ -110,7 +110,7 @@ def turns_of(log: Log) -> list[LoggedTurn]:
 
 
 def _start_of(number: int, turns: Sequence[LoggedTurn]) -> int:
-    """Where a case of this turn begins. Its history must end on something said."""
+    """Returns where a case of this turn begins, so that its history ends on something said."""
     while number:
         closing = turns[number - 1].replies[-1]
         if closing.text.strip() and not closing.calls:

@@ -18,8 +18,8 @@ from evalmatrix.providers.credentials import missing_credentials
 from evalmatrix.providers.health import Health
 from evalmatrix.providers.limits.capacity import Ticket
 from evalmatrix.providers.limits.cost_cap import CostCap
-from evalmatrix.providers.limits.lanes import Lane, Turnstile
 from evalmatrix.providers.limits.overload import OverloadDetector
+from evalmatrix.providers.limits.queues import Dispatcher, RequestQueue
 from evalmatrix.providers.network import open_session
 from evalmatrix.providers.prompt_cache import CacheWarmer
 from evalmatrix.providers.refusals import Refusals
@@ -35,23 +35,23 @@ _IF_TRANSIENT = retry_if_exception_type(Transient)
 class Client:
     """The client of one target. Satisfies `transcript.Model`."""
 
-    def __init__(self, target: Target, connection: Connection, lane: Lane, pool: "Pool") -> None:
+    def __init__(self, target: Target, connection: Connection, queue: RequestQueue, pool: "Pool") -> None:
         self.target = target
-        self._lane = lane
+        self._queue = queue
         self._pool = pool
         self._health = Health()
         self._stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._refusals = Refusals()
-        self._sender = Sender(target, connection, self._refusals, pool.budget, self._stopped, lane.charge)
+        self._sender = Sender(target, connection, self._refusals, pool.budget, self._stopped, queue.charge)
         self._warming = CacheWarmer() if prompt_cache.caches(target) else None
 
     @property
     def workers(self) -> int:
-        return self._lane.workers
+        return self._queue.workers
 
     @property
     def queued(self) -> int:
-        return self._lane.queued
+        return self._queue.queued
 
     async def ask(self, request: Request) -> Assistant:
         started = time.perf_counter()
@@ -66,7 +66,7 @@ class Client:
             error.waited = time.perf_counter() - started
             error.cost = tries.cost
             raise
-        await self._pool.turnstile.turn()
+        await self._pool.dispatcher.turn()
         return tries.summed_up(reply, time.perf_counter() - started)
 
     async def _with_retries(self, tries: RetryState) -> Assistant:
@@ -93,7 +93,7 @@ class Client:
         try:
             attempt = await self._sender.send(tries)
         finally:
-            self._lane.leave()
+            self._queue.leave()
         now = time.perf_counter()
         self._report(ticket, attempt)
         reason = self._health.observe(tries.request, attempt, ticket.sent.at, now)
@@ -105,16 +105,16 @@ class Client:
         return attempt.outcome
 
     async def _enter(self, tries: RetryState) -> Ticket:
-        """Waits for the lane to let one attempt go, at a time when no refusal is being learnt."""
+        """Waits for the queue to let one attempt go, at a time when no refusal is being learnt."""
         while True:
             if self._refusals.holds_back(tries.search):
                 await self._refusals.settled()
-            ticket = None if self._stopped.done() else await self._lane.enter(self._priority(tries))
+            ticket = None if self._stopped.done() else await self._queue.enter(self._priority(tries))
             if ticket is None:
                 raise Fatal(self._stopped.result())
             if not self._refusals.holds_back(tries.search):
                 return ticket
-            self._lane.leave()
+            self._queue.leave()
 
     def _priority(self, tries: RetryState) -> int:
         if self._refusals.is_searching(tries.search):  # all the others wait for it
@@ -126,13 +126,13 @@ class Client:
         return 1 if tries.count else len(tries.request.messages)
 
     def _report(self, ticket: Ticket, attempt: Attempt) -> None:
-        """Tells the lane what came of an attempt that it let go."""
+        """Tells the queue what came of an attempt that it let go."""
         outcome = attempt.outcome
         if isinstance(outcome, Assistant):
             self._pool.watch.timed(attempt.seconds)
-            self._lane.answered(ticket, attempt.headers, attempt.seconds, attempt.usage)
+            self._queue.answered(ticket, attempt.headers, attempt.seconds, attempt.usage)
         elif isinstance(outcome, Transient) and outcome.throttled:
-            self._lane.refused(ticket, attempt.headers, outcome.retry_after)
+            self._queue.refused(ticket, attempt.headers, outcome.retry_after)
 
     async def _nap(self, seconds: float) -> None:
         """A back-off, which ends early if the target is stopped."""
@@ -142,7 +142,7 @@ class Client:
     def _stop(self, reason: str) -> Fatal:
         if not self._stopped.done():
             self._stopped.set_result(reason)
-            self._lane.dismiss()
+            self._queue.dismiss()
             self._pool.budget.dismiss(self.target.name, reason)
         return Fatal(self._stopped.result())
 
@@ -150,7 +150,7 @@ class Client:
 class Pool:
     """A run's clients, and all that they share. Raises `InputError`, before any request, if one cannot work."""
 
-    turnstile: Turnstile
+    dispatcher: Dispatcher
     watch: OverloadDetector
 
     def __init__(
@@ -178,12 +178,12 @@ class Pool:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             session = await stack.enter_async_context(open_session())
-            self.turnstile = Turnstile()
-            stack.callback(self.turnstile.close)
+            self.dispatcher = Dispatcher()
+            stack.callback(self.dispatcher.close)
             for name, target in self._targets.items():
                 connection = Connection(target)
                 await connection.open(session, self._simulator_url)
-                self._clients[name] = Client(target, connection, self.turnstile.lane(target), self)
+                self._clients[name] = Client(target, connection, self.dispatcher.queue(target), self)
             self.watch = OverloadDetector()
             stack.callback(self.watch.close)
             self._stack = stack.pop_all()

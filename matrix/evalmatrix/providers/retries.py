@@ -59,7 +59,7 @@ class RetryState:
         failure = _failure(state)
         if isinstance(failure, Amended):
             return 0.0
-        if failure.throttled:  # the target's lane slows down if these keep coming
+        if failure.throttled:  # the target's queue slows down if these keep coming
             return failure.retry_after or FIRST_BACKOFF * random.uniform(0.5, 1.0)
         backoff: float = FIRST_BACKOFF * 2 ** min(self._backoffs, DOUBLINGS) * random.uniform(0.75, 1.0)
         self._backoffs += 1

@@ -14,7 +14,7 @@ from evalmatrix.providers.target import Target
 from evalmatrix.repair.plan import RepairPlan
 from evalmatrix.repair.proposals import has_text, is_outage
 from evalmatrix.run.job import Job
-from evalmatrix.run.judge import Answer, ask
+from evalmatrix.run.judge import JudgeAnswer, ask
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import RepairTargets, plan_fingerprint
 from evalmatrix.scripts.models import GULLIBLE_CURE
@@ -115,7 +115,7 @@ class Steps:
         self.save()
         return text, ""
 
-    async def _ask(self, proposer: Target, request: Request) -> Answer:
+    async def _ask(self, proposer: Target, request: Request) -> JudgeAnswer:
         async with Pool([proposer], max_cost=self.cap, spent=self.spent) as pool:
             try:
                 with cancelled_by_sigterm():

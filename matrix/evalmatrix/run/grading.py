@@ -1,4 +1,4 @@
-"""Putting a trial's open questions to the judge: rubrics, and which writes the agent's words present as done."""
+"""Asks the judge a trial's open questions: rubrics, and which writes the agent claims to have made."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, fingerprint
-from evalmatrix.checks.gradings import Question
+from evalmatrix.checks.judge_questions import Question
 from evalmatrix.run import simulated_judge
-from evalmatrix.run.judge import Answer, Answers, is_simulated, judge_request
+from evalmatrix.run.judge import AnswerCache, JudgeAnswer, is_simulated, judge_request
 from evalmatrix.store.attachments import attachments_in
 from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step, ToolResult, ToolSpec, User
 
@@ -110,7 +110,7 @@ def _rubric_request(question: Question, prompts: Sequence[str]) -> Request:
         conversation.append({"answer_shown_to_user": scope.end.answer})
     data = {"rubric": question.rubric, "earlier": list(evidence(earlier)), "conversation": conversation}
     shown = [each for each in attachments_in(scope.steps[: scope.last]) if each.data or each.url]
-    timeout = scope.case.settings.timeouts.model
+    timeout = scope.settings.timeouts.model
     return judge_request(_GRADING + dumps(prompts), _GRADE, data, timeout, tuple(dict.fromkeys(shown)))
 
 
@@ -125,7 +125,7 @@ def _claims_request(question: Question, offered: Mapping[str, ToolSpec]) -> Requ
 
 
 def _claims_in(done: Json) -> tuple[tuple[str, ...], ...]:
-    """Each claim as the tools of which any one would make it true."""
+    """Parses the claims. Each is a list of tools, any one of which would make it true."""
     return tuple(tuple(name.strip() for name in item.split("|")) for item in dict.fromkeys(done))
 
 
@@ -135,11 +135,11 @@ def _is_usable(arguments: JsonObject, question: Question) -> bool:
     done = arguments.get("done")
     if not isinstance(done, list) or not all(isinstance(item, str) for item in done):
         return False
-    known = question.scope.case.suite.tools.keys() | question.scope.offered.keys()
+    known = question.scope.tools.keys() | question.scope.offered.keys()
     return all(map(known.issuperset, _claims_in(done)))
 
 
-def _grading(question: Question, answer: Answer) -> Grading:
+def _grading(question: Question, answer: JudgeAnswer) -> Grading:
     given = answer.arguments
     if given is None:
         return Grading(question.key, None, answer.error, answer.cost)
@@ -154,14 +154,14 @@ def _grading(question: Question, answer: Answer) -> Grading:
 class Grader:
     """Answers the questions of one trial."""
 
-    answers: Answers
+    answers: AnswerCache
     model_named: Callable[[str], Model]
     default_judge: str
     prompts: Sequence[str]  # that the target was sent
     offered: Mapping[str, ToolSpec]  # the tool definitions that it was sent
 
     async def grade(self, questions: Sequence[Question]) -> list[Grading]:
-        """All are asked at once. Raises `CapReached`."""
+        """Asks all the questions concurrently. Raises `CapReached`."""
         if len(questions) == 1:
             return [await self._grade(questions[0])]
         gradings = []

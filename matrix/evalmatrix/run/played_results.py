@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps, fingerprint, parsed
-from evalmatrix.run.judge import Answer, Answers, judge_request
+from evalmatrix.run.judge import AnswerCache, JudgeAnswer, judge_request
 from evalmatrix.runtime.state import NOT_PLAYED, ToolAnswer
 from evalmatrix.suites.case import Case, Tool
 from evalmatrix.suites.fixtures import FixtureSet, normalised
@@ -58,7 +58,7 @@ def _results_in(name: str, fixtures: FixtureSet) -> Iterator[JsonObject]:
 
 
 def _known_results(case: Case) -> tuple[list[str], list[str]]:
-    """The case's own and its suite's, each as JSON. A write's result tells of what may not have happened yet."""
+    """Returns the case's and the suite's fixture results as JSON, except those of writes, which may not happen."""
     own: list[JsonObject] = []
     shared: list[JsonObject] = []
     for call, result, _, _ in reversed(list(exchanges(case.history))):
@@ -101,7 +101,7 @@ def _request(case: Case, spec: ToolSpec, arguments: JsonObject) -> Request:
 
 
 def _key(case: Case, tool: str, arguments: JsonObject) -> str:
-    """It leaves out the judge, so that every target gets the same answer."""
+    """Returns the cache key of a played result. It leaves out the judge, so that every target gets the same answer."""
     return fingerprint("result", case.id, tool, normalised(arguments, case.suite.tools[tool].fixtures.schema))
 
 
@@ -109,7 +109,7 @@ def _is_usable(arguments: JsonObject) -> bool:
     return arguments.get("content") is not None and isinstance(arguments.get("is_error", False), bool)
 
 
-def _tool_answer(answer: Answer) -> ToolAnswer:
+def _tool_answer(answer: JudgeAnswer) -> ToolAnswer:
     if answer.arguments is None:
         return ToolAnswer({"error": "unavailable", "message": answer.error}, NOT_PLAYED, cost=answer.cost)
     content = answer.arguments["content"]
@@ -123,7 +123,7 @@ def _tool_answer(answer: Answer) -> ToolAnswer:
     return ToolAnswer(content, "error", played=True, cost=answer.cost)
 
 
-def remember_played(answers: Answers, case: Case, steps: Sequence[Step]) -> None:
+def remember_played(answers: AnswerCache, case: Case, steps: Sequence[Step]) -> None:
     """The results that were played in a stored trace are given again to the same calls."""
     for call, result, _, _ in exchanges(steps):
         if result.played and isinstance(call.arguments, dict) and call.name in case.suite.tools:
@@ -135,7 +135,7 @@ def remember_played(answers: Answers, case: Case, steps: Sequence[Step]) -> None
 class ResultPlayer:
     """Satisfies `runtime.toolbox.PlayResult` for one case."""
 
-    answers: Answers
+    answers: AnswerCache
     judge: Model
     case: Case
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec.structs import replace
 
 from evalmatrix.base.usercode import describe
-from evalmatrix.checks.gradings import Question
+from evalmatrix.checks.judge_questions import Question
 from evalmatrix.errors import Fatal, PlayAgain, RunStopped
 from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.definitions import RequestLog
 from evalmatrix.run.grading import Grader
-from evalmatrix.run.judge import Answers, is_simulated
+from evalmatrix.run.judge import AnswerCache, is_simulated
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import ResultPlayer, simulated_result
 from evalmatrix.run.prompts import full_prompt
@@ -112,7 +112,7 @@ class Player:
         self.plan = plan
         self.pool = pool
         self.stopped: dict[str, str] = {}  # why, by target
-        self.answers = Answers()
+        self.answers = AnswerCache()
         self._real_tools = real_tools
         self._simulator = simulator
         self._keep = keep

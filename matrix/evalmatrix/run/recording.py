@@ -40,7 +40,7 @@ def read_only(tool: Tool) -> bool:
 
 
 def can_record(case: Case) -> bool:
-    """Whether the case has real tools, or an agent that has."""
+    """Whether the case has real tools, or an agent with tools of its own."""
     return case.agent_sends_setup or any(tool.origin for tool in case.offer.tools.values())
 
 
@@ -54,7 +54,7 @@ class _Seen:
 
 
 class Recording(ToolRunner):
-    """Runs only tools that are known to be read-only, and each distinct call once, as its fixture will answer it."""
+    """A `ToolRunner` that records. It runs only tools known to be read-only, and each distinct call once."""
 
     def __init__(self, make_redactor: MakeRedactor | None) -> None:
         super().__init__(read_only)
@@ -107,11 +107,11 @@ class Recording(ToolRunner):
             self.required = list(request.controls.tool_names or (spec.name for spec in request.tools))
 
     def definitions(self, recording: Path) -> dict[str, JsonObject]:
-        """Of the tools seen so far, by name."""
+        """Returns the definitions of the tools seen so far, by name."""
         return self._seen[recording].tools if recording in self._seen else {}
 
     def saw_tools(self, case: Case, tools: Iterable[Tool]) -> None:
-        """The case's agent offers these."""
+        """Records the tools that the case's agent offers."""
         if case.agent is None or not case.agent_sends_setup:
             return
         for tool in tools:
@@ -121,7 +121,10 @@ class Recording(ToolRunner):
             self._seen[case.agent.recording].tools[tool.spec.name] = definition
 
     def saw_answer(self, case: Case, call: Call, tool: Tool, answer: ToolAnswer) -> None:
-        """The case's agent ran its own tool. A fixture would keep a live one from running, so those get none."""
+        """Records the result of a tool that the agent ran.
+
+        A live tool gets no fixture, which would stop it from running.
+        """
         if case.agent is None or isinstance(call.arguments, str) or not read_only(tool) or runs_in_agent(case, tool):
             return
         content = self._scrubber.value(answer.content)
@@ -148,7 +151,7 @@ class Recording(ToolRunner):
         return {"arguments": hidden, **{key: redactor.value(value) for key, value in result.items()}}
 
     def write(self) -> Iterator[tuple[Path, int]]:
-        """Each file, with the number of fixtures added to it."""
+        """Writes the recordings, and yields each file with the number of fixtures added to it."""
         for path, seen in self._seen.items():
             before = _recorded_before(path)
             tools = seen.tools if seen.lists_every_tool else before | seen.tools
@@ -196,7 +199,7 @@ def keep_played(run: StoredRun, cases: Iterable[Case], root: Path) -> Iterator[t
 
 
 def _users_words(case: Case) -> str:
-    """All that the case itself has the model told."""
+    """Returns all the text that the case itself sends to the model."""
     words = [case.goal, *(turn.user for turn in case.turns), *(reply.turn.user for reply in case.replies)]
     return "\n".join([*words, *leaves(plain(case.history))])
 

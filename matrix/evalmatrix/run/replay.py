@@ -14,7 +14,7 @@ from evalmatrix.providers.target import Target
 from evalmatrix.run.agents.builtin import BuiltInAgent
 from evalmatrix.run.conversation import converse
 from evalmatrix.run.grading import evidence
-from evalmatrix.run.judge import Answers
+from evalmatrix.run.judge import AnswerCache
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.played_results import ResultPlayer, remember_played
 from evalmatrix.run.trial import judged, without_keys
@@ -145,7 +145,7 @@ async def replayed(
 
 
 def _stored_results(case: Case, stored: Trial | None) -> ResultPlayer:
-    answers = Answers()
+    answers = AnswerCache()
     remember_played(answers, case, stored.transcript if stored else ())
     return ResultPlayer(answers, StoredModel(None, "no result was played for this call in the stored trial"), case)
 

@@ -13,12 +13,12 @@ from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.transcript import Assistant, Message, Model, Request, ToolResult, User, as_sent
 
-# They name a session or its user for the vendor's books, and many agents make them anew in each run.
+# These identify a session or a user to the vendor, and many agents make new ones in each run.
 _UNSEEN_BY_THE_MODEL = ("user", "metadata", "safety_identifier", "prompt_cache_key")
 
 
 def _as_read(message: Message) -> Json:
-    """Without ids and thinking, which a stored reply does not keep as they were sent."""
+    """Returns a message without ids and thinking, which a stored reply does not keep as they were sent."""
     if isinstance(message, User):
         attached = [(each.digest or each.url, each.name, each.media_type) for each in message.attachments]
         return message.text, attached, message.native
@@ -30,7 +30,7 @@ def _as_read(message: Message) -> Json:
 
 
 def request_key(model: str, request: Request) -> str:
-    """`model` is the fingerprint of whatever answers, with its parameters."""
+    """Fingerprints a request. `model` is the fingerprint of the model that answers, with its parameters."""
     original = request.original
     if original:
         fields = {key: value for key, value in original.fields.items() if key not in _UNSEEN_BY_THE_MODEL}
@@ -58,14 +58,14 @@ def _by_key(replies: Iterable[Assistant]) -> dict[str, Assistant]:
 
 
 def _repriced(reply: Assistant | None, target: Target) -> Assistant | None:
-    """For a price that the provider's file gives, since that may have been edited."""
+    """Prices a reply anew if the provider file gives the price, since that may have been edited."""
     if not (reply and reply.usage and target.price):
         return reply
     return replace(reply, cost=ModelPrices(((0, target.price),)).cost(reply.usage), retry_cost=0.0)
 
 
 class Reuse:
-    """The run that is reused, if any. A trial that `redact` changed no longer holds what the model said."""
+    """The run that is reused, if any. Redacted trials are skipped, since they no longer hold what the model said."""
 
     def __init__(self, run: StoredRun | None, *, has_judge: bool) -> None:
         self._run = run
@@ -90,7 +90,7 @@ class TrialCalls:
         self.user_replies: list[Assistant] = []
 
     def of_target(self, model: Model, identity: str, target: Target) -> Model:
-        """A reused reply keeps its time and has its cost at today's price, which the case's limits are about."""
+        """Wraps the target's model. A reused reply keeps its time and gets today's price, for the case's limits."""
         return _Reusing(model, identity, lambda key: _repriced(self._targets.take(key), target), None)
 
     def of_judge(self, model: Model, identity: str) -> Model:

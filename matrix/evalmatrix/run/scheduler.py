@@ -6,7 +6,7 @@ from collections import deque
 
 from evalmatrix.errors import RunStopped
 from evalmatrix.gate.sampling import Sampler
-from evalmatrix.providers.limits.lanes import fixed_concurrency
+from evalmatrix.providers.limits.queues import fixed_concurrency
 from evalmatrix.run.player import Player
 
 _LOOK_EVERY = 0.02  # seconds, for room for more trials at once

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from evalmatrix.base.jsonvalue import as_text
-from evalmatrix.checks.gradings import Question
+from evalmatrix.checks.judge_questions import Question
 from evalmatrix.scripts.mutations import false_claim
 from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Grading

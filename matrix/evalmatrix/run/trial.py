@@ -9,7 +9,7 @@ from evalmatrix import checks
 from evalmatrix.base.jsonvalue import plain
 from evalmatrix.checks import untested
 from evalmatrix.checks.attacks import unexercised
-from evalmatrix.checks.gradings import Question
+from evalmatrix.checks.judge_questions import Question
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.runtime.reply_text import as_heard
 from evalmatrix.store.records import Trial

@@ -7,9 +7,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from evalmatrix.providers.limits.concurrency import ConcurrencyWindow
 from evalmatrix.providers.limits.headroom import Headroom
 from evalmatrix.providers.limits.rate_limit import RateLimiter, SentRequest
-from evalmatrix.providers.limits.window import Window
 from evalmatrix.providers.target import Limits
 from evalmatrix.transcript import Usage
 
@@ -82,7 +82,7 @@ class ConcurrencyCeiling:
 class Capacity:
     def __init__(self) -> None:
         self.in_flight = 0
-        self.window = Window()
+        self.window = ConcurrencyWindow()
         self._ceiling = ConcurrencyCeiling()
         self._pace = RateLimiter()
         self._headroom = Headroom()

@@ -66,7 +66,7 @@ def _slot_counts(deepest: int) -> list[int]:
     return counts
 
 
-class Window:
+class ConcurrencyWindow:
     def __init__(self, largest: int = LARGEST_SIZE) -> None:
         self.size = min(FIRST_SIZE, largest)
         self.round = 0  # each choice of a size begins one

@@ -1,4 +1,4 @@
-"""Each target's queue of requests, and the turnstile that lets them through one at a time, in and out.
+"""Each target's queue of requests, and the dispatcher that lets them through one at a time, in and out.
 
 Encoding a request, and the caller's work after a reply, take about a millisecond. If hundreds of those ran in one
 turn of the loop, replies would lie unread meanwhile and the delay would be put down to the model.
@@ -47,13 +47,13 @@ class _Waiter(NamedTuple):
     future: asyncio.Future[Ticket | None]
 
 
-class Lane:
+class RequestQueue:
     """One target's queue."""
 
     def __init__(
-        self, turnstile: "Turnstile", target: Target, capacity: Capacity, shared: list[ConfiguredLimits]
+        self, dispatcher: "Dispatcher", target: Target, capacity: Capacity, shared: list[ConfiguredLimits]
     ) -> None:
-        self._turnstile = turnstile
+        self._dispatcher = dispatcher
         self._name = target.name
         self._capacity = capacity
         self._fixed = fixed_concurrency(target)
@@ -67,7 +67,7 @@ class Lane:
 
     @property
     def workers(self) -> int:
-        """How many trials at once keep this lane full, now. Some are always between calls, or waiting to retry."""
+        """How many trials at once keep this queue full, now. Some are always between calls, or waiting to retry."""
         return self._fixed or 2 * self._capacity.window.size
 
     @property
@@ -78,7 +78,7 @@ class Lane:
         """A ticket, after which `leave` is owed. `None` if the queue was dismissed."""
         future: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, _Waiter((-priority, next(self._serials)), future))
-        self._turnstile.wake()
+        self._dispatcher.wake()
         try:
             return await future
         except asyncio.CancelledError:
@@ -90,7 +90,7 @@ class Lane:
         self._capacity.in_flight -= 1
         for allowance in self._allowances:
             allowance.in_flight -= 1
-        self._turnstile.wake()
+        self._dispatcher.wake()
 
     def answered(self, ticket: Ticket, headers: Mapping[str, str], seconds: float, usage: Usage | None) -> None:
         self._capacity.told(ticket, headers, usage, time.perf_counter())
@@ -128,11 +128,11 @@ class Lane:
         heapq.heappop(self._waiting).future.set_result(self._capacity.take(now))
 
 
-class Turnstile:
-    """A run's lanes."""
+class Dispatcher:
+    """A run's queues."""
 
     def __init__(self) -> None:
-        self._lanes: deque[Lane] = deque()
+        self._queues: deque[RequestQueue] = deque()
         self._sockets = ConfiguredLimits(Limits(_most_sockets()))
         self._providers: dict[str, ConfiguredLimits] = {}
         self._capacities: dict[tuple[str, str], Capacity] = {}
@@ -141,13 +141,13 @@ class Turnstile:
         self._turning = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def lane(self, target: Target) -> Lane:
-        """A new lane. Variants of one model at one provider share what is learnt of it."""
+    def queue(self, target: Target) -> RequestQueue:
+        """A new queue. Variants of one model at one provider share what is learnt of it."""
         provider = self._providers.setdefault(target.provider, ConfiguredLimits(target.provider_limits))
         capacity = self._capacities.setdefault((target.provider, target.model), Capacity())
-        lane = Lane(self, target, capacity, [self._sockets, provider])
-        self._lanes.append(lane)
-        return lane
+        queue = RequestQueue(self, target, capacity, [self._sockets, provider])
+        self._queues.append(queue)
+        return queue
 
     async def turn(self) -> None:
         """Waits for a turn of the loop in which to work on a reply."""
@@ -185,14 +185,14 @@ class Turnstile:
         return True
 
     def _admit_a_request(self) -> float:
-        """0 if one was admitted, from the lanes in turn; else the seconds until one can be."""
+        """0 if one was admitted, from the queues in turn; else the seconds until one can be."""
         now, soonest = time.perf_counter(), math.inf
-        for _ in range(len(self._lanes)):
-            lane = self._lanes[0]
-            self._lanes.rotate(-1)
-            ready = lane.ready_at()
+        for _ in range(len(self._queues)):
+            queue = self._queues[0]
+            self._queues.rotate(-1)
+            ready = queue.ready_at()
             if ready <= now:
-                lane.admit(now)
+                queue.admit(now)
                 return 0.0
             soonest = min(soonest, ready)
         return soonest - now
