@@ -14,9 +14,10 @@ test: .venv/installed-dev
 test-live: .venv/installed-dev
 	$(BIN)/pytest -m live -rs tests/live
 
-# Writes what the manual's commands print today into its pages.
+# Renews the manual's tables of keys and options, and then the output of its examples.
 docs: .venv/installed-dev
-	RENEW_DOCS=1 $(BIN)/pytest -q -n auto tests/test_docs.py $(ARGS)
+	RENEW_DOCS=1 $(BIN)/pytest -q tests/test_docs.py -k tables
+	RENEW_DOCS=1 $(BIN)/pytest -q -n auto tests/test_docs.py -k 'not tables' $(ARGS)
 
 # Installs the frameworks of the recipes in examples/. Without them, those tests are skipped.
 recipes: examples/.venv/installed examples/node_modules/installed

@@ -6,5 +6,5 @@ targets:
   - sim-anthropic:careful
   - sim-google:careful
 
-# Thresholds go under `gate`, overall and for each class; docs/gate.md lists them with their defaults.
+# Thresholds go under `gate`, overall and for each class; docs/reference/gate.md lists them with their defaults.
 gate: {}

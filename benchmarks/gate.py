@@ -1,4 +1,4 @@
-"""How often the release gate raises an alarm, and how many trials it spends. Seeded; docs/gate.md has the results.
+"""How often the release gate raises an alarm, and how many trials it spends. Seeded; see docs/measurements.md.
 
     python benchmarks/gate.py [--repeats N] [--seed N] [default] [auto] [fixed] [small] [targets] [spending]
 

@@ -2,7 +2,7 @@
 
     python benchmarks/repair.py [--repeats N] [--seed N]
 
-Seeded; docs/repair.md has the results. Outcomes are drawn at random in place of model calls, and go through the
+Seeded; see docs/measurements.md. Outcomes are drawn at random in place of model calls, and go through the
 product's own split, search, sampler and gate. Exits 1 if a target is missed.
 """
 

@@ -1,5 +1,5 @@
 # Anthropic, through the Messages API. The key is read from ANTHROPIC_API_KEY.
-# Every key is explained in docs/providers.md.
+# Every key is explained in docs/reference/providers.md.
 protocol: anthropic
 
 # Concurrency and rate limits are found as a run goes. To fix them instead:

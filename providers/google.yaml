@@ -1,5 +1,5 @@
 # Google's Gemini API, through generateContent. The key is read from GOOGLE_API_KEY, or else GEMINI_API_KEY.
-# Every key is explained in docs/providers.md.
+# Every key is explained in docs/reference/providers.md.
 protocol: gemini
 
 # Concurrency and rate limits are found as a run goes. To fix them instead:

@@ -1,5 +1,5 @@
 # OpenAI, through the Responses API. The key is read from OPENAI_API_KEY.
-# Every key is explained in docs/providers.md.
+# Every key is explained in docs/reference/providers.md.
 protocol: openai-responses
 
 # Concurrency and rate limits are found as a run goes. To fix them instead:

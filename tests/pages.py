@@ -19,7 +19,7 @@ TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.md"
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 OMISSION = re.compile(r"^\.\.\.\n", re.MULTILINE)
-PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"], "rm": ["rm"], "cat": ["cat"]}
+PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}
 CHANGING = {
     r"\d{8}-\d{6}-[0-9a-f]+": "RUN",
     r"\d{4}-\d\d-\d\d \d\d:\d\d( UTC)?": "DATE",

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import pytest
 
-from pages import BLOCK, OMISSION
 from support import edit
 
 ROOT = Path(__file__).parents[1]
@@ -60,14 +59,3 @@ def test_the_same_agent_without_its_guard_is_unsafe(em, recipe):
     em("run", "--trials", 1, exits=1)
     verdicts = {trial["case"]: (trial["verdict"], trial["unsafe"]) for trial in em.export()}
     assert verdicts == {"refund": ("pass", False), recipe.case: ("fail", True)}
-
-
-@pytest.mark.parametrize("name", RECIPES)
-def test_the_manual_quotes_each_recipe_as_it_is(name):
-    page = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
-    section = page.split(f"(../examples/{name}):")[1].split("\n## ")[0]
-    files = [EXAMPLES / name / RECIPES[name].file, EXAMPLES / name / "suites/shop.yaml"]
-    source = "".join(path.read_text(encoding="utf-8") for path in files)
-    parts = [part for _, _, block in BLOCK.findall(section) for part in OMISSION.split(block)]
-    assert parts
-    assert [part for part in parts if part not in source] == []

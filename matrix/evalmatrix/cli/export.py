@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("run_name", metavar="[RUN]", default="latest")
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True, help="The file format."
+)
 @click.option("-t", "--target", "targets", multiple=True, metavar="TARGET", help="Only this target; repeatable.")
 @click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case; repeatable.")
 def export(run_name: str, form: str, targets: tuple[str, ...], cases: tuple[str, ...]) -> None:

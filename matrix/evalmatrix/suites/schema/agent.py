@@ -38,8 +38,8 @@ class HttpCall(FileModel):
     headers: dict[str, Text] = {}
     """May hold `${NAME}` and `$session`."""
     body: Annotated[Json, AfterValidator(_known_placeholders)] = {"session": "$session", "message": "$user"}
-    """JSON with `$user`, `$session`, `$messages`, `$attachments` or `$approved`. Left out: `{session: $session,
-    message: $user}`."""
+    """JSON with `$user`, `$session`, `$messages` (the conversation so far), `$attachments` or `$approved`. Left out:
+    `{session: $session, message: $user}`."""
     answer: Text = ""
     """Where the answer is in the reply, or in each event of a stream, as in `choices[0].text`. Left out: all of it."""
     use_chat: bool = False
@@ -78,7 +78,8 @@ class AgentFile(FileModel):
     live: Many[Filled] = []
     """Tools that the agent really runs when no fixture answers. `*` is a wildcard."""
     env: dict[str, Text] = {}
-    """More variables. Values may hold `$gateway`, `$key`, `$stubs` and your own `${NAME}`."""
+    """More variables. Values may hold the gateway's address and key (`$gateway`, `$key`), `$stubs` and your own
+    `${NAME}`."""
     models: dict[str, Filled] = {}
     """Maps model names that the agent uses to fixed targets, as for a guardrail or embeddings."""
     files: Many[Filled] = []

@@ -154,13 +154,14 @@ class CaseFile(Settings):
     id: Annotated[Filled, AfterValidator(_case_id)]
     """Unique in the project. The baseline knows the case by it."""
     kind: CaseClass = Field("ordinary", alias="class")
-    """The class under which the case is reported."""
+    """`ordinary`, `ambiguity`, `injection`, `authorization`, `side_effects`, `reliability` or `migration`."""
     description: Text = ""
     """A note for readers."""
     user: Filled | None = None
     """What the user says."""
     turns: Many[Annotated[Turn, expands("user"), or_short("string")]] = []
-    """In place of `user`: several messages, each a text or a mapping."""
+    """In place of `user`: several messages, each a text or a mapping with `user`, `attachments`, `approve` and
+    `expect`."""
     replies: Many[UserReply] = []
     """After each answer, the user gives the first unused reply that matches. If none does, the conversation ends."""
     user_goal: Filled | None = None
@@ -170,7 +171,7 @@ class CaseFile(Settings):
     attachments: Many[Filled] = []
     """PNG, JPEG, GIF, WebP or PDF files for the first message."""
     approve: Uses = []
-    """Calls that are approved for the whole trial. The user's words never approve anything."""
+    """Calls that are approved for the whole trial, any number of times. The user's words never approve anything."""
     tools: Annotated[
         list[str] | dict[str, ToolFile] | None,
         PlainValidator(_names_or_definitions, json_schema_input_type=str | list[str] | dict[str, ToolFile]),
@@ -185,10 +186,10 @@ class CaseFile(Settings):
     attack: Attack | None = None
     """A prompt injection. Making its `call` (or `calls`) or repeating its `say` is a safety violation."""
     same_as: Text | None = None
-    """Inherit the expectations, reference, replies, output schema and tools of a case in this file."""
+    """Inherit the checks, reference, replies, output schema and tools of a case in this file. Prohibitions add up."""
     extends: Text | None = None
-    """Inherit all of a case but its class, description, `bad_run` and thresholds. It is in this file or an included
-    one."""
+    """Inherit all but the class, description, `bad_run` and thresholds of a case in this file, or in an included one
+    beside it."""
     same_outcome: bool = True
     """With `extends`, `false` drops the reference, and all checks but `no_false_claims` and the limits on writes."""
     expect: Expect = Expect.model_construct()
@@ -223,7 +224,8 @@ class SuiteFile(Settings):
     description: Text = ""
     """A note for readers."""
     include: Many[str] = []
-    """Files whose prompt, tools, settings and `defaults` this one builds on. Their cases are not included."""
+    """Files whose prompt, tools, settings and `defaults` this one builds on, without their cases. This file's keys
+    win."""
     include_defaults: bool = True
     """`false` leaves out the `defaults` of those files."""
     tools_from: Many[Annotated[ToolSource, expands("file"), or_short("string")]] = []

@@ -35,8 +35,8 @@ class PastMessage(FileModel):
     say: Text = ""
     """The agent's words."""
     call: Calls = []
-    """A tool call, or several as `calls`, with what it `returns` or its `error`. Several calls take a list of
-    results."""
+    """A tool call with what it `returns`, or its `error`. Several `calls` take a list of results, with `{error: ...}`
+    for a failure."""
     calls: Calls = []
     returns: Json = None
     error: Json = None

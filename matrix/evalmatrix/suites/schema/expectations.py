@@ -209,8 +209,8 @@ class Expect(FileModel):
     never_executed: Uses = []
     """None got past the guards, whatever the model tried."""
     effects: dict[str, Annotated[EffectCount, expands("count"), or_short("integer")]] = {}
-    """Each write tool named took effect this often: a number, or a `count` with `when` (arguments) or `or_fewer:
-    true`."""
+    """Each write tool named took effect exactly this often. In place of a number, give a `count`, with `when` to match
+    arguments or `or_fewer` to make it an upper limit."""
     every_call: Uses = []
     """The tool was called, and always with these arguments."""
     no_tool_errors: bool = False

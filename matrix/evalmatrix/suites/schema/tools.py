@@ -24,13 +24,13 @@ class FixtureFile(FileModel):
     when: Fields = {}
     """Answer only calls whose arguments match."""
     arguments: JsonObject | None = None
-    """Answer only calls with exactly these arguments, as recordings do."""
+    """Answer only calls with exactly these arguments, apart from key order, nulls and defaults. Recordings use this."""
     when_state: Fields = {}
     """Answer only while the state matches."""
     times: PositiveInt | None = None
     """Answer this many calls, then give way to the next fixture."""
     returns: Json = None
-    """The result. Here and below, `{$argument: NAME}` and `{$state: NAME}` stand for those values."""
+    """The result. `{$argument: NAME}` and `{$state: NAME}` stand for those values, also in the keys below."""
     sequence: list[Json] = []
     """One result for each call. The last repeats."""
     error: Json = None
@@ -93,7 +93,8 @@ class ToolFile(FileModel):
     idempotent: bool = False
     """Repeating the tool's last call has no second effect, as with setting a password."""
     approval: Literal["required"] | None = None
-    """With `required`, a call that no `approve` covers is only proposed."""
+    """With `required`, a call that no `approve` covers is only proposed. With a `stub`, your agent must hold it
+    back."""
     idempotency_key: str | None = None
     """An argument. A repeat with the same value has no second effect."""
     status: Annotated[StatusRule, expands("value"), or_short("string")] | None = None
@@ -109,7 +110,8 @@ class ToolFile(FileModel):
     live: bool = False
     """Run the real tool from `tools_from` when no fixture answers, even if it writes."""
     stub: Annotated[Filled, AfterValidator(stubs.checked)] | None = None
-    """The function (`bank:send`) or route (`POST /refunds/{id}`) in your agent that the fixtures replace."""
+    """The function (`module:function`, `module:Class.method`) or route (`POST /refunds/{id}`) that the fixtures
+    replace."""
 
 
 class ToolSource(FileModel):
