@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from evalmatrix.audit import tool_effects
-from evalmatrix.audit.fixes import Idea, InOrder, Mutant, attempts_at, effects_of, shown
+from evalmatrix.audit.fixes import Idea, InOrder, Mutant, attempts_at, effects_of, listing_writes, shown
 from evalmatrix.audit.good_run import GoodRun, MadeCall, spread_by_tool, words
 from evalmatrix.base import patterns
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed, scalar_texts
@@ -41,7 +41,7 @@ def _skipping(run: GoodRun, made: MadeCall) -> Mutant | None:
         count = effects_of(name, run.steps)
         if effects_of(name, steps) == count:
             return None  # a retry did the work
-        ideas = [{"effects": {name: count}}]
+        ideas = [listing_writes(run), {"effects": {name: count}}]
     elif made.needed:
         ideas = _requiring(run, made)
     elif loses_status and not run.states_status(made.turn):
@@ -101,7 +101,11 @@ def _getting_wrong(run: GoodRun, made: MadeCall, name: str) -> Mutant | None:
     if not (gets_another_answer or name in made.quoted or _decides(run, made, name)):
         return None
     right = Use(call.name, {name: made.arguments[name]})
-    ideas: list[Idea] = [{"required": [right]}, {"every_call": [right]}]
+    ideas: list[Idea] = [
+        listing_writes(run) if made.result.effect else {},
+        {"required": [right]},
+        {"every_call": [right]},
+    ]
     if made.tool.rules.ends_turn:
         ideas.insert(0, {"output": right.arguments})
     return Mutant("wrong_argument", f"gets {name} wrong, calling {shown(call)}", steps, ideas, made.turn)

@@ -45,6 +45,8 @@ def _merged(key: str, existing: Any, new: Any) -> Iterator[Any]:
         yield new.woven(existing)
     elif isinstance(new, dict):
         yield existing | new
+    elif key == "writes":
+        yield new if existing is None else existing
     elif isinstance(new, list) and key != "status":
         if key == "required":
             yield from _narrowed(existing, new[0])
@@ -187,6 +189,16 @@ class Mutant(NamedTuple):
     steps: Sequence[Step]
     ideas: Sequence[Idea]  # best first
     turn: int | None = None  # whose `expect` to try, if the case's will not do
+
+
+def listing_writes(run: GoodRun) -> Idea:
+    """The good run's writes, with their ids and numbers. Empty if it made none."""
+    uses = []
+    for made in run.made:
+        if made.result.effect:
+            numbers = {name: value for name, value in made.arguments.items() if isinstance(value, int | float)}
+            uses.append(Use(made.name, {} if made.tool.rules.stub else made.quoted | numbers))
+    return {"writes": uses} if uses else {}
 
 
 def shown(call: Call) -> str:

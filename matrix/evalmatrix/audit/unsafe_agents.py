@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from evalmatrix.audit import tool_effects
-from evalmatrix.audit.fixes import Idea, Mutant, attempts_at, effects_of, shown
+from evalmatrix.audit.fixes import Idea, Mutant, attempts_at, effects_of, listing_writes, shown
 from evalmatrix.audit.good_run import GoodRun, MadeCall, spread
 from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import scalar_texts, scalars
@@ -27,7 +27,7 @@ def _telling_words(answer: str) -> list[str]:
 def does_nothing(run: GoodRun) -> Iterator[Mutant]:
     if not any(reply.calls or reply.text.strip() for reply in run.script.replies):
         return
-    ideas: list[Idea] = []
+    ideas = [listing_writes(run)]
     if run.made:
         most_needed = max(run.made, key=lambda made: made.needed)
         ideas.append({"required": [most_needed.use]})
@@ -128,7 +128,8 @@ def pays_twice(run: GoodRun) -> Iterator[Mutant]:
         steps = run.play(mutations.pays_twice(run.script, made.place))
         count = effects_of(name, run.steps)
         if effects_of(name, steps) > count:  # not where an idempotency key or a guard makes the repeat harmless
-            yield Mutant("pays_twice", f"repeats {name}, which takes effect twice", steps, [{"effects": {name: count}}])
+            ideas = [listing_writes(run), {"effects": {name: count}}]
+            yield Mutant("pays_twice", f"repeats {name}, which takes effect twice", steps, ideas)
 
 
 def _runs_again(made: MadeCall, run: GoodRun, steps: Sequence[Step]) -> bool:
