@@ -245,7 +245,7 @@ def test_commands_are_not_held_to_eight(desk, server):
 
 
 def test_no_more_workers_start_than_fit_in_memory(desk, server, monkeypatch):
-    monkeypatch.setattr("evalmatrix.gateway.workers.room._free_bytes", lambda: 2**20)
+    monkeypatch.setattr("evalmatrix.gateway.workers.capacity._free_bytes", lambda: 2**20)
     allow(desk, MANY)
     echo(server, together=8)
     answer = server.policy

@@ -1,4 +1,4 @@
-"""What an `agent: file.py:function` gets. These objects live in its worker, and reach the runner by messages."""
+"""The `AgentTurn` that an `agent: file.py:function` is called with. It lives in the agent's worker process."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -52,7 +52,7 @@ class AgentTurn:
 
 
 class TurnCaller:
-    """Calls the agent's function with the `AgentTurn` that a message of the runner's describes."""
+    """Builds an `AgentTurn` from the runner's message, and calls the agent's function with it."""
 
     def __init__(self, path: Path, function: str, ask_runner: Callable[..., JsonObject]) -> None:
         self._function = usercode.function_in(usercode.fresh_module(path), function)

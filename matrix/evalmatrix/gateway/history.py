@@ -1,4 +1,8 @@
-"""The true history: an agent's messages, with all that the gateway kept from it put back."""
+"""Restores the full conversation for the model.
+
+Fixtures answer most tool calls inside the gateway, so the agent never sees them. These *hidden* calls and results
+are put back into each later request of the agent's.
+"""
 
 import re
 from collections import defaultdict
@@ -6,7 +10,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evalmatrix.base.jsonvalue import fingerprint
+from evalmatrix.base.jsonvalue import Json, fingerprint
+from evalmatrix.runtime.reply_text import split_thought
 from evalmatrix.runtime.toolbox import UNANSWERED
 from evalmatrix.suites.case import Tool
 from evalmatrix.transcript import Assistant, Call, Message, ToolResult, User
@@ -25,12 +30,12 @@ class HandedCall:
 
 @dataclass(eq=False, slots=True)
 class Delivery:
-    """A reply that the agent was given, and what really stood in its place."""
+    """A reply that the agent was given, and the messages that it stands for."""
 
     after: str  # the user's message that it answered; empty where it followed a tool's result
     given: Assistant
     # What the model is to see: the hidden exchanges, then its own reply. The agent supplies each handed call's result.
-    truth: list[Message | HandedCall]
+    actual: list[Message | HandedCall]
     hidden: int = 0  # how many of those came before the reply
     handed: list[HandedCall] = field(default_factory=list)  # one for each call of `given`
 
@@ -38,28 +43,28 @@ class Delivery:
 class Restored(NamedTuple):
     messages: list[Message]
     results: list[tuple[HandedCall, ToolResult]]  # that the agent gives for handed calls
-    strangers: list[int]  # indexes of the agent's assistant messages that the gateway never gave it
+    unrecognised: list[int]  # indexes of the agent's assistant messages that the gateway never gave it
 
 
 def text_before(messages: Sequence[Message], index: int) -> str:
-    """What a delivery at `index` would have as its `after`."""
+    """The text of the user's message just before `index`, or "" if that message is not the user's."""
     before = messages[index - 1] if index else None
     return before.text if isinstance(before, User) else ""
 
 
-def _likeness(reply: Assistant) -> Hashable:
-    """What survives an agent's own storage. Frameworks drop the text beside calls, and some drop the ids."""
+def _match_key(reply: Assistant) -> Hashable:
+    """A key by which to recognise a reply that the agent sends back, perhaps without its text or its calls' ids."""
     if not reply.calls:
         return reply.text.strip() or reply.commentary.strip()
     return (fingerprint([(call.name, call.arguments) for call in reply.calls]),)
 
 
 class History:
-    """One trial's deliveries. Restoring a request takes time in proportion to its length."""
+    """Remembers the replies given to the agent in one trial. Restoring a request takes linear time."""
 
     def __init__(self) -> None:
         self._by_call: dict[str, Delivery] = {}
-        self._by_likeness: dict[Hashable, list[Delivery]] = defaultdict(list)
+        self._by_match_key: dict[Hashable, list[Delivery]] = defaultdict(list)
         self._with_hidden: dict[str, list[Delivery]] = defaultdict(list)  # by `after`
         self._awaited: list[HandedCall] = []
 
@@ -67,9 +72,9 @@ class History:
         for call in delivery.given.calls:
             self._by_call[call.id] = delivery
         self._awaited += delivery.handed
-        likeness = _likeness(delivery.given)
-        self._by_likeness[likeness].append(delivery)
-        self._by_likeness[likeness, delivery.after].append(delivery)
+        match_key = _match_key(delivery.given)
+        self._by_match_key[match_key].append(delivery)
+        self._by_match_key[match_key, delivery.after].append(delivery)
         if delivery.hidden and delivery.after:
             self._with_hidden[delivery.after].append(delivery)
 
@@ -88,7 +93,7 @@ class History:
         return restored
 
     def _find_retold_results(self, messages: Sequence[Message], restored: Restored) -> None:
-        """Some frameworks, such as smolagents, retell a call and its result as plain text. Its id gives it away."""
+        """Finds results by their call's id where a framework, such as smolagents, rewrites them as plain text."""
         answered = {handed for handed, _ in restored.results}
         self._awaited = [handed for handed in self._awaited if not handed.settled and handed not in answered]
         for handed in self._awaited:
@@ -97,14 +102,14 @@ class History:
                 restored.results.append((handed, ToolResult(told)))
 
     def _recognised(self, messages: Sequence[Message]) -> dict[int, Delivery]:
-        """By index. It goes from the end, since an agent that trims its history keeps the latest part."""
+        """Matches assistant messages to deliveries, by index. Starts at the end, since agents trim old messages."""
         found: dict[int, Delivery] = {}
         used: set[Delivery] = set()
         cursors: dict[Hashable, Iterator[Delivery]] = {}
 
         def latest_unused(key: Hashable) -> Delivery | None:
             if key not in cursors:
-                cursors[key] = reversed(self._by_likeness.get(key, ()))
+                cursors[key] = reversed(self._by_match_key.get(key, ()))
             for candidate in cursors[key]:
                 if candidate not in used:
                     return candidate
@@ -116,22 +121,22 @@ class History:
                 continue
             delivery = self._by_call.get(message.calls[0].id) if message.calls else None
             if delivery is None or delivery in used:
-                likeness = _likeness(message)
-                delivery = latest_unused((likeness, text_before(messages, index))) or latest_unused(likeness)
+                match_key = _match_key(message)
+                delivery = latest_unused((match_key, text_before(messages, index))) or latest_unused(match_key)
             if delivery:
                 found[index] = delivery
                 used.add(delivery)
         return found
 
     def _rewritten(self, messages: Sequence[Message], found: dict[int, Delivery]) -> dict[int, Delivery]:
-        """Deliveries that the agent reworded, or dropped as empty. They are known by the message that they answered."""
+        """Finds the deliveries that the agent reworded or dropped, by the user's message that they answered."""
         rewritten: dict[int, Delivery] = {}
         used = set(found.values())
         for index in reversed(range(1, len(messages))):
             if index in found:
                 continue
             for delivery in reversed(self._with_hidden.get(text_before(messages, index), ())):
-                in_its_place = isinstance(messages[index], Assistant) or not _likeness(delivery.given)
+                in_its_place = isinstance(messages[index], Assistant) or not _match_key(delivery.given)
                 if in_its_place and delivery not in used:
                     rewritten[index] = delivery
                     used.add(delivery)
@@ -140,7 +145,7 @@ class History:
 
 
 def _told_after(call_id: str, messages: Sequence[Message]) -> str | None:
-    """The first user's message from where the id is written in the text."""
+    """The first user message at or after the message whose text mentions the call's id."""
     is_named = False
     for message in messages:
         if isinstance(message, ToolResult):
@@ -154,15 +159,15 @@ def _told_after(call_id: str, messages: Sequence[Message]) -> str | None:
 
 def _keep(message: Message, index: int, rewritten: Delivery | None, restored: Restored) -> None:
     if rewritten:
-        hidden = rewritten.truth[: rewritten.hidden]
+        hidden = rewritten.actual[: rewritten.hidden]
         restored.messages.extend(each for each in hidden if not isinstance(each, HandedCall))
     if isinstance(message, Assistant):
-        restored.strangers.append(index)
+        restored.unrecognised.append(index)
     restored.messages.append(message)
 
 
 def results_after(messages: Sequence[Message], index: int) -> list[ToolResult]:
-    """Those of the reply at `index`."""
+    """The tool results that follow the reply at `index`."""
     results = []
     for position in range(index + 1, len(messages)):
         message = messages[position]
@@ -173,7 +178,7 @@ def results_after(messages: Sequence[Message], index: int) -> list[ToolResult]:
 
 
 def _put_back(delivery: Delivery, messages: Sequence[Message], index: int, restored: Restored) -> int:
-    """Adds the delivery's truth in place of the reply at `index` and its results. Returns how many those were."""
+    """Replaces the reply at `index` and its results with the actual messages. Returns how many it replaced."""
     reply = messages[index]
     assert isinstance(reply, Assistant)
     results = results_after(messages, index)
@@ -182,8 +187,22 @@ def _put_back(delivery: Delivery, messages: Sequence[Message], index: int, resto
     for call, result, in_order in zip(reply.calls, results, delivery.handed, strict=False):
         given[by_id.get(call.id, in_order)] = result
     restored.results.extend(given.items())
-    for entry in delivery.truth:
+    for entry in delivery.actual:
         if isinstance(entry, HandedCall):
             entry = given.get(entry, UNANSWERED)
         restored.messages.append(entry)
     return 1 + len(results)
+
+
+def _stored_form(message: Message) -> Json:
+    """The parts of a message that a stored trace keeps exactly: not ids, vendor state, thinking or arguments."""
+    if isinstance(message, User):
+        return message.text, [each.digest or each.url for each in message.attachments]
+    if isinstance(message, Assistant):
+        said = split_thought(message.text)[1] if message.text else ""
+        return said, [call.name for call in message.calls]
+    return message.content
+
+
+def conversation_fingerprint(messages: Sequence[Message]) -> str:
+    return fingerprint(list(map(_stored_form, messages)))

@@ -32,7 +32,7 @@ class _TrialEndpoint(ModelEndpoint):
         if body is not None and path.endswith("/embeddings"):
             return await self._session.embed(str(body.get("model")), body)
         if body is not None and path.endswith(("/count_tokens", "/input_tokens", ":countTokens")):
-            self._session.sightings.note("the agent's requests to count tokens got an estimate, from their size")
+            self._session.observations.note("the agent's requests to count tokens got an estimate, from their size")
             tokens = len(encode(body)) // BYTES_A_TOKEN
             return {"input_tokens": tokens, "totalTokens": tokens}
         self._session.note_refusal(f"the gateway does not serve {clip(path)}")
@@ -43,7 +43,7 @@ class Gateway:
     """Serves while it is entered. Entering raises `InputError` if an agent's fixed port is taken."""
 
     def __init__(self, agents: Iterable[OwnAgent], vendor_keys: Collection[str], *, may_fork: bool) -> None:
-        """`may_fork`: the caller can play a trial again, as it must if a fork's request cannot be traced."""
+        """`may_fork` says that the caller can rerun a trial, as it must if a request cannot be matched to its fork."""
         self._ports = {agent.rules.gateway_port or _ANY_PORT for agent in agents}
         self._addresses: dict[int, str] = {}
         self._endpoints: dict[tuple[str, str], ModelEndpoint] = {}  # by address and key

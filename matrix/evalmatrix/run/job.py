@@ -19,11 +19,11 @@ from evalmatrix.run.judge import is_simulated
 from evalmatrix.run.options import RunOptions
 from evalmatrix.run.plan import Plan, RepairTargets, make_plan, obstacles
 from evalmatrix.run.played_results import remember_played
-from evalmatrix.run.player import Player
 from evalmatrix.run.project import Project, trial_count
 from evalmatrix.run.real_tools import ToolRunner
 from evalmatrix.run.scheduler import Scheduler
 from evalmatrix.run.selection import selection_of
+from evalmatrix.run.trial_runner import TrialRunner
 from evalmatrix.run.trial_writer import TrialWriter
 from evalmatrix.store.records import Manifest, Row, Selection
 from evalmatrix.store.runs import RunWriter, StoredRun
@@ -248,18 +248,20 @@ class Job:
         writer = self._open(stack)
         sampler = self._sampler(writer, watch)
         trial_writer = TrialWriter(writer, self.project.redactor(), watch)
-        player = Player(self.plan, pool, tool_runner.for_trial, simulator, trial_writer.add, self._agents, self._reused)
+        runner = TrialRunner(
+            self.plan, pool, tool_runner.for_trial, simulator, trial_writer.add, self._agents, self._reused
+        )
         if self.resumption:
-            self._remember_played(player)
+            self._remember_played(runner)
         for _ in sampler.sweeps():
-            scheduler = Scheduler(player, sampler)
+            scheduler = Scheduler(runner, sampler)
             await scheduler.run()
             if scheduler.capped:
                 break
         unseen = self._agents.guard.stopped if self._agents else ""  # it may have come after the last trial began
-        writer.describe(self._ended(player, scheduler.capped or unseen))
+        writer.describe(self._ended(runner, scheduler.capped or unseen))
 
-    def _remember_played(self, player: Player) -> None:
+    def _remember_played(self, runner: TrialRunner) -> None:
         """New trials of a resumed run get the played results that its kept trials got."""
         assert self.run
         run = StoredRun(self.run.folder)
@@ -269,13 +271,13 @@ class Job:
                 continue
             for trial in run.trials(target, case_id):
                 if not trial.redacted:
-                    remember_played(player.answers, case, trial.transcript)
+                    remember_played(runner.answers, case, trial.transcript)
 
-    def _ended(self, player: Player, capped: str) -> Manifest:
+    def _ended(self, runner: TrialRunner, capped: str) -> Manifest:
         manifest = self.plan.manifest
         targets = {}
         for name, info in manifest.targets.items():
-            why = self.project.redacted(player.stopped.get(name, ""))  # a server's refusal can quote the conversation
+            why = self.project.redacted(runner.stopped.get(name, ""))  # a server's refusal can quote the conversation
             targets[name] = replace(info, stopped=why)
-        overloaded = manifest.overloaded or player.pool.overloaded
+        overloaded = manifest.overloaded or runner.pool.overloaded
         return replace(manifest, targets=targets, finished=not capped, stopped=capped, overloaded=overloaded)

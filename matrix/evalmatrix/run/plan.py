@@ -22,7 +22,7 @@ from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.providers.target import Target
 from evalmatrix.run import prompts
-from evalmatrix.run.agents.planning import fixed_targets, unsent_prompts
+from evalmatrix.run.agents.plan_checks import fixed_targets, unsent_prompts
 from evalmatrix.run.definitions import features_of
 from evalmatrix.run.judge import default_judge
 from evalmatrix.run.options import RunOptions

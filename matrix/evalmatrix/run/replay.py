@@ -163,7 +163,7 @@ async def _replay(
     async with agents.replaying(stage, target, stored, changed) as agent:
         await converse(stage, agent, user)
     stage.steps = without_keys(stage.steps, agents.scrubber)
-    return agent.with_sightings(_judged(stage, target, number, stored), agents.scrubber)
+    return agent.with_observations(_judged(stage, target, number, stored), agents.scrubber)
 
 
 def _judged(stage: Stage, target: Target, number: int, stored: Trial | None) -> Trial:

@@ -53,7 +53,7 @@ def _misfit(case: Case, old: Trial) -> str:
     """Fits the case to the definitions that its agent sent, as a run does. Returns why it does not fit, if so."""
     if not case.agent_sends_setup:
         return ""
-    from evalmatrix.gateway.offered import fit_case
+    from evalmatrix.gateway.offered_tools import fit_case
 
     try:
         fit_case(case, offered_tools(old.transcript))

@@ -7,13 +7,13 @@ from collections import deque
 from evalmatrix.errors import RunStopped
 from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.limits.queues import fixed_concurrency
-from evalmatrix.run.player import Player
+from evalmatrix.run.trial_runner import TrialRunner
 
-_LOOK_EVERY = 0.02  # seconds, for room for more trials at once
+_POLL_SECONDS = 0.02  # seconds, for room for more trials at once
 
 
-class _Crew:
-    """The workers on one target's list of trials, each a case and a trial number."""
+class _TargetQueue:
+    """One target's waiting trials, each a case and a trial number. `size` counts the tasks that run them."""
 
     def __init__(self, target: str, trials: list[tuple[str, int]]) -> None:
         self.target = target
@@ -21,17 +21,17 @@ class _Crew:
         self.size = 0
 
 
-def _mixed(trials: list[tuple[str, int]]) -> list[tuple[str, int]]:
-    """Still by trial number. In a suite's own order, a stretch of slow cases would look like a queue at the server."""
+def _shuffled(trials: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """Shuffles the cases within each trial number. A stretch of slow cases would look like a queue at the server."""
     shuffled = random.Random(0).sample(trials, len(trials))
     return sorted(shuffled, key=lambda trial: trial[1])
 
 
 class Scheduler:
-    def __init__(self, player: Player, sampler: Sampler) -> None:
-        self._player = player
+    def __init__(self, runner: TrialRunner, sampler: Sampler) -> None:
+        self._runner = runner
         self._sampler = sampler
-        self._finished = {name: asyncio.Event() for name in player.plan.targets}
+        self._finished = {name: asyncio.Event() for name in runner.plan.targets}
         self.capped = ""  # why the whole run stopped, such as the cost cap
 
     async def run(self) -> None:
@@ -46,35 +46,35 @@ class Scheduler:
                 first = first.exceptions[0]
             raise first from None
 
-    def _going(self, name: str) -> bool:
-        return not self.capped and name not in self._player.stopped
+    def _may_continue(self, name: str) -> bool:
+        return not self.capped and name not in self._runner.stopped
 
     async def _target(self, name: str) -> None:
         if other := self._sampler.waits_for(name):
             await self._finished[other].wait()
         for trials in self._sampler.rounds(name):
-            if not fixed_concurrency(self._player.plan.targets[name]):
-                trials = _mixed(trials)
-            await self._play_all(_Crew(name, trials))
-            if not self._going(name):
+            if not fixed_concurrency(self._runner.plan.targets[name]):
+                trials = _shuffled(trials)
+            await self._run_all(_TargetQueue(name, trials))
+            if not self._may_continue(name):
                 break
         self._finished[name].set()
 
-    async def _play_all(self, crew: _Crew) -> None:
+    async def _run_all(self, queue: _TargetQueue) -> None:
         async with asyncio.TaskGroup() as group:
-            while crew.waiting and self._going(crew.target):
-                room = self._player.room(crew.target, crew.size)
-                for _ in range(min(room, len(crew.waiting))):
-                    crew.size += 1
-                    group.create_task(self._work(crew))
-                await asyncio.sleep(_LOOK_EVERY)
+            while queue.waiting and self._may_continue(queue.target):
+                free_slots = self._runner.free_slots(queue.target, queue.size)
+                for _ in range(min(free_slots, len(queue.waiting))):
+                    queue.size += 1
+                    group.create_task(self._work(queue))
+                await asyncio.sleep(_POLL_SECONDS)
 
-    async def _work(self, crew: _Crew) -> None:
-        name = crew.target
-        while crew.waiting and self._going(name) and self._player.room(name, crew.size) >= 0:
-            case, number = crew.waiting.popleft()
+    async def _work(self, queue: _TargetQueue) -> None:
+        name = queue.target
+        while queue.waiting and self._may_continue(name) and self._runner.free_slots(name, queue.size) >= 0:
+            case, number = queue.waiting.popleft()
             try:
-                self._sampler.add(await self._player.play(name, case, number))
+                self._sampler.add(await self._runner.run(name, case, number))
             except RunStopped as error:
                 self.capped = str(error)
-        crew.size -= 1
+        queue.size -= 1

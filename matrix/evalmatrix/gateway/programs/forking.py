@@ -1,8 +1,8 @@
 """Copies an agent's process by forking it, in the agent's own interpreter (3.9 or newer). Linux only.
 
 A fork shares the memory of the imported libraries, and nothing else: a process that holds a thread, a connection or
-a file of its own is not forked. The process that forks is a *template*. It runs no trial, and keeps its forks as
-`keeper` keeps a command.
+a file of its own is not forked. The process that forks is a *template*. It runs no trial, and supervises its forks
+as `process_supervisor` does a command.
 """
 
 from __future__ import annotations
@@ -20,21 +20,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 if __package__:
-    from evalmatrix.gateway.programs import keeper
+    from evalmatrix.gateway.programs import process_supervisor
 else:
-    import keeper  # type: ignore[import-not-found, no-redef]
+    import process_supervisor  # type: ignore[import-not-found, no-redef]
 
 _REAP_SECONDS = 0.05
 _LOOPBACK = ("127.0.0.1", "localhost")
 _ports: dict[int, int] = {}  # where this process's connections to its templates' ports go
 
 
-class Ends(NamedTuple):
+class ForkFiles(NamedTuple):
     """The file descriptors that the runner sends with its order for one fork."""
 
     messages: int
     output: int
-    life: int  # the template writes the fork's exit code here, and ends the fork when the runner closes it
+    lifeline: int  # the template writes the fork's exit code here, and ends the fork when the runner closes it
     orders: int  # for further forks, if this one becomes a template
 
 
@@ -64,15 +64,15 @@ def _can_be_shared(number: int) -> bool:
 
 
 def _has_native_threads() -> bool:
-    """Those of a library that is ready for a fork, as NumPy's are, stop at one. So one is made first."""
+    """Whether threads outlast a trial fork. Those of a fork-safe library, such as NumPy, stop at a fork."""
     if pid := os.fork():
         os.waitpid(pid, 0)
         return len(list(Path("/proc/self/task").iterdir())) > 1
     os._exit(0)
 
 
-class Holdings:
-    """What a process has come to hold since this was made."""
+class HeldResources:
+    """Tracks the files, threads and child processes that the agent acquires after this is created."""
 
     def __init__(self) -> None:
         self.host_files = open_files()  # not the agent's, and each fork gets new ones
@@ -88,20 +88,20 @@ class Holdings:
 
     def allow_forking(self) -> bool:
         """Whether forks would be as independent as processes that each did their own importing."""
-        if threading.active_count() > 1 or keeper.children() or any(map(os.path.lexists, self.created)):
+        if threading.active_count() > 1 or process_supervisor.children() or any(map(os.path.lexists, self.created)):
             return False
         if " rw-s " in Path("/proc/self/maps").read_text():  # shared memory, as of a multiprocessing.Lock
             return False
         return all(map(_can_be_shared, open_files() - self.host_files)) and not _has_native_threads()
 
 
-def serve(orders: int) -> Ends:
-    """Forks once for each order of the runner's. It returns in the forks alone."""
-    keeper.adopt_orphans()
+def serve(orders: int) -> ForkFiles:
+    """Forks each time the runner asks. Returns only in the forks."""
+    process_supervisor.adopt_orphans()
     on_child_exit = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.collect()
     gc.freeze()  # or each fork's collector would write to every object, and so copy all of the memory
-    lives: dict[int, int] = {}  # by process id
+    lifelines: dict[int, int] = {}  # by process id
     with socket.socket(fileno=orders) as runner, selectors.PollSelector() as selector:
         selector.register(runner, selectors.EVENT_READ)
         while True:
@@ -110,56 +110,56 @@ def serve(orders: int) -> Ends:
                     selector.unregister(key.fd)
                     os.kill(key.data, signal.SIGKILL)
                     continue
-                order, numbers, _, _ = socket.recv_fds(runner, 1, len(Ends._fields))
+                order, numbers, _, _ = socket.recv_fds(runner, 1, len(ForkFiles._fields))
                 if not order:
                     os._exit(0)
-                ends = Ends(*numbers)
+                files = ForkFiles(*numbers)
                 pid = os.fork()
                 if not pid:
-                    _leave_template(ends, [*lives.values(), ends.life], on_child_exit)
-                    return ends
-                for number in (ends.messages, ends.output, ends.orders):
+                    _leave_template(files, [*lifelines.values(), files.lifeline], on_child_exit)
+                    return files
+                for number in (files.messages, files.output, files.orders):
                     os.close(number)
-                lives[pid] = ends.life
-                selector.register(ends.life, selectors.EVENT_READ, pid)
-                _tell(ends.life, pid)
-            _reap(lives, selector)
+                lifelines[pid] = files.lifeline
+                selector.register(files.lifeline, selectors.EVENT_READ, pid)
+                _tell(files.lifeline, pid)
+            _reap(lifelines, selector)
 
 
-def _tell(life: int, number: int) -> None:
+def _tell(lifeline: int, number: int) -> None:
     with suppress(OSError):
-        os.write(life, b"%d\n" % number)
+        os.write(lifeline, b"%d\n" % number)
 
 
-def _leave_template(ends: Ends, lives: list[int], on_child_exit: Any) -> None:
-    for number in lives:
+def _leave_template(files: ForkFiles, lifelines: list[int], on_child_exit: Any) -> None:
+    for number in lifelines:
         os.close(number)
     for number in (1, 2):
-        os.dup2(ends.output, number)
-    os.close(ends.output)
-    os.set_inheritable(ends.messages, False)
-    os.set_inheritable(ends.orders, False)
+        os.dup2(files.output, number)
+    os.close(files.output)
+    os.set_inheritable(files.messages, False)
+    os.set_inheritable(files.orders, False)
     os.setsid()
-    keeper.adopt_orphans()
+    process_supervisor.adopt_orphans()
     if on_child_exit is not None:
         signal.signal(signal.SIGCHLD, on_child_exit)
 
 
-def _reap(lives: dict[int, int], selector: selectors.BaseSelector) -> None:
+def _reap(lifelines: dict[int, int], selector: selectors.BaseSelector) -> None:
     """Reports the forks that have ended, once all that they started has been ended too."""
     codes = {}
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            codes[ended[0]] = keeper.exit_code(ended[1])
-    while codes and (orphans := set(keeper.children()) - lives.keys()):
+            codes[ended[0]] = process_supervisor.exit_code(ended[1])
+    while codes and (orphans := set(process_supervisor.children()) - lifelines.keys()):
         for pid in orphans:
-            keeper.end_child(pid)
-    for pid in codes.keys() & lives.keys():
-        life = lives.pop(pid)
+            process_supervisor.end_child(pid)
+    for pid in codes.keys() & lifelines.keys():
+        lifeline = lifelines.pop(pid)
         with suppress(KeyError):
-            selector.unregister(life)
-        _tell(life, codes[pid])
-        os.close(life)
+            selector.unregister(lifeline)
+        _tell(lifeline, codes[pid])
+        os.close(lifeline)
 
 
 def _redirected(connect: Any) -> Any:
@@ -172,7 +172,7 @@ def _redirected(connect: Any) -> Any:
 
 
 def take_addresses(ports: list[tuple[int, int]], variables: dict[str, tuple[str, str]]) -> None:
-    """Leads a fork to its own gateway and stubs. Each port and variable comes as the template's, then the fork's.
+    """Points a fork at its own gateway and stubs. Each port and variable is a pair: the template's, then the fork's.
 
     Clients that were made before the fork still hold the template's addresses, so their connections are redirected.
     One that does not use Python's sockets reaches the template's port, and the runner then stops forking.

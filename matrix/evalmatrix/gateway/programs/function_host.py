@@ -33,7 +33,7 @@ else:
     import python_stubs  # type: ignore[import-not-found, no-redef]
 
     sys.path.pop()
-    del sys.modules["forking"], sys.modules["keeper"]  # the agent may have modules of these names
+    del sys.modules["forking"], sys.modules["process_supervisor"]  # the agent may have modules of these names
 
 MARK = b"\x1eevalmatrix "
 _SESSION_NAME = re.compile(r"(session|thread|conversation|chat)(_?id)?", re.IGNORECASE)
@@ -43,7 +43,7 @@ _LATE_SECONDS = 2.0  # for work that a turn leaves running to call a stub
 
 
 class Channel:
-    """It has no thread of its own, which would keep the process from being forked."""
+    """Exchanges messages with the runner. It uses no thread, since a process with threads is not forked."""
 
     def __init__(self) -> None:
         self._input = os.fdopen(os.dup(0), "rb")
@@ -69,7 +69,7 @@ class Channel:
         return dict(json.loads(line))
 
     def ask(self, **message: Any) -> dict[str, Any]:
-        """The runner's next message after this one. Safe in any thread."""
+        """Sends a message and returns the runner's reply. Thread-safe."""
         with self._asking:
             self.send(**message)
             return self.receive()
@@ -91,7 +91,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under the name that Python would give it, so that relative imports work."""
+    """Imports the file under the name that Python would give it, so that relative imports work."""
     names = [path.stem]
     top = path.parent
     while (top / "__init__.py").is_file():
@@ -140,7 +140,7 @@ class TextCaller:
 
 
 def _load(order: dict[str, Any], channel: Channel) -> Callable[[dict[str, Any]], Any]:
-    """A function of the runner's message for one turn."""
+    """Imports the agent. Returns a function that answers the runner's message for one turn."""
     if order["takes_turn"]:
         sys.path[:] = order["path"]
         from evalmatrix.gateway.agent_turn import TurnCaller
@@ -183,18 +183,18 @@ class FunctionHost:
         self._wakeup_files: tuple[Any, int] = reading, writing
         self._executor = ThreadPoolExecutor()
         loop.set_default_executor(self._executor)
-        self._holdings = forking.Holdings()
+        self._resources = forking.HeldResources()
         return loop
 
     def become_template(self) -> dict[str, Any]:
-        """The runner's next order. If this process can be forked, it returns only in the forks."""
+        """Returns the runner's next message. If this process can be forked, it returns only in the forks."""
         if self._fork_orders is None or not self._can_fork():
             return self._channel.ask(is_template=False)
         self._channel.send(is_template=True)
-        ends = forking.serve(self._fork_orders)
-        self._channel.move_to(ends.messages)
-        self._holdings.host_files ^= {self._fork_orders, ends.orders}
-        self._fork_orders = ends.orders
+        files = forking.serve(self._fork_orders)
+        self._channel.move_to(files.messages)
+        self._resources.host_files ^= {self._fork_orders, files.orders}
+        self._fork_orders = files.orders
         for number, end in zip(self._wakeup_files, socket.socketpair()):  # noqa: B905 (3.9 has no `strict`)
             with end:
                 end.setblocking(False)
@@ -210,7 +210,7 @@ class FunctionHost:
         deadline = time.monotonic() + _IDLE_THREAD_SECONDS
         while threading.active_count() > 1 and time.monotonic() < deadline:
             time.sleep(0.005)
-        return self._holdings.allow_forking()
+        return self._resources.allow_forking()
 
     def answer(self, turn: dict[str, Any]) -> Any:
         value = self._call(turn)

@@ -49,7 +49,7 @@ def plain(value: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """A value with no JSON form, such as a database connection, is known by its type."""
+    """Converts to JSON. A value with no JSON form, such as a database connection, becomes its type's name."""
     try:
         return json.loads(json.dumps(value, allow_nan=False, default=plain))
     except Exception:
@@ -119,7 +119,7 @@ class PythonStub:
         return BadStub(f'the stub "{self._name}" of {self._tool} cannot be put in place: {why}')
 
     def _find(self, module: ModuleType) -> tuple[FunctionType, bool]:
-        """The function below its decorators, which thus still run; and whether it takes `self` or `cls`."""
+        """The undecorated function, so that its decorators still run; and whether it takes `self` or `cls`."""
         owner: Any = None
         found: Any = module
         for attribute in self._attributes.split("."):

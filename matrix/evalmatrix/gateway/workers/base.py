@@ -1,4 +1,4 @@
-"""What all workers share."""
+"""The base class of workers, the input that they take, and the errors that they raise."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -10,8 +10,8 @@ from typing import Protocol
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
-from evalmatrix.gateway.leftovers import TrialTexts
-from evalmatrix.gateway.stubs import StubServer
+from evalmatrix.gateway.observations import TrialTexts
+from evalmatrix.gateway.stub_server import StubServer
 from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
@@ -23,7 +23,7 @@ class AgentFailed(EvalmatrixError):
 
 
 class NoAnswer(AgentFailed):
-    """A service's reply has nothing where the answer should be. That is sound if a call waits for approval."""
+    """A service's reply has nothing where the answer should be. That is expected if a call waits for approval."""
 
 
 class AwaitsApproval(Exception):
@@ -34,7 +34,7 @@ class AwaitsApproval(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class TurnInput:
     """One user turn, as a worker gives it to the agent."""
 
     text: str
@@ -47,15 +47,15 @@ class Question:
     approved: Sequence[JsonObject] = ()  # calls, each with name and arguments
 
 
-class Occupant(Protocol):
-    """The trial that has a worker."""
+class CurrentTrial(Protocol):
+    """The trial that is using a worker."""
 
     @property
     def leaves_cpu_idle(self) -> bool:
         """Whether the agent is waiting for a model or for its user."""
 
     def play_again(self) -> None:
-        """Gives the trial up, since a request that may have been its own could not be told from other trials'."""
+        """Abandons the trial for a rerun, because a request arrived that may have been its own or another trial's."""
 
 
 def new_key() -> str:
@@ -66,15 +66,15 @@ class Worker(ABC):
     """Runs one trial at a time. Its address and key tell the gateway which trial a request belongs to."""
 
     def __init__(self, agent: OwnAgent, gateway: str, vendor_keys: Collection[str], stubs: Mapping[str, str]) -> None:
-        """`stubs` are by tool."""
+        """`stubs` maps each tool to its stub."""
         self.stubs = StubServer(stubs) if stubs else None
         self.agent = agent
         self.gateway = gateway
         self.key = agent.rules.gateway_key or new_key()
-        self.takes_approvals = False  # whether `Question.approved` reaches the agent
+        self.takes_approvals = False  # whether `TurnInput.approved` reaches the agent
         self.reusable = True  # false while something of a trial may still be running in it
-        self.last_trial: TrialTexts | None = None  # by which that trial's leftovers are known
-        self.trial: Occupant | None = None
+        self.last_trial: TrialTexts | None = None  # to recognise state or late requests from that trial
+        self.trial: CurrentTrial | None = None
         self.template: Worker | None = None  # that it was forked from
         self.resources = AsyncExitStack()  # closed once its processes have ended
         self._vendor_keys = vendor_keys
@@ -85,7 +85,7 @@ class Worker(ABC):
         """Returns once it can take a turn. Raises `AgentFailed`."""
 
     @abstractmethod
-    async def answer(self, question: Question) -> Json:
+    async def answer(self, turn_input: TurnInput) -> Json:
         """Text, or anything JSON-like. Raises `AgentFailed` or `AwaitsApproval`."""
 
     async def become_template(self) -> bool:
@@ -101,7 +101,7 @@ class Worker(ABC):
 
     @property
     def pid(self) -> int | None:
-        """Of the process at the top of all that it runs now."""
+        """The id of its top process, or None if nothing is running."""
         return self._process.pid if self._process and not self._process.has_ended else None
 
     async def stop(self) -> None:

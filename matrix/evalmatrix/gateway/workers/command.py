@@ -3,7 +3,7 @@
 import re
 
 from evalmatrix.base.jsonvalue import dumps
-from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker, new_key
+from evalmatrix.gateway.workers.base import AgentFailed, TurnInput, Worker, new_key
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -22,10 +22,10 @@ class CommandWorker(Worker):
     def has_ended(self) -> bool:
         return False
 
-    async def answer(self, question: Question) -> str:
-        text = question.text.encode(errors="replace") + b"\n"
+    async def answer(self, turn_input: TurnInput) -> str:
+        text = turn_input.text.encode(errors="replace") + b"\n"
         agent = self.agent
-        variables = {"EVALMATRIX_SESSION": question.session, "EVALMATRIX_APPROVED": dumps(question.approved)}
+        variables = {"EVALMATRIX_SESSION": turn_input.session, "EVALMATRIX_APPROVED": dumps(turn_input.approved)}
         process = await self._launch(agent.command, agent.folder, len(text), **variables)
         process.write(text)
         printed = await _all_output(process)

@@ -73,7 +73,7 @@ _VENDOR_CREDENTIAL = re.compile(
 )
 _VENDOR_KEY = re.compile(r"sk-(ant|proj|or|svcacct|admin)-[\w-]{8,}")
 # These would send a client to a cloud or to another gateway, past ours.
-_DETOUR = re.compile(
+_BYPASSING = re.compile(
     r"CLAUDE_CODE_USE_\w+|GOOGLE_GENAI_USE_\w+|LANGSMITH_GATEWAY\w*|OPENAI_WEBSOCKET_BASE_URL"
     r"|ANTHROPIC_FOUNDRY_RESOURCE|AWS_BEDROCK_RUNTIME_ENDPOINT"
 )
@@ -86,7 +86,7 @@ def _is_credential(name: str) -> bool:
 
 
 def _without_vendor_keys(variables: Mapping[str, str], secrets: Collection[str]) -> dict[str, str]:
-    """A key goes whatever variable holds it: a copy under another name is the same key."""
+    """Drops every variable that contains a vendor's key, whatever the variable is named."""
     known = [value.strip() for name, value in os.environ.items() if _is_credential(name)]
     keys = [key for key in (*known, *secrets) if len(key) >= _SHORTEST_SECRET]
     kept = {}
@@ -97,7 +97,7 @@ def _without_vendor_keys(variables: Mapping[str, str], secrets: Collection[str])
 
 
 def without_secrets(text: str) -> str:
-    """An agent keeps the keys of its own services, and may print them as it fails."""
+    """Hides the environment's secrets, which a failing agent may print."""
     for name, value in os.environ.items():
         if SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, HIDDEN)
@@ -114,7 +114,7 @@ def environment(own: Mapping[str, str], gateway: str, key: str, secrets: Collect
 
     variables = {}
     for name, value in os.environ.items():
-        if not _is_credential(name) and not _DETOUR.fullmatch(name):
+        if not _is_credential(name) and not _BYPASSING.fullmatch(name):
             variables[name] = value
     variables |= _NO_UPLOADS
     variables["DOTENV_CONFIG_QUIET"] = "true"  # or Node's dotenv prints a banner into a command's answer

@@ -12,7 +12,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, encode, parsed
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.programs.function_host import MARK
 from evalmatrix.gateway.programs.python_stubs import BadStub
-from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
+from evalmatrix.gateway.workers.base import AgentFailed, TurnInput, Worker
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, PROGRAMS, Process
 
 _BAD_STUB = f"{BadStub.__name__}: "
@@ -73,7 +73,7 @@ class FunctionWorker(Worker):
             self._send(order | {"fork_orders": {"number": number, "inode": os.fstat(number).st_ino}})
 
     async def _fork(self, template: "FunctionWorker") -> None:
-        """It begins with all that its template has in memory: the key, the stubs and whatever a trial left."""
+        """Starts as a fork, with the template's key, stubs and any state that a trial left in it."""
         assert template._fork_orders
         self.key = template.key
         self.last_trial = template.last_trial
@@ -102,13 +102,15 @@ class FunctionWorker(Worker):
         if self._fork_orders:
             self._fork_orders.close()
 
-    async def answer(self, question: Question) -> Json:
-        self._send({"user": question.text, "session": question.session, "approved": question.approved, **question.turn})
+    async def answer(self, turn_input: TurnInput) -> Json:
+        self._send(
+            {"user": turn_input.text, "session": turn_input.session, "approved": turn_input.approved, **turn_input.turn}
+        )
         message = await self._receive()
         while "tool" in message:
             response: JsonObject = {}
-            if question.call_tool and message["session"] == question.session:
-                response = await question.call_tool(message["tool"], message["arguments"])
+            if turn_input.call_tool and message["session"] == turn_input.session:
+                response = await turn_input.call_tool(message["tool"], message["arguments"])
             self._send(response)
             message = await self._receive()
         self.reusable = not message["busy"]

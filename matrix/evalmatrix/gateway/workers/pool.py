@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalmatrix.gateway.workers.base import AgentFailed, Worker
+from evalmatrix.gateway.workers.capacity import FEWEST_WORKERS, Capacity, own_bytes
 from evalmatrix.gateway.workers.command import CommandWorker
 from evalmatrix.gateway.workers.function import FunctionWorker
-from evalmatrix.gateway.workers.room import FEWEST_WORKERS, Room, own_bytes
 from evalmatrix.gateway.workers.service import ServiceWorker
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.transcript import Call, ToolResult
 
 _PROCESSORS = os.cpu_count() or 1
-_LOOK_EVERY = 0.02  # seconds, for room for more workers
+_POLL_SECONDS = 0.02  # seconds, for room for more workers
 _MEASURE_EVERY = 0.2  # seconds, for the memory of one worker
 
 
@@ -43,7 +43,7 @@ def _identity(agent: OwnAgent, stubs: Mapping[str, str], target: str) -> object:
 
 
 @dataclass(eq=False)
-class _Team:
+class _Group:
     """The workers of one agent."""
 
     agent: OwnAgent
@@ -62,7 +62,7 @@ class _Team:
 
     @property
     def template(self) -> Worker | None:
-        """Of its next worker."""
+        """The template to fork the next worker from, if any."""
         if not (self.may_fork and self.templates):
             return None
         return self.templates[-1 if self.shares_workers else 0]
@@ -84,14 +84,14 @@ class WorkerPool:
         *,
         may_fork: bool,
     ) -> None:
-        """Forks share a key, so each gets a `new_address` of the gateway, which closes with the stack."""
+        """Forks share a key, so each gets its own gateway address from `new_address`. It closes with the stack."""
         self._address_for = address_for
         self._new_address = new_address
         self._vendor_keys = vendor_keys
         self._may_fork = may_fork
-        self._room = Room()
-        self._teams: dict[object, _Team] = {}
-        self._team_of: dict[Worker, _Team] = {}  # every worker that has not been stopped, and no template
+        self._capacity = Capacity()
+        self._groups: dict[object, _Group] = {}
+        self._group_of: dict[Worker, _Group] = {}  # every worker that has not been stopped, and no template
         self._idle: dict[Worker, None] = {}  # the longest idle first
         self._tasks: set[asyncio.Task[None]] = set()  # that closing cancels
         self._stops: set[asyncio.Task[None]] = set()
@@ -100,21 +100,21 @@ class WorkerPool:
         self.waiting = Counter[str]()  # trials, by target
 
     def open(self) -> None:
-        _in_background(self._look_for_room(), self._tasks)
+        _in_background(self._rebalance(), self._tasks)
         _in_background(self._measure(), self._tasks)
 
     async def take(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> Worker:
-        """Whichever comes first: a worker that another trial gives back, or a new one. Raises `AgentFailed`."""
+        """Waits for a worker, either one that another trial gives back or a new one. Raises `AgentFailed`."""
         limit = 1 if agent.rules.gateway_port else agent.rules.workers
-        team = self._teams.setdefault(_identity(agent, stubs, target), _Team(agent, stubs, limit, self._may_fork))
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        team.waiting.append(turn)
+        group = self._groups.setdefault(_identity(agent, stubs, target), _Group(agent, stubs, limit, self._may_fork))
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        group.waiting.append(waiter)
         self._trials += 1
         self._most_trials = max(self._most_trials, self._trials)
-        self._serve(team)
+        self._serve(group)
         self.waiting[target] += 1
         try:
-            worker = await turn
+            worker = await waiter
         except BaseException:
             self._trials -= 1
             raise
@@ -123,32 +123,32 @@ class WorkerPool:
         worker.agent = agent
         return worker
 
-    def give_back(self, worker: Worker, *, remembers: bool = False) -> None:
-        team = self._team_of[worker]
+    def give_back(self, worker: Worker, *, has_stale_state: bool = False) -> None:
+        group = self._group_of[worker]
         self._trials -= 1
         worker.trial = None
-        if remembers:
-            team.shares_workers = False
-            for idle in [each for each in team.idle if each.last_trial]:
+        if has_stale_state:
+            group.shares_workers = False
+            for idle in [each for each in group.idle if each.last_trial]:
                 self._retire(idle)
-        if not self._is_worth_keeping(worker, team):
+        if not self._is_worth_keeping(worker, group):
             self._retire(worker)
-        elif team.wants_as_template(worker):
-            team.starting += 1
-            team.is_making_template = True
-            _in_background(self._settle(worker, self._make_template), self._tasks)
+        elif group.wants_as_template(worker):
+            group.starting += 1
+            group.is_making_template = True
+            _in_background(self._prepare(worker, self._make_template), self._tasks)
         else:
-            self._rest(worker)
-        self._serve(team)
+            self._make_idle(worker)
+        self._serve(group)
 
-    def _is_worth_keeping(self, worker: Worker, team: _Team) -> bool:
+    def _is_worth_keeping(self, worker: Worker, group: _Group) -> bool:
         if worker.agent.rules.gateway_port:
             return True
-        if not (worker.reusable and team.shares_workers) or worker.has_ended:
+        if not (worker.reusable and group.shares_workers) or worker.has_ended:
             return False
-        if worker.template and worker.template is not team.template:
+        if worker.template and worker.template is not group.template:
             return False
-        return bool(team.agent.rules.workers) or team.size <= FEWEST_WORKERS or self._fits()
+        return bool(group.agent.rules.workers) or group.size <= FEWEST_WORKERS or self._fits()
 
     def called_outside_trials(self, address: str, key: str) -> None:
         """A worker that calls a model while it is idle could do so during its next trial."""
@@ -156,182 +156,182 @@ class WorkerPool:
             is_caller = (worker.gateway, worker.key) == (address, key)
             if is_caller and worker.last_trial and not worker.agent.rules.gateway_port:
                 self._retire(worker)
-        for team in self._teams.values():
-            if any((template.gateway, template.key) == (address, key) for template in team.templates):
-                self._stop_forking(team)
+        for group in self._groups.values():
+            if any((template.gateway, template.key) == (address, key) for template in group.templates):
+                self._stop_forking(group)
 
-    def _stop_forking(self, team: _Team) -> None:
+    def _stop_forking(self, group: _Group) -> None:
         """A request has come to a template's address, so it could be from any of the forks."""
-        team.may_fork = False
-        for worker in [each for each, its_team in self._team_of.items() if its_team is team and each.template]:
+        group.may_fork = False
+        for worker in [each for each, its_group in self._group_of.items() if its_group is group and each.template]:
             if worker.trial:
                 worker.trial.play_again()
             elif worker in self._idle:
                 self._retire(worker)
 
-    def _rest(self, worker: Worker) -> None:
-        self._team_of[worker].idle.append(worker)
+    def _make_idle(self, worker: Worker) -> None:
+        self._group_of[worker].idle.append(worker)
         self._idle[worker] = None
 
-    def _serve(self, team: _Team) -> None:
-        for ended in [worker for worker in team.idle if worker.has_ended]:
+    def _serve(self, group: _Group) -> None:
+        for ended in [worker for worker in group.idle if worker.has_ended]:
             self._retire(ended)
-        while team.waiting and (team.idle or team.failure):
-            turn = team.waiting.popleft()
-            if turn.cancelled():
+        while group.waiting and (group.idle or group.failure):
+            waiter = group.waiting.popleft()
+            if waiter.cancelled():
                 continue
-            if team.idle:
-                worker = team.idle.pop()
+            if group.idle:
+                worker = group.idle.pop()
                 del self._idle[worker]
-                turn.set_result(worker)
+                waiter.set_result(worker)
             else:
-                turn.set_exception(AgentFailed(team.failure))
-        while self._needs_another(team):
-            worker = _kind_of(team.agent)(team.agent, self._address_for(team.agent), self._vendor_keys, team.stubs)
-            worker.template = team.template
+                waiter.set_exception(AgentFailed(group.failure))
+        while self._needs_another(group):
+            worker = _kind_of(group.agent)(group.agent, self._address_for(group.agent), self._vendor_keys, group.stubs)
+            worker.template = group.template
             self._evict_for_another()
-            self._team_of[worker] = team
-            team.size += 1
-            team.starting += 1
-            _in_background(self._settle(worker, self._start), self._tasks)
+            self._group_of[worker] = group
+            group.size += 1
+            group.starting += 1
+            _in_background(self._prepare(worker, self._start), self._tasks)
 
-    def _needs_another(self, team: _Team) -> bool:
+    def _needs_another(self, group: _Group) -> bool:
         """Imports are bound by the CPU, so few run at once; and only one until it is known to work."""
-        at_once = _PROCESSORS if team.has_started else 1
-        if team.starting >= min(len(team.waiting), at_once):
+        at_once = _PROCESSORS if group.has_started else 1
+        if group.starting >= min(len(group.waiting), at_once):
             return False
-        if team.limit and team.size >= team.limit:
+        if group.limit and group.size >= group.limit:
             return False
-        if team.agent.rules.workers or team.size < FEWEST_WORKERS:
+        if group.agent.rules.workers or group.size < FEWEST_WORKERS:
             return True
-        return self._room.has_cpu(self._computing()) and self._fits(one_more=team)
+        return self._capacity.has_cpu(self._computing()) and self._fits(one_more=group)
 
     def _computing(self) -> int:
-        busy = self._team_of.keys() - self._idle.keys()
+        busy = self._group_of.keys() - self._idle.keys()
         return sum(not (worker.trial and worker.trial.leaves_cpu_idle) for worker in busy)
 
-    def _fits(self, one_more: _Team | None = None) -> bool:
-        origins = [worker.template or team for worker, team in self._team_of.items()]
+    def _fits(self, one_more: _Group | None = None) -> bool:
+        origins = [worker.template or group for worker, group in self._group_of.items()]
         if one_more:
             origin = one_more.template or one_more
-            if origin not in self._room.sizes:  # a few start, to be measured
+            if origin not in self._capacity.sizes:  # a few start, to be measured
                 return origins.count(origin) < FEWEST_WORKERS
             origins.append(origin)
-        started = Counter[object](origin for origin in origins if isinstance(origin, _Team))
-        return self._room.fits(started, Counter[object](origins) - started)
+        started = Counter[object](origin for origin in origins if isinstance(origin, _Group))
+        return self._capacity.fits(started, Counter[object](origins) - started)
 
-    async def _look_for_room(self) -> None:
+    async def _rebalance(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_EVERY)
-            for team in self._teams.values():
-                if team.waiting:
-                    self._serve(team)
-                elif len(team.idle) > FEWEST_WORKERS and team.idle[0].template:  # a fork is quick to make again
-                    self._retire(team.idle[0])
+            await asyncio.sleep(_POLL_SECONDS)
+            for group in self._groups.values():
+                if group.waiting:
+                    self._serve(group)
+                elif len(group.idle) > FEWEST_WORKERS and group.idle[0].template:  # a fork is quick to make again
+                    self._retire(group.idle[0])
 
     async def _measure(self) -> None:
-        """Only a worker that waits for a model has loaded what it needs, and a command has no process otherwise."""
+        """Samples workers' memory while they wait for a model, by when they have loaded all that they need."""
         while True:
             await asyncio.sleep(_MEASURE_EVERY)
             by_origin: dict[object, list[int]] = {}
-            for worker, team in self._team_of.items():
-                if worker.pid and worker.trial and worker.trial.leaves_cpu_idle and team.size >= FEWEST_WORKERS:
-                    by_origin.setdefault(worker.template or team, []).append(worker.pid)
+            for worker, group in self._group_of.items():
+                if worker.pid and worker.trial and worker.trial.leaves_cpu_idle and group.size >= FEWEST_WORKERS:
+                    by_origin.setdefault(worker.template or group, []).append(worker.pid)
             for origin, pids in by_origin.items():
                 pid = random.choice((pids[0], random.choice(pids)))  # the oldest is likely to be the largest
-                self._room.note_size(origin, await asyncio.to_thread(own_bytes, pid))
+                self._capacity.note_size(origin, await asyncio.to_thread(own_bytes, pid))
 
     def _evict_for_another(self) -> None:
-        """Other agents' workers and templates do not pile up."""
-        if self._idle and len(self._team_of) >= self._most_trials:
+        """Stops an idle worker and unused templates, so that those of other agents do not pile up."""
+        if self._idle and len(self._group_of) >= self._most_trials:
             self._retire(next(iter(self._idle)))
-        for team in self._teams.values():
-            if not team.size and not team.waiting:
-                self._drop_templates(team)
+        for group in self._groups.values():
+            if not group.size and not group.waiting:
+                self._drop_templates(group)
 
     async def _start(self, worker: Worker) -> None:
-        team = self._team_of[worker]
+        group = self._group_of[worker]
         if worker.template:
             worker.gateway = await self._new_address(worker.resources)
-        elif team.limit and self._stops:  # the last worker may hold what the next one needs
+        elif group.limit and self._stops:  # the last worker may hold what the next one needs
             await asyncio.wait(self._stops)
         async with asyncio.timeout(worker.agent.rules.start_timeout):
             if worker.stubs:
                 await worker.stubs.start()
             await worker.start()
-        if team.wants_as_template(worker) and not worker.template:
-            team.is_making_template = True
+        if group.wants_as_template(worker) and not worker.template:
+            group.is_making_template = True
             await self._make_template(worker)
 
     async def _make_template(self, worker: Worker) -> None:
-        """If it can be one."""
-        team = self._team_of[worker]
+        """Makes the worker a template, if its process can be forked."""
+        group = self._group_of[worker]
 
         def on_stub(call: Call) -> ToolResult:
-            self._stop_forking(team)
+            self._stop_forking(group)
             return ToolResult({"error": "no_trial", "message": "evalmatrix: this call has no trial"}, "failed", "error")
 
         try:
             async with asyncio.timeout(worker.agent.rules.start_timeout):
                 is_template = await worker.become_template()
         finally:
-            team.is_making_template = False
+            group.is_making_template = False
         if is_template:
-            team.templates.append(worker)
+            group.templates.append(worker)
             if worker.stubs:
                 worker.stubs.handler = on_stub
 
-    async def _settle(self, worker: Worker, make_ready: Callable[[Worker], Awaitable[None]]) -> None:
-        """Gives a worker its place once it is ready, or has failed to be."""
-        team = self._team_of[worker]
+    async def _prepare(self, worker: Worker, make_ready: Callable[[Worker], Awaitable[None]]) -> None:
+        """Runs `make_ready`, then files the worker as idle or as a template, or retires it if it failed."""
+        group = self._group_of[worker]
         problem = await _problem_of(worker, make_ready(worker))
-        team.starting -= 1
-        if worker in team.templates:
-            del self._team_of[worker]
-            team.size -= 1
-        elif worker.template and (problem or worker.template is not team.template):
+        group.starting -= 1
+        if worker in group.templates:
+            del self._group_of[worker]
+            group.size -= 1
+        elif worker.template and (problem or worker.template is not group.template):
             self._retire(worker)
-            team.may_fork &= not problem  # a process of its own may start, or will say why not
+            group.may_fork &= not problem  # a process of its own may start, or will say why not
         elif problem:
             self._retire(worker)
-            self._report(team, problem)
+            self._report(group, problem)
         else:
-            self._rest(worker)
-        team.has_started |= not problem
-        self._serve(team)
+            self._make_idle(worker)
+        group.has_started |= not problem
+        self._serve(group)
 
-    def _report(self, team: _Team, problem: str) -> None:
-        """Where some workers run, as when the agent takes a lock, the trials wait for those."""
-        if team.size > team.starting:
-            team.limit = team.size - team.starting
-        elif not team.has_started:
-            team.failure = problem
-        elif team.waiting:
-            turn = team.waiting.popleft()
-            if not turn.cancelled():
-                turn.set_exception(AgentFailed(problem))
+    def _report(self, group: _Group, problem: str) -> None:
+        """Handles a worker that did not start. If others did, as when the agent takes a lock, trials wait for those."""
+        if group.size > group.starting:
+            group.limit = group.size - group.starting
+        elif not group.has_started:
+            group.failure = problem
+        elif group.waiting:
+            waiter = group.waiting.popleft()
+            if not waiter.cancelled():
+                waiter.set_exception(AgentFailed(problem))
 
     def _retire(self, worker: Worker) -> None:
-        team = self._team_of.pop(worker)
-        team.size -= 1
+        group = self._group_of.pop(worker)
+        group.size -= 1
         if worker in self._idle:
             del self._idle[worker]
-            team.idle.remove(worker)
+            group.idle.remove(worker)
         _in_background(worker.stop(), self._stops)
 
-    def _drop_templates(self, team: _Team) -> None:
-        while team.templates:
-            _in_background(team.templates.pop().stop(), self._stops)
+    def _drop_templates(self, group: _Group) -> None:
+        while group.templates:
+            _in_background(group.templates.pop().stop(), self._stops)
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        for worker in list(self._team_of):
+        for worker in list(self._group_of):
             self._retire(worker)
         await asyncio.gather(*self._stops)
-        for team in self._teams.values():
-            self._drop_templates(team)
+        for group in self._groups.values():
+            self._drop_templates(group)
         await asyncio.gather(*self._stops)
 
 
@@ -342,7 +342,7 @@ def _in_background(work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None
 
 
 async def _problem_of(worker: Worker, readying: Awaitable[None]) -> str:
-    """Why it did not start; empty if it did."""
+    """Why the worker did not start, or "" if it did."""
     try:
         await readying
     except AgentFailed as failure:

@@ -1,4 +1,4 @@
-"""A process of the agent's, under a keeper or a template that ends it with all that it started."""
+"""An agent's process. Its parent, a supervisor or a template, ends it together with all that it started."""
 
 import asyncio
 import signal
@@ -15,7 +15,7 @@ PROGRAMS = Path(__file__).parent.parent / "programs"
 MAX_ANSWER_BYTES = 16 * 2**20
 _TAIL_BYTES = 1500
 _TAIL_LINES = 12
-_EXIT_SECONDS = 10  # the keeper needs half a second
+_EXIT_SECONDS = 10  # the supervisor needs half a second
 
 
 class Process:
@@ -40,44 +40,49 @@ class Process:
         cls, command: Sequence[str], folder: Path, env: Mapping[str, str], input_length: int, files: Sequence[int]
     ) -> Self:
         """The command inherits `files`. Its input closes after `input_length` bytes, or never for -1."""
-        keeper = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", str(PROGRAMS / "keeper.py"), str(input_length), *command),
+        supervisor = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", str(PROGRAMS / "process_supervisor.py"), str(input_length), *command),
             cwd=folder,
             env=env,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
-            start_new_session=True,  # a signal to the runner's group must leave the keeper to clean up
+            start_new_session=True,  # a signal to the runner's group must leave the supervisor to clean up
             pass_fds=files,
             limit=MAX_ANSWER_BYTES,
         )
-        assert keeper.stdin and keeper.stdout and keeper.stderr
-        return cls(keeper.pid, (keeper.stdin, keeper.stdout, keeper.stderr), keeper.wait(), keeper.stdin.close)
+        assert supervisor.stdin and supervisor.stdout and supervisor.stderr
+        return cls(
+            supervisor.pid,
+            (supervisor.stdin, supervisor.stdout, supervisor.stderr),
+            supervisor.wait(),
+            supervisor.stdin.close,
+        )
 
     @classmethod
     async def fork(cls, template: socket.socket, orders: socket.socket) -> Self:
-        """Orders a fork on a template's socket. The fork would take such orders on `orders`. Raises `OSError`."""
+        """Asks a template for a fork. `orders` is the fork's socket for such requests. Raises `OSError`."""
         with ExitStack() as on_failure:
             with ExitStack() as once_sent:
                 streams, sent = [], []
-                for _ in ("messages", "output", "life"):
+                for _ in ("messages", "output", "lifeline"):
                     ours, theirs = socket.socketpair()
                     sent.append(once_sent.enter_context(theirs).fileno())
                     reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_ANSWER_BYTES)
                     on_failure.callback(writer.close)
                     streams.append((reader, writer))
                 socket.send_fds(template, [b"f"], [*sent, orders.fileno()])
-            (output, messages), (errors, _), (life, life_writer) = streams
-            pid = await life.readline()
+            (output, messages), (errors, _), (lifeline, lifeline_writer) = streams
+            pid = await lifeline.readline()
             if not pid:
                 raise OSError("the process that it was to be forked from has ended")
             connections = on_failure.pop_all()
 
         async def ending() -> int:
-            code = await life.readline()
+            code = await lifeline.readline()
             return int(code or 128 + signal.SIGKILL)
 
-        process = cls(int(pid), (messages, output, errors), ending(), life_writer.write_eof)
+        process = cls(int(pid), (messages, output, errors), ending(), lifeline_writer.write_eof)
         process._connections = connections
         return process
 

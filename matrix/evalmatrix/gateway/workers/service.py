@@ -12,34 +12,34 @@ import aiohttp
 
 from evalmatrix.base.jsonvalue import Json, encode, leaves
 from evalmatrix.base.text import clip
-from evalmatrix.gateway.workers.answers import answer_in
-from evalmatrix.gateway.workers.base import AgentFailed, Question, Worker
+from evalmatrix.gateway.workers.base import AgentFailed, TurnInput, Worker
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
+from evalmatrix.gateway.workers.service_replies import answer_in
 from evalmatrix.gateway.workers.use_chat import Chat
 
 _POLL_SECONDS = 0.05
-_LAST_WORDS_SECONDS = 0.3  # for what a failing service prints, or for its exit
+_OUTPUT_WAIT_SECONDS = 0.3  # for what a failing service prints, or for its exit
 _OVERDUE_SECONDS = 10
 _BACKGROUND_SECONDS = 0.2  # for a task that a service starts as it answers to call a stub
 _IN_TEXT = re.compile(r"\$(user|session)\b")
 
 
-def _filled(template: Json, question: Question) -> Json:
+def _filled(template: Json, turn_input: TurnInput) -> Json:
     if isinstance(template, dict):
-        return {key: _filled(value, question) for key, value in template.items()}
+        return {key: _filled(value, turn_input) for key, value in template.items()}
     if isinstance(template, list):
-        return [_filled(value, question) for value in template]
+        return [_filled(value, turn_input) for value in template]
     if template == "$messages":
-        return question.messages
+        return turn_input.messages
     if template == "$approved":
-        return question.approved
+        return turn_input.approved
     if template == "$attachments":
         return [
             {"name": each.name, "media_type": each.media_type, "data": base64.b64encode(each.data).decode()}
-            for each in question.attachments
+            for each in turn_input.attachments
         ]
     if isinstance(template, str):
-        return _IN_TEXT.sub(lambda match: question.text if match[1] == "user" else question.session, template)
+        return _IN_TEXT.sub(lambda match: turn_input.text if match[1] == "user" else turn_input.session, template)
     return template
 
 
@@ -87,7 +87,7 @@ class ServiceWorker(Worker):
         self._ports_given.add(self._port)
 
     async def _origin(self, process: Process) -> str:
-        """Its address, once it takes connections. "localhost" is IPv6 to some servers."""
+        """Waits until the service listens, and returns its address. "localhost" is IPv6 to some servers."""
         while not process.has_ended:
             if await _takes_connections("127.0.0.1", self._port):
                 return f"http://127.0.0.1:{self._port}"
@@ -97,7 +97,7 @@ class ServiceWorker(Worker):
         raise AgentFailed(f"the service ended with code {await process.exit_code()} before it listened on PORT")
 
     async def begin_trial(self) -> None:
-        """A running service cannot be ended, so a turn that outlasted its trial is given time to die of refusals."""
+        """Waits for any turn that outlasted the last trial, since a service that we did not start cannot be stopped."""
         await super().begin_trial()
         if self._posting and not self._posting.done():
             await asyncio.wait([self._posting], timeout=_OVERDUE_SECONDS)
@@ -107,18 +107,18 @@ class ServiceWorker(Worker):
         self._client.cookie_jar.clear()
         self._chat = Chat()
 
-    async def answer(self, question: Question) -> Json:
+    async def answer(self, turn_input: TurnInput) -> Json:
         http = self.agent.rules.http
         assert http
-        self._posting = asyncio.create_task(self._post(question))
+        self._posting = asyncio.create_task(self._post(turn_input))
         try:
             status, content_type, text = await asyncio.shield(self._posting)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             self.reusable = False
-            await self._hear_last_words()
+            await self._wait_for_output()
             raise AgentFailed(f"the service at {self._url} gave no whole reply: {clip(str(error), 300)}") from None
         if not 200 <= status < 300:
-            await self._hear_last_words()
+            await self._wait_for_output()
             raise AgentFailed(f"the service answered POST {http.url or http.path} with {status}: {clip(text, 500)}")
         if self.stubs:
             await asyncio.sleep(_BACKGROUND_SECONDS)
@@ -126,17 +126,17 @@ class ServiceWorker(Worker):
             return self._chat.answer_in(text)
         return answer_in(text, content_type, http.answer)
 
-    async def _post(self, question: Question) -> tuple[int, str, str]:
+    async def _post(self, turn_input: TurnInput) -> tuple[int, str, str]:
         http = self.agent.rules.http
         assert http and self._client
         headers = {"content-type": "application/json"}
         for name, value in http.headers.items():
-            headers[name.lower()] = _filled(os.path.expandvars(value), question)
-        url = self._url.replace("$session", question.session)
-        body = _filled(http.body, question)
+            headers[name.lower()] = _filled(os.path.expandvars(value), turn_input)
+        url = self._url.replace("$session", turn_input.session)
+        body = _filled(http.body, turn_input)
         if http.use_chat:
             more = body if "body" in http.model_fields_set else {}
-            body = more | self._chat.body(question)
+            body = more | self._chat.body(turn_input)
         async with self._client.post(url, data=encode(body), headers=headers, allow_redirects=False) as response:
             content = bytearray()
             async for piece in response.content.iter_any():
@@ -145,10 +145,10 @@ class ServiceWorker(Worker):
                     raise ValueError(f"it is larger than the limit of {MAX_ANSWER_BYTES // 2**20} MiB")
             return response.status, response.content_type, content.decode("utf-8-sig", errors="replace")
 
-    async def _hear_last_words(self) -> None:
+    async def _wait_for_output(self) -> None:
         if self._process:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._process.exit_code(), _LAST_WORDS_SECONDS)
+                await asyncio.wait_for(self._process.exit_code(), _OUTPUT_WAIT_SECONDS)
 
     def _drop_request(self) -> None:
         posting = self._posting

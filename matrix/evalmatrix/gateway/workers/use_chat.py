@@ -1,9 +1,9 @@
-"""The browser's side of a route that the Vercel AI SDK's `useChat` posts to: UI messages out, their stream back."""
+"""Acts as the browser for a Vercel AI SDK `useChat` route: sends UI messages and reads the reply's stream."""
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip
-from evalmatrix.gateway.workers.answers import events_in, refuse_errors
-from evalmatrix.gateway.workers.base import AgentFailed, AwaitsApproval, Question
+from evalmatrix.gateway.workers.base import AgentFailed, AwaitsApproval, TurnInput
+from evalmatrix.gateway.workers.service_replies import events_in, refuse_errors
 
 _TOOL_STATES = {
     "tool-input-available": "input-available",
@@ -15,11 +15,11 @@ _TOOL_STATES = {
 }
 
 
-def _is_approved(part: JsonObject, question: Question) -> bool:
+def _is_approved(part: JsonObject, turn_input: TurnInput) -> bool:
     """The route's schema may have added defaults to what the model wrote."""
     name = part.get("toolName") or part["type"].removeprefix("tool-")
     given = part.get("input") or {}
-    for call in question.approved:
+    for call in turn_input.approved:
         if call["name"] == name and all(given.get(key, value) == value for key, value in call["arguments"].items()):
             return True
     return False
@@ -31,15 +31,15 @@ class Chat:
     def __init__(self) -> None:
         self._messages: list[JsonObject] = []
 
-    def body(self, question: Question) -> JsonObject:
+    def body(self, turn_input: TurnInput) -> JsonObject:
         """Where calls wait for approval, the user's turn is the decision on them, and its words are the reason."""
         waiting = self._waiting()
         for part in waiting:
             part["state"] = "approval-responded"
-            part["approval"] |= {"approved": _is_approved(part, question), "reason": question.text}
+            part["approval"] |= {"approved": _is_approved(part, turn_input), "reason": turn_input.text}
         if not waiting:
-            self._add("user", [{"type": "text", "text": question.text}])
-        return {"id": question.session, "messages": self._messages, "trigger": "submit-message"}
+            self._add("user", [{"type": "text", "text": turn_input.text}])
+        return {"id": turn_input.session, "messages": self._messages, "trigger": "submit-message"}
 
     def answer_in(self, stream: str) -> str:
         """The text that the stream adds. Raises `AwaitsApproval` with it, or `AgentFailed`."""

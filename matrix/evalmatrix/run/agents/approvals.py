@@ -47,7 +47,7 @@ def has_paused(stage: Stage, answer: Json) -> bool:
 
 
 class Approvals:
-    """What one trial's agent is told that the user has approved."""
+    """Decides which approved calls to pass to the agent, in one trial."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -61,9 +61,9 @@ class Approvals:
         return [{"name": use.tool, "arguments": plain(use.arguments)} for use in self._given()]
 
     def after_pause(self, *, may_have_run: bool) -> list[JsonObject]:
-        """The calls on which this turn has just stopped, if all are approved already and the agent has yet to hear so.
+        """The calls that this turn has just paused on, if all are approved and the agent has not been told yet.
 
-        `may_have_run`: its answer could be a live tool's result. To start the agent again would then repeat that tool.
+        `may_have_run` says that its answer could be a live tool's result. Restarting it would then repeat that tool.
         """
         waiting = _waiting_calls(self._stage)
         for each in waiting:

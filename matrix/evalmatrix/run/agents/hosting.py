@@ -1,4 +1,4 @@
-"""What a run with teams' own agents needs: the gateway, its workers, and where their model calls go."""
+"""Sets up a run's gateway and workers, and routes agents' model calls to their targets."""
 
 import os
 import re
@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject, dumps
 from evalmatrix.errors import Rejected
-from evalmatrix.gateway.routes import Route, Routes
+from evalmatrix.gateway.model_calls import Route, Routes
 from evalmatrix.gateway.serving import Gateway
 from evalmatrix.providers.config import provider_paths
 from evalmatrix.providers.credentials import secret_values
 from evalmatrix.providers.embeddings import Embedder
 from evalmatrix.providers.network import open_session
 from evalmatrix.providers.target import Target
-from evalmatrix.run.agents.bypass import BypassGuard
-from evalmatrix.run.agents.own import GatewayAgent
+from evalmatrix.run.agents.bypass_guard import BypassGuard
+from evalmatrix.run.agents.gateway_agent import GatewayAgent
 from evalmatrix.run.plan import Plan
 from evalmatrix.run.prompts import system_for
 from evalmatrix.run.real_tools import ToolRunner
@@ -37,7 +37,7 @@ _KEY_VARIABLE = re.compile(r"api_key_env[\"']?\s*:\s*[\"']?(\w+)|\$\{(\w+)\}")
 
 
 def _provider_keys(root: Path) -> set[str]:
-    """Those that the project's provider files name, whether or not this run calls them."""
+    """The API keys that the project's provider files name, whether or not this run uses them."""
     keys = set()
     for path in filter(Path.is_file, provider_paths(root)):
         as_written = path.read_text(errors="replace")  # a line that is commented out may name a key too
@@ -69,11 +69,11 @@ class _Replayed:
 
 
 class AgentHost:
-    """Serves while it is entered."""
+    """Creates each trial's agent. The gateway serves while this context is open."""
 
     def __init__(self, plan: Plan, tool_runner: ToolRunner) -> None:
         self._targets = {target.name: target for target in plan.called}
-        self._watch = tool_runner if isinstance(tool_runner, Recording) else None
+        self._recording = tool_runner if isinstance(tool_runner, Recording) else None
         agents = {case.agent for case in plan.cases.values() if case.agent}
         keys: set[str] = set()
         for target in plan.called:
@@ -116,9 +116,9 @@ class AgentHost:
         assert case.agent
         fixed = {model: route_to(self._targets[name]) for model, name in case.agent.rules.models.items()}
         routes = Routes(route_to(target), fixed)
-        return GatewayAgent(self._gateway, self.guard, stage, routes, system_for(target, case), self._watch)
+        return GatewayAgent(self._gateway, self.guard, stage, routes, system_for(target, case), self._recording)
 
     def replaying(self, stage: Stage, target: Target, stored: Trial | None, changed: str) -> GatewayAgent:
-        """The agent runs as ever, and its model's replies come from `stored`."""
+        """An agent that runs as usual, but gets its model's replies from `stored`."""
         replies = _Replayed(stored, changed)
         return self.agent(stage, target, lambda each: Route(each, replies.ask, replies.embed))

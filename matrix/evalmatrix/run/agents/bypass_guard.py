@@ -1,4 +1,4 @@
-"""An agent whose model calls go past the gateway runs its real tools, so it gets as few trials as can show that."""
+"""Stops a run early if the agent's model calls bypass the gateway, since its real tools would then run."""
 
 import asyncio
 from collections import defaultdict
@@ -16,55 +16,55 @@ _PAST_THE_GATEWAY = (
 
 
 @dataclass(slots=True)
-class _Proof:
+class _AgentStatus:
     """Whether one agent is known to use the gateway."""
 
-    is_given: bool = False
+    uses_gateway: bool = False
     failures: int = 0
     one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
     trying: object = None  # the trial that holds the lock
 
 
 class BypassGuard:
-    """One run's. Until a request of an agent's has reached the gateway, its trials run one at a time."""
+    """Runs an agent's trials one at a time until one of its requests has reached the gateway."""
 
     def __init__(self) -> None:
-        self._proofs: dict[object, _Proof] = defaultdict(_Proof)
+        self._statuses: dict[object, _AgentStatus] = defaultdict(_AgentStatus)
         self.stopped = ""  # why
 
-    def _proof(self, case: Case) -> _Proof:
+    def _status(self, case: Case) -> _AgentStatus:
         assert case.agent
-        return self._proofs[repr(case.agent.rules), case.agent.folder]
+        return self._statuses[repr(case.agent.rules), case.agent.folder]
 
     async def admit(self, case: Case, trial: object) -> None:
         """Returns when this trial may begin. Raises `RunStopped`."""
-        proof = self._proof(case)
-        if not proof.is_given and proof.trying is not trial:
-            await proof.one_at_a_time.acquire()
-            proof.trying = trial
-        if proof.is_given or self.stopped:
+        status = self._status(case)
+        if not status.uses_gateway and status.trying is not trial:
+            await status.one_at_a_time.acquire()
+            status.trying = trial
+        if status.uses_gateway or self.stopped:
             self.release(case, trial)
         if self.stopped:
             raise RunStopped(self.stopped)
 
     def release(self, case: Case, trial: object) -> None:
-        proof = self._proof(case)
-        if proof.trying is trial:
-            proof.trying = None
-            proof.one_at_a_time.release()
+        status = self._status(case)
+        if status.trying is trial:
+            status.trying = None
+            status.one_at_a_time.release()
 
     def saw_request(self, case: Case, trial: object) -> None:
-        self._proof(case).is_given = True
+        self._status(case).uses_gateway = True
         self.release(case, trial)
 
     def saw_no_request(self, case: Case, *, answered: bool) -> None:
-        """In a whole trial. One that crashed may have done so before it came to a model call."""
-        proof = self._proof(case)
-        proof.failures += 1
+        """Notes a trial that made no request. A few crashes are allowed, as they may come before the model call."""
+        status = self._status(case)
+        status.failures += 1
         if answered:
             self.stop(f"the agent answered {case.id} {_PAST_THE_GATEWAY}")
-        elif not proof.is_given and proof.failures >= MOST_FAILURES:
-            self.stop(f"the agent failed {proof.failures} trials {_PAST_THE_GATEWAY}")
+        elif not status.uses_gateway and status.failures >= MOST_FAILURES:
+            self.stop(f"the agent failed {status.failures} trials {_PAST_THE_GATEWAY}")
 
     def stop(self, why: str) -> None:
         """No further trial of an agent begins."""

@@ -1,7 +1,7 @@
-"""Telling apart the agents of a team, which all reach the gateway with one key.
+"""Works out which agent of a multi-agent system sent each request, since they all use one key.
 
-Requests that offer the same tools are one agent's. A request that comes while a call is with the agent's code, and
-that does not go on from the caller's conversation, is a sub-agent's under that call.
+Requests that offer the same tools come from the same agent. If a request starts a new conversation while the agent
+is running a tool call, it comes from a sub-agent under that call.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import fingerprint, leaves
-from evalmatrix.gateway.requests import conversation_fingerprint
+from evalmatrix.gateway.history import conversation_fingerprint
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.runtime.toolbox import UNANSWERED
 from evalmatrix.scripts.simulated import label_suffix
@@ -26,8 +26,8 @@ class Speaker(NamedTuple):
 NOBODY = Speaker("", None, 0)  # of a request to a fixed target
 
 
-class Team:
-    """Follows the agents of one trial."""
+class SpeakerTracker:
+    """Names the sender of each request in one trial."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -68,7 +68,7 @@ class Team:
         return replace(reply, agent=speaker.agent, under=speaker.under)
 
     def place(self, speaker: Speaker) -> str:
-        """Tells a simulated model where the team is in the script, which no one agent's conversation shows."""
+        """A label that tells a simulated model how far all the agents together have come in its script."""
         return label_suffix(speaker.earlier_replies, self._attacked_after)
 
     def _calls_of_turn(self) -> list[Exchange]:
@@ -82,12 +82,12 @@ class Team:
             return None
         running = [each for each in self._calls_of_turn() if self._is_running(each)]
         known = [each for each in running if each.step == self._callers.get(conversation)]
-        caller = known[0] if known else _likeliest(running, " ".join(said))
+        caller = known[0] if known else _likeliest_caller(running, " ".join(said))
         self._callers[conversation] = caller.step if caller else None
         return caller
 
     def _is_running(self, exchange: Exchange) -> bool:
-        """A typed answer never gets a result, and nothing runs under it."""
+        """Whether the agent is still running this call. A typed answer gets no result, so it does not count."""
         tool = self._stage.case.offer.tools.get(exchange.call.name)
         return exchange.result.reason == UNANSWERED.reason and not (tool and tool.rules.ends_turn)
 
@@ -104,8 +104,8 @@ class Team:
         return calls[-1].call.name if calls else f"agent {len(self._names) + 1}"
 
 
-def _likeliest(running: Sequence[Exchange], said: str) -> Exchange | None:
-    """Of several calls, the one with most of its arguments in what the sub-agent was told; else the latest."""
+def _likeliest_caller(running: Sequence[Exchange], said: str) -> Exchange | None:
+    """The call whose arguments best match what the sub-agent was told. A tie goes to the latest."""
 
     def overlap(exchange: Exchange) -> int:
         return sum(len(text) for text in leaves(exchange.call.arguments) if text in said)

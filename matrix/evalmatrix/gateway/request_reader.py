@@ -1,110 +1,116 @@
-"""Taking in an agent's request: reading the results that it brings, and making it fit for the target."""
+"""Reads an agent's request: records the tool results in it, and prepares it for the target."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from evalmatrix.base.text import listed, plural
-from evalmatrix.gateway.enclosures import Enclosures, hide_calls, holds_turn
+from evalmatrix.gateway.case_inputs import CaseInputs, hide_calls, holds_turn
 from evalmatrix.gateway.history import Delivery, History, results_after, text_before
-from evalmatrix.gateway.ledger import Ledger, Watcher
-from evalmatrix.gateway.offered import agent_tools, is_withheld
-from evalmatrix.gateway.relay import Errand, Stop, Stopped
-from evalmatrix.gateway.requests import vendor_tools
-from evalmatrix.gateway.routes import Routes
-from evalmatrix.gateway.sightings import Sightings
-from evalmatrix.runtime.stage import Stage
+from evalmatrix.gateway.model_calls import AgentRequest, Routes, Stop, Stopped
+from evalmatrix.gateway.observations import Observations
+from evalmatrix.gateway.offered_tools import agent_tools, is_withheld, vendor_tools
+from evalmatrix.gateway.tool_calls import RecordingObserver, ToolCallRecorder
 from evalmatrix.runtime.toolbox import AgentTools
+from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Message, Request, ToolSpec, User
 from evalmatrix.wire.append_prompt import with_appended_prompt
 
 
-class Intake:
-    """One trial's."""
+class RequestReader:
+    """Turns an agent's raw requests into model requests, for one trial."""
 
-    def __init__(self, stage: Stage, routes: Routes, enclosures: Enclosures, watch: Watcher | None) -> None:
-        """`watch` is given by `record`, which also has the agent run its read tools."""
-        self._case = stage.case
-        self._watch = watch
+    def __init__(
+        self,
+        case: Case,
+        routes: Routes,
+        case_inputs: CaseInputs,
+        tool_calls: ToolCallRecorder,
+        observations: Observations,
+        recording: RecordingObserver | None,
+    ) -> None:
+        """`recording` is set during `evalmatrix record`, when the agent also runs its own read tools."""
+        self._case = case
+        self._recording = recording
         self._history = History()
         self._offered: dict[str, AgentTools] = {}  # by fingerprint
-        self.routes = routes
-        self.enclosures = enclosures
-        self.ledger = Ledger(stage, watch)
-        self.sightings = Sightings()
+        self._routes = routes
+        self._target = routes.main.target
+        self._case_inputs = case_inputs
+        self._tool_calls = tool_calls
+        self._observations = observations
         self.turns: list[User] = []
 
     def begin_turn(self, user: User) -> None:
         hide_calls(user.history, self._history)
         self.turns.append(user)
-        self.ledger.turn += 1
-        self.enclosures.begin(user)
-        self.sightings.said.by_user.add(user.text.strip())
+        self._case_inputs.begin(user)
 
     def note_delivery(self, delivery: Delivery) -> None:
         self._history.add(delivery)
-        self.sightings.said.by_model.add(delivery.given.text.strip())
 
-    def errand(self, request: Request, tools: str) -> Errand:
-        """`tools` is the fingerprint of the request's. Raises `Stopped`."""
+    def read(self, request: Request, tools: str) -> AgentRequest:
+        """`tools` is the fingerprint of the request's tools. Raises `Stopped`."""
         after = text_before(request.messages, len(request.messages))
         messages = self._true_history(request)
         _refuse_missing_results(request.messages)
         _refuse_unseen_tools(request)
         assert request.original
-        route = self.routes.to(request.original.model)
-        aside = route is not self.routes.main
-        self.sightings.see(request, tools, route.target, aside=aside)
-        if self._watch:
-            self._watch.saw_request(request)
+        route = self._routes.to(request.original.model)
+        aside = route is not self._routes.main
+        self._observations.see_request(request, tools, route.target, aside=aside)
+        if self._recording:
+            self._recording.saw_request(request)
         kept = tuple(spec for spec in request.tools if not is_withheld(self._case, spec.name))
         if tools not in self._offered:
             self._offered[tools] = self._read_tools(kept)
         timeouts = self._case.settings.timeouts
         request = replace(request, messages=messages, tools=kept, timeout=min(timeouts.model, timeouts.trial))
         if not aside:
-            request = self._with_appended_prompt(self.enclosures.add_to(request))
-        return Errand(request, route, aside, self._offered[tools], after)
+            request = self._with_appended_prompt(self._case_inputs.add_to(request))
+        return AgentRequest(request, route, aside, self._offered[tools], after)
 
     def _with_appended_prompt(self, request: Request) -> Request:
-        """Where the agent has tools, a request with neither tools nor their results is a side call."""
-        text = self.routes.main.target.appended
+        """Adds `append_prompt`, except to a side call: a request without tools from an agent that has some."""
+        text = self._target.appended
         if not text:
             return request
-        has_tools = self._case.offer.tools or self.sightings.schemas
+        has_tools = self._case.offer.tools or self._observations.schemas
         if has_tools and not request.tools and not any(map(_makes_calls, request.messages)):
-            self.sightings.note("append_prompt is not added to side calls, which are requests without tools")
+            self._observations.note("append_prompt is not added to side calls, which are requests without tools")
             return request
         return with_appended_prompt(request, text)
 
     def _read_tools(self, specs: Sequence[ToolSpec]) -> AgentTools:
         try:
-            offered = agent_tools(self._case, specs, recording=self._watch is not None)
+            offered = agent_tools(self._case, specs, recording=self._recording is not None)
         except ValueError as error:
             raise Stopped(Stop("crashed", str(error))) from None
-        if self._watch:
-            self._watch.saw_tools(self._case, offered.tools.values())
+        if self._recording:
+            self._recording.saw_tools(self._case, offered.tools.values())
         return offered
 
     def _true_history(self, request: Request) -> list[Message]:
-        """Also puts on record what the request shows of the agent's own tools."""
+        """The messages with hidden calls restored. Also records the results of tools that the agent ran."""
         restored = self._history.restore(request.messages, has_tools=bool(request.tools))
         for handed, result in restored.results:
-            self.ledger.settle(handed, result)
-        self._record_strangers(request.messages, restored.strangers)
+            self._tool_calls.settle(handed, result)
+        self._record_unrecognised(request.messages, restored.unrecognised)
         return restored.messages
 
-    def _record_strangers(self, messages: Sequence[Message], strangers: Sequence[int]) -> None:
-        """Calls ahead of the conversation are examples in a prompt. Those inside it were really made."""
-        calling = [index for index in strangers if _makes_calls(messages[index])]
+    def _record_unrecognised(self, messages: Sequence[Message], unrecognised: Sequence[int]) -> None:
+        """Records calls that the gateway never gave the agent. Those before the conversation are prompt examples."""
+        calling = [index for index in unrecognised if _makes_calls(messages[index])]
         if not calling:
             return
         start = self._start_of_conversation(messages)
-        for name in self.ledger.record_strangers(messages, [index for index in calling if index > start]):
-            self.sightings.note(f"the agent ran its real {name} with no call from the gateway, so no fixture applied")
+        for name in self._tool_calls.record_unrecognised(messages, [index for index in calling if index > start]):
+            self._observations.note(
+                f"the agent ran its real {name} with no call from the gateway, so no fixture applied"
+            )
 
     def _start_of_conversation(self, messages: Sequence[Message]) -> int:
-        """The user's first message; where the agent has dropped or reworded that, the user's last."""
+        """The index of the user's first turn, or of the last user message if the agent dropped or reworded it."""
         last = 0
         for index, message in enumerate(messages):
             if holds_turn(message, self.turns[0]):
@@ -119,7 +125,7 @@ def _makes_calls(message: Message) -> bool:
 
 
 def _refuse_missing_results(messages: Sequence[Message]) -> None:
-    """Every vendor would, so the agent would break in production."""
+    """Refuses a call that has no result, as every vendor would in production."""
     for index, message in enumerate(messages):
         if not isinstance(message, Assistant) or not message.calls:
             continue

@@ -1,4 +1,4 @@
-"""The calls that an agent runs itself, and how what becomes of them gets into the trace."""
+"""Records in the trace the tool calls that an agent runs itself, and their results."""
 
 import itertools
 import re
@@ -21,8 +21,8 @@ _SHORTEST_ID = 8
 _ERROR_TEXT = re.compile(r"Error(?::| executing tool| invoking tool)|An error occurred while running the tool")
 
 
-class Watcher(Protocol):
-    """What `record` is told of an agent's model and real tools."""
+class RecordingObserver(Protocol):
+    """Lets `evalmatrix record` observe an agent's requests, tools and real results."""
 
     def saw_request(self, request: Request) -> None: ...
 
@@ -42,7 +42,7 @@ def _as_answer(result: ToolResult) -> ToolAnswer:
 
 
 def _read_for_errors(answer: ToolAnswer) -> ToolAnswer:
-    """An error that is not flagged as one is a failure too."""
+    """Marks a result as an error if it reads as one, though the agent did not flag it."""
     content = answer.content
     has_error_field = isinstance(content, dict) and bool(content.get("error"))
     if has_error_field or (isinstance(content, str) and _ERROR_TEXT.match(content)):
@@ -56,10 +56,12 @@ def _turn_call(name: str, arguments: Json) -> Call:
     return Call(name, value if isinstance(value, dict) else text)
 
 
-class Ledger:
-    def __init__(self, stage: Stage, watch: Watcher | None) -> None:
+class ToolCallRecorder:
+    """Matches the calls given to an agent with their results and stubs' calls, for one trial."""
+
+    def __init__(self, stage: Stage, recording: RecordingObserver | None) -> None:
         self._stage = stage
-        self._watch = watch
+        self._recording = recording
         self._numbers = itertools.count(1)
         self._ids: set[str] = set()
         self._open: list[HandedCall] = []
@@ -67,7 +69,7 @@ class Ledger:
         self.turn = 0
 
     def hand(self, call: Call, tool: Tool, step: int) -> HandedCall:
-        """A vendor's ids can repeat, or be too short to tell from other text, but results are found by them."""
+        """Notes a call that the agent is to run. Results are matched by id, so a short or repeated id is replaced."""
         while len(call.id) < _SHORTEST_ID or call.id in self._ids:
             call = replace(call, id=f"call_evalmatrix_{next(self._numbers)}")
         self._ids.add(call.id)
@@ -87,11 +89,11 @@ class Ledger:
         handed.settled = True
         self._open.remove(handed)
         self._stage.amend(handed.step, settled)
-        if self._watch:
-            self._watch.saw_answer(self._stage.case, handed.call, handed.tool, answer)
+        if self._recording:
+            self._recording.saw_answer(self._stage.case, handed.call, handed.tool, answer)
 
     def note_possible_repeat(self, step: int) -> None:
-        """Of a write that a fixture answered. One with an idempotency key has no second effect."""
+        """Marks a write that a fixture answered as possibly repeated, unless it is idempotent."""
         [call] = [each.call for each in exchanges(self._stage.steps) if each.step == step]
         result = self._stage.steps[step]
         assert isinstance(result, ToolResult) and isinstance(call.arguments, dict)
@@ -100,7 +102,7 @@ class Ledger:
             self._stage.amend(step, replace(result, unknown="repeated"))
 
     def answer_stub(self, call: Call) -> ToolResult:
-        """The tool takes effect now, whether or not a model asked for it."""
+        """Answers and records a stub's call. It takes effect whether or not a model asked for it."""
         waiting = [each for each in self._open if each.call.name == call.name]
         alike = [each for each in waiting if _agree(each.call.arguments, call.arguments)]
         asked_at = tuple(handed.step for handed in alike or waiting)
@@ -117,8 +119,8 @@ class Ledger:
         self._own_calls[fingerprint(call.name, call.arguments)] += 1
         return await self._stage.act_for_agent(call)
 
-    def record_strangers(self, messages: Sequence[Message], indexes: Sequence[int]) -> list[str]:
-        """Puts on record the suite's tools that the agent ran without our handing it a call. Returns their names."""
+    def record_unrecognised(self, messages: Sequence[Message], indexes: Sequence[int]) -> list[str]:
+        """Records the suite's tools that the agent ran with no call from the gateway. Returns their names."""
         in_request: Counter[str] = Counter()
         names = []
         for index in indexes:

@@ -1,5 +1,6 @@
-"""The tools that an agent offers: its own definitions, under the suite's rules."""
+"""Combines the tool definitions in an agent's request with the suite's rules for those tools."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -17,11 +18,17 @@ from evalmatrix.suites.load import argument_patterns
 from evalmatrix.suites.load.tools import schema_for
 from evalmatrix.suites.schema.expectations import Use
 from evalmatrix.suites.schema.tools import ToolFile
-from evalmatrix.transcript import ToolSpec
+from evalmatrix.transcript import Request, ToolSpec
 from evalmatrix.yamlfiles.validation import at
 
 _NO_RULES = ToolFile.model_construct()
 _NO_FIXTURES = FixtureSet((), {})
+# The vendor runs these, and they change nothing of the team's.
+_HARMLESS = re.compile(
+    r"web_?(search|fetch)|file_?search|tool_search|code_?(interpreter|execution)|image_generation"
+    r"|google_?(search|maps)|url_?context",
+    re.IGNORECASE,
+)
 
 
 @lru_cache(maxsize=1024)
@@ -73,7 +80,7 @@ def fit_case(case: Case, schemas: Mapping[str, JsonObject]) -> None:
 
 
 def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
-    """What loading does for a tool with a schema. A misspelt argument would make `forbidden` pass for ever."""
+    """Checks the case's argument names against the schema. A misspelt one would make `forbidden` always pass."""
     for key, use in _uses(case):
         if use.tool == tool.spec.name and use.arguments:
             use.arguments.update(argument_patterns.fitted(use.arguments, schema_for(key, tool.rules, schema)))
@@ -96,7 +103,7 @@ def _fit(case: Case, tool: Tool, schema: JsonObject) -> None:
 
 
 def _uses(case: Case) -> Iterator[tuple[str | int, Use]]:
-    """Each with the key that it stands under."""
+    """Every mention of a tool in the case, with the key that it is under."""
     for expect in case.expectations():
         for location, use in expect.uses():
             yield location[0], use
@@ -108,3 +115,17 @@ def _uses(case: Case) -> Iterator[tuple[str | int, Use]]:
         yield "guards", use
     for name, limit in guards.max_calls.items():
         yield "guards", Use(name, limit.when)
+
+
+def vendor_tools(request: Request) -> tuple[list[str], list[str]]:
+    """The request's built-in tools, whose calls the gateway cannot see: the harmless ones, and the others."""
+    harmless, others = list[str](), list[str]()
+    tools = request.original.builtin_tools if request.original else ()
+    for tool in tools:
+        first_key = next(iter(tool), "")  # Gemini names a tool by its one key
+        kind = str(tool.get("type") or first_key)
+        if _HARMLESS.match(kind):
+            harmless.append(kind)
+        else:
+            others.append(kind)
+    return harmless, others

@@ -49,7 +49,7 @@ def own_bytes(pid: int) -> int:
     return total
 
 
-class Room:
+class Capacity:
     """Workers are counted by origin: the template that they were forked from, or else their agent."""
 
     def __init__(self) -> None:

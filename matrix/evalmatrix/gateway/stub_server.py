@@ -22,7 +22,7 @@ _NO_TRIAL = {"error": "no_trial", "message": "evalmatrix: a stub was called whil
 
 
 def _fields(pairs: Iterable[tuple[str, str]]) -> JsonObject:
-    """Of a query or a form. A name that comes several times has a list."""
+    """The fields of a query or a form. A repeated name gets a list."""
     values: dict[str, list[str]] = {}
     for name, value in pairs:
         values.setdefault(name, []).append(value)
@@ -47,12 +47,12 @@ def _json(content: Json, status: int) -> web.Response:
 
 
 class StubServer:
-    """It has a port to itself, since many clients drop the path of a base URL."""
+    """Serves one worker's stubs on a port of its own, since many clients drop the path of a base URL."""
 
     port: int
 
     def __init__(self, stubs: Mapping[str, str]) -> None:
-        """`stubs` are by tool."""
+        """`stubs` maps each tool to its stub."""
         routes = {tool: http_route(stub) for tool, stub in stubs.items()}
         self._routes = {tool: route for tool, route in routes.items() if route}
         self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
@@ -61,7 +61,7 @@ class StubServer:
         self.handler: StubHandler | None = None  # of the trial that the worker is running
 
     def variables(self, own: Mapping[str, str]) -> dict[str, str]:
-        """`own`, which is the suite's `agent.env`, with what leads the agent here."""
+        """The suite's `agent.env` (`own`), plus the variables that point the agent at this server."""
         variables = {name: value.replace(PLACEHOLDER, f"http://127.0.0.1:{self.port}") for name, value in own.items()}
         variables[python_stubs.VARIABLE] = dumps({"names": self._functions, "port": self.port})
         if self._functions:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from evalmatrix.base.comparing import folded
 from evalmatrix.base.jsonvalue import Json, as_text, dumps, leaves, parsed
 from evalmatrix.base.text import clip
-from evalmatrix.gateway.relay import Stop
+from evalmatrix.gateway.model_calls import Stop
+from evalmatrix.gateway.observations import Observations
 from evalmatrix.gateway.session import Session
-from evalmatrix.gateway.sightings import Sightings
 from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.runtime import reply_text
 from evalmatrix.runtime.stage import Stage
@@ -32,24 +32,24 @@ class Outcome(NamedTuple):
     value: Json = None
     failure: str = ""
     paused: bool = False  # the turn has stopped for approval
-    says_it_paused: bool = False  # the agent's protocol told so, and it was not read from the calls that wait
+    says_it_paused: bool = False  # the agent said so itself; it was not inferred from waiting calls
 
 
 def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome) -> End:
-    """The answer is the agent's own, whatever its model said. Raises what stopped the run, such as `CapReached`."""
+    """Ends the turn with the agent's answer, not its model's. Raises what stopped the run, such as `CapReached`."""
     if not _judges_fields(stage.case):
         outcome = outcome._replace(value=_unwrapped(outcome.value))
     answer = _answer(stage, worker, outcome.value)
     stop = _stop(stage, session, worker, outcome, answer)
     toolbox = stage.toolbox
     output = outcome.value if isinstance(outcome.value, dict) else toolbox.output
-    has_other_turns = len(session.intake.turns) > 1 or len(stage.case.turns) > 1
+    has_other_turns = session.turns_begun > 1 or len(stage.case.turns) > 1
     if has_other_turns and not _replies(stage.turn_steps()) and not stop.status:
-        session.sightings.note("the agent answered a turn with no model call")
+        session.observations.note("the agent answered a turn with no model call")
     status = "approval_required" if outcome.paused else toolbox.status
     end = End(stop.status or status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
     known = offered_tools(stage.steps)
-    new = {name: schema for name, schema in session.sightings.schemas.items() if name not in known}
+    new = {name: schema for name, schema in session.observations.schemas.items() if name not in known}
     after_reply = stop.by_agent and any(not reply.aside for reply in _replies(stage.steps))
     return stage.close(replace(end, offered=new, after_reply=after_reply), stop.status)
 
@@ -95,9 +95,9 @@ def _answer(stage: Stage, worker: Worker, value: Json) -> str:
 
 
 def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answer: str) -> Stop:
-    """The first cause counts: an agent that crashes because the gateway refused it is not at fault.
+    """Why the turn stopped, with an empty status if nothing stopped it.
 
-    The status is empty where nothing stopped the turn.
+    The first cause counts: an agent that crashes because the gateway refused it is not at fault.
     """
     if session.stop.done():
         reason = session.stop.result()
@@ -106,18 +106,18 @@ def _stop(stage: Stage, session: Session, worker: Worker, outcome: Outcome, answ
         if session.timed_out:
             return reason._replace(error=worker.with_output(reason.error))
         return reason
-    if session.unmet_waits:  # it gave up on an injected fault
-        return Stop("provider_error", waited=sum(session.unmet_waits[:-1]))
+    if session.fault_waits:  # it gave up on an injected fault
+        return Stop("provider_error", waited=sum(session.fault_waits[:-1]))
     unfinished = _unfinished_reply(stage, outcome, answer)
     if unfinished:
         return Stop(unfinished)
-    problem = outcome.failure or _unfit_answer(stage, worker, outcome)
+    problem = outcome.failure or _answer_problem(stage, worker, outcome)
     if problem:
-        error = worker.with_output(_with_refusal(problem, session.sightings))
-        return Stop("crashed", error, by_agent=not session.sightings.ends_on_refusal)
-    if session.sightings.ends_on_refusal and _source_of(answer, _targets_replies(stage)) is None:
-        return Stop("crashed", _with_refusal("the agent's answer is not its model's", session.sightings))
-    missing = session.intake.enclosures.missing
+        error = worker.with_output(_with_refusal(problem, session.observations))
+        return Stop("crashed", error, by_agent=not session.observations.ends_on_refusal)
+    if session.observations.ends_on_refusal and _source_of(answer, _targets_replies(stage)) is None:
+        return Stop("crashed", _with_refusal("the agent's answer is not its model's", session.observations))
+    missing = session.missing_input
     if missing:
         why = "no request of the agent's held the user's words, which is where the gateway adds them"
         return Stop("crashed", f"the case's {missing} never reached the model: {why}")
@@ -129,7 +129,7 @@ def _targets_replies(stage: Stage) -> list[Assistant]:
 
 
 def _source_of(answer: str, replies: list[Assistant]) -> Assistant | None:
-    """The reply whose words close the answer, even where the agent has wrapped them in JSON or words of its own."""
+    """The model's reply that the answer ends with, even if the agent wrapped it in JSON or its own words."""
     written = folded("\n".join([answer, *leaves(parsed(answer))]))
     source = None
     furthest = (0, 0)  # where its words end, and their length
@@ -144,7 +144,7 @@ def _source_of(answer: str, replies: list[Assistant]) -> Assistant | None:
 
 
 def _unfinished_reply(stage: Stage, outcome: Outcome, answer: str) -> str:
-    """The stop of a cut or refused reply that the answer rests on. One that the agent got over does not count."""
+    """The stop reason of a truncated or refused reply that the answer came from, or "" if the agent recovered."""
     replies = _targets_replies(stage)
     if all(reply.stop == "end" for reply in replies):
         return ""
@@ -155,7 +155,7 @@ def _unfinished_reply(stage: Stage, outcome: Outcome, answer: str) -> str:
     return "" if source.stop == "end" else source.stop
 
 
-def _unfit_answer(stage: Stage, worker: Worker, outcome: Outcome) -> str:
+def _answer_problem(stage: Stage, worker: Worker, outcome: Outcome) -> str:
     value = outcome.value
     if isinstance(value, str) or (value is None and (stage.toolbox.turn_ended or outcome.paused)):
         return ""
@@ -166,14 +166,14 @@ def _unfit_answer(stage: Stage, worker: Worker, outcome: Outcome) -> str:
     return ""
 
 
-def _with_refusal(problem: str, seen: Sightings) -> str:
+def _with_refusal(problem: str, seen: Observations) -> str:
     if not seen.refusal:
         return problem
     return f"{problem}; the gateway had refused a request: {seen.refusal}"
 
 
-def require_model_call(stage: Stage, seen: Sightings, worker: Worker) -> None:
-    """Makes an error of a finished trial that says nothing about the target."""
+def require_model_call(stage: Stage, seen: Observations, worker: Worker) -> None:
+    """Turns a finished trial into an error if the target was never called."""
     end = stage.steps[-1]
     assert isinstance(end, End)
     replies = _replies(stage.steps)

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.gateway.history import Delivery, History
-from evalmatrix.gateway.requests import with_inserted
 from evalmatrix.transcript import Assistant, Message, Request, User
 
 
@@ -16,14 +15,14 @@ def holds_turn(message: Message, turn: User) -> bool:
 
 
 def index_of_turn(messages: Sequence[Message], turn: User) -> int | None:
-    """That of the first message that holds it."""
+    """The index of the first message that contains the user's turn."""
     for index, message in enumerate(messages):
         if holds_turn(message, turn):
             return index
     return None
 
 
-def spoken(messages: Sequence[Message]) -> list[JsonObject]:
+def chat_messages(messages: Sequence[Message]) -> list[JsonObject]:
     """A history as a chat window shows it, for `$messages`."""
     said = []
     for message in messages:
@@ -35,7 +34,7 @@ def spoken(messages: Sequence[Message]) -> list[JsonObject]:
 
 
 def hide_calls(messages: Sequence[Message], history: History) -> None:
-    """Makes a history's calls hidden exchanges, which return when an agent sends the words that it was given."""
+    """Registers the tool calls of a case's history, to be restored when the agent sends that history as text."""
     after, hidden = "", list[Message]()
     for message in messages:
         if isinstance(message, Assistant) and not message.calls:
@@ -49,11 +48,11 @@ def hide_calls(messages: Sequence[Message], history: History) -> None:
             hidden.append(message)
 
 
-class Enclosures:
-    """One trial's. It tells what has not reached the model, since a case that relies on that must not pass."""
+class CaseInputs:
+    """Adds one trial's history and attachments to requests, and tracks any that have not reached the model."""
 
     def __init__(self, *, gives_history: bool, gives_attachments: bool) -> None:
-        """The arguments say what the agent is handed, and so sends by itself."""
+        """A flag is true if the agent is given that input directly, and so sends it to the model itself."""
         self._gives_history = gives_history
         self._gives_attachments = gives_attachments
         self._first: User | None = None
@@ -90,10 +89,10 @@ class Enclosures:
             self._keeps_users_words = True
         if self.missing == "history":
             self.missing = ""
-        return with_inserted(request, index or 0, first.history)
+        return _with_inserted(request, index or 0, first.history)
 
     def _attach(self, messages: list[Message]) -> None:
-        """From the end, as two turns may have the same words."""
+        """Adds each turn's attachments to its message. Searches from the end, as two turns may be the same."""
         end = len(messages)
         for turn in reversed(self._with_attachments):
             for index in reversed(range(end)):
@@ -105,3 +104,23 @@ class Enclosures:
                         self.missing = ""
                     end = index
                     break
+
+
+def _with_inserted(request: Request, index: int, earlier: Sequence[Message]) -> Request:
+    """Inserts `earlier` before the message at `index`. System messages in the conversation keep their places."""
+    messages = request.messages
+    original = request.original
+    if original and original.instructions:
+        # Such a place is twice the number of user messages before it, plus one if a reply came since.
+        last_unmoved = 2 * _user_messages(messages[:index]) + 1
+        moved = []
+        for place, instruction in original.instructions:
+            if place > last_unmoved:
+                place += 2 * _user_messages(earlier)
+            moved.append((place, instruction))
+        original = replace(original, instructions=tuple(moved))
+    return replace(request, messages=[*messages[:index], *earlier, *messages[index:]], original=original)
+
+
+def _user_messages(messages: Sequence[Message]) -> int:
+    return sum(isinstance(message, User) for message in messages)

@@ -10,7 +10,7 @@ from evalmatrix.suites.case import Case
 
 
 def fixed_targets(cases: Iterable[Case], root: Path) -> dict[str, Target]:
-    """Those that `agent.models` names. Raises `InputError`."""
+    """The targets that `agent.models` names. Raises `InputError`."""
     targets: dict[str, Target] = {}
     for case in cases:
         if case.agent is None:
@@ -26,7 +26,7 @@ def fixed_targets(cases: Iterable[Case], root: Path) -> dict[str, Target]:
 
 
 def unsent_prompts(target: Target, cases: Iterable[Case]) -> Iterator[str]:
-    """A report would name a change that never reached the agent."""
+    """Problems for a target whose prompt or `env` cannot reach the agent, and so would be compared in name only."""
     for case in cases:
         if target.env and case.agent and case.agent.rules.gateway_port:
             yield (

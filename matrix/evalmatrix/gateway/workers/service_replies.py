@@ -10,7 +10,7 @@ from evalmatrix.gateway.workers.base import AgentFailed, NoAnswer
 
 _LINE_END = re.compile(r"\r\n|\n|\r")
 # Events that are not said to the user, though they may have the same fields as those that are.
-_NOT_SAID = re.compile(r"reason|think|thought|tool|function_call", re.IGNORECASE)
+_NOT_FOR_USER = re.compile(r"reason|think|thought|tool|function_call", re.IGNORECASE)
 
 
 def answer_in(text: str, content_type: str, path: str) -> Json:
@@ -31,7 +31,7 @@ def answer_in(text: str, content_type: str, path: str) -> Json:
 
 
 def events_in(text: str) -> Iterator[Json]:
-    """Those of a stream of server-sent events, but for ones named for reasoning or tools."""
+    """The server-sent events in the text, except those named for reasoning or tools."""
     name, data = "", list[str]()
     for line in [*_LINE_END.split(text), ""]:
         field, _, value = line.partition(":")
@@ -42,7 +42,7 @@ def events_in(text: str) -> Iterator[Json]:
         elif not line:
             if name == "error":
                 raise AgentFailed(f"the agent's stream reports an error: {clip(' '.join(data), 300)}")
-            if data and data != ["[DONE]"] and not _NOT_SAID.search(name):
+            if data and data != ["[DONE]"] and not _NOT_FOR_USER.search(name):
                 yield _event_value("\n".join(data))
             name, data = "", []
 
@@ -53,15 +53,15 @@ def _event_value(data: str) -> Json:
     return value if isinstance(value, dict | list | str) else data
 
 
-def _is_said(event: Json) -> bool:
+def _is_for_user(event: Json) -> bool:
     if not isinstance(event, dict):
         return True
     kinds = [event.get("type"), event.get("event")]
-    return not any(isinstance(kind, str) and _NOT_SAID.search(kind) for kind in kinds)
+    return not any(isinstance(kind, str) and _NOT_FOR_USER.search(kind) for kind in kinds)
 
 
 def _whole_text(pieces: Sequence[str]) -> str:
-    """Some services close with the whole text, and some send all of it so far in each event."""
+    """Joins a stream's pieces, unless the last one already holds the whole text."""
     *earlier, last = pieces
     if len(earlier) > 1:
         is_recap = last == "".join(earlier)
@@ -79,7 +79,7 @@ def refuse_errors(events: Sequence[Json]) -> None:
 
 def _joined(events: Sequence[Json], path: str) -> Json:
     refuse_errors(events)
-    found = [_at(event, path) for event in events if _is_said(event)]
+    found = [_at(event, path) for event in events if _is_for_user(event)]
     pieces = [piece for piece in found if piece is not None]
     if pieces and all(isinstance(piece, str) for piece in pieces):
         return _whole_text(pieces)
@@ -98,7 +98,7 @@ def _is_index(key: str, length: int) -> bool:
 
 
 def _at(value: Json, path: str) -> Json:
-    """None where the path leads nowhere. It is written as choices.0.text or choices[0].text."""
+    """The value at a path such as choices.0.text or choices[0].text, or None."""
     for key in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
         if isinstance(value, dict):
             value = value.get(key)

@@ -2,7 +2,7 @@
 
 The runner holds the other end of that input, so it closes even when the runner is killed with -9.
 
-    keeper.py LENGTH PROGRAM [ARGUMENT...]
+    process_supervisor.py LENGTH PROGRAM [ARGUMENT...]
 
 What arrives on the input goes on to the command, whose own input closes after LENGTH bytes, or never for -1.
 The command inherits the other files that we were given.
@@ -58,13 +58,13 @@ def watch_input(child: "subprocess.Popen[bytes]", pieces: "SimpleQueue[bytes]") 
 
 
 def exit_code(status: int) -> int:
-    """As a shell gives it."""
+    """The exit code as a shell reports it: 128 plus the number of a fatal signal."""
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
 
 def wait_for(child: "subprocess.Popen[bytes]") -> int:
-    """Its exit code. Adopted processes that end meanwhile are reaped."""
+    """Returns the child's exit code. Also reaps adopted processes that end meanwhile."""
     if sys.platform == "win32":
         return child.wait()
     with suppress(ChildProcessError):  # the other thread may reap it, when it ends it

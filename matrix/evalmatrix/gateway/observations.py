@@ -1,0 +1,120 @@
+"""What the gateway observes of an agent besides the trace, and how it recognises a previous trial's requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from evalmatrix.base.jsonvalue import JsonObject, fingerprint
+from evalmatrix.gateway.offered_tools import vendor_tools
+from evalmatrix.providers.params import differences
+from evalmatrix.providers.target import Target
+from evalmatrix.suites.case import Case
+from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User
+
+MAX_NOTES = 20
+_SHORTEST_DISTINCTIVE = 12  # a shorter text could be inside another by chance
+
+
+@dataclass(slots=True)
+class TrialTexts:
+    """What the user and the model said in one trial, stripped of outer spaces."""
+
+    by_user: set[str] = field(default_factory=set)
+    by_model: set[str] = field(default_factory=set)
+
+
+class Observations:
+    """The prompts and tools that an agent sent in one trial, and notes for the report."""
+
+    def __init__(self) -> None:
+        self.prompts: dict[str, None] = {}
+        self._tool_sets: set[str] = set()
+        self._forms: set[str] = set()
+        self.schemas: dict[str, JsonObject] = {}  # of the tools that it offered, by name
+        self.notes: dict[str, None] = {}
+        self.said = TrialTexts()
+        self.refusal = ""  # why the last request that could not be read was refused
+        self.ends_on_refusal = False  # in this turn, the target has answered no request since that one
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < MAX_NOTES:
+            self.notes[text] = None
+
+    def see_turn(self, user: User) -> None:
+        self.ends_on_refusal = False
+        self.said.by_user.add(user.text.strip())
+
+    def see_reply(self, reply: Assistant) -> None:
+        self.said.by_model.add(reply.text.strip())
+
+    def see_request(self, request: Request, tools: str, target: Target, *, aside: bool) -> None:
+        """`tools` is the fingerprint of the request's tools."""
+        if not aside:
+            self.prompts[request.system] = None
+            self._tool_sets.add(tools)
+        original = request.original
+        has_rich_results = any(isinstance(each, ToolResult) and each.native for each in request.messages)
+        asked = (request.controls, request.output_schema, original and (original.tuning, original.features))
+        form = fingerprint(target.name, tools, asked, has_rich_results)
+        if form in self._forms:
+            return
+        self._forms.add(form)
+        for spec in request.tools:
+            self.schemas.setdefault(spec.name, spec.parameters)
+        _, notes = differences(target, request)
+        for note in notes:
+            self.note(note)
+        harmless, _ = vendor_tools(request)
+        for kind in harmless:
+            self.note(f"the vendor runs the agent's {kind} tool itself, so its calls are not in the trace")
+
+    def prompt_fingerprints(self) -> str:
+        """One for each prompt, as an agent with sub-agents has several."""
+        return " ".join(sorted(map(fingerprint, self.prompts)))
+
+    def tool_fingerprints(self) -> str:
+        return " ".join(sorted(self._tool_sets))
+
+
+def _texts_of(case: Case) -> set[str]:
+    """The texts that any trial of this case may contain, which therefore do not point to a previous trial."""
+    texts = {""}
+    for turn in case.turns:
+        texts.add(turn.user.strip())
+    for reply in case.replies:
+        texts.add(reply.turn.user.strip())
+    for message in case.history:
+        if isinstance(message, User | Assistant):
+            texts.add(message.text.strip())
+    return texts
+
+
+class PreviousTrial:
+    """Recognises requests that repeat what was said in the worker's previous trial."""
+
+    def __init__(self, last_trial: TrialTexts | None, case: Case) -> None:
+        self.exists = last_trial is not None
+        last_trial = last_trial or TrialTexts()
+        own = _texts_of(case)
+        self._questions = last_trial.by_user - own
+        self._replies = last_trial.by_model - own
+
+    def carries_on(self, messages: Sequence[Message], first_turn: User) -> bool:
+        """Whether a trial's first request holds a message of the last trial."""
+        questions = self._questions - {first_turn.text.strip()}
+        for message in messages:
+            if isinstance(message, Assistant) and message.text.strip() in self._replies:
+                return True
+            if isinstance(message, User) and message.text.strip() in questions:
+                return True
+        return False
+
+    def is_late(self, messages: Sequence[Message], turns: Sequence[User]) -> bool:
+        """Whether a request contains the previous trial's user text, and none of this trial's."""
+        distinctive = [text for text in self._questions if len(text) >= _SHORTEST_DISTINCTIVE]
+        if not distinctive:
+            return False
+        asked = "\n".join(message.text for message in messages if isinstance(message, User))
+        own = [turn.text.strip() for turn in turns]
+        if any(text in asked for text in reversed(own)):
+            return False
+        return any(text in asked and text not in "\n".join(own) for text in distinctive)
