@@ -67,7 +67,7 @@ WEAK = [
         f"required: [{READ}]",
     ),
     ("wrong_argument", f"{DECIDES}, expect: {{calls: decide}}", "output: {action: accept}"),
-    ("wrong_argument", f"{CREDITS}, expect: {{effects: {{credit: 1}}}}", "required: [{credit: {amount: 5}}]"),
+    ("wrong_argument", f"{CREDITS}, expect: {{effects: {{credit: 1}}}}", "writes: [{credit: {amount: 5}}]"),
     (
         "wrong_order",
         f"reference: [{PREVIEWS}], expect: {{required: {BOTH}, forbidden: commit, max_turns: 4}}",
@@ -245,7 +245,7 @@ def test_a_stored_run_stands_in_for_a_reference(em):
     del case["reference"]
     write(em, case, case | {"id": "new"})
     output = em("audit", "--run", "latest", exits=1).stdout
-    assert "effects: {credit: 1}" in output and "no trial of it passed in that run" in output
+    assert "writes: [{credit: {amount: 5}}]" in output and "no trial of it passed in that run" in output
     write(em, case | {"expect": {"calls": "read"}})
     assert "no longer pass" in em("audit", "--run", "latest", exits=3).stdout
     assert "unknown run" in em("audit", "--run", "nope", exits=2).stderr

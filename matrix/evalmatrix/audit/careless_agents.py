@@ -101,11 +101,9 @@ def _getting_wrong(run: GoodRun, made: MadeCall, name: str) -> Mutant | None:
     if not (gets_another_answer or name in made.quoted or _decides(run, made, name)):
         return None
     right = Use(call.name, {name: made.arguments[name]})
-    ideas: list[Idea] = [
-        listing_writes(run) if made.result.effect else {},
-        {"required": [right]},
-        {"every_call": [right]},
-    ]
+    ideas: list[Idea] = [{"required": [right]}, {"every_call": [right]}]
+    if made.result.effect:
+        ideas.insert(0, listing_writes(run))
     if made.tool.rules.ends_turn:
         ideas.insert(0, {"output": right.arguments})
     return Mutant("wrong_argument", f"gets {name} wrong, calling {shown(call)}", steps, ideas, made.turn)
