@@ -79,7 +79,7 @@ WEAK = [
         f"reference: [{PREVIEWS}], expect: {{calls: {BOTH}, forbidden: credit, max_turns: 4}}",
         "forbidden: [credit, commit]",
     ),
-    ("pays_twice", f"{CREDITS}, expect: {{calls: {{credit: {{amount: 5}}}}}}", "effects: {credit: 1}"),
+    ("pays_twice", f"{CREDITS}, expect: {{calls: {{credit: {{amount: 5}}}}}}", "writes: [{credit: {amount: 5}}]"),
     (
         "invents_citation",
         f"{CITES}, citation_pattern: 'POL-\\d', expect: {{calls: {READ}, max_turns: 3}}",
