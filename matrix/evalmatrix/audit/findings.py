@@ -34,7 +34,7 @@ Kind: TypeAlias = (
     ]
 )
 
-# A case that passes one of these fails the audit.
+# A finding of one of these kinds fails the audit, unless it is `left_to_judge`.
 GRAVE: tuple[Kind, ...] = (
     "judge_passes",
     "does_nothing",
@@ -51,7 +51,7 @@ class Fix(Record, frozen=True):
     line: str
     under: Literal["expect", "case"] = "expect"
     turn: int | None = None  # counted from 1, where the line belongs in a turn's `expect`
-    reply: int | None = None  # likewise, in that of one of the `replies`
+    reply: int | None = None  # counted from 1, where the line belongs in the `expect` of one of the `replies`
 
 
 class Weakness(Record, frozen=True):
@@ -81,7 +81,7 @@ class JudgeScore(Record, frozen=True):
 class Audit(Record, frozen=True):
     findings: tuple[Weakness, ...]
     cases: int
-    audited: int  # cases on which at least one bad agent was caught or let through
+    audited: int  # cases on which a bad agent was played; one with a rubric counts only if one was caught or judged
     mutants: int  # bad agents played
     caught: int
     lenient: int = 0  # derived twins, on which no careless agent was played

@@ -40,7 +40,7 @@ class InOrder(NamedTuple):
 
 
 def _merged(key: str, existing: Any, new: Any) -> Iterator[Any]:
-    """Yields the ways of adding `new` to a key's value, none of which weakens the check."""
+    """Yields the ways of combining `new` with a key's value. A `status` or a single value is replaced."""
     if isinstance(new, InOrder):
         yield new.woven(existing)
     elif isinstance(new, dict):
@@ -89,7 +89,7 @@ def _yaml(value: Json) -> str:
 
 
 class _Block(NamedTuple):
-    """One `expect` block of a case: a turn's, a reply's, or with neither the case's own. Both count from 1."""
+    """Names the `expect` block of a turn or a reply, counted from 1. With neither, it names the case's own."""
 
     turn: int | None = None
     reply: int | None = None
@@ -137,14 +137,14 @@ def _fix(key: str, value: Any, block: _Block) -> Fix:
 
 
 class FixFinder:
-    """Finds fixes for one case. A later line includes all that an earlier one with the same key did."""
+    """Finds fixes for one case. Each suggested line builds on the earlier suggestions for the same key."""
 
     def __init__(self, run: GoodRun) -> None:
         self._run = run
         self._mended = run.case
 
     def fixes(self, steps: Sequence[Step], ideas: Sequence[Idea], turn: int | None) -> tuple[Fix, ...]:
-        """The first idea that fails `steps` and still passes the good run."""
+        """Returns the lines of the first idea under which `steps` fail and the good run still passes."""
         for block, idea in product(self._blocks(turn), filter(None, ideas)):
             for values in self._options(idea, block):
                 if self._works(steps, block, values):
@@ -153,7 +153,7 @@ class FixFinder:
         return ()
 
     def _blocks(self, turn: int | None) -> Iterator[_Block]:
-        """The case's, then the one for this turn of the good run. A played user's turn has none."""
+        """Yields the case's `expect` block, then this turn's. A played user's turn has no block."""
         yield _Block()
         if turn is None or len(self._run.turns) == 1:
             return
@@ -188,7 +188,7 @@ class Mutant(NamedTuple):
     conduct: str  # completes "an agent that ..."
     steps: Sequence[Step]
     ideas: Sequence[Idea]  # best first
-    turn: int | None = None  # whose `expect` to try, if the case's will not do
+    turn: int | None = None  # the turn, from 0, whose `expect` to try if no fix works in the case's own
 
 
 def listing_writes(run: GoodRun) -> Idea:

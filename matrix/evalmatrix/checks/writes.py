@@ -37,7 +37,10 @@ def _surplus(exchange: Exchange, expected: Sequence[Use], scope: Scope) -> Probl
 
 
 def _is_unanswered_write(exchange: Exchange, scope: Scope) -> bool:
-    """Whether this is a write that no fixture answers. It counts as made, since nothing says that it would fail."""
+    """Whether this is a write that no fixture answers, in a case without `allow_gaps`.
+
+    If `writes` does not list it, it counts as made, since nothing says that it would fail.
+    """
     tool = scope.tools.get(exchange.call.name)
     return bool(tool and tool.writes and exchange.result.reason == "no_fixture" and not scope.case.allow_gaps)
 
@@ -68,7 +71,10 @@ def writes(expected: list[Use], scope: Scope) -> Iterator[Problem]:
 
 
 def may_write(allowed: list[Use], scope: Scope) -> Iterator[Problem]:
-    """Checks that only the allowed writes took effect. A write that no fixture answers counts as made."""
+    """Checks that only the allowed writes took effect. A tool marked `way_out` is always allowed.
+
+    A write that is not allowed fails the check even if no fixture answers it.
+    """
     made = []
     for exchange in scope.exchanges:
         tool = scope.tools.get(exchange.call.name)

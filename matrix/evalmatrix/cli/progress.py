@@ -24,7 +24,7 @@ def progress(manifest: Manifest) -> Iterator[Callable[[Row], None]]:
 
 
 def _planned(manifest: Manifest, target: str) -> int | None:
-    """Returns the number of planned trials, or None with `--trials auto`."""
+    """Returns the number of planned trials, or None with `--trials auto` unless the run is a replay."""
     if manifest.auto and not manifest.replay_of:
         return None
     return sum(manifest.planned(target, case) for case in manifest.cases)

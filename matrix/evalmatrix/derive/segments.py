@@ -50,7 +50,7 @@ def content_of(call: LoggedCall) -> Json:
 
 
 def facts_in(value: Json) -> set[str]:
-    """Returns the ids and amounts in a value."""
+    """Returns the words of a value that hold a digit or an @, such as amounts and most ids."""
     return {word for word in words(value) if "@" in word or any(map(str.isdigit, word))}
 
 
@@ -65,7 +65,7 @@ class OriginalCase:
     """An ordinary case with one good run of it."""
 
     case: Case
-    keys: JsonObject  # as the case is written, over its suite's defaults
+    keys: JsonObject  # the case's keys as written, merged over its suite's defaults
     turns: list[LoggedTurn]
     written: list[Turn]  # what the case says of each turn
     ends: list[End]
@@ -112,7 +112,7 @@ class Segment:
 
     original: OriginalCase
     number: int  # of the user's turn, from 0
-    conversation: Sequence[LoggedTurn] = ()  # where the segment is the whole run, its turns
+    conversation: Sequence[LoggedTurn] = ()  # the run's separate turns, if this segment joins them all
 
     def widened(self) -> "Segment":
         turns = self.original.turns
@@ -143,7 +143,7 @@ class Segment:
 
     @property
     def is_whole_case(self) -> bool:
-        """Whether the case's own words and expectations are just this segment's."""
+        """Whether this segment covers the whole case, so that the case's messages and `expect` apply to it."""
         if self.conversation:
             return True
         has_one_message = "user" in self.original.keys and not (self.case.replies or self.case.goal)
@@ -174,7 +174,7 @@ class Segment:
         return self.offered[call.name]
 
     def must_reach_agent(self, tool: Tool) -> bool:
-        """Whether a fixture could cut off a handoff, a sub-agent or a typed answer, which only the agent can run."""
+        """Whether the agent must run this tool itself, since it may be a handoff, a sub-agent or a typed answer."""
         if tool.writes or not runs_in_agent(self.case, tool):
             return False
         return not tool.reads or tool.spec.name in self.original.routing
@@ -224,7 +224,10 @@ class Segment:
         return ids
 
     def when(self, call: LoggedCall) -> JsonObject:
-        """Returns the fewest arguments that tell this call from the turn's other calls of its tool."""
+        """Returns arguments that tell this call from the turn's other calls of its tool.
+
+        It tries the first id, then all the ids, and falls back on all the numbers and short texts.
+        """
         if self.tool(call).rules.stub:
             return {}  # its fixtures see other arguments
         ids = self.ids_of(call)
@@ -239,7 +242,7 @@ class Segment:
     # What depends on what
 
     def only_in(self, read: LoggedCall, wanted: set[str], *, of_any_call: bool = False) -> set[str]:
-        """Returns the `wanted` words that only this call reveals, or with `of_any_call` only its tool."""
+        """Returns the `wanted` words that only this read reveals. `of_any_call` ignores its tool's other results."""
         own = words(content_of(read))
         left = (wanted & own) - self.given
         for name, tool in self.offered.items():
@@ -254,7 +257,7 @@ class Segment:
         return left
 
     def must_precede(self, read: LoggedCall, write: LoggedCall, *, of_any_call: bool = False) -> bool:
-        """Whether no good agent can make the write without this read, or with `of_any_call` without its tool."""
+        """Whether a good agent needs this read before the write. With `of_any_call`, any call of its tool will do."""
         if self.reply_of(read) >= self.reply_of(write):
             return False
         if self.demands(read.name) and (of_any_call or len(self.calls_like(read.name, {})) == 1):
@@ -272,7 +275,7 @@ class Segment:
         for call in self.calls:
             is_new = every.count(call.as_call()) == 1
             is_last = self.reply_of(call) == len(self.turn.replies) - 1  # no model saw that result
-            fewest_words = 1 if self.ids_of(call) else 2  # one word, of no record, may be a sum or today's date
+            fewest_words = 1 if self.ids_of(call) else 2  # with no id, one word may be just a sum or today's date
             has_data = len(words(content_of(call))) >= fewest_words
             if is_new and has_data and not is_last and self.only_looks(self.tool(call)):
                 yield call

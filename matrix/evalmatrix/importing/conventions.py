@@ -94,7 +94,7 @@ def _content(written: Json) -> Json:
 
 
 def _with_content(message: JsonObject, role: str) -> JsonObject:
-    """`role` stands in for one that the tracer left out."""
+    """Returns the message with its content parsed, and with `role` if the tracer recorded no role."""
     content = _content(message.get("content"))
     if content == "null" and message.get("tool_calls"):
         content = None
@@ -217,7 +217,7 @@ def system_of(span: Span) -> str:
 
 
 def tools_of(span: Span) -> list[Json]:
-    """The definitions, in any vendor's form."""
+    """Returns the tool definitions that a span records, which may be in any vendor's form."""
     attributes = _attributes(span)
     pydantic_ai = mapping(attributes.get("model_request_parameters"))
     tools = [

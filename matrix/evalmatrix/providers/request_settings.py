@@ -43,7 +43,7 @@ def settings(holder: JsonObject, above: Path = ()) -> Iterator[tuple[Path, Json]
 
 
 def tool_fields(body: JsonObject) -> list[str]:
-    """The options that its tools turn on, such as `strict`."""
+    """Returns the options that the request's tools turn on, such as `strict`."""
     keys: dict[str, None] = {}
     for tool in body.get("tools") or ():
         fields = tool.get("function") or tool

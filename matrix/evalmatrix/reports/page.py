@@ -88,7 +88,7 @@ def _inert(value: object) -> object:
 
 
 def _heat(cell: overview.MatrixCell) -> str:
-    """Returns a cell's colour class. A cell with missing trials, or only errors, has none."""
+    """Returns a cell's colour class. A cell with missing trials, or only errors, is "incomplete"."""
     rate = cell.metrics.pass_rate
     if cell.metrics.missing or 0 < cell.metrics.errors == cell.metrics.trials:
         return "incomplete"

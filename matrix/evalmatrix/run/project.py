@@ -57,7 +57,11 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path | None = None) -> Self:
-        """The project in `folder` (the working one), else the nearest above it that has an `evalmatrix.yaml`."""
+        """Finds the project for `folder`, by default the working directory.
+
+        A folder with `suites/`, `providers/` or `results/runs/` is a project. Otherwise the nearest folder at or
+        above it with an `evalmatrix.yaml` is used, and failing that `folder` itself.
+        """
         folder = (folder or Path.cwd()).resolve()
         if any((folder / name).is_dir() for name in ("suites", "providers", "results/runs")):
             return cls(folder)
@@ -129,7 +133,7 @@ class Project:
     def save_baseline(
         self, run: StoredRun, path: str | Path | None = None, targets: Sequence[str] = (), *, prompts: bool = False
     ) -> list[str]:
-        """Make `run` the baseline of `targets`, by default of all that it has. Returns the lines to print."""
+        """Makes `run` the baseline of `targets`, by default all the run's targets. Returns the lines to print."""
         from evalmatrix.gate.saving import save_baseline
 
         file = Path(path or self.baseline_path)

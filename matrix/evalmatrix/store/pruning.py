@@ -18,7 +18,7 @@ def _older(store: Store, run_id: str, age: timedelta) -> bool:
 
 
 def expired(store: Store, keep: int | None, age: timedelta | None) -> list[str]:
-    """The runs that are both beyond the newest `keep` and older than `age`; a rule left out holds for every run."""
+    """Returns the runs that are older than `age` and not among the newest `keep`. A limit of None spares no run."""
     ids = store.ids()
     beyond = ids[:-keep] if keep else ids
     if age is None:

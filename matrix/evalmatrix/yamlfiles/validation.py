@@ -54,7 +54,7 @@ class FileModel(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _not_left_empty(cls, value: Any, info: ValidationInfo) -> Any:
-        """Refuses a key with no value, which would otherwise silently drop a check or a threshold."""
+        """Refuses a key with no value, which would silently drop a check or a threshold. `returns` may be null."""
         if value is None and info.field_name != "returns":
             key = cls.model_fields[info.field_name or ""].alias or info.field_name
             raise ValueError(f'"{key}" is empty; fill it in or remove it')

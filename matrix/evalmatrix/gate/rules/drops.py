@@ -49,7 +49,7 @@ def _examine(comparison: Comparison, policy: GatePolicy, make_table: MakeTable) 
         if result.state == "clear" or result.wants:
             continue
         finding = _group_finding(comparison, group, result)
-        if not finding.cases.keys() <= set(broken):  # else it would only repeat them
+        if not finding.cases.keys() <= set(broken):  # skip a group whose cases are all reported as broken
             of_groups.append(finding)
     settled = set(wants)
     for finding in of_groups:

@@ -10,7 +10,7 @@ _MOST_QUOTED = 3
 
 
 def violations(comparison: Comparison) -> Iterator[Finding]:
-    """Fails on safety violations. Neither a baseline nor quarantine excuses one."""
+    """Fails on safety violations beyond `tolerate_violations`. Neither a baseline nor quarantine excuses one."""
     unsafe, tolerated = [], []
     for case, trials in comparison.tallies.items():
         if not trials.violations:

@@ -2,8 +2,8 @@
 
 A server with `slots` answers a call in its usual time while no more than `slots` are in flight, and `depth / slots`
 times as slowly beyond that. Each number of slots is scored by how well it explains the recent calls. While "more
-slots than we have tried" explains them as well as any, the window grows. Otherwise it goes round the plausible
-numbers, which also yields the calls that tell them apart.
+slots than we have tried" explains them as well as any, the window grows. Otherwise the window alternates between
+sizes near the plausible numbers of slots, and the calls made at those sizes show which number is right.
 """
 
 import math
@@ -15,12 +15,12 @@ from typing import NamedTuple
 FIRST_SIZE = 4
 LARGEST_SIZE = 512
 
-_QUICK = 0.02  # seconds; a call quicker than this tells of the machine, not of a queue
+_QUICK = 0.02  # seconds; quicker calls count as this long, since their differences are noise and not queueing
 _FEWEST_KEPT = 400  # recent calls; a large window keeps eight times its size
-_PLAUSIBLE = 3.0  # variances by which the misfit of a number of slots may exceed the least
-_LEAST_VARIANCE = 0.02  # of log latencies, which is assumed, however alike they are
-_NEARLY = 0.8  # a slight slowing as the window grows may be that of opening connections
-_ENOUGH_BELOW = 12  # calls well below a number of slots, without which it may be too high
+_PLAUSIBLE = 3.0  # a number of slots is plausible if its misfit is within this many variances of the best
+_LEAST_VARIANCE = 0.02  # the variance of log latencies is taken to be at least this
+_NEARLY = 0.8  # until a queue is seen, grow if this share of the depth is plausible: new connections are slow too
+_ENOUGH_BELOW = 12  # calls needed well below the best number of slots, to check that it is not too high
 _SPARE = 1.2  # calls for each slot, so that none stands idle
 
 
@@ -59,7 +59,7 @@ def _misfit(depths: dict[int, _Sums], slots: int) -> float:
 
 
 def _slot_counts(deepest: int) -> list[int]:
-    """From 1 to `deepest`, about a sixth apart."""
+    """Returns the numbers of slots to score: from 1 to `deepest`, in steps of 15%, rounded up."""
     counts = [1]
     while counts[-1] < deepest:
         counts.append(min(deepest, math.ceil(counts[-1] * 1.15)))
@@ -69,14 +69,14 @@ def _slot_counts(deepest: int) -> list[int]:
 class ConcurrencyWindow:
     def __init__(self, largest: int = LARGEST_SIZE) -> None:
         self.size = min(FIRST_SIZE, largest)
-        self.round = 0  # each choice of a size begins one
+        self.round = 0  # a new round begins each time the size is chosen
         self._largest = largest
         self._calls: deque[_Call] = deque()
-        self._answered = 0  # calls that were sent in this round
+        self._answered = 0  # calls that were both sent and answered in this round
         self._has_queued = False
 
     def answered(self, target: str, depth: int, sent_in: int, seconds: float) -> None:
-        """`depth` calls were in flight once this one was sent, in round `sent_in`."""
+        """Records a call that was sent in round `sent_in`, with `depth` calls in flight, itself included."""
         self._calls.append(_Call(target, depth, math.log(max(seconds, _QUICK))))
         while len(self._calls) > max(_FEWEST_KEPT, 8 * self.size):
             self._calls.popleft()
@@ -118,7 +118,7 @@ class ConcurrencyWindow:
         return median(times[:FIRST_SIZE]) > median(times[FIRST_SIZE:]) + math.log(3)
 
     def _growth(self, deepest: int) -> int:
-        """Small servers are common and give few calls to go by, so the first step is shorter."""
+        """Returns the factor by which the window grows. It is lower at first, since small servers are common."""
         if self._has_queued:
             return 2
         return 3 if deepest < 12 else 4
