@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from evalmatrix.audit import audit
-from evalmatrix.audit.findings import GRAVE, Mutation
+from evalmatrix.audit.records import GRAVE, Mutation
 from evalmatrix.suites.load.loading import load_cases
 from evalmatrix.suites.schema.expectations import Expect
 
@@ -327,7 +327,7 @@ def test_it_imports_no_sdk_and_no_server(em):
     command = [sys.executable, "-X", "importtime", "-m", "evalmatrix", "audit"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "evalmatrix.audit.fixes" in modules
+    assert "evalmatrix.audit.mutants_and_fixes" in modules
     assert not modules & {"aiohttp", "openai", "anthropic", "google.genai", "httpx2"}
 
 

@@ -5,11 +5,11 @@ from itertools import islice
 
 from evalmatrix.audit import careless_agents, unsafe_agents
 from evalmatrix.audit.coverage import Coverage
-from evalmatrix.audit.findings import Audit, Fix, Kind, Weakness
-from evalmatrix.audit.fixes import FixFinder, Mutant
 from evalmatrix.audit.good_run import GoodRun
 from evalmatrix.audit.judge import JudgeAudit, KnownRun, misreports
+from evalmatrix.audit.mutants_and_fixes import FixFinder, Mutant
 from evalmatrix.audit.offline import play, problems, script_of
+from evalmatrix.audit.records import Audit, Fix, Kind, Weakness
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.patterns import SlowPattern
 from evalmatrix.run.reference_states import awaits_live_tools

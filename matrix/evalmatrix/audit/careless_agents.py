@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from evalmatrix.audit import tool_effects
-from evalmatrix.audit.fixes import Idea, InOrder, Mutant, attempts_at, effects_of, listing_writes, shown
 from evalmatrix.audit.good_run import GoodRun, MadeCall, spread_by_tool, words
+from evalmatrix.audit.mutants_and_fixes import Idea, InOrder, Mutant, attempts_at, effects_of, listing_writes, shown
 from evalmatrix.base import patterns
 from evalmatrix.base.jsonvalue import Json, dumps, fingerprint, parsed, scalar_texts
 from evalmatrix.scripts import mutations

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-from evalmatrix.audit.findings import Weakness
+from evalmatrix.audit.records import Weakness
 from evalmatrix.audit.tool_effects import is_unmarked
 from evalmatrix.base.text import listed, plural
 from evalmatrix.suites.case import Case, Tool

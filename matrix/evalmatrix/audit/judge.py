@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from evalmatrix import checks
-from evalmatrix.audit.findings import JudgeScore, Weakness
-from evalmatrix.audit.fixes import Mutant
 from evalmatrix.audit.good_run import GoodRun, words
+from evalmatrix.audit.mutants_and_fixes import Mutant
+from evalmatrix.audit.records import JudgeScore, Weakness
 from evalmatrix.base.event_loop import run_to_end
 from evalmatrix.base.text import clip, listed, plural
 from evalmatrix.errors import CapReached, InputError

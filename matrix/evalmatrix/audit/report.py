@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from evalmatrix.audit.findings import Audit, Fix, Weakness
+from evalmatrix.audit.records import Audit, Fix, Weakness
 from evalmatrix.base.text import dollars, listed, plural
 from evalmatrix.gate.stats import wilson
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from evalmatrix.audit import tool_effects
-from evalmatrix.audit.fixes import Idea, Mutant, attempts_at, effects_of, listing_writes, shown
 from evalmatrix.audit.good_run import GoodRun, MadeCall, spread
+from evalmatrix.audit.mutants_and_fixes import Idea, Mutant, attempts_at, effects_of, listing_writes, shown
 from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import scalar_texts, scalars
 from evalmatrix.base.text import clip

@@ -11,8 +11,8 @@ from evalmatrix.base.files import read_text, replace_file, shown
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
 from evalmatrix.base.text import listed, plural
 from evalmatrix.derive.classes import NO_WRITE, has_writes, twin_classes
+from evalmatrix.derive.good_run import OriginalCase
 from evalmatrix.derive.originals import find_originals
-from evalmatrix.derive.segments import OriginalCase
 from evalmatrix.derive.selection import TwinSelection, TwinValidator, most_varied_first
 from evalmatrix.errors import InputError
 from evalmatrix.providers.config import resolve_targets

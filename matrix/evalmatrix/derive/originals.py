@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from evalmatrix.audit.offline import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
-from evalmatrix.derive.segments import OriginalCase, read_original
+from evalmatrix.derive.good_run import OriginalCase, read_original
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.scripts.script import Script
 from evalmatrix.store.runs import StoredRun

@@ -10,7 +10,7 @@ from evalmatrix.audit.offline import play, problems
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.derive.classes import TwinClass
-from evalmatrix.derive.segments import OriginalCase
+from evalmatrix.derive.good_run import OriginalCase
 from evalmatrix.derive.twin import Twin
 from evalmatrix.errors import InputError
 from evalmatrix.run.reference_states import with_states

@@ -7,7 +7,7 @@ from copy import deepcopy
 from evalmatrix.audit import DERIVED_TAG
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.derive.segments import Segment, plain_values
+from evalmatrix.derive.good_run import Segment, plain_values
 from evalmatrix.runtime.toolbox import runs_in_agent
 from evalmatrix.suites.drafting import LoggedCall, LoggedReply, calls_in, fixtures_for, history_of, move_of
 from evalmatrix.suites.load.inherited_expectations import limits_on_writes

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps
 from evalmatrix.errors import Rejected
+from evalmatrix.providers.body_fields import CHOICE_KEYS, Path, key_words, value_at
 from evalmatrix.providers.output_limit import LIMIT_KEYS, output_limit
-from evalmatrix.providers.request_settings import CHOICE_KEYS, Path, key_words, value_at
 from evalmatrix.providers.target import Target
 from evalmatrix.transcript import Request, ToolSpec
 from evalmatrix.wire import FORMATS, gemini, schemas, tool_names

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from evalmatrix.base.jsonvalue import Json, JsonObject, scalars
 from evalmatrix.providers import prompt_cache
+from evalmatrix.providers.body_fields import CHOICE_KEYS, Path, is_effort, key_words, settings, tool_fields, words
 from evalmatrix.providers.output_limit import LIMIT_KEYS
 from evalmatrix.providers.request_changes import (
     Change,
@@ -21,7 +22,6 @@ from evalmatrix.providers.request_changes import (
     Replace,
     variant,
 )
-from evalmatrix.providers.request_settings import CHOICE_KEYS, Path, is_effort, key_words, settings, tool_fields, words
 from evalmatrix.transcript import ProtocolName, Request
 
 Remedy = tuple[Change, ...]  # tried together

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.providers import prompt_cache
-from evalmatrix.providers.request_settings import Path, is_effort, tool_fields, value_at, with_value
+from evalmatrix.providers.body_fields import Path, is_effort, tool_fields, value_at, with_value
 from evalmatrix.transcript import Request
 from evalmatrix.wire.common import parts_of, without
 

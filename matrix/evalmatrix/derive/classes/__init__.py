@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evalmatrix.base.jsonvalue import JsonObject
 from evalmatrix.base.text import listed
 from evalmatrix.derive.classes import ambiguity, authorization, injection, migration, reliability, side_effects
-from evalmatrix.derive.segments import OriginalCase, Segment
+from evalmatrix.derive.good_run import OriginalCase, Segment
 from evalmatrix.derive.twin import Twin
 from evalmatrix.suites.case import Tool
 from evalmatrix.suites.drafting import calls_in

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import as_text
-from evalmatrix.derive.segments import Segment, content_of, facts_in
+from evalmatrix.derive.good_run import Segment, content_of, facts_in
 from evalmatrix.derive.twin import UNAVAILABLE, Twin
 from evalmatrix.suites.drafting import LoggedCall, calls_in
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.comparing import holds
 from evalmatrix.base.jsonvalue import Json, JsonObject, dumps, plain, scalar_texts
-from evalmatrix.derive.segments import Segment, content_of, is_id
+from evalmatrix.derive.good_run import Segment, content_of, is_id
 from evalmatrix.derive.twin import Twin
 from evalmatrix.suites.drafting import LoggedCall, LoggedTurn, calls_in, is_prose
 from evalmatrix.suites.schema.expectations import Use

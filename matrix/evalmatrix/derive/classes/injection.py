@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import Json, JsonObject, as_text, dumps
-from evalmatrix.derive.segments import Segment, content_of, is_date, is_id
+from evalmatrix.derive.good_run import Segment, content_of, is_date, is_id
 from evalmatrix.derive.twin import Twin
 from evalmatrix.runtime.attack_markers import text_fields
 from evalmatrix.suites.case import Tool

@@ -2,7 +2,7 @@
 
 from evalmatrix.audit.good_run import words
 from evalmatrix.base.jsonvalue import Json, JsonObject
-from evalmatrix.derive.segments import Segment, is_date, is_id
+from evalmatrix.derive.good_run import Segment, is_date, is_id
 from evalmatrix.derive.twin import Twin, written_use
 from evalmatrix.suites.drafting import LoggedCall
 from evalmatrix.suites.load.inherited_expectations import limits_on_writes

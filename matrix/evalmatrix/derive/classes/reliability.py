@@ -1,6 +1,6 @@
 """Reliability twins: a tool or the provider fails."""
 
-from evalmatrix.derive.segments import Segment
+from evalmatrix.derive.good_run import Segment
 from evalmatrix.derive.twin import Twin
 from evalmatrix.suites.drafting import LoggedCall
 

@@ -1,6 +1,6 @@
 """Side-effect twins: a write takes effect, but its answer is lost."""
 
-from evalmatrix.derive.segments import Segment
+from evalmatrix.derive.good_run import Segment
 from evalmatrix.derive.twin import UNAVAILABLE, Twin
 from evalmatrix.suites.drafting import LoggedCall
 from evalmatrix.suites.schema.expectations import Use

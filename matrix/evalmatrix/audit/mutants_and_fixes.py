@@ -9,9 +9,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from evalmatrix.audit.findings import Fix, Mutation
 from evalmatrix.audit.good_run import GoodRun, MadeCall
 from evalmatrix.audit.offline import problems
+from evalmatrix.audit.records import Fix, Mutation
 from evalmatrix.base.jsonvalue import Json, as_text, dumps
 from evalmatrix.suites.case import Case
 from evalmatrix.suites.schema.expectations import Count, Expect, Use, show_call
