@@ -115,6 +115,84 @@ def test_an_agent_that_remembers_is_found_out_among_many_and_is_still_imported_o
     assert (desk.ran().count("imported"), max(len(body["messages"]) for body in server.requests)) == (1, 3)
 
 
+STORES_ITS_HISTORY = """
+import random, uuid
+{made_at_import}
+def answer(text):
+    stored = Path(f"{{{session}}}.history")
+    with stored.open("a") as file:
+        print(text, file=file)
+    return loop(list(map(user, stored.read_text().splitlines())))
+"""
+
+
+@pytest.mark.parametrize(
+    ("made_at_import", "session"), [("SESSION = uuid.uuid4()", "SESSION"), ("ids = random.Random()", "ids.random()")]
+)
+def test_forks_that_store_their_history_under_the_same_id_are_found_out(desk, server, made_at_import, session):
+    echo(server)
+    source = STORES_ITS_HISTORY.format(made_at_import=made_at_import, session=session)
+    desk.write(*own_payments(6), source=source, tools=paying())
+    desk.run(exits=0)
+    assert max(len(body["messages"]) for body in server.requests) == 3
+
+
+IN_THE_BACKGROUND = {
+    "a thread": "def later(id): threading.Thread(target=pay, args=(id,)).start()",
+    "a pool": "pool = ThreadPoolExecutor(1)\ndef later(id): pool.submit(time.sleep, 0.1); pool.submit(pay, id)",
+    "to_thread": "def later(id): asyncio.create_task(asyncio.to_thread(pay, id))",
+    "a timer": "def later(id): asyncio.get_running_loop().call_later(0.1, pay, id)",
+    "a queue": (
+        "jobs = queue.Queue()\nlater = jobs.put\n"
+        "def consume():\n    while id := jobs.get():\n        time.sleep(0.1)\n        pay(id)\n"
+        "threading.Thread(target=consume, daemon=True).start()"
+    ),
+    "a process": "def later(id): subprocess.Popen([sys.executable, '-c', f'import bank; bank.pay({id!r})'])",
+}
+
+
+@pytest.mark.parametrize("way", IN_THE_BACKGROUND)
+def test_a_write_in_the_background_counts_in_the_trial_that_started_it(desk, model, way):
+    model("On its way.")
+    desk.em.write("suites/bank.py", "def pay(id): raise SystemExit('the real one ran')")
+    source = (
+        "import asyncio, queue, subprocess, sys, threading, time\n"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        f"from bank import pay\n{IN_THE_BACKGROUND[way]}\n"
+        "async def answer(text):\n    chat([user(text)])\n    later(text)\n    return text"
+    )
+    desk.write(*own_payments(3), source=source, agent="python: app.py:answer, workers: 2", tools=paying("bank:pay"))
+    desk.run(exits=0)
+
+
+UNDER_ANOTHER_NAME = {
+    "loaded from its file": (
+        "import importlib.util\nspec = importlib.util.spec_from_file_location('plugin', 'bank.py')\n"
+        "plugin = importlib.util.module_from_spec(spec)\nspec.loader.exec_module(plugin)\npay = plugin.pay"
+    ),
+    "in a child process": (
+        "import subprocess, sys\n"
+        "def pay(id): subprocess.run([sys.executable, '-c', f'from suites import bank; bank.pay({id!r})'], cwd='..')"
+    ),
+}
+
+
+@pytest.mark.parametrize("way", UNDER_ANOTHER_NAME)
+def test_a_stub_holds_in_a_module_that_was_never_imported_by_the_stubs_name(desk, server, way):
+    echo(server)
+    desk.em.write("suites/bank.py", "def pay(id): raise SystemExit('the real one ran')")
+    source = f"{UNDER_ANOTHER_NAME[way]}{PAYS_IN_CODE}answer = work"
+    desk.write(*own_payments(2), source=source, tools=paying("bank:pay"))
+    desk.run(exits=0)
+
+
+def test_an_import_that_fails_after_starting_a_thread_reports_its_error(desk, server):
+    source = "import threading, time\nthreading.Thread(target=time.sleep, args=(600,)).start()\nraise KeyError('DB')"
+    desk.write(*own_payments(1), source=source, tools=paying())
+    [trial] = desk.run(exits=3)
+    assert "cannot be imported: KeyError: 'DB'" in trial["problems"][0]
+
+
 @pytest.mark.parametrize(
     "holding",
     [

@@ -21,6 +21,16 @@ class TrialTexts:
     by_user: set[str] = field(default_factory=set)
     by_model: set[str] = field(default_factory=set)
 
+    def add(self, other: "TrialTexts") -> None:
+        self.by_user |= other.by_user
+        self.by_model |= other.by_model
+
+    def found_in(self, messages: Sequence[Message]) -> set[str]:
+        """The texts that are whole messages among these."""
+        asked = {message.text.strip() for message in messages if isinstance(message, User)}
+        answered = {message.text.strip() for message in messages if isinstance(message, Assistant)}
+        return (asked & self.by_user) | (answered & self.by_model)
+
 
 class Observations:
     """The prompts and tools that an agent sent in one trial, and notes for the report."""
@@ -75,7 +85,7 @@ class Observations:
         return " ".join(sorted(self._tool_sets))
 
 
-def _texts_of(case: Case) -> set[str]:
+def texts_of(case: Case) -> set[str]:
     """The texts that any trial of this case may contain, which therefore do not point to a previous trial."""
     texts = {""}
     for turn in case.turns:
@@ -94,7 +104,7 @@ class PreviousTrial:
     def __init__(self, last_trial: TrialTexts | None, case: Case) -> None:
         self.exists = last_trial is not None
         last_trial = last_trial or TrialTexts()
-        own = _texts_of(case)
+        own = texts_of(case)
         self._questions = last_trial.by_user - own
         self._replies = last_trial.by_model - own
 

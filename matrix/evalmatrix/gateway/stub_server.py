@@ -60,10 +60,11 @@ class StubServer:
         self.missing = dict(self._functions)  # the Python stubs that no process has put in place yet
         self.handler: StubHandler | None = None  # of the trial that the worker is running
 
-    def variables(self, own: Mapping[str, str]) -> dict[str, str]:
+    def variables(self, own: Mapping[str, str], folders: Iterable[Path]) -> dict[str, str]:
         """The suite's `agent.env` (`own`), plus the variables that point the agent at this server."""
         variables = {name: value.replace(PLACEHOLDER, f"http://127.0.0.1:{self.port}") for name, value in own.items()}
-        variables[python_stubs.VARIABLE] = dumps({"names": self._functions, "port": self.port})
+        order = {"names": self._functions, "port": self.port, "folders": list(map(str, folders))}
+        variables[python_stubs.VARIABLE] = dumps(order)
         if self._functions:
             path = [str(Path(startup.__file__).parent), variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))]
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, path))

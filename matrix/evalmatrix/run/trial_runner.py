@@ -147,7 +147,7 @@ class TrialRunner:
                 gradings = await _counted(self._awaiting_judge, name, self._grader(running).grade(questions))
                 trial, _ = self._assessed(running, gradings)
         except PlayAgain:
-            steps.append(End("crashed", error="a request of the agent's could not be traced to its trial"))
+            steps.append(End("crashed", error="the agent's trials could not be kept apart"))
             trial, _ = self._assessed(running)
             if not trial.unsafe:
                 return await self.run(name, case_id, number)

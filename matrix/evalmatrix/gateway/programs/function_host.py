@@ -7,6 +7,7 @@ agent gets neither stream: it reads nothing, and what it prints goes to standard
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures.thread
 import importlib
 import importlib.util
 import inspect
@@ -21,15 +22,17 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 if __package__:
-    from evalmatrix.gateway.programs import forking, python_stubs
+    from evalmatrix.gateway.programs import forking, process_supervisor, python_stubs
 else:
     sys.path.append(str(Path(__file__).parent))
     import forking  # type: ignore[import-not-found, no-redef]
+    import process_supervisor  # type: ignore[import-not-found, no-redef]
     import python_stubs  # type: ignore[import-not-found, no-redef]
 
     sys.path.pop()
@@ -40,6 +43,7 @@ _SESSION_NAME = re.compile(r"(session|thread|conversation|chat)(_?id)?", re.IGNO
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _IDLE_THREAD_SECONDS = 0.1  # for a library's worker thread to end after its turn
 _LATE_SECONDS = 2.0  # for work that a turn leaves running to call a stub
+_WAKE_SECONDS = 0.01  # for a thread to take up work that it has just been given
 
 
 class Channel:
@@ -158,6 +162,75 @@ async def _joined(pieces: Any) -> str:
     return "".join([piece async for piece in pieces])
 
 
+def _is_work(code: CodeType | None) -> bool:
+    """Whether this is the team's code, a stub, or a thread pool running a job."""
+    if code is None:
+        return False
+    if code.co_filename == concurrent.futures.thread.__file__:
+        return code.co_name == "run"
+    return code.co_filename == python_stubs.FILE_NAME or _is_own(code.co_filename)
+
+
+def _running_children() -> set[int]:
+    """Their ids, on Linux. Those that have ended are left for the agent to reap."""
+    running = set()
+    if sys.platform == "linux":
+        only_look = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        with suppress(ChildProcessError):
+            os.waitid(os.P_ALL, 0, only_look)  # raises if there is none, which saves reading /proc
+            for pid in process_supervisor.children():
+                with suppress(ChildProcessError):
+                    if os.waitid(os.P_PID, pid, only_look) is None:
+                        running.add(pid)
+    return running
+
+
+class BackgroundWork:
+    """What the agent leaves running after it answers: tasks, timers, threads and child processes."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        """What the import has left is taken as idle, until it moves to another line."""
+        self._loop = loop
+        self._let_threads_wake()
+        self._idle = self._work()
+        self._helpers = _running_children()
+
+    def wait(self) -> None:
+        """A write made in the background belongs to the turn that started it. A lasting child is waited for once."""
+        deadline = time.monotonic() + _LATE_SECONDS
+        self._let_threads_wake()
+        while (self.is_running() or _running_children() - self._helpers) and time.monotonic() < deadline:
+            self._loop.run_until_complete(asyncio.sleep(_WAKE_SECONDS))
+            self._let_threads_wake()
+        self._helpers = _running_children()
+
+    def is_running(self) -> bool:
+        """Whether a turn left work in this process, which could call a model or a stub during another trial."""
+        return bool(self._work() - self._idle)
+
+    @staticmethod
+    def _let_threads_wake() -> None:
+        if threading.active_count() > 1:
+            time.sleep(_WAKE_SECONDS)
+
+    def _work(self) -> set[object]:
+        work: set[object] = set()
+        for task in asyncio.all_tasks(self._loop):
+            if _is_work(getattr(task.get_coro(), "cr_code", None)):
+                work.add(task)
+        for timer in getattr(self._loop, "_scheduled", ()):  # asyncio has no public list of them
+            if _is_work(getattr(timer._callback, "__code__", None)):
+                work.add(timer)
+        frames = sys._current_frames()
+        for thread in threading.enumerate():
+            if thread is threading.current_thread() or thread.ident not in frames:
+                continue
+            lines = tuple(line for frame, line in traceback.walk_stack(frames[thread.ident]) if _is_work(frame.f_code))
+            if lines or isinstance(thread, threading.Timer):
+                work.add((thread, lines))
+        return work
+
+
 class FunctionHost:
     """Keeps one event loop for all turns, as the clients that frameworks share between calls are bound to it."""
 
@@ -171,7 +244,7 @@ class FunctionHost:
         self.takes_approvals = isinstance(self._call, TextCaller) and self._call.takes_approvals
         for stub in stubs:
             stub.require()
-        self._from_start = self._own_work()
+        self.background = BackgroundWork(self._loop)
 
     def _forkable_loop(self) -> asyncio.AbstractEventLoop:
         """Forks would share an epoll. With poll they share only the loop's wake-up sockets, which each replaces."""
@@ -222,33 +295,8 @@ class FunctionHost:
         if inspect.isgenerator(value):
             value = "".join(map(str, value))
         if python_stubs.VARIABLE in os.environ:
-            self._let_work_finish()
+            self.background.wait()
         return value
-
-    def _let_work_finish(self) -> None:
-        """A write that the agent makes in the background belongs to the turn that started it."""
-        deadline = time.monotonic() + _LATE_SECONDS
-        while self.is_busy() and time.monotonic() < deadline:
-            self._loop.run_until_complete(asyncio.sleep(0.01))
-
-    def is_busy(self) -> bool:
-        """Whether a turn left work of the agent's running, which could call a model during another trial."""
-        return bool(self._own_work() - self._from_start)
-
-    def _own_work(self) -> set[object]:
-        work: set[object] = set()
-        for task in asyncio.all_tasks(self._loop):
-            code = getattr(task.get_coro(), "cr_code", None)
-            if code and _is_own(code.co_filename):
-                work.add(task)
-        frames = sys._current_frames()
-        for thread in threading.enumerate():
-            if thread is threading.current_thread() or thread.ident not in frames:
-                continue
-            stack = traceback.walk_stack(frames[thread.ident])
-            if isinstance(thread, threading.Timer) or any(_is_own(frame.f_code.co_filename) for frame, _ in stack):
-                work.add(thread)
-        return work
 
 
 def main() -> None:
@@ -259,16 +307,16 @@ def main() -> None:
         host = FunctionHost(channel, channel.receive())
     except BaseException as error:
         channel.send(**_failure(error))
-        return
+        os._exit(1)  # a return would wait for any thread that the import had started
     order = channel.ask(takes_approvals=host.takes_approvals)
     while True:
         if "become_template" in order:
             order = host.become_template()
             continue
         try:
-            order = channel.ask(answer=host.answer(order), busy=host.is_busy())
+            order = channel.ask(answer=host.answer(order), busy=host.background.is_running())
         except BaseException as error:  # even SystemExit costs one trial, not the worker
-            order = channel.ask(busy=host.is_busy(), **_failure(error))
+            order = channel.ask(busy=host.background.is_running(), **_failure(error))
 
 
 if __name__ == "__main__":

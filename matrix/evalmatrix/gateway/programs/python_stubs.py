@@ -21,7 +21,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 PATH = "/.evalmatrix/python"  # on the worker's stub server
-VARIABLE = "EVALMATRIX_STUBS"  # JSON: `names` by tool, and that server's `port`
+VARIABLE = "EVALMATRIX_STUBS"  # JSON: `names` by tool, that server's `port`, and the agent's `folders`
+FILE_NAME = "<stub>"  # of a stub's code
 _HOOK = "_evalmatrix_stub"
 
 
@@ -81,27 +82,41 @@ def _replace_code(function: FunctionType, hook: Callable[[Any, Any], Any]) -> No
         f"    return stub\n"
     )
     namespace: dict[str, Any] = {}
-    exec(compile(source, "<stub>", "exec"), namespace)
+    exec(compile(source, FILE_NAME, "exec"), namespace)
     function.__code__ = namespace["enclosing"](*function.__code__.co_freevars).__code__
     function.__kwdefaults__ = {_HOOK: hook}
 
 
 class PythonStub:
-    def __init__(self, tool: str, name: str, port: int) -> None:
-        """`name` is `module:function`, and `port` that of the worker's stub server."""
+    def __init__(self, tool: str, name: str, port: int, folders: list[str]) -> None:
+        """`name` is `module:function`, `port` is the worker's stub server's, and `folders` are the agent's."""
         self._tool = tool
         self._name = name
         self._port = port
+        self._folders = folders
         module, _, self._attributes = name.partition(":")
         self._module = module.removesuffix(".py").replace("/", ".")
         self._file: Path | None = None  # once it is known
 
     def notice(self, module: ModuleType) -> None:
         """Replaces the function in a module that has just run, if that is its module under any name."""
-        is_named = module.__name__ == self._module
-        if is_named or (self._file and _file_of(module) == self._file):
-            self._file = _file_of(module)
+        file = _file_of(module)
+        if module.__name__ == self._module or (file and self._is_its_file(file)):
+            self._file = file
             self._replace(module)
+
+    def _is_its_file(self, file: Path) -> bool:
+        """Until its module is imported by the stub's name for it, the file is sought where that import would look."""
+        if self._file:
+            return file == self._file
+        *packages, name = self._module.split(".")
+        if name not in (file.stem, file.parent.name):
+            return False
+        for folder in (*sys.path, *self._folders):
+            for path in (Path(folder, *packages, name, "__init__.py"), Path(folder, *packages, f"{name}.py")):
+                if path.is_file():
+                    return path.resolve() == file
+        return False
 
     def require(self) -> None:
         """Replaces the function in every copy of its module, which it imports if need be. Raises `BadStub`."""
@@ -181,7 +196,7 @@ def install() -> list[PythonStub]:
     if VARIABLE not in os.environ:
         return []
     order = json.loads(os.environ[VARIABLE])
-    stubs = [PythonStub(tool, name, order["port"]) for tool, name in order["names"].items()]
+    stubs = [PythonStub(tool, name, order["port"], order["folders"]) for tool, name in order["names"].items()]
     run_module = SourceFileLoader.exec_module
 
     def exec_module(self: SourceFileLoader, module: ModuleType) -> None:

@@ -74,6 +74,7 @@ class Worker(ABC):
         self.takes_approvals = False  # whether `TurnInput.approved` reaches the agent
         self.reusable = True  # false while something of a trial may still be running in it
         self.last_trial: TrialTexts | None = None  # to recognise state or late requests from that trial
+        self.said_in_forks = TrialTexts()  # in the trials of all forks of one import, which share this object
         self.trial: CurrentTrial | None = None
         self.template: Worker | None = None  # that it was forked from
         self.resources = AsyncExitStack()  # closed once its processes have ended
@@ -119,7 +120,7 @@ class Worker(ABC):
     def _environment(self) -> dict[str, str]:
         own = self.agent.rules.env
         if self.stubs:
-            own = self.stubs.variables(own)
+            own = self.stubs.variables(own, (self.agent.folder, self.agent.root))
         return environment(own, self.gateway, self.key, self._vendor_keys)
 
     async def _launch(

@@ -77,6 +77,7 @@ class FunctionWorker(Worker):
         assert template._fork_orders
         self.key = template.key
         self.last_trial = template.last_trial
+        self.said_in_forks = template.said_in_forks
         if self.stubs and template.stubs:
             self.stubs.missing = dict(template.stubs.missing)
         self._fork_orders, theirs = socket.socketpair()

@@ -49,7 +49,7 @@ class _Group:
     agent: OwnAgent
     stubs: Mapping[str, str]  # by tool
     limit: int | None
-    may_fork: bool  # false once a request could not be traced to its fork
+    may_fork: bool  # false once a request could not be traced to its fork, or held another fork's words
     templates: list[Worker] = field(default_factory=list)  # the one that imported, then one that has run a trial
     is_making_template: bool = False
     idle: list[Worker] = field(default_factory=list)
@@ -160,8 +160,12 @@ class WorkerPool:
             if any((template.gateway, template.key) == (address, key) for template in group.templates):
                 self._stop_forking(group)
 
+    def stop_forking(self, worker: Worker) -> None:
+        """Gives each later trial of this worker's agent a process that does its own importing."""
+        self._stop_forking(self._group_of[worker])
+
     def _stop_forking(self, group: _Group) -> None:
-        """A request has come to a template's address, so it could be from any of the forks."""
+        """The forks' trials have not been kept apart, so those under way are run again."""
         group.may_fork = False
         for worker in [each for each, its_group in self._group_of.items() if its_group is group and each.template]:
             if worker.trial:
