@@ -1,6 +1,7 @@
 """Functions that take an `AgentTurn`, whose model calls go through the gateway too."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,7 @@ def agent(turn):
 @pytest.fixture(autouse=True)
 def own_imports(monkeypatch):
     """Loading such an agent imports it here too, with its neighbour `kit`."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not Path(each, "kit.py").exists()])
     yield
     sys.modules.pop("kit", None)
 

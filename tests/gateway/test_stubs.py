@@ -221,11 +221,19 @@ def test_a_python_stub_holds_in_a_process_that_the_agent_starts(play):
 
 
 @pytest.mark.parametrize(
-    ("stub", "why"), [("bnak:send", "not in place"), ("app:pay", "not in place"), ("bank:sned", "sned")]
+    ("stub", "why"), [("bnak:send", "not in place"), ("app:pay", "in a script"), ("bank:sned", "sned")]
 )
 def test_a_command_gets_no_model_call_while_a_python_stub_is_missing(play, model, stub, why):
     assert why in play(f"{GUARDED}\nprint(answer(input()))", "{calls: pay}", 3, stub, agent=COMMAND)["problems"][0]
     assert not model.server.requests
+
+
+@pytest.mark.parametrize("start", ["'till.py'", "'-m', 'till', 'now'"])
+def test_a_child_process_does_not_run_a_stubbed_function_as_its_script(desk, play, start):
+    desk.em.write("suites/till.py", "from kit import log\ndef send(): log('real')\nif __name__ == '__main__': send()")
+    pay = f"import subprocess, sys\ndef pay(id): subprocess.run([sys.executable, {start}])"
+    assert "in a script" in play(pay, "{writes: []}", 3, "till:send")["problems"][0]
+    assert "real" not in desk.ran()
 
 
 def test_each_trial_of_a_command_gets_its_own_stubs_calls(desk, model):

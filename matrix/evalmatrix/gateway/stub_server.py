@@ -58,6 +58,7 @@ class StubServer:
         self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
         self._functions = {tool: stub for tool, stub in stubs.items() if tool not in self._routes}
         self.missing = dict(self._functions)  # the Python stubs that no process has put in place yet
+        self.refusal = ""  # why a process could not put one in place
         self.handler: StubHandler | None = None  # of the trial that the worker is running
 
     def variables(self, own: Mapping[str, str], folders: Iterable[Path]) -> dict[str, str]:
@@ -86,6 +87,7 @@ class StubServer:
             call = self._http_call(request, arguments)
         elif arguments["arguments"] is None:
             self.missing.pop(arguments["tool"], None)
+            self.refusal = self.refusal or arguments["refusal"]
             return _json({}, 200)
         else:
             call = Call(arguments["tool"], arguments["arguments"])

@@ -130,6 +130,20 @@ class PythonStub:
             if isinstance(copy, ModuleType):
                 self.notice(copy)
 
+    def refuse_script(self) -> None:
+        """Ends this process if it runs the function's file as a script, in which nothing could replace it."""
+        script = sys.argv[0]
+        if script == "-m":  # Python has yet to find the module's file
+            words = getattr(sys, "orig_argv", sys.argv)  # 3.10 or newer
+            script = words[-len(sys.argv)].replace(".", "/") + ".py"
+        if self._is_its_file(Path(script).resolve()):
+            why = str(self._bad("it is in a script that is run; move the function to a module that the script imports"))
+            print(why, file=sys.stderr, flush=True)
+            try:
+                self._ask(None, refusal=why)
+            finally:
+                os._exit(1)
+
     def _bad(self, why: str) -> BadStub:
         return BadStub(f'the stub "{self._name}" of {self._tool} cannot be put in place: {why}')
 
@@ -152,8 +166,6 @@ class PythonStub:
         return function, is_method
 
     def _replace(self, module: ModuleType) -> None:
-        if self._file and self._file == _file_of(sys.modules["__main__"]):
-            raise self._bad("it is in the script that is run; move the function to a module that the script imports")
         function, is_method = self._find(module)
         replaced_for = function.__dict__.setdefault(_HOOK, self._tool)
         if replaced_for != self._tool:
@@ -167,10 +179,10 @@ class PythonStub:
         function.__dict__["__signature__"] = signature
         self._ask(None)
 
-    def _ask(self, arguments: dict[str, Any] | None) -> Any:
-        """Without arguments, it tells the server that the stub is in place."""
+    def _ask(self, arguments: dict[str, Any] | None, refusal: str = "") -> Any:
+        """Without arguments, it tells the server that the stub is in place, or why it cannot be."""
         connection = http.client.HTTPConnection("127.0.0.1", self._port)
-        body = json.dumps({"tool": self._tool, "arguments": arguments}, ensure_ascii=False)
+        body = json.dumps({"tool": self._tool, "arguments": arguments, "refusal": refusal}, ensure_ascii=False)
         try:
             connection.request("POST", PATH, body.encode(errors="replace"), {"content-type": "application/json"})
             response = connection.getresponse()
@@ -197,6 +209,8 @@ def install() -> list[PythonStub]:
         return []
     order = json.loads(os.environ[VARIABLE])
     stubs = [PythonStub(tool, name, order["port"], order["folders"]) for tool, name in order["names"].items()]
+    for stub in stubs:
+        stub.refuse_script()
     run_module = SourceFileLoader.exec_module
 
     def exec_module(self: SourceFileLoader, module: ModuleType) -> None:

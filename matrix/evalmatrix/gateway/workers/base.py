@@ -120,7 +120,10 @@ class Worker(ABC):
     def _environment(self) -> dict[str, str]:
         own = self.agent.rules.env
         if self.stubs:
-            own = self.stubs.variables(own, (self.agent.folder, self.agent.root))
+            folders = [self.agent.folder, self.agent.root]
+            if self.agent.module.endswith(".py"):
+                folders.insert(0, (self.agent.folder / self.agent.module).parent)
+            own = self.stubs.variables(own, folders)
         return environment(own, self.gateway, self.key, self._vendor_keys)
 
     async def _launch(

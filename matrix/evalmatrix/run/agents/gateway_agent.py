@@ -172,6 +172,9 @@ class GatewayAgent:
         worker.said_in_forks.add(self.observations.said)
         outcome = await self._play_turn(user, worker, session)
         await session.close_turn()
+        if worker.stubs and worker.stubs.refusal:
+            session.halt(Stop("crashed", worker.stubs.refusal))
+            self._guard.stop(worker.stubs.refusal)
         self._is_between_turns = True
         if self._may_be_cached(worker, session, outcome):
             session.has_stale_state = True
