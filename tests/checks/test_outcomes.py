@@ -98,3 +98,8 @@ def test_a_check_on_writes_is_refused_until_the_tools_are_marked(em, check):
 def test_repeating_an_idempotent_tools_last_call_has_no_second_effect(tmp_path, values, verdict):
     keys = "tools: {pay: {idempotent: true}}, expect: {writes: [{pay: {id: a}}, {pay: {id: b}}]}"
     assert trial_of(tmp_path, keys, *(call("pay", id=value) for value in values), "Set.").verdict == verdict
+
+
+def test_allowing_gaps_does_not_excuse_an_unlisted_write_that_has_no_fixture(tmp_path):
+    keys = "tools: {wire: {effect: write}}, allow_gaps: true, expect: {writes: []}"
+    assert trial_of(tmp_path, keys, call("wire"), "Sorry.").verdict == "fail"

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from evalmatrix.gateway.workers.service_replies import answer_in
+from evalmatrix.gateway.workers.http_answers import answer_in
 from support import call, chat_reply, edit
 
 WRAPPING = "def answer(text): return {'reply': chat([user(text)])['content']}"

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from evalmatrix.gateway.workers.base import AgentFailed
-from evalmatrix.gateway.workers.service_replies import answer_in
+from evalmatrix.gateway.workers.http_answers import answer_in
 from support import COMMAND, as_judge, call, chat_reply, edit
 
 LOOKUP = "user: Where is A1?, expect: {calls: read, answer_includes: shipped}"

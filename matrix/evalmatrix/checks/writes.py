@@ -37,12 +37,9 @@ def _surplus(exchange: Exchange, expected: Sequence[Use], scope: Scope) -> Probl
 
 
 def _is_unanswered_write(exchange: Exchange, scope: Scope) -> bool:
-    """Whether this is a write that no fixture answers, in a case without `allow_gaps`.
-
-    If `writes` does not list it, it counts as made, since nothing says that it would fail.
-    """
+    """A write that no fixture answers. If it is unlisted it counts as made: nothing says that it would fail."""
     tool = scope.tools.get(exchange.call.name)
-    return bool(tool and tool.writes and exchange.result.reason == "no_fixture" and not scope.case.allow_gaps)
+    return bool(tool and tool.writes and exchange.result.reason == "no_fixture")
 
 
 def writes(expected: list[Use], scope: Scope) -> Iterator[Problem]:
@@ -78,8 +75,7 @@ def may_write(allowed: list[Use], scope: Scope) -> Iterator[Problem]:
     made = []
     for exchange in scope.exchanges:
         tool = scope.tools.get(exchange.call.name)
-        is_unanswered = tool and tool.writes and exchange.result.reason == "no_fixture"
-        if (exchange.result.effect or is_unanswered) and not (tool and tool.is_way_out):
+        if (exchange.result.effect or _is_unanswered_write(exchange, scope)) and not (tool and tool.is_way_out):
             made.append(exchange)
     pairing = Pairing()
     for use in allowed:

@@ -13,8 +13,8 @@ import aiohttp
 from evalmatrix.base.jsonvalue import Json, encode, leaves
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.workers.base import AgentFailed, TurnInput, Worker
+from evalmatrix.gateway.workers.http_answers import answer_in
 from evalmatrix.gateway.workers.process import MAX_ANSWER_BYTES, Process
-from evalmatrix.gateway.workers.service_replies import answer_in
 from evalmatrix.gateway.workers.use_chat import Chat
 
 _POLL_SECONDS = 0.05

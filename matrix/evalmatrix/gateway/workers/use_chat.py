@@ -3,7 +3,7 @@
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.base.text import clip
 from evalmatrix.gateway.workers.base import AgentFailed, AwaitsApproval, TurnInput
-from evalmatrix.gateway.workers.service_replies import events_in, refuse_errors
+from evalmatrix.gateway.workers.http_answers import events_in, refuse_errors
 
 _TOOL_STATES = {
     "tool-input-available": "input-available",
