@@ -12,7 +12,7 @@ class TimedOut(Transient):
 
 
 class Amended(Transient):
-    """The request was changed after a refusal, and is retried at once."""
+    """The request was changed after a refusal, or after our own limit cut its reply, and is retried at once."""
 
 
 @dataclass(slots=True)

@@ -34,8 +34,9 @@ class Billing:
     def quote(
         self, body: JsonObject, input_tokens: int, limit: int, least_limit: int, enough: Callable[[], int] | None
     ) -> Quote:
-        """Prices a call's worst case at the highest prices seen, since an account can serve a tier that was not
-        requested.
+        """Prices a call's worst case.
+
+        It uses the highest prices seen, since an account can serve a tier that was not requested.
         """
         self._prices_for(self._options(body, {}))
         input_cost = per_output_token = 0.0

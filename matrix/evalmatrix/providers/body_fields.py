@@ -14,7 +14,7 @@ CHOICE_KEYS = ("tool_choice", "toolConfig")
 
 
 def words(text: str) -> str:
-    """`thinkingLevel`, `thinking_level` and "Thinking level" all give "thinking level"."""
+    """Splits text into lower-case words: `thinkingLevel` and `thinking_level` both give "thinking level"."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", text)
     return " ".join(re.findall("[a-z0-9]+", spaced.lower()))
 
@@ -65,7 +65,7 @@ def value_at(holder: Json, path: Path) -> Json:
 
 
 def with_value(holder: JsonObject, path: Path, value: Json) -> JsonObject:
-    """A copy with this value at `path`, which must be there. `None` takes it out, with any group that it empties."""
+    """Returns a copy with `value` at `path`, which must exist. `None` removes the key and any group left empty."""
     key = path[0]
     if len(path) > 1:
         value = with_value(holder[key], path[1:], value) or None

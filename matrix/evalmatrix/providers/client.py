@@ -70,7 +70,10 @@ class Client:
         return tries.summed_up(reply, time.perf_counter() - started)
 
     async def _with_retries(self, tries: RetryState) -> Assistant:
-        """tenacity takes over at the first failure, as setting it up would add a twentieth to every call's CPU."""
+        """Makes attempts until one succeeds or the retry policy gives up.
+
+        tenacity is set up only after the first failure, since that would add a twentieth to every call's CPU.
+        """
         try:
             return await self._attempt(tries)
         except Transient as error:
@@ -105,7 +108,7 @@ class Client:
         return attempt.outcome
 
     async def _enter(self, tries: RetryState) -> Ticket:
-        """Waits for the queue to let one attempt go, at a time when no refusal is being learnt."""
+        """Waits for a ticket from the queue, and for any other call that is searching for a fix to a refusal."""
         while True:
             if self._refusals.holds_back(tries.search):
                 await self._refusals.settled()
@@ -126,7 +129,7 @@ class Client:
         return 1 if tries.count else len(tries.request.messages)
 
     def _report(self, ticket: Ticket, attempt: Attempt) -> None:
-        """Tells the queue what came of an attempt that it let go."""
+        """Reports a reply or a 429 to the queue, which adapts its limits."""
         outcome = attempt.outcome
         if isinstance(outcome, Assistant):
             self._pool.watch.timed(attempt.seconds)
@@ -148,7 +151,7 @@ class Client:
 
 
 class Pool:
-    """A run's clients, and all that they share. Raises `InputError`, before any request, if one cannot work."""
+    """A run's clients and their shared state. Raises `InputError`, before any request, if a target is unusable."""
 
     dispatcher: Dispatcher
     watch: OverloadDetector
@@ -202,5 +205,5 @@ class Pool:
 
     @property
     def overloaded(self) -> bool:
-        """The runner was too busy to time calls well."""
+        """Whether the event loop stalled often enough to distort latencies."""
         return self.watch.overloaded

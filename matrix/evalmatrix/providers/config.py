@@ -55,7 +55,7 @@ def _misplaced_keys(name: str, provider: ProviderFile) -> Iterator[tuple[str, st
 
 
 def _conflicts(name: str, provider: ProviderFile) -> Iterator[tuple[str, str]]:
-    """What is wrong between a file's keys, as (key, message)."""
+    """Yields problems with a provider's name and with combinations of its keys, as (key, message)."""
     if not re.fullmatch(r"[\w.-]+", name):
         yield "", "a provider is named after its file; use only letters, digits, dots, dashes and underscores"
     protocols = _protocols(provider)
@@ -132,7 +132,7 @@ def _region(provider: ProviderFile, host: Host) -> str:
 def _key_variables(provider: ProviderFile, host: Host) -> tuple[str, ...]:
     if provider.api_key_env:
         return (provider.api_key_env,)
-    if provider.base_url:  # the host's usual key goes to no address that a file names
+    if provider.base_url:  # the host's usual key is never sent by default to a file's `base_url`
         return ()
     return host.key_variables
 

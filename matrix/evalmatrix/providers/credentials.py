@@ -26,7 +26,7 @@ def _may_sign_in(target: Target) -> bool:
 
 
 def api_key(target: Target) -> str:
-    """The key to send: a dummy where no real one may go, and none where a cloud's own credentials are to be used."""
+    """Returns the target's key. With none set: empty text if the cloud's credentials may be used, else a dummy."""
     key = first_setting(*target.key_variables)
     if key or _may_sign_in(target):
         return key
@@ -59,7 +59,7 @@ def secrets_in(headers: Mapping[str, str]) -> Iterator[str]:
 
 
 def secret_values(target: Target) -> list[str]:
-    """All that is sent to `target` and must not come back in a message or a trace."""
+    """Returns the secrets used for `target`, which must not appear in a message or a trace."""
     in_headers = VARIABLE.findall(" ".join(target.headers.values()))
     variables = [*target.key_variables, *target.host.secret_variables, *in_headers]
     values = list(filter(None, map(first_setting, variables)))
@@ -88,5 +88,5 @@ def missing_credentials(targets: Iterable[Target]) -> list[str]:
 
 
 def plain_headers(target: Target) -> dict[str, str]:
-    """Returns the headers that hold no credential. A proxy may choose the model by them."""
+    """Returns the headers whose names do not suggest a credential. A proxy may choose the model by them."""
     return {name: value for name, value in target.headers.items() if not _SECRET_HEADER.search(name)}

@@ -54,7 +54,7 @@ class Embedder:
         self._budget = budget
 
     async def embed(self, body: JsonObject, timeout: float) -> Assistant:
-        """A reply whose `native` is the vendor's body. Raises `ProviderError` or `CapReached`."""
+        """Requests embeddings, and returns the vendor's body as `native`. Raises `ProviderError` or `CapReached`."""
         target = self._target
         if target.simulated:
             return _simulated(target, body)

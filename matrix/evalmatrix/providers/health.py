@@ -11,7 +11,7 @@ from evalmatrix.transcript import Request, User
 
 OUTAGE = 75.0  # for this long, calls wait for a server that is down without using up their attempts
 
-# How long a target may give no reply before it is stopped: if nothing shows that it can work, and if something does.
+# How long a target may give no reply before it is stopped, as (before, after) any sign that it can work.
 OUTAGE_PATIENCE = (20.0, 105.0)
 THROTTLE_PATIENCE = (25.0, 180.0)
 LEAST_FAILURES = 5
@@ -45,7 +45,7 @@ class Health:
         self._failures = 0  # since the last reply
         self._failing_since = 0.0
         self._longest_hint = 0.0
-        self._unavailable = False  # the server itself has said so, so its address is right
+        self._unavailable = False  # the server has reported itself unavailable, which shows that its address is right
         self._accepted = False
         self._unanswered: list[float] = []  # when each request in flight began, until one is accepted
         self._rejections: dict[str, _Rejections] = {}

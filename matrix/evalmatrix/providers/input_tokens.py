@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evalmatrix.providers.prices import BYTES_A_TOKEN
 from evalmatrix.transcript import Attachment, Request, User
 
-# No token is shorter than a byte, but vendors wrap a request in text of their own, and say more when it has tools.
+# No token is shorter than a byte, but vendors add hidden text to a request, and more when it has tools.
 _HIDDEN_TOKENS = 100
 _HIDDEN_TOOL_TOKENS = 700
 

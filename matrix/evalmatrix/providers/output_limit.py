@@ -87,9 +87,9 @@ class AddedLimit:
 
 
 def reached(reply: Assistant, limit: int) -> bool:
-    """Whether a reply hit `limit`.
+    """Whether a reply was cut at `limit`, going by its token count if it has one.
 
-    A cut call may be reported as malformed, and llama.cpp's Responses reports no cut.
+    The stop reason is not enough: a cut call may be reported as malformed, and llama.cpp's Responses reports no cut.
     """
     if reply.usage is None:
         return reply.stop == "truncated"

@@ -94,7 +94,7 @@ class Params:
         self._format = FORMATS[target.protocol]
         self._quirks = self._format.QUIRKS
         self._tools: dict[int, tuple[ToolSpec, ToolSpec]] = {}
-        # Flat, whatever the protocol. A null takes out the field that an agent or we would send.
+        # The params, with Gemini's `generationConfig` flattened. A null removes a field that would otherwise be sent.
         self._values = _flat_gemini(target.params) if self._quirks.nests_settings else dict(target.params)
         self._check()
         self._drop_and_rename()
@@ -150,7 +150,10 @@ class Params:
         return output_limit(self._target, own, capped=False).least
 
     def may_change(self, path: Path, request: Request) -> bool:
-        """Whether a refused setting may be changed: it is not from the user's params, and it is not `store`."""
+        """Whether a refused setting may be changed. One from the user's params may not.
+
+        The runner's own tool choice always may. `store` never may at the vendor's own host or the simulator.
+        """
         if path == ("store",) and _at_own_host(self._target):
             return False
         if path[0] in CHOICE_KEYS and _is_our_choice(request):
@@ -158,7 +161,7 @@ class Params:
         return not self.place_of(path)
 
     def place_of(self, path: Path) -> str:
-        """Where the user wrote this setting of a body, if it comes from params."""
+        """Returns where the user wrote a body's setting in params, or empty text if it did not come from there."""
         target = self._target
         tool_names = [".".join(path), *reversed(path)]
         if path[-1] in LIMIT_KEYS:
@@ -193,7 +196,7 @@ class Params:
         return fitted.problems, notes
 
     def overridden(self, request: Request) -> JsonObject:
-        """What the request asks for and is not sent, by the dotted path of each field."""
+        """Returns the request's fields that are changed or removed before sending, by dotted path."""
         bare, limit = replace(request, messages=()), self.limit_for(request)
         asked = self._format.write_request(bare, "", {})
         sent = dict(_paths(self._format.write_request(bare, "", self._fields(bare, limit))))
@@ -223,7 +226,7 @@ class Params:
             fields["store"] = False
         is_agents_limit = bool(own) and limit == request.controls.output_limit
         if limit is not None and not is_agents_limit:
-            fields |= dict.fromkeys(self._quirks.limit_keys)  # takes it out under its other name
+            fields |= dict.fromkeys(self._quirks.limit_keys)  # nulls remove the limit under its other name
             fields[self.output_limit.key] = limit
         return _nested_gemini(fields) if self._quirks.nests_settings else fields
 
@@ -243,7 +246,7 @@ class Params:
 
 
 def prepare(target: Target, *, capped: bool = False) -> Params:
-    """`capped` says that the run has a cost cap."""
+    """Checks a target's params and prepares them for sending. `capped` says that the run has a cost cap."""
     return Params(target, capped=capped)
 
 

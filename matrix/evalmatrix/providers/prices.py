@@ -61,7 +61,7 @@ class ModelPrices(NamedTuple):
         return _cost(self._at(usage.all_input), usage)
 
     def worst(self, input_tokens: int) -> tuple[float, float]:
-        """The most that this much input can cost, and the most that each output token can."""
+        """Returns the highest possible cost of this input, and the cost of each output token."""
         rates = self._at(input_tokens)
         dearest = max(rates.input, rates.cache_read or 0, rates.cache_write or 0)
         return input_tokens * dearest / 1e6, rates.output / 1e6
@@ -89,7 +89,7 @@ def options_in(*sources: Mapping[str, Json]) -> Options:
 
 
 def _exact_names(clause: Any) -> Iterator[str]:
-    """The names that a genai-prices match rule spells out. Its prefix rules would also match typing errors."""
+    """Yields the names in a genai-prices match rule, to compare exactly: a prefix rule would also match a typo."""
     for inner in getattr(clause, "or_", None) or getattr(clause, "and_", ()):
         yield from _exact_names(inner)
     for kind in ("equals", "starts_with", "ends_with", "contains"):

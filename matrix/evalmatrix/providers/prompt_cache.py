@@ -77,7 +77,7 @@ def longest_mark(body: JsonObject) -> JsonObject:
 
 
 def _with_mark(content: Json) -> list[Json]:
-    """Text or a list of blocks, as blocks whose last one is marked."""
+    """Returns text or a list of blocks as a list of blocks, with a cache mark on the last."""
     if isinstance(content, str):
         return [{"type": "text", "text": content, **_MARK}]
     return [*content[:-1], {**content[-1], **_MARK}]
@@ -100,7 +100,10 @@ def marked(body: JsonObject, request: Request, target: Target) -> JsonObject:
 
 
 def _marked_for_openai(body: JsonObject, request: Request) -> JsonObject:
-    """Marks the end of the tools and prompt. A one-off request avoids the costlier cache write of what follows."""
+    """Marks the end of the tools and system prompt, if the prompt is plain text and they are long enough to cache.
+
+    A one-off request also turns off OpenAI's own mark, to avoid paying for a cache write of the conversation.
+    """
     history = _history_key(body)
     prompt = body[history][0] if body[history] else {}
     if prompt.get("role") not in ("system", "developer") or not isinstance(prompt.get("content"), str):
@@ -113,7 +116,7 @@ def _marked_for_openai(body: JsonObject, request: Request) -> JsonObject:
 
 
 def _marked_for_anthropic(body: JsonObject, request: Request, target: Target) -> JsonObject:
-    """Adds two marks: after the tools and prompt, which cases share, and after the conversation so far."""
+    """Marks the end of the tools and prompt, which cases share, and the end of a conversation that may continue."""
     body = dict(body)
     if request.system.strip() and body.get("system"):
         body["system"] = _with_mark(body["system"])
@@ -130,7 +133,7 @@ def _marked_for_anthropic(body: JsonObject, request: Request, target: Target) ->
 
 
 class CacheWarmer:
-    """Sends the first request with each prompt alone, for one target.
+    """Sends one target's first request with each prompt alone, unless the prompt is too short to cache.
 
     A cache entry is readable only once its reply has begun, so every request sent beside the first would pay for
     writing it again.

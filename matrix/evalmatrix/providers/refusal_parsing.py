@@ -135,7 +135,7 @@ class Refusal:
             yield Replace(path, refused, name.upper() if refused.isupper() else name)
 
     def _other_limits(self, path: Path, sent: int, lowest: int) -> Iterator[Change]:
-        """Yields limits to try: the vendor's stated maximum; else the limit's other name, then half as much."""
+        """Yields limits to try: the vendor's stated maximum, or the limit's other name if none is stated; then half."""
         stated = []
         for digits, exclusive in re.findall(r"\b(\d{4,9})\b( \(exclusive\))?", self._message.replace(",", "")):
             stated.append(int(digits) - bool(exclusive))

@@ -169,7 +169,7 @@ class JoinSystemMessages(Change):
 
 @dataclass(frozen=True)
 class DropStaleThinking(Change):
-    """Drops Claude's earlier thinking, which is bound to a prompt, tools and messages that a handoff has changed."""
+    """Asks the API to drop earlier thinking that is bound to a prompt, tools or messages that a handoff changed."""
 
     def apply(self, body: JsonObject, request: Request) -> JsonObject:
         thinking = body.get("thinking") or {"type": "adaptive"}

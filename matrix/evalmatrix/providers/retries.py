@@ -18,7 +18,7 @@ DOUBLINGS = 4
 
 
 class RetryState:
-    """One call's attempts, as tenacity's `stop` and `wait`."""
+    """Tracks one call's attempts, and supplies tenacity's `stop` and `wait`."""
 
     def __init__(self, request: Request, health: Health) -> None:
         self.request = request
@@ -37,7 +37,11 @@ class RetryState:
         return len(self._attempts)
 
     def record(self, attempt: Attempt, now: float) -> None:
-        """Records an attempt. A failure uses up one of the call's attempts, unless the whole target is in an outage."""
+        """Records an attempt, and counts a transient failure toward the call's limits.
+
+        A timeout uses two attempts, and other failures one, except during an outage of the whole target. A 429 counts
+        toward `REFUSALS` instead, while other calls are being answered. An amended request is free.
+        """
         self._attempts.append(attempt)
         failure = attempt.outcome
         if not isinstance(failure, Transient) or isinstance(failure, Amended):

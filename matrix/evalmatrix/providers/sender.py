@@ -69,7 +69,11 @@ class Sender:
         return self._refusals.call(settings if has_settings else None, tries.search)
 
     async def send(self, tries: RetryState) -> Attempt:
-        """The outcome is a reply that can be judged, or `Amended` where a changed request may give one."""
+        """Makes one attempt. Its outcome is a reply that can be judged, or an error.
+
+        The error is `Amended` if a changed request may succeed. Raises `CapReached` at the cost cap, `Fatal` if the
+        target is stopped, and `Rejected` if the request needs something that the target lacks.
+        """
         request = tries.request
         limit = self._limit(tries)
         body, tries.advice = self._body(tries, self._params.limit_for(request))
@@ -153,7 +157,7 @@ class Sender:
     def _unless_cut(
         self, reply: Assistant, tries: RetryState, held: Quote | None, limit: int
     ) -> Assistant | ProviderError:
-        """Returns the reply, or an error if our own limit cut it.
+        """Returns the reply, or an error if our own limit cut it. Raises `CapReached` if the budget forced that limit.
 
         Only the user's or agent's limit can fail the model.
         """
@@ -196,7 +200,7 @@ class Sender:
         return Rejected(message)
 
     def _may_mind_arguments(self, failure: ProviderError, request: Request) -> bool:
-        """Whether a refusal may be about malformed arguments in the history, as llama.cpp, vLLM and Ollama give."""
+        """Whether a failure may be due to malformed arguments in the history, as on llama.cpp, vLLM and Ollama."""
         if isinstance(failure, Fatal) or (isinstance(failure, Transient) and failure.throttled):
             return False
         compatible = self._target.protocol.startswith("openai") and self._target.elsewhere

@@ -26,7 +26,7 @@ class Target(Record, frozen=True, kw_only=True):
     param_places: dict[str, str] = {}  # the file and line of each key in `params`, at any depth
     system: str | None = None  # replaces each case's prompt
     variant: str = ""  # picks one of a suite's `prompts`
-    appended: str = ""  # added to the system prompt when it is under test; not when it judges or plays a user
+    appended: str = ""  # added to the system prompt of a model under test, but not of a judge or a played user
     env: dict[str, str] = {}  # for an agent's workers
     simulated: bool = False
     base_url: str = ""  # empty for a simulated target, and for a cloud at its usual address
@@ -39,7 +39,7 @@ class Target(Record, frozen=True, kw_only=True):
     api_version: str | None = None
     headers: dict[str, str] = {}  # with `${NAME}` still in them
     stream: bool = False
-    prompt_cache: bool | None = None  # None: where the host is known to take it
+    prompt_cache: bool | None = None  # None: on if the target is `official`
     price: Rates | None = None
     provider_limits: Limits = Limits()
     model_limits: Limits = Limits()

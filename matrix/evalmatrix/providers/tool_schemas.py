@@ -77,10 +77,10 @@ def review(
     capped: bool = False,
     output_schemas: Mapping[str, JsonObject] = {},
 ) -> tuple[list[str], list[str]]:
-    """Problems that must stop the run, and notes on all that is not sent as written.
+    """Returns problems that must stop the run, and notes on everything that is not sent as written.
 
     `tools` are those of one request, `capped` says that the run has a cost cap, and `output_schemas` go by case id.
-    Problems name the target; notes are stored under it, and do not.
+    Each problem names the target. Notes do not, since they are stored under the target's name.
     """
     params = prepare(target, capped=capped)
     problems, notes = params.problems, params.notes

@@ -67,7 +67,10 @@ def _as_text(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
 
 
 class Transport(httpx2.AsyncBaseTransport):
-    """An httpx transport over aiohttp. It raises only `ProviderError`, and follows no redirect."""
+    """An httpx transport over aiohttp that follows no redirect.
+
+    It raises `Offline` until `online` is set, and then reports network failures as `ProviderError`.
+    """
 
     def __init__(self, session: aiohttp.ClientSession, base_url: str, proxy: str | None) -> None:
         self.online = False
@@ -133,7 +136,7 @@ class HttpClient(httpx2.AsyncClient):
         return httpx2.Request(method, self._parsed_url(url), headers=headers, stream=body)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        """A stream that needs no signing goes straight to the transport, since no redirect or cookie is wanted."""
+        """Sends a request. An unsigned stream goes straight to the transport, as no redirect or cookie is wanted."""
         if options.get("auth") or not options.get("stream"):
             return await super().send(request, **options)
         response = await self._direct.handle_async_request(request)

@@ -18,11 +18,11 @@ from evalmatrix.wire.common import Unreadable
 
 __all__ = ["Arrival", "Handler", "Hangup", "HttpError", "ModelEndpoint", "read_request"]
 
-_THREADS_BETA = re.compile(r"message-threads-[\d-]+,? ?")  # threads end here, and not every host knows of them
+_THREADS_BETA = re.compile(r"message-threads-[\d-]+,? ?")  # not passed on: we expand threads, and some hosts lack them
 
 
 class Arrival(NamedTuple):
-    """A request for a reply, within the limits but not yet read."""
+    """A request for a reply, which has passed the size and depth limits but is not yet parsed into a `Request`."""
 
     protocol: ProtocolName
     body: JsonObject  # with `model` and `stream`, also where they came in the path
@@ -39,7 +39,7 @@ class Handler(ABC):
         raise HttpError(404, f"This server does not serve {clip(path)}.")
 
     def refused(self, error: HttpError) -> None:  # noqa: B027
-        """Is called for each request that got an error before any model saw it."""
+        """Called when a request is refused before any model sees it, as for an unreadable body or a cloud's API."""
 
 
 class ModelEndpoint(Handler):
@@ -86,7 +86,10 @@ def _with_headers(request: Request, arrival: Arrival) -> Request:
 
 
 def read_request(protocol: ProtocolName, body: JsonObject) -> Request:
-    """Parses a request, and refuses (as every vendor would) any part that would otherwise be dropped silently."""
+    """Parses a request. Raises `HttpError`, as every vendor would, if it is unreadable, empty or has a stray result.
+
+    A stray tool result, which answers no call, would otherwise be dropped silently.
+    """
     try:
         reading = FORMATS[protocol].read_request(body)
     except Unreadable as error:

@@ -1,4 +1,4 @@
-"""HTTP on loopback: which protocol and whose key a request has, its limits, and answers plain or streamed."""
+"""The HTTP server on loopback. It routes each request by path and API key, and answers plain or streamed."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from evalmatrix.wire.common import parse
 from evalmatrix.wire.sse import write_events
 
 MAX_REQUEST_BYTES = 64 * 2**20
-KEY_IN_PATH = "/key/"  # an address may go on with this and a key, for a client that sends none of ours
+KEY_IN_PATH = "/key/"  # a path may start with this and a key, for a client that cannot send our key in a header
 
 _KEY_HEADERS = (TRIAL_HEADER, "authorization", "x-api-key", "x-goog-api-key", "api-key")
 _ENDINGS: dict[str, ProtocolName] = {
@@ -41,7 +41,7 @@ class _Route(NamedTuple):
 
 
 def _route(request: web.BaseRequest) -> _Route:
-    """Clients disagree on what comes first in a path, so only its end counts."""
+    """Finds a request's protocol from the end of its path, since clients differ in prefix, or else from its headers."""
     path = request.path.rstrip("/")
     is_post = request.method == "POST"
     for ending, protocol in _ENDINGS.items():
@@ -88,7 +88,7 @@ def _json(content: Json, status: int = 200, headers: dict[str, str] | None = Non
 
 
 def _stream(request: web.BaseRequest, arrival: Arrival, reply: JsonObject) -> web.Response:
-    """The reply is whole by now, so its events go out together."""
+    """Builds a streamed response. The reply is already complete, so all its events are sent together."""
     wire_format = FORMATS[arrival.protocol]
     events = wire_format.split_stream(reply, arrival.body)
     if arrival.protocol == "gemini" and request.query.get("alt") != "sse":
@@ -106,7 +106,7 @@ def _as_http(error: EvalmatrixError) -> HttpError:
 
 
 class Server:
-    """Serves while it is entered. `find` gives what answers a key, or `None` for a key that it does not know."""
+    """Serves inside `async with`. `find` returns the handler for an API key, or `None` for an unknown key."""
 
     url: str  # the origin; OpenAI's SDK takes it with /v1 added
 

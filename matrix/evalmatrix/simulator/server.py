@@ -27,7 +27,7 @@ class Simulator(Server):
         self._models = SimulatedModels(cases)
 
     def label(self, case_id: str, trial: int) -> str:
-        """Names a trial, in the header `x-evalmatrix-trial` or as the API key."""
+        """Returns the label that identifies a trial, to send in the header `x-evalmatrix-trial` or as the API key."""
         return self._models.label(case_id, trial)
 
     def _trial(self, label: str) -> Handler | None:

@@ -28,7 +28,7 @@ class Signer(NamedTuple):
             require(state.token == self.sign(state.anchor), state.complaint)
 
     def write(self, protocol: ProtocolName, reply: Assistant, number: int) -> JsonObject:
-        """The body of a trial's reply with this number, counted from 0."""
+        """Builds a reply's body, with signed reasoning state. `number` is its place in the trial, counted from 0."""
         stem = "toolu_sim" if protocol == "anthropic" else "call_"
         calls = tuple(replace(call, id=f"{stem}{number}_{position}") for position, call in enumerate(reply.calls))
         body = FORMATS[protocol].write_reply(replace(reply, calls=calls), self.model, f"sim{number}")

@@ -41,7 +41,10 @@ class Format(Protocol):
         """The events for a body from `write_reply`. `asked` is the request's body."""
 
     def join_stream(self, events: Sequence[Json]) -> JsonObject:
-        """Joins events into the body of a non-streamed call, or an error body. Raises `StreamCut` or `Unreadable`."""
+        """Joins events into the body of a non-streamed call, or an error body.
+
+        Raises `StreamCut`, `Unreadable`, or `Rejected` (as for a lost tool call).
+        """
 
     def has_token(self, event: JsonObject) -> bool:
         """Whether an event carries something that the model generated."""

@@ -199,7 +199,7 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
 
 
 def with_betas(headers: dict[str, str], body: JsonObject) -> dict[str, str]:
-    """`headers`, with the beta that a field of `body` needs."""
+    """Returns `headers`, with the beta that `thinking.block_binding` needs if `body` uses that field."""
     thinking = body.get("thinking")
     if not isinstance(thinking, dict) or "block_binding" not in thinking:
         return headers

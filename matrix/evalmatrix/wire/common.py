@@ -29,7 +29,10 @@ def _deep(value: Json, written: bytes) -> bool:
 
 
 def parse(content: bytes) -> Json:
-    """A body's JSON, or its text where it is not JSON. Either is safe to walk and to store."""
+    """Returns a body's JSON, or its text if it is not JSON. Either is safe to walk and to store.
+
+    Raises `Rejected` if the JSON is nested too deeply.
+    """
     try:
         value = msgspec.json.decode(content)
     except RecursionError:
@@ -46,7 +49,7 @@ def garbled(what: str) -> Transient:
 
 
 def _reply_object(body: Json) -> JsonObject:
-    """`body`, if it is an object within the limits that can be stored."""
+    """Returns `body` if it is a storable JSON object within the limits, and otherwise raises `ProviderError`."""
     try:
         written = encode(body)
     except RecursionError:
@@ -63,7 +66,7 @@ def _reply_object(body: Json) -> JsonObject:
 
 
 def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Assistant]:
-    """Holds a format's reader to the limits, and makes it raise `ProviderError` alone."""
+    """Wraps a format's reply reader to enforce the limits, reject unread tool calls and raise only `ProviderError`."""
 
     @wraps(read)
     def guarded(body: Json) -> Assistant:
@@ -83,7 +86,11 @@ def reads_reply(read: Callable[[JsonObject], Assistant]) -> Callable[[Json], Ass
 
 
 def read_stop(reason: str, reply: Assistant) -> Stop:
-    """Maps a finish reason to a `Stop`. An unknown reason may be a server's word for a failure."""
+    """Maps a finish reason to a `Stop`.
+
+    Raises `Unreadable` for an unknown reason, which may be a server's word for a failure, and `Rejected` if the reason
+    announces tool calls that the reply lacks.
+    """
     if reason.lower() not in reply_checks.STOPS:
         raise Unreadable(f"it ended for the reason {reason[:60]}")
     if reply_checks.announces_calls(reason) and not reply.calls:
@@ -104,7 +111,7 @@ def optional(holder: JsonObject, key: str, kind: type[T]) -> T | None:
 
 
 def get(holder: JsonObject, key: str, kind: type[T]) -> T:
-    """A field, which is empty when it is null or absent."""
+    """Reads a field of type `kind`. A null or absent one gives that type's empty value."""
     value = holder.get(key)
     if value is None:
         return kind()
@@ -197,7 +204,7 @@ def object_arguments(call: Call) -> JsonObject:
 
 
 def text_arguments(written: Json) -> str:
-    """Arguments as they go back to a server that wants JSON text, though its model may have written none."""
+    """Returns a call's arguments as text to send back to a server. Missing or blank arguments become "{}"."""
     if written is None:
         return "{}"
     text = as_text(written)
@@ -216,7 +223,7 @@ def count(holder: Json, *path: str) -> int | None:
 def split_usage(
     inputs: int | None, read: int | None, written: int | None, outputs: int | None, reasoning: int | None
 ) -> Usage | None:
-    """Splits totals and their parts into disjoint buckets. All zeros means that the server does not count."""
+    """Splits token totals into disjoint buckets. Returns `None` if a total is missing, or both are zero (uncounted)."""
     if inputs is None or outputs is None or not (inputs or outputs):
         return None
     read = min(read or 0, inputs)

@@ -101,7 +101,7 @@ def _retry_delay(error: JsonObject) -> float | None:
 
 
 def wait_hint(headers: Mapping[str, str], error: JsonObject) -> float | None:
-    """How long the server asks us to wait. Azure sends a zero beside a real hint, so zero comes last."""
+    """Returns the seconds that the server asks us to wait. A nonzero hint wins, as Azure sends a zero beside it."""
     milliseconds = _seconds(headers.get("retry-after-ms", "").strip())
     if milliseconds:
         return milliseconds / 1000
@@ -140,7 +140,7 @@ def _explanation(error: JsonObject, body: Json) -> str:
 
 
 def _fatal(status: int, codes: set[str], text: str, said: str) -> Fatal | None:
-    """The error, if no request to this target can succeed."""
+    """Returns a `Fatal` error if the failure shows that no request to this target can succeed."""
     if 300 <= status < 400:
         return Fatal(f"HTTP {status}: redirects are not followed, as they could carry the key away; correct base_url")
     if status == 407:

@@ -1,6 +1,6 @@
 """Gemini generateContent. `native` is the list of parts of the reply's first candidate.
 
-The model's name and the wish for a stream travel in the path. The server takes each field's name in camel case and in
+The URL path gives the model's name and whether to stream. The server takes each field's name in camel case and in
 snake case, and the SDKs mix the two.
 """
 
@@ -92,7 +92,7 @@ def _is_call(part: JsonObject) -> bool:
 def _write_calling(request: Request) -> JsonObject:
     controls = request.controls
     mode = _MODES.get(controls.tool_choice, "")
-    # AUTO takes no list of names, and holds no arguments to their schema.
+    # AUTO takes no list of names, and does not enforce the tools' schemas.
     if mode in ("", "AUTO") and (controls.tool_names or any(tool.strict for tool in request.tools)):
         mode = "VALIDATED"
     return present({"mode": mode, "allowedFunctionNames": list(controls.tool_names)})
@@ -188,7 +188,7 @@ def write_request(request: Request, model: str, fields: JsonObject) -> JsonObjec
 
 
 def json_schema(openapi: Json) -> Json:
-    """A schema in Gemini's OpenAPI dialect, with `STRING` and `nullable`, as JSON Schema."""
+    """Converts a schema from Gemini's OpenAPI dialect, with `STRING` and `nullable`, to JSON Schema."""
     if not isinstance(openapi, dict):
         return openapi
     schema = without(_fields(openapi), "nullable", "propertyOrdering")
@@ -233,7 +233,7 @@ def _read_config(config: JsonObject, reader: RequestReader) -> None:
 
 
 def _listed(holder: JsonObject, key: str) -> list[JsonObject]:
-    """A list whose one member may stand alone."""
+    """Reads a list of objects, which may also be written as a single object."""
     return [holder[key]] if isinstance(holder.get(key), dict) else objects(holder, key)
 
 
@@ -281,7 +281,7 @@ def _read_parts(parts: list[JsonObject]) -> Assistant:
 def _read_result(answer: JsonObject, reader: RequestReader) -> None:
     response = answer.get("response", {})
     keys = list(response) if isinstance(response, dict) else []
-    reader.text_of(_parts_of(answer.get("parts")), _read_attachment)  # they hold media alone, which this takes note of
+    reader.text_of(_parts_of(answer.get("parts")), _read_attachment)  # only records media: the parts hold no text
     if keys == ["error"] and "parts" not in answer:
         result = ToolResult(response["error"], "failed")
     elif keys == ["output"] and "parts" not in answer:
@@ -324,7 +324,7 @@ def result_attachments(native: Json) -> list[Attachment]:
 
 def read_request(body: Json) -> Reading:
     body = _fields(request_object(body))
-    config = _inner(body, "config")  # where the SDK's arguments, as a log may hold them, have these
+    config = _inner(body, "config")  # a log of the SDK's arguments has the prompt and tools under `config`
     body = present({key: config.get(key) for key in ("systemInstruction", "tools")}) | body
     if "contents" not in body:
         raise Unreadable('"contents" is missing')

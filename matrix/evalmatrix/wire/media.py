@@ -35,7 +35,7 @@ def from_base64(media_type: str, text: str, name: str = "") -> Attachment | None
 
 
 def from_url(url: str, likely_type: str, name: str = "") -> Attachment | None:
-    """Reads an attachment from a URL. Returns `None` for an address that only its vendor can open."""
+    """Reads an image or a PDF from a URL. Returns `None` for any other type, or an address only its vendor can open."""
     if url.startswith("data:"):
         head, _, text = url.partition(",")
         return from_base64(head.removeprefix("data:").partition(";")[0], text, name)

@@ -22,7 +22,7 @@ QUIRKS = openai_shared.QUIRKS._replace(
     limit_keys=("max_completion_tokens", "max_tokens"),
 )
 
-# What goes back: the standard fields, and the places where compatible servers keep their reasoning state.
+# A reply's fields that are sent back in later requests: the standard ones, and compatible servers' reasoning state.
 _ECHOED = (
     *("content", "refusal", "tool_calls"),
     *("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks", "extra_content"),
@@ -126,7 +126,7 @@ def _write_message(played: AnsweredReply) -> JsonObject:
 
 
 def _fill_in_reasoning(messages: list[JsonObject]) -> None:
-    """Adds reasoning to calls that lack it, which some vendors require even if another model wrote the call."""
+    """Adds an empty `reasoning_content` to calls that lack one. Some vendors require it, whoever wrote the call."""
     for message in messages:
         if message.get("tool_calls"):
             message.setdefault("reasoning_content", "")
@@ -369,7 +369,7 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
 
 
 def _objects_in_a_row(text: str) -> list[str]:
-    """Each JSON value that `text` consists of. It stays whole if it holds anything else."""
+    """Splits concatenated JSON values. Returns `[text]` if it holds one value, or anything that is not JSON."""
     values, start = [], 0
     while found := _NOT_BLANK.search(text, start):
         try:
@@ -408,7 +408,7 @@ class _StreamedCall:
             self._arguments.append(as_text(function["arguments"]))
 
     def whole(self) -> list[JsonObject]:
-        """Returns the finished call, or several if the pieces add up to several argument objects for one tool."""
+        """Returns the finished call, or several if the name was repeated and the arguments are several JSON values."""
         arguments = "".join(self._arguments)
         each = _objects_in_a_row(arguments) if self._times_named > 1 else [arguments]
         return [{**self._fields, "function": {**self._function, "arguments": text}} for text in each]

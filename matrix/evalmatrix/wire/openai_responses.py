@@ -127,7 +127,7 @@ def _write_items(played: AnsweredReply, *, stored: bool) -> list[JsonObject]:
     while items and _is_reasoning(items[-1]):  # refused without the item that it led to
         items.pop()
     if not stored and any(map(_is_hollow, items)):
-        # The server kept nothing behind this id, and refuses the other ids once their reasoning is gone.
+        # The server did not store this reasoning, so it is dropped. The other items' ids are refused without it.
         return [common.without(item, "id") for item in items if not _is_hollow(item)]
     return items
 
@@ -410,7 +410,10 @@ def split_stream(body: JsonObject, asked: JsonObject) -> list[Json]:
 
 
 def _whole_output(snapshot: list[JsonObject], finished: list[JsonObject], announced: int) -> list[JsonObject]:
-    """Rebuilds the output from the stream, since some servers leave items or calls out of the final event."""
+    """Returns the final event's output or, if that is empty or lacks calls as on some servers, the streamed items.
+
+    Raises `Rejected` if both hold fewer calls than the stream `announced`.
+    """
     for output in (snapshot or finished, finished):
         if sum(map(_is_call, output)) >= announced:
             return output

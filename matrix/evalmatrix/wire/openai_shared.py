@@ -54,7 +54,7 @@ def read_tools(tools: list[JsonObject], reader: RequestReader) -> None:
 
 
 def read_choice(choice: Json, reader: RequestReader) -> None:
-    """A word, one tool that is forced, or a list of allowed tools; in either format's shape."""
+    """Reads a tool choice in either format's shape: a mode, one forced tool, or a list of allowed tools."""
     if not isinstance(choice, dict):
         if choice in ("auto", "none", "required"):
             reader.control(tool_choice=choice)

@@ -53,7 +53,7 @@ def unknown_role(role: Json) -> Unreadable:
 
 
 def is_plain(parts: Sequence[JsonObject]) -> bool:
-    """Whether one text says all that these parts do."""
+    """Whether these parts are at most one plain text part, so that a string can replace them."""
     return len(parts) <= 1 and all(part.keys() <= {"type", "text"} for part in parts)
 
 
@@ -76,9 +76,9 @@ def _one_reply(pieces: list[Assistant]) -> Assistant:
 
 
 def _paired(calls: Sequence[Call], results: list[_Result]) -> tuple[list[ToolResult], list[_Result]]:
-    """The results in the order of their calls, up to the first call that has none, and those that are left.
+    """Pairs results with calls. Returns them in call order, up to the first unanswered call, and then the leftovers.
 
-    Ids repeat and go missing, so a result that names no call's id goes by its tool's name, and else by position.
+    Ids can repeat or be missing, so a result that matches no call's id is matched by tool name, or else by position.
     """
     ids = {call.id for call in calls if call.id}
     names = {call.name for call in calls}
@@ -144,7 +144,10 @@ class RequestReader:
                 self._tuning.append(clip(path + key, 100))
 
     def text_of(self, parts: Iterable[JsonObject], read_media: MediaReader = lambda part: None) -> str:
-        """Returns the text of a prompt or a tool result. `read_media` is given for a result, to keep its media."""
+        """Returns the text of a prompt or a tool result.
+
+        For a result, `read_media` recognises images and PDFs. They are left out of the text, and only noted as present.
+        """
         pieces = []
         for part in parts:
             if "text" in part:

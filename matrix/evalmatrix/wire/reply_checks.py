@@ -50,7 +50,7 @@ def most_severe(reasons: Iterable[str]) -> str:
 
 
 def called_names(value: Json) -> set[str]:
-    """The tools that a body or a stream's events call, in any protocol's shape and at any place."""
+    """Returns the tools that a body or a stream's events call, in any protocol's shape, anywhere but in `_PAYLOADS`."""
     names = set()
     pending = [(value, False)]
     while pending:
@@ -68,7 +68,7 @@ def called_names(value: Json) -> set[str]:
 
 
 def require_read(sent: Json, read: set[str]) -> None:
-    """Raises `Rejected` if what the server `sent` calls a tool that is not among those `read`."""
+    """Raises `Rejected` if the server's body or events (`sent`) call a tool whose name is not in `read`."""
     unread = called_names(sent) - read
     if unread:
         raise lost_call(f"the reply calls {clip(min(unread), 80)} where its protocol has no place for a call")

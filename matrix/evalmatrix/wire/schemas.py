@@ -1,4 +1,4 @@
-"""JSON Schemas against a vendor's rules: what breaks them, and the nearest schema that does not."""
+"""Checks JSON Schemas against a vendor's rules, and adapts those that break them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ _INNER = ("items", "prefixItems", "additionalProperties", "oneOf", "anyOf", "all
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 _ESCAPE = re.compile(r"\\(.)")
 _BACKREFERENCES = frozenset("123456789kbB")
-# Before 5.6, Claude takes less in one request. The list is closed, so no new model needs an entry.
+# Claude models before 5.6 have lower limits on strict tools. Only old models match, so no new one needs an entry.
 _EARLIER_CLAUDE = re.compile(r"claude-(?:3|[a-z]+-(?:4|5(?:-[0-5])?(?!-?\d\b))\b)")
 
 
@@ -28,7 +28,7 @@ def _dict_at(schema: JsonObject, key: str) -> JsonObject:
 
 
 def walk(schema: Json, path: str = "") -> Iterator[tuple[str, JsonObject]]:
-    """`schema` and each one inside it, with the names that lead there."""
+    """Yields `schema` and each subschema, with the dotted path of names that leads to it."""
     if isinstance(schema, list):
         for each in schema:
             yield from walk(each, path)
@@ -43,7 +43,7 @@ def walk(schema: Json, path: str = "") -> Iterator[tuple[str, JsonObject]]:
 
 
 def rewritten(schema: Json, change: Callable[[JsonObject], JsonObject]) -> Json:
-    """A copy in which `schema` and each one inside it has been through `change`."""
+    """Returns a copy with `change` applied to `schema` and to each subschema."""
     if isinstance(schema, list):
         return [rewritten(each, change) for each in schema]
     if not isinstance(schema, dict):
@@ -176,7 +176,10 @@ def unenforced(schema: JsonObject, rules: SchemaRules) -> list[str]:
 
 
 def fitted(schema: JsonObject, rules: SchemaRules) -> JsonObject:
-    """`schema` with its objects closed, and without the constraints that are refused."""
+    """Returns `schema` without refused constraints, and with objects that list properties closed, as `rules` demand.
+
+    A refused `oneOf` becomes `anyOf`. The result may still break other rules.
+    """
 
     def fit(each: JsonObject) -> JsonObject:
         kept = {key: value for key, value in each.items() if key not in rules.refused}

@@ -50,7 +50,10 @@ class StreamJoiner:
             return  # joining reports it
 
     def body(self) -> Json:
-        """Returns the joined body, or an error body if the stream held an error. Raises `StreamCut` or `Transient`."""
+        """Returns the joined body, or an error body if the stream held an error.
+
+        Raises `StreamCut` or `Transient` for a cut or garbled stream, and `Rejected` if, say, a tool call was lost.
+        """
         for data in self._reader.close():
             last = parse(data.strip())
             if last == DONE or isinstance(last, dict):

@@ -34,7 +34,7 @@ def _dropped_controls(controls: Controls, protocol: ProtocolName) -> Iterator[st
 
 
 def _fit_tools(request: Request, protocol: ProtocolName, model: str, notes: list[str]) -> Request:
-    """Adapts strict tools, since a schema that one vendor enforces may exceed another's limits."""
+    """Turns off `strict` on tools that break this protocol's rules, which may be tighter than the agent's vendor's."""
     rules = schemas.rules_for(FORMATS[protocol].QUIRKS, model)
     too_many = schemas.excesses([tool.parameters for tool in request.tools if tool.strict], rules)
     tools = []
@@ -63,7 +63,7 @@ def _fit_output_schema(request: Request, protocol: ProtocolName, problems: list[
 
 
 def _with_result_media(request: Request, written_in: ProtocolName, notes: list[str]) -> Request:
-    """Moves media from tool results into the next user message, since Chat Completions has no place for it."""
+    """Puts media from tool results in a new user message after them, since Chat Completions allows none in a result."""
     messages: list[Message] = []
     for are_results, run in groupby(request.messages, key=lambda message: isinstance(message, ToolResult)):
         attachments = []

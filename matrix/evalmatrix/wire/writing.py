@@ -44,9 +44,9 @@ class AnsweredReply(NamedTuple):
 
 
 def round_of(reply: Assistant, protocol: ProtocolName, stem: str, used: set[str]) -> AnsweredReply:
-    """Assigns call ids.
+    """Starts an `AnsweredReply`, and gives each call an id, which is added to `used`.
 
-    A call keeps its own if this protocol accepts it and it is not `used`; else `stem` makes one.
+    A call keeps its own id if this protocol accepts it and it is not yet used. Otherwise one is made from `stem`.
     """
     native = reply.native if reply.protocol == protocol else None
     ids = []
@@ -116,7 +116,7 @@ class RequestWriter:
         return entries
 
     def fields(self, write_controls: Callable[[Request], JsonObject], given: JsonObject) -> JsonObject:
-        """Merges the `given` fields over the caller's. A null in `given` removes a field."""
+        """Merges the `given` fields over the request's own. A null in `given` removes a field."""
         if self.original:
             return _merged(self.original.fields, given)
         own = _merged({}, write_controls(self._request))  # without its nulls and empty groups

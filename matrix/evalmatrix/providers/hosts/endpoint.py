@@ -23,7 +23,7 @@ class Endpoint(NamedTuple):
 
 class Post(Protocol):
     async def __call__(self, body: JsonObject, stream: bool, headers: Mapping[str, str]) -> httpx2.Response:
-        """The response of any status, which the caller reads and closes."""
+        """Posts a body, and returns the response whatever its status. The caller reads and closes it."""
 
 
 def need_extra(package: str, extra: str, purpose: str) -> None:
@@ -37,9 +37,9 @@ def need_extra(package: str, extra: str, purpose: str) -> None:
 
 @contextmanager
 def without_custom_headers(endpoint: Endpoint) -> Iterator[None]:
-    """Hides `*_CUSTOM_HEADERS` while a client is made.
+    """Hides the `*_CUSTOM_HEADERS` variables while a client is made, unless the target is official and not a cloud.
 
-    It is meant for the vendor alone, and no argument turns it off.
+    Those headers are meant for the vendor alone, and the SDKs have no argument that turns them off.
     """
     is_vendor = endpoint.target.official and not endpoint.target.cloud
     names = () if is_vendor else ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")

@@ -8,13 +8,13 @@ CloudName: TypeAlias = Literal["bedrock", "bedrock-mantle", "vertex", "foundry"]
 
 
 class Host(NamedTuple):
-    name: str  # also that of its module here, which has `connect`, and for a cloud `address`
+    name: str  # also the name of its module in this package, which defines `connect` and, for a cloud, `address`
     price_list: str  # genai-prices' provider id
     key_variables: tuple[str, ...]  # the first that is set wins
     url_variable: str
     url: str = ""  # a cloud's depends on the region or resource
     region_variables: tuple[str, ...] = ()
-    secret_variables: tuple[str, ...] = ()  # those of a cloud's own credentials, which serve where no key is set
+    secret_variables: tuple[str, ...] = ()  # hold a cloud's own credentials, which are used if no key is set
 
 
 OPENAI = Host("openai", "openai", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")

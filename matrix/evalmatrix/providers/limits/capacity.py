@@ -36,7 +36,7 @@ class ConfiguredLimits:
         self._requests_due = max(self._requests_due, now - _CATCH_UP) + self._per_request
 
     def charge(self, tokens: int, now: float) -> None:
-        """Counts an estimate, or corrects one."""
+        """Counts a request's estimated tokens, or a correction to the estimate, which may be negative."""
         if tokens > 0:
             self._tokens_due = max(self._tokens_due, now - _CATCH_UP)
         self._tokens_due += tokens * self._per_token
@@ -46,7 +46,7 @@ class Ticket(NamedTuple):
     """A request that was let through."""
 
     sent: SentRequest
-    round: int  # the window's
+    round: int  # the concurrency window's round in which it was sent
 
 
 class ConcurrencyCeiling:
@@ -54,7 +54,7 @@ class ConcurrencyCeiling:
 
     def __init__(self) -> None:
         self.most = math.inf
-        self._deepest = 0  # the most requests in flight among those answered lately
+        self._deepest = 0  # the most requests in flight among those answered so far
         self._refused_at = 0
         self._patience = 0.5  # one more request is tried after this many replies, times the ceiling
 
@@ -67,7 +67,7 @@ class ConcurrencyCeiling:
     def explains(self, depth: int, *, paused: bool) -> bool:
         """Records a 429 with `depth` in flight, and returns whether a ceiling explains it.
 
-        Only a `paused` one sets it.
+        `paused` says that the 429 began a pause. A ceiling is first set by two such 429s in a row at the same depth.
         """
         again = depth == self._refused_at and (paused or self.most < math.inf)
         if paused:

@@ -48,7 +48,7 @@ def _by_target_and_depth(calls: deque[_Call]) -> list[dict[int, _Sums]]:
 
 
 def _misfit(depths: dict[int, _Sums], slots: int) -> float:
-    """The sum of squares that is left in a target's log latencies once the queue's share is taken out."""
+    """Returns the residual sum of squares of a target's log latencies, if the server has this many `slots`."""
     left = _Sums()
     for depth, sums in depths.items():
         queued = math.log(max(1.0, depth / slots))
@@ -118,7 +118,7 @@ class ConcurrencyWindow:
         return median(times[:FIRST_SIZE]) > median(times[FIRST_SIZE:]) + math.log(3)
 
     def _growth(self, deepest: int) -> int:
-        """Returns the factor by which the window grows. It is lower at first, since small servers are common."""
+        """Returns the window's growth factor: lower at first, as small servers are common; lowest after queueing."""
         if self._has_queued:
             return 2
         return 3 if deepest < 12 else 4

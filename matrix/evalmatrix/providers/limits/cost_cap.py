@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evalmatrix.errors import CapReached, Fatal
 
-_SHARES = 64  # a call whose output limit we choose is offered 1/64 of the remaining budget
+_SHARES = 64  # a call whose output limit we choose is offered 1/64 of the remaining budget, or `enough` if more
 
 
 class Quote(NamedTuple):
@@ -51,9 +51,10 @@ class CostCap:
         return CapReached(f"--max-cost ${self.cap:g} leaves no room for another call, with ${self.spent:.4f} counted")
 
     async def reserve(self, quote: Quote, target: str, progress: int) -> Quote:
-        """Waits for room, and holds it until `settle`. The output limit may come back lower.
+        """Waits for room in the budget, and holds it until `settle`. The returned quote may have a lower output limit.
 
-        Conversations with more `progress` go first.
+        Conversations with more `progress` go first. Raises `CapReached` if the budget cannot pay for the call, and
+        `Fatal` if the target is stopped meanwhile.
         """
         future: asyncio.Future[Quote | None] = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, _WaitingCall((-progress, next(self._serials)), target, quote, future))
@@ -78,7 +79,7 @@ class CostCap:
             self._holders -= 1
             self._held -= held.worst
         if not self._holders:
-            self._held = 0.0  # not what rounding has left
+            self._held = 0.0  # clears accumulated rounding error
         self._serve()
 
     def dismiss(self, target: str, reason: str) -> None:

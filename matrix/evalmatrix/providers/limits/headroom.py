@@ -11,7 +11,7 @@ from evalmatrix.transcript import Usage
 RESERVE = 0.25  # the share of each limit that is left to others
 
 _USUAL_PERIOD = 60.0  # seconds in which a spent limit fills again, where the reply does not tell
-_LONGEST_PERIOD = 600.0  # a slower limit is a quota, for which it is no use to wait
+_LONGEST_PERIOD = 600.0  # a limit that refills more slowly is a quota, and is not worth waiting for
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "": 1.0}
 _AMOUNT = re.compile(r"[0-9]{1,15}(?:\.[0-9]{1,9})?")
 _DURATION = re.compile(rf"({_AMOUNT.pattern})(ms|s|m|h|)")
@@ -32,7 +32,10 @@ _LIMITS = list(_limits())
 
 
 def _seconds_until(reset: str) -> float:
-    """OpenAI gives a duration such as 1m30s, Azure a number, and Anthropic a time. 0 where it cannot be told."""
+    """Returns the seconds until a limit resets, or 0 if the header cannot be read.
+
+    OpenAI gives a duration such as 1m30s, Azure a number, and Anthropic a timestamp.
+    """
     if "T" not in reset:
         return sum(float(amount) * _UNITS[unit] for amount, unit in _DURATION.findall(reset))
     try:
@@ -60,7 +63,7 @@ class _Reading:
 
     limit: float
     remaining: float
-    refill: float  # a second
+    refill: float  # per second
 
 
 def _readings(headers: Mapping[str, str]) -> Iterator[tuple[str, _Reading]]:

@@ -18,12 +18,12 @@ from evalmatrix.providers.limits.capacity import Capacity, ConfiguredLimits, Tic
 from evalmatrix.providers.target import Limits, Target
 from evalmatrix.transcript import Usage
 
-SIMULATED_CONCURRENCY = 16  # the simulator shares our event loop, so its latency tells of no queue
+SIMULATED_CONCURRENCY = 16  # the simulator shares our event loop, so its latency cannot reveal queueing
 _SPARE_FILES = 128
 
 
 def _most_sockets() -> int | None:
-    """What the limit on open files leaves for requests, of which each takes a socket."""
+    """Returns how many requests the limit on open files allows in flight, at one socket each."""
     if sys.platform == "win32":
         return None
     import resource
@@ -35,7 +35,7 @@ def _most_sockets() -> int | None:
 
 
 def fixed_concurrency(target: Target) -> int | None:
-    """How many requests the target has in flight at most; `None` where that is found as the run goes."""
+    """Returns the target's fixed limit on requests in flight, or `None` if the limit adapts during the run."""
     configured = [limits.concurrency for limits in (target.provider_limits, target.model_limits) if limits.concurrency]
     if configured:
         return min(configured)
@@ -75,7 +75,7 @@ class RequestQueue:
         return len(self._waiting)
 
     async def enter(self, priority: int) -> Ticket | None:
-        """A ticket, after which `leave` is owed. `None` if the queue was dismissed."""
+        """Waits for a ticket, after which the caller must call `leave`. Returns `None` if the queue was dismissed."""
         future: asyncio.Future[Ticket | None] = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, _Waiter((-priority, next(self._serials)), future))
         self._dispatcher.wake()
@@ -99,7 +99,7 @@ class RequestQueue:
             self._capacity.timed(ticket, self._name, seconds)
 
     def refused(self, ticket: Ticket, headers: Mapping[str, str], wait: float | None) -> None:
-        """A 429. The request itself must still keep to `wait`, since a stray one holds nothing else back."""
+        """Records a 429. The caller must still obey `wait` itself, since a stray 429 does not pause the queue."""
         now = time.perf_counter()
         self._capacity.told(ticket, headers, None, now)
         self._capacity.refused(ticket, wait, now)
@@ -129,7 +129,7 @@ class RequestQueue:
 
 
 class Dispatcher:
-    """A run's queues."""
+    """Admits requests from all of a run's queues, and releases replies, one of each per turn of the event loop."""
 
     def __init__(self) -> None:
         self._queues: deque[RequestQueue] = deque()
@@ -185,7 +185,7 @@ class Dispatcher:
         return True
 
     def _admit_a_request(self) -> float:
-        """0 if one was admitted, from the queues in turn; else the seconds until one can be."""
+        """Admits one request, trying the queues in turn. Returns 0 if it did, else the seconds until one may go."""
         now, soonest = time.perf_counter(), math.inf
         for _ in range(len(self._queues)):
             queue = self._queues[0]

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_SHARE_AT_A_LIMIT = 0.7  # of requests that are refused when an unpaced run meets a limit
+_SHARE_AT_A_LIMIT = 0.7  # the share of requests that are refused when an unpaced run meets a limit
 _PROOF = 8.0  # log-likelihood ratio; two refusals in a row give it on a server that has sent no stray
 _ASSUMED_STRAYS, _ASSUMED_REQUESTS = 0.1, 10  # before any were seen
 _HIGHEST_STRAY_SHARE = 0.35
@@ -83,7 +83,7 @@ class RateLimiter:
         self._pause: _Pause | None = None  # the latest pause, while a limit is assumed
         self._accepted = 0  # requests, in the measurement under way
         self._elapsed = 0.0  # seconds, likewise
-        self._barren = 0  # pauses in a row after which the very first request was refused
+        self._barren = 0  # consecutive pauses after which the very first request was refused
         self._rate = 0.0  # requests a second; 0 until one is measured
         self._next = -math.inf  # when the rate allows another request
         self._not_before = -math.inf
@@ -99,7 +99,7 @@ class RateLimiter:
         if place < _OPENING and (depth > 1 or pause):
             self._not_before = now + min(_OPENING_GAP, 0.25 / max(self._rate, 1))
         if pause and self._rate:
-            # A little under the rate at first, since each refusal costs a pause; then ever bolder, in case it was low.
+            # Start just under the measured rate, since each 429 costs a pause. Then speed up, in case it was too low.
             calm = (now - pause.ends) / pause.span
             rate = self._rate * (0.955 + 0.003 * calm + (calm / 20) ** 4)
             self._next = max(self._next, now - pause.span) + 1 / rate
@@ -135,7 +135,7 @@ class RateLimiter:
         self._accepted += accepted
         self._elapsed += refused.at - pause.refused.at
         if self._accepted >= _FEWEST_MEASURED:
-            # Idle time only ever makes a measurement too low, so a good one fades slowly.
+            # Idle time can only make a measurement too low, so the rate falls by at most 5% each time.
             self._rate = max(self._accepted / self._elapsed, 0.95 * self._rate)
             self._accepted, self._elapsed = 0, 0.0
 

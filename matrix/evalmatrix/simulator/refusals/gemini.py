@@ -110,7 +110,7 @@ def _checked_parts(content: JsonObject, path: str) -> list[tuple[str, JsonObject
 
 
 def _standard_alphabet(encoded: str) -> str:
-    """Either base64 alphabet may spell bytes."""
+    """Converts URL-safe base64 to the standard alphabet, since the vendor takes either."""
     return encoded.replace("-", "+").replace("_", "/")
 
 

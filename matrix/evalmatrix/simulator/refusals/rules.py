@@ -21,7 +21,7 @@ class Refused(HttpError):
 class State(NamedTuple):
     """Reasoning state that came back in a request."""
 
-    anchor: str  # what it was issued for
+    anchor: str  # the text, id or name that the token signs
     token: str | None  # None: it should have come back, and did not
     complaint: str  # the vendor's error message if the state was altered
 
@@ -54,7 +54,7 @@ def objects(holder: JsonObject, key: str, path: str = "") -> Iterator[tuple[str,
 
 
 def parts(holder: JsonObject, key: str, path: str = "") -> Iterator[tuple[str, JsonObject]]:
-    """Likewise, of content that may also be bare text."""
+    """Like `objects`, for content that may also be bare text, which yields nothing."""
     if not isinstance(holder.get(key), str):
         yield from objects(holder, key, path)
 
