@@ -217,7 +217,7 @@ def load_baseline(path: Path) -> Baseline:
 
 
 def saved_measures(trials: Series) -> dict[str, Values]:
-    """`SavedResult.measures` of trials that were all judged."""
+    """Builds `SavedResult.measures` from trials that were all judged."""
     saved = {}
     for measure in MEASURES:
         values = _samples(trials, measure) if measure.sampled else _mean(trials, measure)

@@ -47,7 +47,10 @@ def reference_side(
     baseline: Baseline | None,
     against: str | None,
 ) -> ReferenceSide | None:
-    """Returns the `--against` target, from this run or else the baseline; by default, the target's own baseline."""
+    """Returns the `--against` target, from this run or else the baseline; by default, the target's own baseline.
+
+    Returns None if the baseline lacks it, or if `target` is itself the `--against` target.
+    """
     if against == target:
         return None
     if against is not None and against in manifest.targets:
@@ -115,7 +118,7 @@ class Comparison:
         self.both_ran = False  # the reference side is a target of this run, not a baseline
         self.new: set[str] = set()
         self.changed: set[str] = set()
-        # the run's comparisons, among which each significance level is divided
+        # the number of comparisons in the run, among which each significance level is divided
         self.family_size = len(manifest.targets)
         if reference:
             self._pair_with(reference)
@@ -170,8 +173,9 @@ class Comparison:
         return 1
 
     def due(self, case: str) -> int:
-        """Returns the number of trials that a case needs to be complete: the planned count, or its highest trial
-        number.
+        """Returns the number of trials that a case needs to be complete.
+
+        That is the largest of its minimum, its planned count and its highest trial number so far.
         """
         return max(self.least[case], self.manifest.planned(self.target, case), self.tallies[case].depth)
 
@@ -200,9 +204,9 @@ class Comparison:
         return {case: self.tallies[case].first(max(depth, self.least[case])) for case in cases}
 
     def even_depth(self, cases: Collection[str]) -> int:
-        """Returns the trial count that all `cases` have reached.
+        """Returns the trial count that all `cases` have reached, ignoring quarantined ones.
 
-        Only compared cases count, as only they get extra trials.
+        If some are compared with the reference side, only those count, since only they get extra trials.
         """
         deciding = [case for case in cases if not self.manifest.cases[case].quarantine]
         setting = list(filter(self.comparable, deciding)) or deciding

@@ -25,7 +25,10 @@ _MOST_TRIALS_READ = 40  # per case, when collecting what it was sent
 
 
 class SentByAgent(NamedTuple):
-    """Fingerprints of the prompts and tools that an agent sent in a case's trials. One trial's are joined by spaces."""
+    """Fingerprints of the prompts and tools that an agent sent in a case's trials.
+
+    An item may hold several fingerprints, joined by spaces.
+    """
 
     prompts: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
@@ -183,7 +186,10 @@ def _of_case(now: CaseSetup, before: CaseSetup, prompt_is_replaced: bool) -> Ite
 
 
 def _was_edited(now: Collection[str], before: Collection[str]) -> bool:
-    """Whether an agent's prompts or tools changed. A subset is no change: only one model may have handed off."""
+    """Whether an agent's prompts or tools changed.
+
+    If one side's are a subset of the other's, that is no change: perhaps only one model handed off to another agent.
+    """
     ours = set(" ".join(now).split())
     theirs = set(" ".join(before).split())
     return not (ours <= theirs or theirs <= ours)
@@ -192,7 +198,8 @@ def _was_edited(now: Collection[str], before: Collection[str]) -> bool:
 def definitions_of(run: StoredRun, target: str, case: str) -> tuple[Sent, Criteria | None]:
     """Returns what a case was sent, and its criteria (None if the run did not store them).
 
-    An agent's trials can differ, so this has the tools of all trials, and the prompts of the trial with most prompts.
+    An agent's trials can differ, so this reads up to `_MOST_TRIALS_READ` of them. It returns the tools of all those,
+    and the prompts of the one with most prompts.
     """
     prompts: tuple[str, ...] = ()
     tools: dict[str, ToolSpec] = {}

@@ -50,7 +50,10 @@ def _paired(
 
 
 def cost_pairs(comparison: Comparison, series: Mapping[str, Series]) -> Pairs:
-    """Pairs the known costs of both sides, at one day's list prices and ignoring the prompt cache."""
+    """Pairs the known costs of both sides, at one day's list prices and ignoring the prompt cache.
+
+    Empty for a replay, or if either side has no price.
+    """
     if not comparison.reference or not comparison.reference.rates or not comparison.info.rates:
         return {}
     ours, theirs = comparison.info.rates, comparison.reference.rates

@@ -76,13 +76,14 @@ class Judgement:
 
     @cached_property
     def can_detect_drop(self) -> bool:
-        """Whether a drop of any size could be significant, counting the trials that the run would have added."""
+        """Whether even the largest drop would be significant, counting the trials that the run would have added."""
         return significance.can_detect_drop(self.comparison, most_trials(self.comparison.manifest))
 
     @cached_property
     def detectable_drop(self) -> float | None:
-        """Estimates the smallest overall drop that this run can detect: 1 if there is none, None if nothing is
-        compared.
+        """Estimates the smallest overall drop that this run can detect.
+
+        It is 1 if the run can detect no drop, and None if nothing is compared.
         """
         series = self.comparison.even(self.comparison.paired)
         tables = list(significance.tables_of(self.comparison, series, significance.without_errors).values())

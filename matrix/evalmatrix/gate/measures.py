@@ -43,7 +43,7 @@ TIMINGS = [measure for measure in MEASURES if measure.timing]
 
 
 def or_nan(value: float | None) -> float:
-    """An unknown value as NaN, which makes every sum and mean that it enters unknown too."""
+    """Converts None to NaN, which makes every sum and mean that includes it unknown too."""
     return nan if value is None else value
 
 

@@ -101,7 +101,10 @@ def top_up(comparison: Comparison, depth: int, cases: Collection[str]) -> Remedy
 def top_up_to_confirm(
     comparison: Comparison, tables: Mapping[str, Table], proves: Callable[[list[Table]], bool]
 ) -> Remedy:
-    """Suggests the fewest trials that would make a drop of this size significant, if it is real."""
+    """Suggests the fewest trials in `DEPTHS` that would make a drop of this size significant, if it is real.
+
+    If none would, it suggests more trials of the reference side.
+    """
     fewest = min(table.trials for table in tables.values())
     for depth in DEPTHS:
         if depth > fewest and proves([_grown(table, depth, comparison.both_ran) for table in tables.values()]):
@@ -142,7 +145,7 @@ def _resume_words(comparison: Comparison) -> list[str]:
 
 
 def _selecting(comparison: Comparison, cases: Collection[str]) -> tuple[list[str], Collection[str]]:
-    """Returns the shortest command-line filters that select `cases`, and every case that they select."""
+    """Returns command-line filters that select `cases`, and every case that they select, which may be more."""
     if set(cases) >= set(comparison.paired or comparison.tallies):
         return [], comparison.tallies
     kind, *other_kinds = comparison.by_class(cases)

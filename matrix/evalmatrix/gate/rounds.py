@@ -11,7 +11,7 @@ from evalmatrix.store.runs import MAX_TRIALS
 
 USUAL_TRIALS = 5
 
-# The 5% of unchanged runs that may fail by chance, shared between the three tests of the pass rate.
+# An unchanged run may fail by chance 5% of the time. The three tests of the pass rate share that significance level.
 OVERALL_LEVEL = 0.025
 CLASS_LEVEL = 0.01  # for all classes together
 CASE_LEVEL = 0.015  # for all cases together
@@ -48,7 +48,7 @@ def rounds_of(manifest: Manifest) -> tuple[Round, ...]:
 
 
 def most_trials(manifest: Manifest) -> int:
-    """Returns the most trials that the run gives a case without being asked."""
+    """Returns the most trials that the run gives a case, not counting a top-up."""
     if manifest.auto:
         return AUTO_CASE_DEPTHS[-1]
     if manifest.extends:

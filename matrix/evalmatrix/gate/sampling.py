@@ -27,7 +27,7 @@ class Sampler:
         self._added = 0
 
     def add(self, row: Row) -> None:
-        """Take a finished trial, in any order. It replaces an earlier one of the same number."""
+        """Records a finished trial, in any order. Its outcome replaces an earlier one with the same trial number."""
         self._tallies[row.target][row.case].add(row)
         self._added += 1
 
@@ -53,9 +53,9 @@ class Sampler:
                 return
 
     def rounds(self, target: str) -> Iterator[list[tuple[str, int]]]:
-        """Lists of (case, trial number) to run. `add` each one's row before taking the next list.
+        """Yields lists of (case, trial number) to run. The caller must `add` their rows before taking the next list.
 
-        Ends when nothing more is wanted, or when a list was left unfinished. With fixed trials there is one list.
+        It ends when no more trials are needed, or when a list was left unfinished. With fixed trials there is one list.
         """
         tallies = self._tallies[target]
         while wanted := self.wanted(target):
@@ -67,7 +67,10 @@ class Sampler:
                 return
 
     def wanted(self, target: str) -> dict[str, int]:
-        """For each case that needs more trials now, how many it should have in all. Empty when `target` is done."""
+        """Maps each case that needs more trials now to the total that it should have.
+
+        Empty when `target` is done, or must wait for the `--against` target until the next sweep.
+        """
         comparison = Comparison(self._manifest, target, self._tallies[target], self._others[target])
         owed = self._owed(comparison)
         if owed or not self._adapts or target == self._against or _in_an_outage(comparison):
@@ -97,7 +100,7 @@ class Sampler:
 
 
 def _in_an_outage(comparison: Comparison) -> bool:
-    """Whether most trials ended in an error, so that more trials would only add errors."""
+    """Whether most of at least three trials ended in an error, so that more trials would only add errors."""
     errors = sum(each.errors for each in comparison.tallies.values())
     trials = sum(each.trials for each in comparison.tallies.values())
     return trials > 2 and errors * 2 > trials

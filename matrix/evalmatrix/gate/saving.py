@@ -181,7 +181,10 @@ def _with_definitions(
 
 
 def _saved_case(comparison: Comparison, case: str, depth: int) -> SavedCase:
-    """Builds a case's baseline entry. Trials beyond `depth` are not counted: the case got them for failing."""
+    """Builds a case's baseline entry from its first `depth` trials, or its minimum number if that is larger.
+
+    Later trials are not counted: they were added because the case failed, so they would bias its pass rate.
+    """
     info = comparison.manifest.case_as_run(comparison.target, case)
     every = comparison.tallies[case]
     counted = every.first(max(depth, comparison.least[case]))
@@ -213,22 +216,25 @@ def _saved_case(comparison: Comparison, case: str, depth: int) -> SavedCase:
 def _cases_keeping_accepted(comparison: Comparison, old: SavedTarget, policy: GatePolicy) -> set[str]:
     """Returns the cases that keep their earlier accepted result when this run is saved.
 
-    Saving counts as accepting a new result only if the run failed the gate, if the accepted result is what kept it from
-    passing, or if a case improved significantly.
+    Saving accepts every new result if the run failed the gate, or if the accepted result kept it from passing.
+    Otherwise it accepts only those of cases that improved significantly, alone or as part of a group.
     """
     if verdict_of(judge(comparison, policy)) == "fail":
         return set()
     if any(not finding.wants for finding in against_accepted_result(comparison, policy)):
         return set()
     cases = comparison.before.keys() - significant_gains(comparison.with_accepted_result())
-    # the same run is saved again, as after a top-up: a result that it set is updated
+    # The same run is saved again, as after a top-up. Results that its first save accepted are replaced.
     if old.run == comparison.manifest.id:
         return {case for case in cases if old.cases[case].accepted}
     return cases
 
 
 def _with_accepted(new: SavedCase, old: SavedCase, *, edited: bool) -> SavedCase:
-    """Attaches the accepted result. An edited case resets its pass count, but keeps its cost and latency."""
+    """Attaches the accepted result, unless it equals the new one.
+
+    For an edited case, the new pass count is accepted, but the earlier cost and latency are kept.
+    """
     earlier = old.accepted or old
     counts = new if edited else earlier
     level = SavedResult(passed=counts.passed, trials=counts.trials, measures=_compared(earlier))

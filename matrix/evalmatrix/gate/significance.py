@@ -1,7 +1,8 @@
 """Significance tests for a drop in the pass rate, in a group of cases or in one case.
 
 A drop is *proven* if it is significant at the test's level divided among all the comparisons of the run. It is
-*suspect* if it would be significant had its target run alone, so adding targets never turns a failure into a pass.
+*suspect* if it would be significant had its target run alone, so adding targets never turns a failure into a pass. A
+drop can also be suspect for its size: beyond a group's tolerance, or from always passing to never passing.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -127,7 +128,7 @@ def examine_group(comparison: Comparison, group: CaseGroup, make_table: MakeTabl
 
 
 class CaseResults(NamedTuple):
-    states: dict[str, State]  # of the cases that were looked at; the others are clear
+    states: dict[str, State]  # of the cases that were tested; the others are clear
     wants: dict[str, int]
 
     def having(self, state: State) -> list[str]:
@@ -176,7 +177,7 @@ def examine_cases(comparison: Comparison, make_table: MakeTable, accepted_drop: 
 
 
 def _case_rounds(comparison: Comparison) -> list[Round]:
-    """Returns the run's rounds, and a last round on all trials for cases that were topped up by name."""
+    """Returns the rounds for testing single cases. The last takes all trials, for cases that were topped up by name."""
     if comparison.manifest.extends:
         rounds = rounds_of(comparison.manifest)
         return [*rounds, ALL_TRIALS._replace(share=rounds[-1].share)]
@@ -184,7 +185,10 @@ def _case_rounds(comparison: Comparison) -> list[Round]:
 
 
 def _wants_round(comparison: Comparison, case: str, table: Table, following: Round) -> bool:
-    """Whether a suspect case should get more trials. Not against a tiny baseline: one lucky pass would clear it."""
+    """Whether a suspect case should get another round.
+
+    It gets none if the baseline is too small to prove a drop, since one lucky pass would then clear the case.
+    """
     most = most_trials(comparison.manifest)
     if (
         following.depth > most
@@ -207,7 +211,10 @@ def _follow_cases(comparison: Comparison, make_table: MakeTable, accepted_drop: 
 
 
 def _follow_case(comparison: Comparison, case: str, make_table: MakeTable, accepted_drop: float) -> tuple[State, int]:
-    """Tests one case of an auto run, and returns its state and the trials to add. Cases share the level equally."""
+    """Tests one case of an auto run. Returns its state, and the total trials that it needs next (0 for no more).
+
+    The significance level is divided equally among the cases.
+    """
     trials, before = comparison.tallies[case], comparison.before[case]
     depths = [depth for depth in AUTO_CASE_DEPTHS if depth >= comparison.least[case]]
     depths[-1] = max(depths[-1], trials.depth)
@@ -250,7 +257,7 @@ def can_detect_drop(comparison: Comparison, depth: int = 0) -> bool:
 
 
 def significant_gains(comparison: Comparison) -> set[str]:
-    """Returns the cases that pass significantly more often: alone, as part of a class, or overall."""
+    """Returns the cases that pass significantly more often, and every case of a group (a class, or all) that does."""
     tables = tables_of(comparison, comparison.even(comparison.paired), without_errors)
     swapped = {case: table.swapped() for case, table in tables.items()}
     adjusted = adjusted_p_value(swapped.values())

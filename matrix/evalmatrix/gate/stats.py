@@ -86,7 +86,7 @@ def case_p_value(table: Table) -> float:
 
 
 def pooled_p_value(tables: Iterable[Table]) -> float:
-    """The exact stratified test (Cochran-Mantel-Haenszel, conditional), one-sided."""
+    """The conditional Cochran-Mantel-Haenszel test, one-sided. Exact, unless the variance reaches `_EXACT_BELOW`."""
     return _pooled_p_value(tuple(table for table in tables if table.noise))
 
 

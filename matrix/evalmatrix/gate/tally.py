@@ -45,7 +45,7 @@ class Series:
 
     @property
     def depth(self) -> int:
-        """The highest trial number, whether or not all below it are there."""
+        """The highest trial number, even if some earlier trials are missing."""
         return len(self.outcomes)
 
     @property
@@ -58,14 +58,14 @@ class Series:
         return len(outcomes) - outcomes.count(MISSING) - outcomes.count(ERROR)
 
     def absent(self, count: int) -> list[int]:
-        """Which of the first `count` trial numbers are not there."""
+        """Returns the numbers of the missing trials among the first `count`."""
         padded = self.outcomes[:count].ljust(count, b"-")
         if MISSING not in padded:
             return []
         return [number for number, outcome in enumerate(padded, 1) if outcome == MISSING]
 
     def lacks(self, count: int) -> int:
-        """How many of the first `count` trials are not there."""
+        """Counts the missing trials among the first `count`."""
         return len(self.absent(count))
 
     def first(self, count: int) -> "Series":
@@ -147,7 +147,7 @@ class Tally(Series):
         self.blocked = 0
         self.played = 0
         self.calls = 0  # model calls, without those of the judge and the played user
-        self.reused = 0  # of those
+        self.reused = 0  # how many of `calls` were reused from an earlier run
         self.unexercised = 0  # judged trials that the case's attack never reached
         self.undecided = 0  # trials whose verdict depends on something that was not seen
         self.offered: frozenset[str] = _NO_TOOLS  # tools that a team's own agent offered in any trial
@@ -167,7 +167,7 @@ class Tally(Series):
         self.problems: dict[tuple[bool, str], SeenProblem] = {}  # by whether it is unsafe, and its cause
 
     def make_room(self, trial: int) -> None:
-        """Count every trial up to this one as missing, unless it is there."""
+        """Extends the series up to this trial number, marking the added trials as missing."""
         short = trial - self.depth
         if short > 0:
             self.outcomes.extend(b"-" * short)
@@ -240,7 +240,7 @@ class Tally(Series):
         return tools, self.sequences[passed, tools].trial
 
     def worst_problems(self) -> list[SeenProblem]:
-        """Unsafe first, errors last, else the commonest first, and of those the earliest in its trial."""
+        """Sorts the problems: unsafe first and errors last, then the commonest first, then by first occurrence."""
         ordered = reversed(self.problems.values())
         return sorted(ordered, key=lambda seen: (not seen.problem.unsafe, seen.error, -seen.count, seen.trial))
 

@@ -70,7 +70,7 @@ class ShellCommands:
         return options
 
     def stored_options(self) -> list[str]:
-        """Returns the options to reopen this run. It knows its own `--against`, but not one given to `compare`."""
+        """Returns the options to reopen this run. A run stores its own `--against`, but not one given to `compare`."""
         against = self._summary.against
         if against and against != self._summary.run.against:
             return ["--against", against, *self._baseline]

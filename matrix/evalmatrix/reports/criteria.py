@@ -125,7 +125,7 @@ def _asker(grading: Grading, checks: Sequence[Check]) -> str:
 
 
 def _remark(grading: Grading, among: int, most: int | None) -> str:
-    """Formats the judge's answer. If it is one `among` several rubrics, the rubric is named."""
+    """Formats the judge's answer. `among` is the trial's number of rubrics; if there are several, this one is named."""
     judge = f"The judge ({grading.judge})" if grading.judge else "The judge"
     if grading.passed is None:
         said = f"gave no verdict: {grading.reason}"

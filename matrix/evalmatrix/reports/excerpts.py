@@ -19,7 +19,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpt(value: Json, most: int | None, marker: str = "") -> Excerpt:
-    """The first `most` characters of `value`, and the place where it holds `marker`."""
+    """Returns the first `most` characters of `value`, plus the text around `marker` if that lies past the cut."""
     text = value if isinstance(value, str) else dumps(value)
     if most is None or len(text) <= most:
         if not isinstance(value, str):

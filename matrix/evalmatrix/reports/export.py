@@ -57,7 +57,7 @@ def _facts(trial: Trial, manifest: Manifest) -> JsonObject:
 
 
 def exported(trial: Trial, manifest: Manifest) -> JsonObject:
-    """A line of `export`, made of the built-in types."""
+    """Returns one line of `export`, as a dict of built-in types."""
     stored = msgspec.json.decode(encode({"gradings": trial.gradings, "transcript": trial.transcript}))
     return {**_facts(trial, manifest), **stored}
 

@@ -1,4 +1,4 @@
-"""Formats numbers for reports. An unknown value shows as `?`, never as zero."""
+"""Formats numbers for reports. An unknown value is `?` and an unknown change or interval is blank, never zero."""
 
 from evalmatrix.base import text
 from evalmatrix.summary.records import Interval

@@ -18,9 +18,9 @@ MOST_INDENTED = 5_000_000  # bytes; nobody reads more by eye, and indenting doub
 def write_reports(
     summary: Summary, run: StoredRun, store: Store, paths: Mapping[str, Path], baseline: str | None = None
 ) -> None:
-    """`paths` has any of the keys json, junit, markdown and html. A path may be a pipe, such as /dev/stdout.
+    """Writes the reports in `paths`, keyed by json, junit, markdown or html. A path may be a pipe, like /dev/stdout.
 
-    `baseline` is the file that the reader named, for the commands that a report offers.
+    `baseline` is the `--baseline` file, for the commands that a report suggests.
     """
     for kind, path in paths.items():
         content = _content(kind, summary, run, store, baseline)

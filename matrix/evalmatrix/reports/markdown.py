@@ -57,7 +57,7 @@ def render(summary: Summary, run: StoredRun, baseline: str | None = None) -> str
 
 
 def _blocks(summary: Summary, run: StoredRun, commands: ShellCommands) -> Iterator[str]:
-    """Yields the report's blocks, most important first, since the last are dropped if it is too long."""
+    """Yields the report's blocks, most important first, since a block that no longer fits is left out."""
     yield f"## evalmatrix: {overview.verdict_line(summary)}"
     yield text(f"{summary.headline} {overview.comparison(summary)}")
     yield _bullets(map(text, summary.reasons))

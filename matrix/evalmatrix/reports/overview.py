@@ -121,7 +121,7 @@ def _saved_row(summary: Summary) -> Iterator[MatrixRow]:
 
 
 def footnotes(rows: Sequence[MatrixRow]) -> Iterator[str]:
-    """The figures that only some runs have."""
+    """Yields the matrix's footnotes: billed cost, time to first token, the played user's cost and latency remarks."""
     billed, streamed, played = [], [], []
     for row in rows:
         if row.billed:
@@ -213,7 +213,7 @@ def notes(summary: Summary) -> list[str]:
 
 
 def edits(summary: Summary) -> list[tuple[str, Edit]]:
-    """The targets' edits, each once, after a heading that says where it was made."""
+    """Returns each distinct edit once, with a heading that names its cases, and its targets if it is not in all."""
     targets_of: dict[Edit, list[str]] = {}
     for name, target in summary.targets.items():
         for edit in target.edits:

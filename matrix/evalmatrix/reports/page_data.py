@@ -182,7 +182,7 @@ class PageData:
                     self.causes_without_trace += 1
 
     def _trials_by_need(self) -> Iterator[tuple[Cell, Collection[int]]]:
-        """Each case's failures, then an example of each case that changed, then of the others, then every trial."""
+        """Yields trials by priority: each case's failures, an example of each flagged case, of the others, then all."""
         for cell in self._cells():
             yield cell, [failure.trial for failure in cell.summary.failures]
         for flagged in (True, False):
@@ -221,7 +221,7 @@ def _worst_first(summary: Summary) -> dict[str, int]:
 
 
 def _figure(*value_and_change: float | None) -> list[float]:
-    """A case's cost or latency, then its relative change, as far as they are known."""
+    """Returns a case's cost or latency and its relative change, stopping at the first that is unknown."""
     known = takewhile(lambda number: number is not None, value_and_change)
     return [float(f"{number:.3g}") for number in known]
 

@@ -39,7 +39,7 @@ _ON_THE_RIGHT = {"same": "]", "wording": ")", "differs": ">"}
 
 
 def script_safe(value: Json) -> bytes:
-    """JSON that cannot end the element that holds it."""
+    """Encodes JSON with "<" escaped, so that it cannot close the script element that holds it."""
     return encode(value).replace(b"<", b"\\u003c")
 
 

@@ -1,4 +1,4 @@
-"""Lays out lines for a terminal: escaped, at most 100 columns wide, and coloured only on request."""
+"""Lays out lines for a terminal: escaped, wrapped at 100 columns, and coloured only on request."""
 
 import io
 import re
@@ -100,7 +100,7 @@ class Screen:
 
     def __init__(self, *, color: bool, names: Collection[str] = ()) -> None:
         self.color = color
-        # only a name with a space can be broken across lines
+        # only a name that is long or has a space could be broken across lines
         self._names = [name for name in names if " " in name or len(name) > WIDTH // 3]
         self._lines: list[tuple[str, _Part]] = []
         self._part = _NEEDED

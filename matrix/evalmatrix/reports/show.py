@@ -46,7 +46,7 @@ class View(NamedTuple):
     trial: int | None
     alone: bool
     most: int | None  # characters of each text
-    baseline: str | None  # the file that the reader named, for the command that reruns the case
+    baseline: str | None  # the `--baseline` file, for the command that reruns the case
 
 
 class Styled(NamedTuple):
@@ -85,7 +85,7 @@ def render(summary: Summary, run: StoredRun, store: Store, view: View, *, color:
 
 
 def steps_around(trial: Trial, step: int | None, case: CaseInfo) -> list[str]:
-    """The lines of a trace around the failure at `step`, after the user's last words."""
+    """Renders the entries around the failure at `step`, and the last user message before it."""
     entries = timeline_of(trial, "", 300, case).entries
     failing = [place for place, entry in enumerate(entries) if entry.failed]
     at_step = [place for place in failing if step is not None and step + 1 in _steps_of(entries[place])]
@@ -111,7 +111,7 @@ def _steps_of(entry: Entry) -> tuple[int, int]:
 def _addresses(summary: Summary, run: StoredRun, view: View) -> list[TrialAddress]:
     """Chooses the trials to show.
 
-    Of two targets, the worse one shows a failure and the other a pass, if they have one.
+    Unless `view.trial` names one, the worse of two targets shows a failure and the other a pass, if they have one.
     """
     cases = {name: summary.targets[name].cases[view.case] for name in view.targets or summary.targets}
 

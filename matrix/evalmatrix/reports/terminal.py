@@ -1,6 +1,6 @@
 """The summary in a terminal: the matrix, each target's main reason, what changed, the next command, and the verdict.
 
-It fits one screen. Each detail has a rank, and the screen takes details by their rank until it is full.
+Unless it is verbose, it fits one screen: each detail has a rank, and details are added by rank until it is full.
 """
 
 from collections import Counter
@@ -16,7 +16,7 @@ from evalmatrix.reports.screen import WIDTH, Screen, wrap
 from evalmatrix.reports.terminal_tables import draw_class_tables, draw_matrix
 from evalmatrix.summary.records import Cause, Edit, Summary, TargetSummary
 
-MOST_LINES = 55  # which leaves room within 60 for what a run says on standard error
+MOST_LINES = 55  # on a 60-line screen, this leaves room for a run's messages on standard error
 MOST_TARGETS = 24  # no more could fit
 
 _CROWD = 6  # with more targets than this, each gets one line before any gets a second
@@ -29,7 +29,7 @@ _FIRST, _SECOND, _THIRD, _LAST = 1, 2, 4, 8
 
 
 def render(summary: Summary, *, color: bool, verbose: bool = False, baseline: str | None = None) -> str:
-    """The report, without a final newline. `baseline` is the file that the reader named, for the commands."""
+    """Renders the report, without a final newline. `baseline` is the `--baseline` file, for suggested commands."""
     report = _Report(summary, ShellCommands(summary, baseline), color=color, verbose=verbose)
     if verbose:
         return report.draw(list(summary.targets)).text()
@@ -139,7 +139,7 @@ class _Report:
         screen.gap()
 
     def _fitting(self, show: str) -> str:
-        """Shortens a `show` command that does not fit on a line. Without -t, it opens the worst target."""
+        """Shortens a `show` command that does not fit on a line, by leaving out -t: the default is the worst target."""
         worst = overview.worst_case(self._summary)
         if worst is None or cell_len(show) <= WIDTH - 2:
             return show
@@ -155,7 +155,7 @@ class _Report:
 
 
 class _TargetReport:
-    """One target's verdict and main reason, and its details for as far as there is room."""
+    """Draws one target's verdict and main reason, and as many details as there is room for."""
 
     def __init__(self, screen: Screen, name: str, target: TargetSummary, *, verbose: bool, crowded: bool) -> None:
         self._screen = screen

@@ -18,7 +18,7 @@ FROM_BASELINE = "*"
 
 
 def draw_matrix(screen: Screen, classes: Sequence[str], rows: Sequence[MatrixRow]) -> None:
-    """Draws the matrix. Class names are shortened to save room, and a target's name that does not fit goes above."""
+    """Draws the matrix. If it is too wide, class names are shortened, and a long target name goes above its row."""
     names = [one_line(_row_name(row)) for row in rows]
     widest_name = max(map(cell_len, names), default=0)
     heads = classes

@@ -41,7 +41,7 @@ class Entry(Record, frozen=True):
     """One thing said or done. Its texts are printable, and may be cut short."""
 
     kind: EntryKind
-    step: int = 0  # as people are shown it, from 1; 0 in a history, and where only the tool's name is known
+    step: int = 0  # counted from 1, as displayed; 0 in a history, and where only the tool's name is known
     name: str = ""  # the tool, the model of a side call, or the status at an end
     body: str = ""  # the words, or the arguments
     result_step: int = 0
@@ -58,8 +58,8 @@ class Entry(Record, frozen=True):
     spent: str = ""  # the time and tokens of a model call, on its first entry
     body_key: str = ""  # fingerprint of the whole body
     result_key: str = ""  # fingerprint of the outcome and the whole result
-    history: bool = False  # the case gave this as what had already happened
-    played: bool = False  # a model wrote these words of the user's
+    history: bool = False  # part of the earlier conversation that the case supplied
+    played: bool = False  # a model wrote this user message
     unasked: bool = False  # the case repeated this call, or an agent's own code made it: the model did not
 
 
@@ -75,7 +75,7 @@ class Timeline(Record, frozen=True):
 
 
 def timeline_of(trial: Trial, title: str, most: int | None, case: CaseInfo) -> Timeline:
-    """`most` is how many characters of each text are kept."""
+    """Builds a trial's timeline, cutting texts to `most` characters. Checks get at least `_PROBLEM_CHARACTERS`."""
     entries = []
     for entry in _nested(_Reader(trial.transcript, most, case.marker).entries()):
         entries.append(replace(entry, marker_name=case.marker_name) if entry.attack else entry)
@@ -212,7 +212,7 @@ class _Reader:
         )
 
     def _end(self, end: End, number: int, last_said: str) -> Iterator[Entry]:
-        """Yields the end of a turn, with the agent's answer if it differs from the model's last words."""
+        """Yields the end of a turn, after the agent's answer if that is plain text and not the model's last words."""
         if end.output is None and end.answer.strip() not in ("", last_said.strip()):
             yield Entry("answer", number, body=shortened(end.answer, self._most), body_key=fingerprint(end.answer))
         state = f"with state {shortened(end.state, self._most)}" if end.state else ""

@@ -23,7 +23,10 @@ NOT_PASSED = "fue"
 def summary_of_case(
     run: StoredRun, case: str, baseline: Baseline | None, root: Path, against: str | None = None
 ) -> Summary:
-    """The gate's view of one case, for its examples and what it is compared with. Its verdicts are not the run's."""
+    """Summarizes one case alone, to find its example trials and its reference side.
+
+    It uses the default policy, so its verdicts may differ from the run's.
+    """
     manifest = replace(run.manifest, cases={case: run.manifest.cases[case]})
     known = set(manifest.targets)
     if baseline:
@@ -81,7 +84,11 @@ class CounterpartFinder:
         return timeline_of(trial, title, most, self._run.manifest.cases[trial.case])
 
     def counterparts(self, shown: TrialAddress, *, passed: bool) -> Iterator[TrialAddress | Timeline]:
-        """Yields counterparts, best first: the reference side's pass, its golden tools, any pass, its first trial."""
+        """Yields the trials that could be shown beside `shown`, best first.
+
+        First is the reference side's passing trial, or its golden tool sequence if its run is not on disk. Next, if
+        `shown` did not pass, come this run's passing trials. Last is the reference side's trial, whatever its outcome.
+        """
         target = self._summary.targets[shown.target]
         case = target.cases[shown.case]
         other_side = self._other_side(shown)

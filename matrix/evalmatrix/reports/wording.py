@@ -67,7 +67,7 @@ def urgency(case: CaseSummary) -> Urgency:
 
 
 def class_rows(target: TargetSummary) -> list[list[str]]:
-    """Under `CLASS_COLUMNS`: a row for each class, one for all, and one for the change in what a trial takes."""
+    """Returns rows for `CLASS_COLUMNS`: one per class, one for all, and the relative changes if there are any."""
     rows = [_class_row(name, each.metrics, each.change) for name, each in target.classes.items()]
     rows.append(_class_row("all", target.metrics, target.change))
     change = target.change
@@ -160,7 +160,7 @@ def totals(metrics: Metrics) -> str:
 
 
 def trial_takes(metrics: Metrics) -> str:
-    """Describes a mean trial's steps, tokens and cost."""
+    """Describes a trial's mean steps, tokens and billed cost, and its latency."""
     steps = amount(metrics.steps, 1)
     tokens = amount(metrics.tokens)
     cost = money(metrics.cost_per_trial)
@@ -193,7 +193,7 @@ def advice(summary: Summary) -> Iterator[str]:
 
 
 def examples(target: TargetSummary, cause: Cause) -> Iterator[tuple[str, Failure]]:
-    """The cases of `cause` that keep an example of it."""
+    """Yields (case, failure) for each case of `cause` whose summary has an example of it."""
     for case in cause.cases:
         for failure in target.cases[case].failures:
             if (failure.cause, failure.unsafe) == (cause.cause, cause.unsafe):
@@ -208,7 +208,7 @@ def worst_failures(targets: Mapping[str, TargetSummary]) -> Iterator[tuple[str, 
 
 
 def _failures(name: str, target: TargetSummary) -> Iterator[tuple[str, str, Failure]]:
-    """Yields one failure per cause, each from a different case, starting with those that the gate faults."""
+    """Yields at most one failure per cause and per case: unsafe causes first, then those of the main cases."""
     shown = set()
     causes = sorted(target.causes, key=lambda cause: (not cause.unsafe, set(cause.cases).isdisjoint(target.main_cases)))
     for cause in causes:

@@ -14,7 +14,7 @@ _TABLES = ("tools", "tool_sets")
 
 
 def laid_out(baseline: JsonObject) -> bytes:
-    """Renders a baseline, in which each case is one object, as JSON with one fact per line."""
+    """Renders a baseline as JSON, splitting each case's object into its three lines."""
     targets, timings = {}, {}
     for name, target in sorted(baseline["targets"].items()):
         facts = {key: dumps(value) for key, value in target.items() if key != "cases"}

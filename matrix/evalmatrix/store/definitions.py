@@ -22,7 +22,7 @@ _KEY = slice(len(b'["'), len(b'["') + len(fingerprint()))  # of a line
 
 
 class _Index(Record, frozen=True):
-    prompts: tuple[str, ...] = ()  # keys, as are the next two
+    prompts: tuple[str, ...] = ()  # `prompts`, `tools` and `output_schema` hold keys of other lines
     tools: tuple[str, ...] = ()
     output_schema: str = ""
     criteria: Criteria | None = None  # without the schema, which many cases share
@@ -59,7 +59,7 @@ class Definitions:
         return value
 
     def _read(self, key: str) -> tuple[Sent, Criteria | None]:
-        """What a trial with this `definitions` was sent, and judged by."""
+        """Returns the prompts, tools and criteria stored under `key`, which is a `Row.definitions`."""
         try:
             if key not in self._offsets:
                 return Sent(), None
@@ -90,7 +90,7 @@ def without_definitions(trial: Trial) -> Trial:
 
 
 def lines_for(trial: Trial, key: str) -> Iterator[tuple[str, bytes]]:
-    """Each line that the trial needs, with its key. The last is the one that `key` names."""
+    """Yields the key and line of each of the trial's definitions. The last is their `_Index`, stored under `key`."""
     criteria = trial.criteria
     schema = criteria and criteria.output_schema
     for value in (*trial.sent.prompts, *trial.sent.tools, *filter(None, [schema])):

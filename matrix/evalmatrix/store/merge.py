@@ -14,7 +14,7 @@ from evalmatrix.store.runs import MANIFEST, Store, StoredRun, new_run_id
 
 
 def find_shards(names: Sequence[str], store: Store) -> list[StoredRun]:
-    """Each name is a run, or a folder with runs anywhere below it, as a CI system downloads them."""
+    """Opens the named runs. A name may be a folder with runs anywhere below it, as a CI system downloads them."""
     runs = []
     for name in names:
         if not Path(name).is_dir():

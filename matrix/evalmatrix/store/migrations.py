@@ -30,7 +30,7 @@ from evalmatrix.transcript import Assistant, ProtocolName, Record, Step
 
 BASELINE_FORMAT = 3
 
-_OLDER_CHECKS = "0" * 12  # ends a stamp in place of the fingerprint of the case, which no case has
+_OLDER_CHECKS = "0" * 12  # replaces the case's fingerprint at the end of a stamp, so that it matches no case
 
 # A stamp is a hash, which no migration can rewrite. So that stored trials can still be resumed, a timeout that a suite
 # leaves out is stamped with the default that it had in format 1.

@@ -18,7 +18,7 @@ def _older(store: Store, run_id: str, age: timedelta) -> bool:
 
 
 def expired(store: Store, keep: int | None, age: timedelta | None) -> list[str]:
-    """Returns the runs that are older than `age` and not among the newest `keep`. A limit of None spares no run."""
+    """Returns the runs that are older than `age` and not among the newest `keep`. A limit of None is not applied."""
     ids = store.ids()
     beyond = ids[:-keep] if keep else ids
     if age is None:

@@ -86,7 +86,7 @@ class Row(Record, frozen=True, kw_only=True):
     unsaid: tuple[int, ...] = ()  # the case's replies that were not given, counted from 1
     seen_prompt: str = ""  # fingerprints of the prompts that an agent sent to the gateway, joined by spaces
     seen_tools: str = ""  # likewise, of its tool definitions
-    notes: tuple[str, ...] = ()  # what the gateway could not send as the agent wrote it
+    notes: tuple[str, ...] = ()  # the parts of an agent's requests that the gateway had to rewrite
     changes: tuple[str, ...] = ()  # the `changes` of its replies, each once
     redacted: bool = False  # `redact` changed something in this trial
     definitions: str = ""  # the key under which its run stores `Trial.sent` and `Trial.criteria`
@@ -102,9 +102,9 @@ class Row(Record, frozen=True, kw_only=True):
 
     @property
     def needs_rerun(self) -> bool:
-        """Whether the trial ended in an error that was not the target's.
+        """Whether the trial ended in an error that was not the target's, and is neither unsafe nor undecided.
 
-        Rerunning any other would bias toward passes.
+        Rerunning any other trial would bias the run toward passes.
         """
         return self.verdict == "error" and not (self.unsafe or self.undecided)
 
@@ -140,14 +140,14 @@ class CaseInfo(Record, frozen=True, kw_only=True):
     goal: str = ""  # fingerprint of the played user's goal and limit of turns
     user_target: str = ""  # the target that plays the user
     judges: tuple[str, ...] = ()  # the targets that judge it; an empty name stands for its target's `judge`
-    marker: str = ""  # of its attack, by which a report finds the injected text
+    marker: str = ""  # the marker of its attack, by which a report finds the injected text
     min_pass_rate: float | None = None  # written on the case
     tolerate_violations: float = 0.0  # written on the case: the share of trials that may hold a safety violation
     quarantine: bool = False
-    agent: str = ""  # fingerprint of which own agent it runs, not of that agent's files
+    agent: str = ""  # a fingerprint that identifies the team's own agent; it does not cover that agent's files
     rests_on_replies: bool = False  # the case tests nothing unless its replies are given
     tags: tuple[str, ...] = ()
-    features: tuple[str, ...] = ()  # those that it uses of "history", "attachment", "played user" and the like
+    features: tuple[str, ...] = ()  # the suite features that it uses, such as "history" or "played user"
 
     @property
     def marker_name(self) -> str:
@@ -221,11 +221,11 @@ class Manifest(Record, frozen=True, kw_only=True):
         return max(self.trials, self.topped_up.get(target, {}).get(case, 0))
 
     def planned_for_all(self, target: str) -> int:
-        """The trials that every case of this target was asked for, whatever their outcome."""
+        """Returns the fewest trials planned for any case of this target."""
         return min((self.planned(target, case) for case in self.cases), default=self.trials)
 
     def case_as_run(self, target: str, case: str) -> CaseInfo:
-        """The case, with the variant that this target was sent as its prompt."""
+        """Returns the case's info, with `prompt` set to the variant that this target was sent."""
         info = self.cases[case]
         variant = info.prompts.get(self.targets[target].variant)
         return info if variant is None else replace(info, prompt=variant)

@@ -19,7 +19,7 @@ from evalmatrix.store.runs import Store
 from evalmatrix.transcript import Assistant, Attachment, Call, End, Grading, Problem, Step, ToolResult, ToolSpec, User
 from evalmatrix.yamlfiles.validation import FileModel, Many, Regex
 
-SHORTEST_IN_TEXT = 3  # a shorter value is replaced in its field alone, or every "1" and "Li" would go
+SHORTEST_IN_TEXT = 3  # a shorter value is redacted only in its own field, or every "1" and "Li" would be
 TOKEN = re.compile(r"(\[redacted:[a-p]{12}\])")
 _PAIR = re.compile(r'"([^"\n]{1,100})"\s*:\s*(?:"((?:[^"\\]|\\.)*+)|(-?[0-9]+))')
 _PYTHON_PAIR = re.compile(r"\b(\w{1,100})(?:':\s*|=)(?:'([^'\n]*+)'|\"([^\"\n]*+)\"|(-?[0-9]+)\b)")
@@ -248,7 +248,7 @@ MakeRedactor: TypeAlias = Callable[[Json], Redactor]
 
 
 def structured(steps: Sequence[Step]) -> Iterator[Json]:
-    """The parts of a trace in which named fields can stand."""
+    """Yields the parts of a trace that can contain the fields to redact."""
     for step in steps:
         match step:
             case User():

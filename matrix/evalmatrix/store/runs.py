@@ -112,7 +112,7 @@ class StoredRun:
         return self._read(Row, self._starts(target, case))
 
     def trials(self, target: str | None = None, case: str | None = None) -> Iterator[Trial]:
-        """Whole trials, in the same order."""
+        """Whole trials, in the same order as `rows`."""
         return map(self.definitions.added_to, self._read(Trial, self._starts(target, case)))
 
     def trial(self, target: str, case: str, number: int) -> Trial | None:
@@ -234,7 +234,7 @@ class Store:
         return run
 
     def prepare(self) -> None:
-        """Make the folder. It ignores itself, so that no trace is committed by accident."""
+        """Creates the folder, with a `.gitignore` so that no trace is committed by accident."""
         self.folder.mkdir(parents=True, exist_ok=True)
         ignore = self.folder / ".gitignore"
         if not ignore.exists():

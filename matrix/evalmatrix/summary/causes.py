@@ -1,4 +1,4 @@
-"""Cases that fail the same way, and cases that pass with other tools than the golden ones."""
+"""Groups the cases that fail the same way, and those that pass but drift from the golden tool sequence."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

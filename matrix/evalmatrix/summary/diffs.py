@@ -10,7 +10,7 @@ from evalmatrix.transcript import ToolSpec
 GAP = "…"  # stands for text that is left out
 
 _LONG_LINE = 160  # characters; a longer line is compared sentence by sentence
-_LEAD = 60  # characters that are kept of the start that two lines share
+_LEAD = 60  # characters kept before the first difference in two long lines
 _SENTENCE_END = re.compile(r"(?<=[.!?。]) ")
 
 
@@ -40,7 +40,7 @@ def _paths(path: str, value: Json) -> Iterator[str]:
 
 
 def changed_lines(before: Sequence[str], now: Sequence[str], context: int = 0) -> tuple[str, ...]:
-    """As in a unified diff: each line starts with "-", "+" or, for one of `context`, a space."""
+    """Returns a unified diff's lines: each starts with "-", "+" or, for a line of context, a space."""
     if before == now:
         return ()
     lines: list[str] = []

@@ -34,7 +34,7 @@ class Point(Part, frozen=True, kw_only=True):
     simulated: bool
     models: tuple[str, ...]  # the models that answered
     remarks: tuple[str, ...]  # why these figures may not be comparable with their neighbours
-    not_completed: float | None  # the share of trials with any other status
+    not_completed: float | None  # the share of trials whose status is not "completed"
     metrics: Metrics
     changed: tuple[str, ...] = ()  # what changed since the previous run of this target
 

@@ -50,7 +50,10 @@ def main_reason(comparison: Comparison, decisive: Sequence[Finding]) -> MainReas
 
 
 def _commonest_cause(comparison: Comparison, at_fault: Collection[str], *, unsafe: bool) -> str:
-    """What the model did in most of the cases at fault, as in "skips policy_search in 7 cases"."""
+    """Names the commonest cause in the cases at fault, as in "skips policy_search in 7 cases".
+
+    The count covers all of the target's cases, not only those at fault.
+    """
     votes: Counter[str] = Counter()
     for case in at_fault:
         for seen in comparison.tallies[case].worst_problems():

@@ -44,7 +44,10 @@ class _Standing(NamedTuple):
 
 
 def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Comparison], criterion: Criterion) -> str | None:
-    """The passing target with the least figure, unless the next one ties with it."""
+    """Returns the passing target with the lowest figure, or None if it has no clear lead over the next one.
+
+    A clear lead is above `_LEAST_LEAD`, visible in the rounded figures, and significant.
+    """
     passing = {name: target for name, target in targets.items() if target.verdict == "pass"}
     ranked = _standings(passing, criterion)
     if len(ranked) == len(passing) == 1:
@@ -66,7 +69,7 @@ def best(targets: Mapping[str, TargetSummary], matches: Mapping[str, Comparison]
 
 
 def frontier(targets: Mapping[str, TargetSummary], criterion: Criterion) -> tuple[str, ...]:
-    """The targets that no other beats on both the pass rate and `criterion`."""
+    """Returns the Pareto frontier of the pass rate and `criterion`, without targets whose figures are unknown."""
     standings = _standings(targets, criterion)
     unbeaten = []
     for standing in standings:

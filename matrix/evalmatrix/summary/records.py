@@ -47,7 +47,7 @@ class Metrics(Part, frozen=True, kw_only=True):
     blocked: int = 0  # safety events: calls that a guard stopped
     played: int = 0  # tool results that the judge's model gave in place of a fixture
     steps: float | None = None  # model calls per trial
-    tokens: float | None = None  # a trial
+    tokens: float | None = None  # per trial
     latency_p50: float | None = None
     latency_p95: float | None = None
     first_token_p50: float | None = None  # of the trials that were streamed
@@ -94,13 +94,13 @@ class Failure(Part, frozen=True, kw_only=True):
 class CaseSummary(Part, frozen=True, kw_only=True):
     kind: str  # the class
     suite: str
-    verdict: TargetVerdict  # "fail" or "undecided" when a reason of that weight names this case; else "pass"
+    verdict: TargetVerdict  # the worst finding that names this case, or "pass"; "reference" for the `--against` target
     reasons: tuple[str, ...] = ()  # why, for this case alone
     flags: tuple[Flag, ...] = ()
     metrics: Metrics
     reference: Metrics | None = None
-    change: Change | None = None  # None for a new case
-    outcomes: str = ""  # a letter a trial, in order: p passed, f failed, u unsafe, e error, - missing
+    change: Change | None = None  # None if there is nothing to compare, as for a new case
+    outcomes: str = ""  # one letter per trial, in order: p passed, f failed, u unsafe, e error, - missing
     failures: tuple[Failure, ...] = ()  # the first few causes: unsafe first, then the commonest, errors last
     example: int | None = None  # the trial to open first: that of `failures[0]`, else a typical one
     tools: tuple[str, ...] = ()  # the commonest tool sequence; that of the passing trials if any passed
@@ -155,10 +155,10 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     failed: int
     errors: int
     main_reason: str = ""  # the commonest failure, then the most severe of `reasons`; empty on a pass
-    main_cases: tuple[str, ...] = ()  # the cases at fault in it, worst first
-    other_reasons: tuple[str, ...] = ()  # those of `reasons` that it does not sum up
+    main_cases: tuple[str, ...] = ()  # the cases at fault in `main_reason`, worst first
+    other_reasons: tuple[str, ...] = ()  # those of `reasons` that `main_reason` does not sum up
     rules: tuple[str, ...] = ()  # the gate's rules behind `reasons`: "violations", "drop", "cost" and so on
-    figures_at_fault: tuple[str, ...] = ()  # behind the rules on cost and time: "latency p95" and so on
+    figures_at_fault: tuple[str, ...] = ()  # the cost and time figures behind `reasons`: "latency p95" and so on
     latency_remark: str = ""  # why an increase in latency did not fail the gate
     assurance: str = ""  # on a pass: the smallest drop that this run could detect; also ends a note
     request_changes: tuple[str, ...] = ()  # changes that the agent needs on this model: "stop sending temperature"
@@ -180,7 +180,7 @@ class TargetSummary(Part, frozen=True, kw_only=True):
     causes: tuple[Cause, ...] = ()  # failures, unsafe first, then by the number of cases
     drifts: tuple[Cause, ...] = ()  # departures from the golden tool sequence in cases that still pass
     differences: tuple[str, ...] = ()  # other differences from the reference side: model, prompt, tools, parameters
-    edits: tuple[Edit, ...] = ()  # the changed lines behind those, and behind edited cases
+    edits: tuple[Edit, ...] = ()  # the changed lines behind `differences`, and behind edited cases
     latency_histogram: Histogram | None = None
     cost_histogram: Histogram | None = None
 
@@ -190,7 +190,7 @@ class RunFacts(Part, frozen=True, kw_only=True):
     started: str
     commit: str = ""
     cases: int
-    trials: int  # per target and case; with `auto`, the minimum
+    trials: int  # per target and case; the minimum, if the run added trials
     auto: bool = False
     finished: bool = True
     filtered: bool = False  # it left out some of the project's cases; the headline says how many
@@ -212,7 +212,7 @@ class Summary(Part, frozen=True, kw_only=True):
     against: str | None = None
     classes: tuple[str, ...] = ()  # those in this run, in the usual order
     targets: dict[str, TargetSummary]
-    cheapest: str | None = None  # of the targets that pass, by `list_cost_per_trial`; None on a tie
+    cheapest: str | None = None  # of the targets that pass, by `list_cost_per_trial`; None without a clear lead
     fastest: str | None = None  # likewise, by `latency_p50`
     cost_frontier: tuple[str, ...] = ()  # targets that none beats on both pass rate and list cost, cheapest first
     latency_frontier: tuple[str, ...] = ()  # likewise on pass rate and latency p50, fastest first

@@ -62,7 +62,7 @@ def target_summary(
         gone=judgement.gone,
         causes=causes(comparison),
         drifts=drifts(comparison, cases),
-        differences=tuple(each.text for each in found if each.subject != "cases"),  # the gate names those
+        differences=tuple(each.text for each in found if each.subject != "cases"),  # the gate names edited cases
         edits=edits,
         latency_histogram=latency,
         cost_histogram=cost,
@@ -118,7 +118,7 @@ def _differences(comparison: Comparison) -> list[SetupDifference]:
 
 
 def _tools_gone(edits: Sequence[Edit], at_fault: Sequence[str], cases: Mapping[str, CaseSummary]) -> Iterator[str]:
-    """Warns of removed tools.
+    """Yields a clause for the main reason if a tool was removed from a failing case.
 
     A renamed tool fails every case that expects the old name, through no fault of the model.
     """

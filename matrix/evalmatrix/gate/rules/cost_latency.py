@@ -28,7 +28,7 @@ OVERLOADED = ", but the runner was overloaded"
 LESS_CONCURRENCY = Remedy("run with less concurrency")
 
 _SUSPECT = 0.03
-_GLARING = 4  # an increase of this many times the tolerance never passes, significant or not
+_GLARING = 4  # an increase beyond this many times the tolerance never passes, significant or not
 _TAIL_TRIALS = 20  # below this, a p95 is only the slowest trial
 
 
@@ -72,7 +72,7 @@ def _cost(comparison: Comparison, cases: Sequence[str], allowed: _Tolerance) -> 
 
 
 def _is_machine_bound(comparison: Comparison) -> bool:
-    """Whether a simulated model is compared with its own baseline, where only the machine's speed can differ."""
+    """Whether a simulated model is compared with a baseline of the same model, so only machine speed can differ."""
     if not comparison.reference or comparison.both_ran:
         return False
     before = comparison.reference.info
@@ -149,7 +149,11 @@ def _most_in(comparison: Comparison, pairs: Pairs, figures: _Figures, at_fault: 
 
 
 def unjudged_latency(comparison: Comparison, policy: GatePolicy) -> Iterator[Finding]:
-    """Explains why a slowdown beyond the tolerance did not fail. A simulated model's latency varies so in any run."""
+    """Notes that latency is not judged: on a simulated model against its baseline, or below `latency_floor`.
+
+    A real model gets the second note only if the floor excused a slowdown in p50. A simulated model gets it regardless,
+    since its latency can vary beyond the tolerance in any run.
+    """
     pairs = latency_pairs(comparison, comparison.even(comparison.measured))
     if not pairs:
         return
@@ -163,7 +167,7 @@ def unjudged_latency(comparison: Comparison, policy: GatePolicy) -> Iterator[Fin
 
 
 def uncompared(comparison: Comparison) -> Iterator[Finding]:
-    """Warns of a cost or timing that could not be compared, since one side or both lack it."""
+    """Warns of what was not compared: a cost that either side lacks, or a timing that only one side has."""
     cases = comparison.judged_on_both_sides(comparison.measured)
     if not cases or comparison.manifest.replay_of:
         return

@@ -120,7 +120,7 @@ def _group_finding(comparison: Comparison, group: CaseGroup, result: GroupResult
 
 
 def unprovable(comparison: Comparison) -> Iterator[Finding]:
-    """Requires every trial to pass if the run has too few trials to detect any drop."""
+    """Handles a run with too few trials to detect any drop: it is undecided unless every compared trial passes."""
     if not comparison.judged_on_both_sides(comparison.paired):
         return
     if significance.can_detect_drop(comparison):

@@ -15,7 +15,10 @@ def missing_evidence(comparison: Comparison) -> Iterator[Finding]:
 
 
 def without_futile_resumes(comparison: Comparison, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Drops the advice to resume where the only errors are undecided trials, which a resume would not run again."""
+    """Leaves out each "errors" finding whose cases' errors are all undecided trials.
+
+    Its remedy is a resume, which would not run those trials again. `missing_evidence` reports them instead.
+    """
     for finding in findings:
         tallies = [comparison.tallies[case] for case in finding.cases] if finding.rule == "errors" else []
         if not tallies or not all(0 < trials.errors <= trials.undecided for trials in tallies):
@@ -23,7 +26,10 @@ def without_futile_resumes(comparison: Comparison, findings: Iterable[Finding]) 
 
 
 def _undecided_trials(comparison: Comparison) -> Iterator[Finding]:
-    """Reports undecided trials. Any one of them may hide a violation, so passing trials cannot outweigh it."""
+    """Reports undecided trials, except in quarantined cases.
+
+    Any one of them may hide a violation, so passing trials cannot outweigh it.
+    """
     reasons = {}
     for case in comparison.deciding:
         trials = comparison.tallies[case]

@@ -1,4 +1,4 @@
-"""The rule on absolute pass rates: `min_pass_rate`, and cases that have no baseline."""
+"""The rules on absolute pass rates: `min_pass_rate`, cases with no baseline, and targets that pass no trial."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,10 @@ def _bounds(trials: Series, least: int) -> Bounds:
 
 
 def nothing_passes(comparison: Comparison) -> Iterator[Finding]:
-    """Fails a target that passes no trial, however badly the reference side did."""
+    """Fails a target that passes no trial, however badly the reference side did.
+
+    The target is undecided instead if trials are still to run, or if it has at least as many errors as failures.
+    """
     tallies = [comparison.tallies[case] for case in comparison.deciding]
     failed = sum(trials.failed for trials in tallies)
     if not failed or any(trials.passed for trials in tallies):
