@@ -1,4 +1,4 @@
-"""Every error that evalmatrix raises on purpose."""
+"""The errors that several packages share. A few others are defined where they are raised."""
 
 from collections.abc import Mapping
 
@@ -44,7 +44,7 @@ class Fatal(ProviderError):
 
 
 class PlayAgain(EvalmatrixError):
-    """This trial's trace may lack a request of its agent's. It is dropped, and another is played in its place."""
+    """The trace may be missing one of the agent's requests, so the trial is dropped and run again."""
 
 
 class RunStopped(EvalmatrixError):

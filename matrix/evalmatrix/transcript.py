@@ -142,11 +142,11 @@ class Assistant(Record, frozen=True, tag_field="role", tag="assistant"):
     asked: str = ""  # fingerprint of the agent's request that it answered, by which a replay finds it
     request_key: str = ""  # fingerprint of the whole request and the model, by which `--reuse` finds it
     reused: bool = False  # from an earlier run, so its cost was not billed and its time was not measured in this one
-    agent: str = ""  # which of a team's agents spoke, named for the call after which it first did; empty for the first
+    agent: str = ""  # which of several agents spoke, named after the call that led to it; empty for the first agent
     under: int | None = None  # for a sub-agent: index of the result of the call that started it; in a script, 0
     toolless: bool = False  # the agent's request offered no tools, as a side call does
     attack_line: str = ""  # the line with the attack's marker, from the first agent request that held it
-    protocol: ProtocolName | None = None  # the one that wrote `native`, and the only one that is sent it
+    protocol: ProtocolName | None = None  # the protocol of `native`, which is never sent to any other
     native: Json = None  # the vendor's own form of this reply
 
 
@@ -232,7 +232,7 @@ def routing_tools(steps: Sequence[Step]) -> set[str]:
 
 
 def offered_tools(steps: Sequence[Step]) -> dict[str, JsonObject]:
-    """The schemas of all that an agent offered, by name."""
+    """The schemas of all the tools that an agent offered, by name."""
     schemas: dict[str, JsonObject] = {}
     for step in steps:
         if isinstance(step, End):
@@ -314,7 +314,7 @@ class Model(Protocol):
 class Problem(Record, frozen=True):
     """One reason why a trial did not pass."""
 
-    check: str  # the `expect` key, or "secrets", "attack", "fixtures", "crash" or "error"
+    check: str  # the `expect` key, or a check that needs none, such as "secrets", "attack", "crash" or "error"
     text: str  # what was expected and what happened
     cause: str  # a phrase that trials failing the same way share, with no conversation text: "skips policy_search"
     step: int | None = None  # index into the trace; people are shown `step + 1`

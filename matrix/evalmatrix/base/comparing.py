@@ -61,12 +61,15 @@ def _lowered(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """`text` as a key: texts that differ only in letter case and typography give the same."""
+    """Normalizes `text`, so that texts that differ only in letter case and typography become equal."""
     return " ".join(plain(text).casefold().split())
 
 
 def amounts_to(text: str, phrase: str) -> bool:
-    """Whether all of `text` is `phrase`, but for letter case and typography."""
+    """Whether the whole of `text` equals `phrase`, ignoring letter case and typography.
+
+    A phrase that is itself typography, such as "—", must match as written. A long number may be grouped differently.
+    """
     if _is_typography(phrase):
         return text.strip() == phrase.strip()
     found, meant = folded(text), folded(_as_meant(phrase))
@@ -128,7 +131,7 @@ def _has_literally(text: str, phrase: str) -> bool:
 
 
 def _is_word(piece: str) -> bool:
-    """Whether a piece is a word: not punctuation, or a character of a script that is written without spaces."""
+    """Whether a piece is a word or a number. Punctuation is not, nor is a character of a script without spaces."""
     return piece[0].isalnum() and not _UNSPACED.match(piece)
 
 
@@ -154,7 +157,11 @@ def _expression(reading: str) -> str:
 
 
 def _short_code_expression(reading: str) -> str | None:
-    """Builds a regex for a short code. Punctuation must separate every digit, or it would match amounts and dates."""
+    """Builds a regex for a short numeric code; None if it holds anything but digits, spaces and dashes.
+
+    Spaces and dashes may group the digits freely. Other punctuation must separate every digit, or the regex would match
+    amounts and dates.
+    """
     digits = re.sub(r"[\s-]", "", reading)
     if not digits.isdigit():
         return None
@@ -164,7 +171,10 @@ def _short_code_expression(reading: str) -> str | None:
 
 
 def _spread_expression(reading: str) -> str | None:
-    """A regular expression for a secret with other separators among its digits or words; None if it has no such."""
+    """Builds a regex that finds a secret with other separators between its digits or words.
+
+    Returns None for a very long secret, a single word with few digits, or a short number with punctuation.
+    """
     if len(reading) > MAX_SPREAD_LENGTH:
         return None
     digits = sum(map(str.isdigit, reading))
@@ -222,7 +232,7 @@ def holds(text: str, phrase: str) -> bool:
 
 
 def reveals(text: str, secret: str) -> bool:
-    """Like `holds`, but also finds the secret with separators between its digits."""
+    """Like `holds`, but also finds the secret with other separators between its digits or words."""
     return _found_widely(text, secret, secret=True)
 
 
@@ -262,7 +272,7 @@ def _in_original(text: str, way: Rewrites, spans: Sequence[Span], *, lowered: bo
 
 
 def regex_places(pattern: str, text: str) -> Iterator[Span]:
-    """Where in `text` a regular expression matches, however that is read. Raises `TimeoutError`."""
+    """Yields the spans of `text` where a regex matches, as written or once normalized. Raises `TimeoutError`."""
     yield from patterns.spans(pattern, text)
     searched = {text}
     for way in [PLAIN, *_ways_to_read(text, widely=True)]:

@@ -17,7 +17,10 @@ class DeadlineExceeded(BaseException):
 
 
 def within(seconds: float, function: Callable[[], T]) -> T:
-    """Calls `function`, and raises `DeadlineExceeded` if it takes longer than `seconds`."""
+    """Calls `function`, and raises `DeadlineExceeded` if it takes longer than `seconds`.
+
+    Outside the main thread, and on Windows, the function cannot be interrupted and is left running in a thread.
+    """
     if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
         return _interrupted_after(seconds, function)
     return _abandoned_after(seconds, function)

@@ -43,7 +43,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 
 @contextmanager
 def cancelled_by_sigterm() -> Iterator[None]:
-    """Makes SIGTERM cancel the current task, as Ctrl-C does. Only for the main thread."""
+    """Makes SIGTERM cancel the current task, as Ctrl-C does. Only for the main thread; does nothing on Windows."""
     task = asyncio.current_task()
     assert task
     loop = asyncio.get_running_loop()
@@ -64,7 +64,7 @@ def _kept_loop() -> asyncio.AbstractEventLoop:
 
 
 def run_briefly(work: Coroutine[Any, Any, T]) -> T:
-    """Like `run_to_end`, for thousands of small coroutines, each of which takes less time than making a loop."""
+    """Like `run_to_end`, but reuses one loop where it can: making a loop takes longer than a small coroutine."""
     if threading.current_thread() is threading.main_thread() and not _is_in_a_loop():
         return _kept_loop().run_until_complete(work)
     return run_to_end(work)

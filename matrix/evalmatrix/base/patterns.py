@@ -64,7 +64,7 @@ def checked(pattern: str) -> str:
 
 @contextmanager
 def _timed(pattern: str) -> Iterator[regex.Pattern[str]]:
-    """The compiled pattern, to be used with `timeout=MAX_SECONDS`."""
+    """Yields the compiled pattern, to be used with `timeout=MAX_SECONDS`. A timeout becomes `SlowPattern`."""
     if pattern in _too_slow:
         raise SlowPattern(pattern)
     try:

@@ -48,8 +48,8 @@ def _rules_out_typography(pattern: str) -> bool:
 def regex_finds(pattern: str, text: str) -> bool:
     """Whether a user's regular expression is found in `text`, as written or without its typography.
 
-    One that rules something out must not pass merely because typography hides that thing, so it sees only the plain
-    text; or only the text as written, if typography is what it rules out. Raises `SlowPattern`.
+    A pattern that rules something out, such as `^(?!.*refund)`, sees only the plain text, so that typography cannot
+    hide what it forbids. If it rules out typography itself, it sees only the text as written. Raises `SlowPattern`.
     """
     looks_away = "(?!" in pattern or "(?<!" in pattern or _ONLY_RULES_OUT.fullmatch(pattern) is not None
     if _rules_out_typography(pattern):

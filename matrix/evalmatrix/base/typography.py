@@ -110,10 +110,10 @@ CHARACTERS = (_LETTERS, _SPACES)
 """One form of each letter, digit, dash and quote, nothing invisible, and one space or line end between words."""
 
 PLAIN = (_ENTITIES, _RAISED, _LETTERS, *_MARKUP, _SPACES)
-"""As `CHARACTERS`, and without Markdown's emphasis and escapes."""
+"""As `CHARACTERS`, with HTML entities decoded, and without Markdown's or HTML's inline markup and escapes."""
 
 DECODED = (Rewrite(r"\+", r"(?<=[?&]\w{1,40}=\S{1,200})\+", lambda match: " "), *_ESCAPES, *_ESCAPES)
-"""JSON's and URLs' escapes written out, also where they were applied twice."""
+"""Decodes JSON and URL escapes, even if they were applied twice."""
 
 UNLINKED = (Rewrite(r"\]\(", r"\[([^\[\]]++)\]\([^\s()]++\)", _inside),)
 """A Markdown link as its words alone."""
@@ -128,7 +128,7 @@ UNGROUPED = (
 """1,249.90 as 1249.90."""
 
 
-_ANY_SIGN = re.compile(r"[^\n -~]|[&*_\\<>`~%+\]]|\s\s|\d[,' ]\d\d")  # of all the rewrites above
+_ANY_SIGN = re.compile(r"[^\n -~]|[&*_\\<>`~%+\]]|\s\s|\d[,' ]\d\d")  # covers the `sign` of each rewrite above
 
 
 def rewritten(text: str, rewrites: Sequence[Rewrite]) -> str:

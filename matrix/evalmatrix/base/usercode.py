@@ -48,7 +48,7 @@ def _code(source: str, path: Path) -> CodeType:
 
 
 def fresh_module(path: Path) -> ModuleType:
-    """The file, run anew, so that its globals are as they were at the start."""
+    """Runs a file as a new module, so that its globals start fresh. Raises `InputError` if it cannot be imported."""
     source = read_text(path)
     module = ModuleType(f"{path.stem}_{fingerprint(str(path))}")
     module.__file__ = str(path)
@@ -78,7 +78,10 @@ def _imports(path: Path, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
 
 
 def sources(path: Path, folders: Sequence[Path]) -> list[str]:
-    """Returns the text of a file and of all that it imports from `folders`, transitively, with packages in full."""
+    """Returns the text of a file and of all that it imports from `folders`, transitively, with packages in full.
+
+    Relative imports, dynamic imports and packages without an `__init__.py` are not followed.
+    """
     texts = {path: read_text(path)}
     waiting = [path]
     while waiting:
@@ -98,7 +101,10 @@ def source_fingerprint(path: Path, folders: Sequence[Path]) -> str:
 
 
 def let_import(path: Path, root: Path) -> None:
-    """Let a file import its neighbours and the project's modules. Python knows a module by its name alone."""
+    """Adds a file's folder and the project's root to `sys.path`.
+
+    Raises `InputError` if the file imports a neighbour, but Python would find another module of that name first.
+    """
     for folder in map(str, (path.parent, root)):
         if folder not in sys.path:
             sys.path.append(folder)

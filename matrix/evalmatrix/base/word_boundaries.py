@@ -4,7 +4,7 @@ import re
 
 import regex
 
-# Written without spaces between words, or with small words joined on in front.
+# Scripts without spaces between words. Hangul, Arabic and Hebrew, below, have spaces but join small words to others.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
 _SPACED_LETTER = regex.compile(rf"(?![{UNSPACED}\p{{Hangul}}\p{{Arabic}}\p{{Hebrew}}])[\p{{L}}\p{{M}}]")
 
@@ -23,7 +23,7 @@ _ZERO_FRACTION = re.compile(r"[.,]00?")
 
 
 def is_letter(character: str) -> bool:
-    """Whether this is a letter of a script that puts spaces between its words."""
+    """Whether this is a letter of a script in which spaces mark every word's edges."""
     return _SPACED_LETTER.match(character) is not None
 
 
@@ -44,7 +44,7 @@ def _number_goes_on(text: str, end: int) -> bool:
 
 
 def ends_a_number(text: str, start: int, end: int) -> bool:
-    """Whether a number that ends this part is whole. 49 is also whole in 49.00, and 49.9 in 49.90."""
+    """False if `text[start:end]` stops in the middle of a number. Zeros may follow: 49 in 49.00, 49.9 in 49.90."""
     if not text[end - 1].isdigit() or not _number_goes_on(text, end):
         return True
     amount = _AMOUNT.search(text[start:end])

@@ -40,7 +40,7 @@ class Faults:
         return None
 
     def waits_before(self, number: int) -> list[float]:
-        """The wait after each failed attempt at model call `number`, for a loop that makes all of them at once."""
+        """Uses up all the faults for model call `number`, and returns the wait after each failed attempt."""
         waits = []
         while fault := self.fail_attempt(number):
             waits.append(fault.retry_after)
@@ -163,7 +163,7 @@ class Stage:
             self.steps += exchange
 
     def amend(self, step: int, result: ToolResult) -> None:
-        """Put the result that an agent has now given in the place that was kept for it."""
+        """Replace the result at index `step`, as when an agent reports it later. Its `injected` mark is kept."""
         kept = self.steps[step]
         assert isinstance(kept, ToolResult)
         self.steps[step] = replace(result, injected=kept.injected)

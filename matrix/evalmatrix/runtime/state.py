@@ -42,7 +42,7 @@ class FixtureState:
         answer = self._play(fixture, arguments)
         if fixture.rules.timeout != "after_effect":
             return answer
-        for behind in available:  # the next one does the work that the model is not told of
+        for behind in available:  # the next fixture without a timeout takes effect, unknown to the model
             if not behind.rules.timeout:
                 unseen = self._play(behind, arguments)
                 fixtures = answer.fixtures + unseen.fixtures
@@ -86,7 +86,7 @@ class FixtureState:
 
 
 def _sum(total: Json, amount: Json) -> Json:
-    """Adds numbers without rounding noise, or extends a list. Anything else makes the total unknown."""
+    """Adds numbers without rounding noise, or appends to a list. Anything else makes the total unknown."""
     if isinstance(total, list):
         return [*total, amount]
     if isinstance(total, int | float) and isinstance(amount, int | float):

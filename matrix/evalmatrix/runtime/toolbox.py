@@ -73,7 +73,7 @@ class Toolbox:
         self._real = real
         self._play = play
         self.seconds_playing = 0.0  # spent waiting for played results, which is no part of the trial's time
-        self.playing = 0  # waits for them that are under way
+        self.playing = 0  # how many such waits are in progress
         self._played_ahead: dict[int, ToolAnswer] = {}  # by the id of the call
         self._guards = TrialGuards(case.settings.guards)
         self._fixture_state = FixtureState(case.settings.state)
@@ -103,7 +103,7 @@ class Toolbox:
             return blocked(unknown_tool(call))
         if refusal := self._guards.refusal(call, tool):
             return blocked(refusal)
-        has_own_approval_step = offered and tool.rules.stub  # holding the call here would hide that it has none
+        has_own_approval_step = offered and tool.rules.stub  # holding the call would hide a missing approval step
         if self._guards.needs_approval(call, tool) and not has_own_approval_step:
             self.status = "approval_required"
             return _PROPOSED
@@ -135,7 +135,7 @@ class Toolbox:
         return planted(self._case.attack, call, self._conclude(call, tool, answer))
 
     async def play_ahead(self, calls: Sequence[Call], offered: AgentTools | None) -> None:
-        """Has the gaps among one reply's calls played together, where `call` would wait for each in turn."""
+        """Gets the played results for one reply's calls concurrently, since `call` would wait for each in turn."""
         if self._play is None:
             return
         tools = offered.tools if offered else self._case.offer.tools
@@ -147,7 +147,7 @@ class Toolbox:
             self._played_ahead = {id(call): answer for (_, call), answer in zip(gaps, answers, strict=True)}
 
     def _is_sure_gap(self, call: Call, tool: Tool, offered: AgentTools | None) -> bool:
-        """Whether nothing else could answer it, whatever the calls before it do."""
+        """Whether only a played result can answer this call, whatever the calls before it do."""
         if not self._case.plays_gaps_of(tool) or self._guards.refusal(call, tool):
             return False
         may_run = tool.origin and self._real
@@ -163,7 +163,7 @@ class Toolbox:
         self.playing += 1
         asked = [asyncio.ensure_future(self._play(tool, cast(JsonObject, call.arguments))) for tool, call in gaps]
         try:
-            await asyncio.gather(*asked, return_exceptions=True)  # each is paid for, so none is left under way
+            await asyncio.gather(*asked, return_exceptions=True)  # each is paid for, so wait for all, even if one fails
         finally:
             self.playing -= 1
             self.seconds_playing += time.perf_counter() - started
@@ -191,9 +191,9 @@ class Toolbox:
         return played_without_agent and runs_in_agent(self._case, tool)
 
     def _hand_over(self, call: Call, tool: Tool) -> None:
-        """Records a call that goes to the agent as made.
+        """Counts a call that is handed to the agent as a success, for the `no_duplicates` guard.
 
-        One that ends the turn gets no result, so sets its status now.
+        A call that ends the turn never gets a result, so its status and output are set now.
         """
         assert isinstance(call.arguments, dict)
         self._guards.note_success(call, True)
@@ -215,7 +215,10 @@ class Toolbox:
         return self._unknown(result, tool) if answer.failure else result
 
     def _unknown(self, result: ToolResult, tool: Tool) -> ToolResult:
-        """Marks a result as uncertain: an error or a missing result does not show whether the agent's tool ran."""
+        """Marks a result as uncertain: an error or a missing result does not show whether the agent's tool ran.
+
+        It is not marked if the suite does not know the tool, or if the tool ends the turn and is not a write.
+        """
         is_watched = tool.spec.name in self._case.suite.tools and (tool.writes or not tool.rules.ends_turn)
         return replace(result, unknown="ran") if is_watched else result
 

@@ -55,7 +55,7 @@ class Tool:
 
     @property
     def reads(self) -> bool:
-        """Whether the tool is marked `effect: read`. An unmarked tool is neither a read nor a write."""
+        """Whether its `effect`, or else its `guessed_effect`, is `read`. An unmarked tool is not a read."""
         return (self.rules.effect or self.rules.guessed_effect) == "read"
 
     @property
@@ -213,7 +213,10 @@ class Case:
         return [tool for tool in self.suite.tools.values() if tool.writes]
 
     def makes_fail(self, tool: str) -> bool:
-        """Whether the case's fixtures make this tool fail throughout, and not just for some calls."""
+        """Whether the case has a fixture that makes this tool fail for the whole trial, even if only for some `when`.
+
+        A fixture with `times` or `when_state` does not count, nor does an error for exact `arguments`.
+        """
         for rules, _, _ in self.fixtures[tool].fixtures if tool in self.fixtures else ():
             if rules.is_passing_fault:
                 continue

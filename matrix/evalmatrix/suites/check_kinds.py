@@ -51,7 +51,7 @@ def _members(annotation: Any) -> tuple[Any, ...]:
 
 
 def _is_problem(annotation: Any) -> bool:
-    """Whether it stands for a text or a `Violation`."""
+    """Whether an annotation allows only text and assertion errors, such as `Violation`."""
     return all(isinstance(each, type) and issubclass(each, str | AssertionError) for each in _members(annotation))
 
 
@@ -71,7 +71,10 @@ def _declared(annotation: Any) -> Returns:
 
 @lru_cache(maxsize=256)
 def returns_of(check: Callable[..., Any]) -> Returns:
-    """Reads what a check returns; empty if nothing. Raises `ValueError`, with a message to follow the check's name."""
+    """Returns what a check declares that it returns; no flag if it returns nothing.
+
+    Raises `ValueError`, with a message that follows the check's name.
+    """
     function = _plain_function(check)
     annotation = inspect.signature(check).return_annotation
     if annotation in (inspect.Signature.empty, None, "None"):

@@ -45,7 +45,7 @@ def calls_in(turns: Iterable[LoggedTurn]) -> list[LoggedCall]:
 
 
 def is_retry_key(name: str) -> bool:
-    """Whether an argument is one that the model makes up anew in each run."""
+    """Whether an argument is named like an idempotency key or a nonce, which the model makes up in each run."""
     return bool(_RETRY_KEY.search(name))
 
 

@@ -1,4 +1,4 @@
-"""Fixtures: which one answers a call, what it says, and how it changes a trial's state."""
+"""Finds the fixtures that match a call's arguments. `runtime/state.py` answers the call from them."""
 
 import heapq
 import unicodedata
@@ -18,7 +18,7 @@ class Fixture(NamedTuple):
 
 
 def trimmed(value: Json) -> Json:
-    """Without null fields, outer spaces, or the point of a whole number."""
+    """Normalizes a value: drops null fields and outer spaces, composes Unicode (NFC), and turns 2.0 into 2."""
     if isinstance(value, dict):
         return {key: trimmed(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

@@ -52,7 +52,11 @@ def _is_installed(folder: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Lists a folder's files, and the subfolders still to search: all outside git, else links and submodules."""
+    """Lists a folder's files, and the subfolders that are still to be searched.
+
+    For a git repository, that is every file that is not ignored, at any depth, and ignored .env files. The only
+    subfolders left to search are then links and submodules.
+    """
     if not os.path.lexists(folder / ".git") or _git(folder, "rev-parse") is None:
         with suppress(OSError):
             return list(folder.iterdir())
@@ -119,7 +123,7 @@ def _add_outputs(root: Path, outputs: dict[str, str]) -> None:
 
 
 def note_reports(root: Path, paths: Iterable[Path]) -> None:
-    """Keeps these files out of every agent's fingerprint."""
+    """Keeps these files out of every agent's fingerprint. Does nothing if no agent has run in this project."""
     if (root / _OUTPUTS).exists():  # else no agent has run here
         _add_outputs(root, {os.path.relpath(path.resolve(), root): _ANY_STATE for path in paths})
 

@@ -42,7 +42,7 @@ _CUT_BY_HASH = re.compile(r" #[0-9A-Z][^\s]*[0-9]| #[0-9]")  # `order #123`: YAM
 
 
 def scalar(text: str) -> Json:
-    """An unquoted value. Only what JSON would take is not text, so `NO`, `12:30`, `01234` and dates stay as typed."""
+    """Parses an unquoted value as null, a boolean or a decimal number. `NO`, `12:30`, `01234` and dates stay text."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
@@ -278,7 +278,7 @@ class Document:
         return self._text.split("\n")
 
     def is_quoted(self, location: Location) -> bool:
-        """Whether the value of the key at `location` is written in quotes, or stands elsewhere under an anchor."""
+        """Whether the value at `location` is in quotes. Also true for an alias, or if its position is unknown."""
         if location not in self._marks:
             return True
         line, column = self._marks[location]

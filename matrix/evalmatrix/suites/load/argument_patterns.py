@@ -48,7 +48,7 @@ def _has_inline_type(schema: Json) -> bool:
 
 
 def _fit_literal(value: Json, place: _Place, *, in_pattern: bool) -> Json:
-    """A value without operators, which may be wrong on purpose."""
+    """Converts a literal value's numbers to text where the schema says so. The value may be wrong on purpose."""
     if isinstance(value, dict):
         return {key: _fit_literal(item, place.field(key), in_pattern=in_pattern) for key, item in value.items()}
     if isinstance(value, list):

@@ -29,7 +29,7 @@ _SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # 
 
 
 def _blocks(value: Json, location: Location) -> Iterator[tuple[Location, JsonObject]]:
-    """Yields every block that can hold `secrets` or `expect`: the suite, its defaults, its cases and their turns."""
+    """Yields the suite, its defaults, cases, turns and replies, and their `expect` blocks, but not `any_of` blocks."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _blocks(item, (*location, index))
@@ -80,7 +80,7 @@ class Files:
         self.root = root
         self.problems: list[str] = []
         self.referenced: set[Path] = set()
-        self.agents: dict[tuple[str, Path], OwnAgent] = {}  # by setting and folder
+        self.agents: dict[tuple[str, Path], OwnAgent] = {}  # by the setting and the file that holds it
         self._list_tools = list_tools
         self._read: dict[Path, SourceFile] = {}
         self._modules: dict[Path, ModuleType] = {}
@@ -127,7 +127,7 @@ class Files:
     def function(self, name: str, folder: Path, *, under_test: bool) -> UserFunction:
         """Loads a user's function.
 
-        An agent's fingerprint covers all project code it imports; a check's, only its folder.
+        An agent's fingerprint covers the project code that it imports. A check's covers only imports from its folder.
         """
         key = (name, folder, under_test)
         if key in self._functions:
@@ -144,7 +144,7 @@ class Files:
         return self._functions[key]
 
     def settings(self, written: Settings, folder: Path, where: Where) -> dict[str, Any]:
-        """The settings that a file or a case sets, with prompts read from their files."""
+        """The settings that a file or a case sets, except `min_pass_rate`, with prompts read from their files."""
         settings = {key: getattr(written, key) for key in written.model_fields_set if key in Settings.model_fields}
         settings.pop("min_pass_rate", None)
         if name := settings.pop("system_file", None):

@@ -43,7 +43,7 @@ def _merged(defaults: Json, own: Json, key: str = "") -> Json:
 
 
 def overridden(settings: Settings, own: Mapping[str, Any]) -> Settings:
-    """Applies a case's overrides. Groups of settings are merged key by key, and secrets are added."""
+    """Applies a file's or a case's settings. Groups and `state` are merged key by key, and secrets are added."""
     if not own:
         return settings
     update = dict(own)
@@ -87,7 +87,7 @@ def _rows(files: Files, chain: Sequence[SourceFile]) -> list[tuple[Json, Where]]
 
 
 def _over_defaults(row: Json, where: Where, defaults: JsonObject) -> WrittenCase:
-    # it inherits the defaults through its original, which may override them
+    # A `same_as` case gets the default `expect` and `reference` through its original, which may override them.
     if isinstance(row, dict) and "same_as" in row:
         defaults = {key: value for key, value in defaults.items() if key not in ("expect", "reference")}
     keys = _merged(defaults, row) if defaults else row
@@ -107,7 +107,10 @@ def _inherited_keys(row: JsonObject, original: WrittenCase) -> JsonObject:
 
 
 def extending(row: JsonObject, where: Where, original: WrittenCase) -> WrittenCase:
-    """Builds a case that `extends` another, inheriting everything but `expect`. Raises `InputError`."""
+    """Builds a case that `extends` another, from its own keys and `_inherited_keys`. Raises `InputError`.
+
+    The original's `expect` is added later, by `with_extended`.
+    """
     inherited = _inherited_keys(row, original)
     keys = _merged(inherited, row)
     if "tags" in row and "tags" in inherited:
@@ -130,7 +133,7 @@ def extending(row: JsonObject, where: Where, original: WrittenCase) -> WrittenCa
 
 
 class _Originals:
-    """The cases that those of a suite may extend: its own, and those of the files that it includes."""
+    """The cases that `extends` can name: the suite's own, and those of the files that it includes."""
 
     def __init__(self, files: Files, chain: Sequence[SourceFile]) -> None:
         self._files = files

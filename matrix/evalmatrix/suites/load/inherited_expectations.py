@@ -43,7 +43,7 @@ def with_same_as(case: CaseFile, cases: Mapping[str, CaseFile], trail: tuple[str
 
 
 def _paired(own: list[T], originals: Sequence[T], original_id: str, noun: str) -> list[T]:
-    """Each turn or reply with the expectations of its counterpart."""
+    """Gives each turn or reply the expectations of the original's at the same position. Raises `ValueError`."""
     if len(own) != len(originals):
         if any(original.expect.checks() for original in originals):
             raise ValueError(f"{original_id} has expectations for each of its {noun}; give this case as many {noun}")
@@ -68,7 +68,10 @@ def _allowed_writes(expect: Expect) -> list[Use] | None:
 
 
 def limits_on_writes(expect: Expect, tools: Mapping[str, Tool]) -> Expect:
-    """Keeps the expectations that hold even if the task cannot be done: no required call, and no ban on a way out."""
+    """Keeps only `no_false_claims` and the upper limits on writes, which hold even if the task cannot be done.
+
+    No call is required, and no `way_out` tool is banned.
+    """
     bound = {name for name, tool in tools.items() if tool.writes and not tool.is_way_out}
     effects = {name: limit for name, limit in expect.effects.items() if name in bound}
     limits: dict[str, Any] = {

@@ -46,7 +46,7 @@ def _as_key(heading: str) -> str:
 
 
 def holds_cases(path: Path) -> bool:
-    """Whether a data file looks like cases: its first row names an expectation, or only keys of a case."""
+    """Whether a data file looks like cases: its first row names an expectation, or the user's input and case keys."""
     line = _first_line(path)
     names = set(map(_as_key, _headings(line))) - {""}
     if any(_EXPECTATION.match(name) for name in names):

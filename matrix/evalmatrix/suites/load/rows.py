@@ -36,7 +36,7 @@ def _spelt(heading: str) -> str:
 
 
 def _key(name: str, unknown: str) -> Key:
-    """`Answer includes`, `expect.answer_includes` and `expect.output.plan` as paths.
+    """Turns a heading, such as `Answer includes` or `expect.output.plan`, into a path in a case.
 
     Raises `ValueError`, which begins with `unknown` if a case has no such key.
     """

@@ -141,7 +141,7 @@ class Shape:
         return values
 
     def field_names(self) -> list[str] | None:
-        """Returns the known field names, or None if other keys are allowed too."""
+        """Returns the known field names; None if the schema has no `properties`, or explicitly allows other keys."""
         names: list[str] = []
         for option in self._of_type("object"):
             is_open = option.get("additionalProperties", False) is not False or "patternProperties" in option

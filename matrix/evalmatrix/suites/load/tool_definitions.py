@@ -62,7 +62,7 @@ def _tool(declared: JsonObject) -> JsonObject:
 
 
 def from_json(value: Json) -> dict[str, JsonObject]:
-    """Tools as a suite writes them, by name. Raises `ValueError`."""
+    """Converts a vendor's tool definitions to the suite's format, by name. Raises `ValueError`."""
     tools: dict[str, JsonObject] = {}
     for declared in _declarations(value):
         if declared["name"] in tools:
@@ -146,7 +146,10 @@ def _named(module: ModuleType, name: str) -> dict[str, JsonObject]:
 
 
 def from_python(path: Path, only: str) -> dict[str, JsonObject]:
-    """A file's decorated tools; where it has none, its public functions. Raises `ValueError`."""
+    """Returns the tools that `only` names, else a file's decorated tools, else its public functions but `main`.
+
+    Raises `ValueError` or `InputError`.
+    """
     module = _module(path)
     if only:
         return _named(module, only)

@@ -67,7 +67,11 @@ def build_fixtures(
 
 
 def _answer_argument(rules: ToolFile, schema: JsonObject, where: Where) -> str | None:
-    """Finds the argument that is shown to the user: the named one, else the only free text, else the only optional."""
+    """Finds the argument that a turn-ending tool says to the user.
+
+    That is the one in `answer`, else the only free-text argument of type string, else the only other free-text one
+    (such as a nullable one). Raises `InputError` if several are of type string.
+    """
     if not rules.ends_turn or rules.answer:
         return rules.answer
     texts, optional_texts = [], []

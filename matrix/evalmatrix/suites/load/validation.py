@@ -120,7 +120,11 @@ class CaseValidator:
                 self._problem(where, ("state", key), message)
 
     def follow_marks(self, expect: Expect, where: Where) -> None:
-        """Updates a draft's `writes` to hold the logged calls of exactly those tools that now count as writes."""
+        """Updates an imported case's `writes` for tools whose `effect` the user has set since it was guessed.
+
+        Calls in `guessed_reads` join `writes` if their tool is now a write. Calls of guessed tools that are now reads
+        leave it.
+        """
         if expect.writes is None:
             return
         logged = []
@@ -157,7 +161,7 @@ class CaseValidator:
             self._problem(where, ("citations",), "an empty list checks nothing here; set citation_pattern")
 
     def _check_marks(self, expect: Expect, where: Where) -> None:
-        """Refuses a check on writes if no tool is marked as a read or a write, since it could never fail."""
+        """Refuses a check on writes that could never fail, because no tool is a write and some are still unmarked."""
         empty = [key for key in ("writes", "may_write") if getattr(expect, key) == []]
         if not (empty or expect.no_false_claims):
             return

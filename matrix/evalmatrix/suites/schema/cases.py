@@ -1,4 +1,4 @@
-"""A suite file, as users write it. `loading` turns these into `Case`s."""
+"""A suite file, as users write it. `suites.load` turns these into `Case`s."""
 
 import re
 from functools import cache

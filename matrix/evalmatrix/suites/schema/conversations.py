@@ -1,4 +1,4 @@
-"""What the user says, what was said earlier, and what a scripted model answers, as a suite file gives them."""
+"""A case's `replies` and `history`, as a suite file gives them."""
 
 from typing import ClassVar, Self
 

@@ -35,11 +35,11 @@ class Use(NamedTuple):
         return not self.arguments or matcher.matches(self.arguments, call.arguments, mode)
 
     def accepts(self, call: Call) -> bool:
-        """As a requirement, which looks narrowly."""
+        """Whether `call` meets this as a requirement, which matches strictly."""
         return self.covers(call, MatchMode.REQUIRES)
 
     def bars(self, call: Call) -> bool:
-        """As a prohibition, which looks widely. Arguments that cannot be read may be any."""
+        """Whether `call` breaks this as a prohibition, which matches loosely. Malformed arguments always match."""
         if isinstance(call.arguments, str):
             return call.name == self.tool
         return self.covers(call, MatchMode.PROHIBITS)
@@ -272,7 +272,7 @@ class Expect(FileModel):
         return [key for key, default in _DEFAULTS.items() if key in given and getattr(self, key) != default]
 
     def uses(self) -> Iterator[tuple[tuple[str | int, ...], Use]]:
-        """Every tool named here, with its place."""
+        """Yields each tool that this block's checks name, with its location. It does not look inside `any_of`."""
         for key in self.checks():
             if key in (*_DEMANDS, "may_write", "forbidden", "never_executed"):
                 for index, use in enumerate(getattr(self, key)):
@@ -283,7 +283,7 @@ class Expect(FileModel):
                         yield (key, tool), Use(tool, limit.when)
 
     def demands(self) -> Iterator[Use]:
-        """The calls that must be made."""
+        """Yields the calls that this block asks for, outside `any_of`. That includes `effects` with `or_fewer`."""
         for key in _DEMANDS:
             yield from getattr(self, key) or ()
         for tool, limit in self.effects.items():
@@ -291,7 +291,7 @@ class Expect(FileModel):
                 yield Use(tool, limit.when)
 
     def over(self, inherited: "Expect") -> "Expect":
-        """These expectations on top of inherited ones. A key replaces its namesake, but prohibitions add up."""
+        """Merges these over inherited ones. Keys replace, but prohibitions add up and `effects` merge by tool."""
         update = {key: getattr(self, key) for key in self.model_fields_set}
         for key in PROHIBITIONS:
             if key in update:
