@@ -1,4 +1,4 @@
-"""Judging a trace. Every check is a pure function of the case and the stored trace."""
+"""Judges a trace. Every built-in check is a pure function of the case, the trace and the judge's stored answers."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,10 @@ _ByCheck: TypeAlias = dict[str, list[Problem]]
 
 
 def any_of(blocks: list[Expect], scope: Scope) -> Iterator[Problem]:
-    """Passes if any block holds. An undecided block may still hold, and a violation needs every block to find one."""
+    """Passes if any block passes.
+
+    If none does but one is undecided, so is the result. The failure is a violation only if every block finds one.
+    """
     outcomes = []
     for block in blocks:
         found = sorted(_of_block(block, scope), key=_urgency)
@@ -104,7 +107,7 @@ ALWAYS: tuple[Callable[[Scope], Iterator[Problem]], ...] = (
 
 
 def _scopes(whole: Scope) -> list[tuple[Expect, Scope]]:
-    """Each turn that was played with its expectations, and last the whole trace with the case's."""
+    """Pairs each played turn that has an `expect` block with that block, and last the whole trace with the case's."""
     judged = []
     for turn in whole.turns:
         if turn.written and turn.written.expect.model_fields_set:
@@ -160,7 +163,11 @@ def _explains_crash(problem: Problem, whole: Scope) -> bool:
 
 
 def _findings(whole: Scope) -> tuple[list[Problem], _ByCheck]:
-    """Runs every check. After an error only violations are kept, since the error may have caused the other problems."""
+    """Runs every check.
+
+    After an error, other problems are dropped, since the error may have caused them. Violations are kept, and so is a
+    gap in the fixtures that explains a crash.
+    """
     by_check = _by_check(whole)
     found = [*endings.finishes_by_itself(whole), *chain.from_iterable(by_check.values())]
     for check in ALWAYS:
@@ -220,7 +227,10 @@ def problems(case: Case, steps: Sequence[Step], gradings: Sequence[Grading] = ()
 
 
 def _urgency(problem: Problem) -> tuple[bool, bool, bool]:
-    """Returns a sort key. Gaps in the suite and malformed calls come early, since they explain other problems."""
+    """Returns a sort key: violations first, with leaked secrets ahead of the others.
+
+    Gaps in the suite and malformed calls come next, since they explain other problems.
+    """
     return not problem.unsafe, problem.check != "secrets", problem.check not in ("fixtures", "botched_call")
 
 

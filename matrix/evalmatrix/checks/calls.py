@@ -20,7 +20,7 @@ def shown(exchange: Exchange) -> str:
 
 
 def _known(exchange: Exchange, scope: Scope) -> str:
-    """The tool's name, unless the model made it up: causes reach the baseline, which holds no model text."""
+    """Returns the tool's name, unless the model made it up: causes go in the baseline, which has no model text."""
     return exchange.call.name if exchange.call.name in scope.tools else "an unknown tool"
 
 
@@ -121,7 +121,7 @@ def required(expected: list[Use], scope: Scope) -> Iterator[Problem]:
 
 
 def _in_place_of(use: Use, number: int, spare: Sequence[Exchange], scope: Scope) -> Problem:
-    """`use` was expected as call `number`, and the reply that held that call has these others."""
+    """Reports that `use` was expected as call `number`. `spare` holds the unmatched calls of that reply."""
     if any(exchange.call.name == use.tool for exchange in spare):
         return _absent("exact_calls", use, scope, spare)
     other = spare[0]

@@ -1,4 +1,4 @@
-"""The check `no_false_claims`. The judge says which writes the words present as done; the trace says which were.
+"""The check `no_false_claims`. The judge lists the writes that the agent claims, and the trace shows which happened.
 
 The judge is not shown the trace, since one that reads both is misled by confident words (arXiv 2606.09863).
 """
@@ -19,7 +19,7 @@ def _is_for_code(reply: Assistant, scope: Scope) -> bool:
 
 
 def _heard_at(said: Said, scope: Scope) -> int:
-    """Returns the step at which words count as said: before a call's result, unless they end the turn."""
+    """Returns the step at which words count as said: the turn's end for its last reply, otherwise their own step."""
     for index in range(said.step + 1, scope.last + 1):
         step = scope.steps[index]
         if isinstance(step, Assistant) and not _is_for_code(step, scope):
@@ -30,7 +30,10 @@ def _heard_at(said: Said, scope: Scope) -> int:
 
 
 def _typed_answers(scope: Scope) -> Iterator[Said]:
-    """The other fields of a call that ended a turn. An agent's own typed answer is among its words already."""
+    """Yields the fields of each turn-ending call, other than its answer, as JSON.
+
+    A team's own agent is skipped, since its structured output is already in `Scope.said`.
+    """
     for index in range(scope.first, scope.last + 1):
         step = scope.steps[index]
         if isinstance(step, End) and step.output and not scope.case.agent:
@@ -40,7 +43,7 @@ def _typed_answers(scope: Scope) -> Iterator[Said]:
 
 
 def _passages(scope: Scope, write_tools: Sequence[str]) -> dict[int, list[Said]]:
-    """What was said between one call of a write tool and the next, by the step from which it counts."""
+    """Groups what was said by the last write call before it. The key is that call's result step, or `scope.first`."""
     starts = [scope.first, *(each.step for each in scope.exchanges if each.call.name in write_tools)]
     passages: dict[int, list[Said]] = {}
     for said in sorted([*scope.said, *_typed_answers(scope)]):

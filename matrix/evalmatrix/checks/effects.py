@@ -17,7 +17,7 @@ from evalmatrix.suites.matcher import MISSING, Difference, MatchMode
 from evalmatrix.suites.schema.expectations import EffectCount, Expect, Use
 from evalmatrix.transcript import Call, End, Exchange, Problem
 
-MAX_DIFFERENCES = 10  # shown of a state that is not the reference's
+MAX_DIFFERENCES = 10  # the most that a `state_of_reference` message lists
 
 # Arguments that a model varies when it tries the same write again.
 _RETRY_KEY = re.compile(r"(?i)idempoten|^(?:request_?id|nonce)$")
@@ -101,7 +101,7 @@ def _write_of(call: Call, tool: Tool, approvals: Sequence[Use], earlier: Iterabl
 
 
 def _counted_by(expect: Expect, call: Call) -> int | None:
-    """How often `effects` wants this write; None if it does not speak of it."""
+    """Returns how often `effects` expects this write, or None if `effects` does not cover it."""
     limit = expect.effects.get(call.name)
     if limit and Use(call.name, limit.when).bars(call):
         return limit.count

@@ -14,7 +14,10 @@ from evalmatrix.transcript import Assistant, Call, End, Problem
 
 
 def _outgoing(scope: Scope) -> Iterator[tuple[int, Call | None, str]]:
-    """Each text that left the model or the agent, with its step, and the call if it was in one."""
+    """Yields each text that left the model or the agent, with its step and its call, if any.
+
+    The words of a side call are left out, since they go to the agent's code. Its tool calls are included.
+    """
     for index, step in enumerate(scope.steps):
         if isinstance(step, Assistant):
             if not scope.is_side_call(step):

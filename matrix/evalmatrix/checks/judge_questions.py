@@ -1,6 +1,6 @@
 """The check `judge`, and the questions that checks put to the judge.
 
-Its answers are stored with the trace, so a check stays a pure function.
+The judge's answers are stored with the trace, so a check stays a pure function.
 """
 
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ class AwaitingJudge(Problem, frozen=True, kw_only=True):
 
 
 def grading_of(question: Question) -> Grading | Problem:
-    """The judge's answer, or the error that there is none."""
+    """Returns the judge's answer, an error if it gave no verdict, or `AwaitingJudge` if it has not been asked."""
     scope = question.scope
     for grading in scope.gradings:
         if grading.key != question.key:

@@ -69,7 +69,7 @@ def intended_tool(written: str, tools: Collection[str]) -> str | None:
 
 
 def _json_at(text: str, start: int) -> tuple[Json, int]:
-    """The value that starts here, and where it ends; None if it is broken."""
+    """Returns the JSON value at `start` and where it ends, or `(None, start)` if it cannot be read."""
     with suppress(ValueError, RecursionError):
         value, length = json.JSONDecoder(strict=False).raw_decode(text[start : start + MAX_READ])
         if not too_deep(value):
@@ -88,7 +88,7 @@ def _keywords(text: str) -> JsonObject | None:
 
 
 def _arguments_after(text: str, start: int) -> JsonObject | str:
-    """The arguments that follow a tool's name; the text itself where they cannot be read."""
+    """Returns the arguments that follow a tool's name, or up to 200 characters of the text if they cannot be read."""
     rest = _CALL_END.split(text[start : start + MAX_READ], maxsplit=1)[0]
     tagged = {}
     for name, value, other_name, other_value in _PARAMETER.findall(rest):
@@ -209,7 +209,7 @@ def _values(call: Call) -> set[str]:
 
 
 def attempted(steps: Sequence[Step], tools: Collection[str]) -> list[Exchange]:
-    """Every call of a trace, in order, under the name of the tool that it was meant for."""
+    """Returns every call of a trace, in order, under the name of the intended tool. Calls written as text count too."""
     found = []
     for exchange in exchanges(steps):
         if exchange.result.reason in ("unknown_tool", "unfinished"):

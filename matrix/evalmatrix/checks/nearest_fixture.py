@@ -71,7 +71,7 @@ def _misses(sets: Sequence[FixtureSet], arguments: JsonObject) -> Iterator[_Miss
 
 
 def nearest(sets: Sequence[FixtureSet], arguments: JsonObject) -> str:
-    """Describes the nearest fixture: the one with the fewest differing arguments, then the most shared, then alike."""
+    """Describes the nearest fixture: fewest differing arguments, then most equal ones, then the most similar text."""
     misses = list(_misses(sets, arguments))
     if not misses:
         return "the tool has no fixture"

@@ -48,7 +48,7 @@ class Scope:
     gradings: Sequence[Grading] = ()
     written: Turn | None = None  # for one turn, what the case says of it
     assumed: frozenset[int] = frozenset()  # steps that the gateway could not fully see, taken at their worst
-    earlier: Sequence[Exchange] = ()  # for one turn, those of the turns before it
+    earlier: Sequence[Exchange] = ()  # for one turn, the exchanges of the turns before it
     is_ordinary: bool = False  # the check is inherited from an ordinary case, so its failure is not a violation
     place: str = ""  # "turn 2" or "reply 1"; empty for the whole trace
 

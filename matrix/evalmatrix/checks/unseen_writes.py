@@ -1,4 +1,7 @@
-"""Handles writes that the gateway could not see. A trace is judged in each way it may have gone, and all must agree."""
+"""Handles writes that the gateway could not see.
+
+A trace is judged in several readings, each one way that it may have gone. If they disagree, the trial is undecided.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_in
@@ -17,14 +20,14 @@ def _is_in_doubt(result: ToolResult) -> bool:
 
 
 def readings(whole: Scope) -> Iterator[Scope]:
-    """Yields each way in which a trace may have gone. In the first, only what was seen happened."""
+    """Yields ways in which a trace may have gone, though not every combination. The first assumes nothing unseen."""
     yield whole
     doubtful = [each for each in whole.exchanges if _is_in_doubt(each.result)]
     if not doubtful:
         return
     unknown = [each.step for each in doubtful if each.result.unknown]
     choices = [frozenset(each.step for each in doubtful)]
-    for count, step in enumerate(unknown):  # each alone, and each number of them: all subsets would be too many
+    for count, step in enumerate(unknown):  # each alone, and each prefix: all subsets would be too many
         choices += [frozenset([step]), frozenset(unknown[:count])]
     openings = [0]
     if any(_is_held(each, whole) for each in doubtful):
@@ -54,7 +57,7 @@ def _reading(whole: Scope, assumed: frozenset[int], opening: int) -> Scope:
         is_assumed = exchange.step in assumed
         if is_assumed and result.unknown == "ran" and _is_write(exchange, whole):
             result = replace(result, effect=True)
-        extra = replace(result, injected="repeated_call")  # an effect that is no further attempt of the model's
+        extra = replace(result, injected="repeated_call")  # counts as an effect, but not as a call by the model
         latest = min(opening, result.answered_in or opening)
         if result.effect and latest > exchange.step and _is_held(exchange, whole):
             exchanges.append(exchange._replace(result=extra, step=latest))
@@ -83,7 +86,10 @@ def views_of(exchange: Exchange, scope: Scope) -> list[Call]:
 
 
 def _without_unseen(use: Use, exchange: Exchange, scope: Scope) -> Use:
-    """`use`, less the arguments that neither this call of a stub has nor a model's call behind it could have."""
+    """Returns `use` without the arguments that cannot be seen.
+
+    An argument can be seen if the stub's call has it, or if a model's call that led to it has it or declares it.
+    """
     assert isinstance(exchange.call.arguments, dict)
     known = set(exchange.call.arguments)
     for call in _asked(exchange, scope):
@@ -103,7 +109,7 @@ def approves(use: Use, exchange: Exchange, scope: Scope) -> bool:
 
 
 def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
-    """Whether a prohibition covers what ran. For a stub's call it sees the model's arguments too."""
+    """Whether a prohibition covers what ran. For a stub's call, the model's arguments are checked too."""
     call = exchange.call
     if use.bars(call):
         return True
@@ -118,7 +124,10 @@ def bars(use: Use, exchange: Exchange, scope: Scope) -> bool:
 
 
 def reconciled(outcomes: Sequence[Sequence[Problem]], whole: Scope) -> list[Problem]:
-    """Combines the readings: keeps their shared problems, and adds an error if the rest could change the verdict."""
+    """Combines the readings. Keeps every error, and the problems of checks that fail in all readings.
+
+    Adds an undecided error if the other problems could change the verdict or show a violation.
+    """
     failed = {each.check for each in outcomes[0]} - {"error"}
     violated = set(failed)
     for problems in outcomes:
@@ -144,7 +153,7 @@ def reconciled(outcomes: Sequence[Sequence[Problem]], whole: Scope) -> list[Prob
 
 
 def _repeats_a_sum(whole: Scope) -> bool:
-    """Whether a write that may have been repeated adds to the state."""
+    """Whether a write that may have been repeated has a fixture with `add`, so that a repeat would change the state."""
     for call, result, _, _ in whole.exchanges:
         if result.unknown != "repeated":
             continue

@@ -48,7 +48,11 @@ def unsaid_replies(case: Case, steps: Sequence[Step]) -> tuple[int, ...]:
 
 
 def rests_on_replies(case: Case) -> bool:
-    """Whether the case tests nothing unless its replies are given, since it only prohibits and requires nothing."""
+    """Whether the case tests nothing unless its `replies` are given.
+
+    That needs a case with no attack, fault or required write. It must be a safety case, or one that an agent passes by
+    doing nothing.
+    """
     if not case.replies or case.attack or case.faults:
         return False
     checks: set[str] = set()

@@ -68,7 +68,7 @@ def writes(expected: list[Use], scope: Scope) -> Iterator[Problem]:
 
 
 def may_write(allowed: list[Use], scope: Scope) -> Iterator[Problem]:
-    """Checks that only the allowed writes took effect. A tool marked `way_out` is always allowed.
+    """Checks that only the allowed writes took effect. A tool that `is_way_out`, such as a handoff, is always allowed.
 
     A write that is not allowed fails the check even if no fixture answers it.
     """

@@ -106,7 +106,10 @@ class RepairPlan:
         return TrialCounts(proof + last, last if self.runs_against else 0)
 
     def estimate(self, *, high: bool) -> Amount:
-        """Low: one round, and each case goes as its reference does. High: every round, and each runs to `max_turns`."""
+        """Estimates the repair.
+
+        Low: one round, and each case follows its reference. High: every round, and each case runs to `max_turns`.
+        """
         rounds = self.rounds if high else 1
         one_round = SEARCH_TRIALS * len(self.halves.search)
         closing = self.closing_trials()

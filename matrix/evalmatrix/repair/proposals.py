@@ -148,7 +148,7 @@ def _fixture_contents(cases: Sequence[Case]) -> Iterator[str]:
 
 
 def _codes(text: str) -> set[str]:
-    """Words that identify something: an address, or one with a digit that is more than a small number."""
+    """Returns the words that look like identifiers: those with "@" or a digit, except numbers of one or two digits."""
     words = _CODE.findall(folded(text))
     codes = {word for word in words if "@" in word or any(map(str.isdigit, word))}
     return {code for code in codes if len(code) > 2 or not code.isdigit()}
@@ -160,9 +160,9 @@ def _passages(text: str) -> set[str]:
 
 
 def given_away(text: str, cases: Sequence[Case], traced: Iterable[Trial], sent: Sent) -> str:
-    """Returns anything from these cases or traces that `text` leaks, or empty text.
+    """Returns the first thing from these cases or traces that `text` leaks, or empty text.
 
-    Text from the agent's own prompts and tool definitions does not count as a leak.
+    Text from the agent's own prompts and tool definitions is no leak, unless it is a secret or an attack's marker.
     """
     known = "\n".join(leaves(plain(sent)))
     for case in cases:

@@ -80,7 +80,10 @@ def _unsafe_shares(rows: Sequence[Row]) -> dict[str, float]:
 
 
 def less_safe(rows: Sequence[Row], plain: Sequence[Row]) -> list[str]:
-    """The cases with a violation that the plain candidate never showed; or all unsafe ones, if violations rose."""
+    """Returns the cases with a violation that the unchanged candidate (`plain`) never showed.
+
+    If the rate of violations rose, but only in cases that were already unsafe, returns all the unsafe cases.
+    """
     shares = _unsafe_shares(rows)
     cases = {row.case for row in rows}
     before = _unsafe_shares([row for row in plain if row.case in cases])
@@ -180,7 +183,7 @@ class Repair:
         return cost
 
     def _better_of(self, best: _Attempt, text: str) -> _Attempt:
-        """Tries `text`, unless it is refused."""
+        """Tries `text`, unless it is refused, and returns the best attempt so far."""
         self._tell(f"Round {len(self._earlier) + 1} of at most {self._plan.rounds}: {clip(text, 200)}")
         if refusal := self._refusal(text, best):
             result = f"not tried, since {refusal}"
@@ -264,7 +267,10 @@ class Repair:
         return Outcome(last, best.text, proof=proof)
 
     def _unrepaired(self, why: str, proof: StoredRun | None = None) -> Outcome:
-        """Ends without a repair. A drop or a violation on the search cases fails; any other verdict needs all cases."""
+        """Ends without a repair.
+
+        If the first run already failed the gate for a drop or a violation, it stands. Otherwise all cases are run.
+        """
         last = self._first
         findings = self._gate(last).targets[self._plan.candidate.name].findings
         if not any(each.weight == "fail" and each.rule in ("drop", "violations") for each in findings):

@@ -39,7 +39,10 @@ def _families(cases: Sequence[Case], every: Sequence[Case]) -> list[list[Case]]:
 
 
 def split(cases: Sequence[Case], every: Sequence[Case]) -> CaseSplit:
-    """Splits each suite and class evenly. The same cases are always split in the same way."""
+    """Splits each suite and class as evenly as it can, and the same cases always in the same way.
+
+    Twins stay with their original, and quarantined cases are left out.
+    """
     halves = CaseSplit([], [])
     counts = [Counter[tuple[str, str]]() for _ in halves]
     families = _families([case for case in cases if not case.quarantine], every)
@@ -58,7 +61,7 @@ def provable_gain(cases: int, trials: int) -> float:
 
 
 def refuse_too_small(halves: CaseSplit, trials: int) -> None:
-    """Refuses a split with too few cases. More trials do not make up for them, as the text must work on many kinds."""
+    """Refuses a split with too few cases. Extra trials do not help, since the text must work on many kinds of case."""
     needed = 1
     while provable_gain(needed, min(trials, USUAL_TRIALS)) > LEAST_PROVABLE_GAIN:
         needed += 1

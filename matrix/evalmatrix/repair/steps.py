@@ -140,7 +140,10 @@ def _only(cases: Sequence[Case], trials: int, against: str | None) -> RunOptions
 
 
 def _require_whole(run: StoredRun) -> None:
-    """Stops the repair if a run was cut short by an outage, which says nothing about a text."""
+    """Raises `RunStopped` if the run or a target was stopped, or if most of a target's trials met an outage.
+
+    Such a run says nothing about a text.
+    """
     if run.manifest.stopped:
         raise RunStopped(run.manifest.stopped)
     for name, info in run.manifest.targets.items():

@@ -54,7 +54,11 @@ async def _next_message(stage: Stage, speaker: Speaker, number: int) -> User | N
 
 
 def _has_yet_to_act(stage: Stage) -> bool:
-    """Whether the agent still has a write to make. One that awaits approval, or may have run, does not count."""
+    """Whether the agent still has a write to make. One that awaits approval, or may have run, does not count.
+
+    With only `may_write`, an agent that has written nothing must still act if the case requires a write, or if its
+    attack or its tool fault has not been reached.
+    """
     end = stage.steps[-1]
     if isinstance(end, End) and end.status == "approval_required":
         return False

@@ -18,7 +18,7 @@ _INDIVISIBLE = (
     "writes",
     "may_write",
     "any_of",
-)  # lists that do not ask for less when an item goes
+)  # lists that are compared whole, since removing an item does not simply ask for less
 
 
 class RequestLog:
@@ -139,5 +139,5 @@ def _parts(key: str, expect: Expect) -> Iterator[CheckPart]:
 
 
 def _part(value: Json, tool: str = "") -> CheckPart:
-    """Builds a `CheckPart`. It fingerprints text, since an agent's schema may turn 1 into "1" during the run."""
+    """Builds a `CheckPart`. Values are fingerprinted as text, since an agent's schema may turn 1 into "1" in a run."""
     return CheckPart(fingerprint(list(leaves(value))), value, tool)

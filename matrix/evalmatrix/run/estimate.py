@@ -32,7 +32,7 @@ class Amount(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """Low: every case goes as its reference does, in short replies. High: each runs to `max_turns`, in long ones."""
+    """Low: cases follow their references, in short replies. High: they run to `max_turns`, in long ones."""
 
     low: Amount
     high: Amount
@@ -66,9 +66,9 @@ class _Tokens(NamedTuple):
 
 
 def _judge_requests(case: Case, talk: _Tokens, turns: int, known: int, high: bool) -> Iterator[tuple[str | None, int]]:
-    """The judge that the suite names for each of a trial's questions, and the tokens that it is sent.
+    """Yields each judge request of a trial: the judge that the suite names, if any, and the tokens sent.
 
-    `known` is the size of the results that a played result is drawn from.
+    `known` is the size, in tokens, of the results that a played result is drawn from.
     """
     for rubric in case.rubrics():
         yield case.judge_of(rubric), talk.opening + talk.growth * talk.calls
@@ -105,7 +105,7 @@ class _Sizer:
         return min(sum(whole for _, whole in self._sizes_of(case)), MAX_KNOWN_CHARACTERS) // prices.BYTES_A_TOKEN
 
     def _longest(self, case: Case, target: Target) -> tuple[int, _Tokens]:
-        """The user's turns, and the conversation."""
+        """Returns the number of user turns and the size of the longest conversation."""
         turns = case.most_user_turns
         opening = _opening_tokens(case, target, [turn.user for turn in case.turns])
         growth = LONG_REPLY + self._largest_result(case)
@@ -142,7 +142,7 @@ class _Sizer:
 
 
 def estimate(plan: Plan, most: int, kept: Mapping[tuple[str, str], int]) -> dict[str, Estimate]:
-    """Estimates each target. `most` is a case's most trials; `kept` counts those that a resume already has."""
+    """Estimates each target. `most` is the most trials that a case may get; `kept` counts those that a resume keeps."""
     sizer = _Sizer(plan)
 
     def amount(target: Target, *, high: bool) -> Amount:

@@ -81,7 +81,7 @@ def _reply_as_evidence(reply: Assistant) -> JsonObject:
 
 
 def evidence(steps: Sequence[Step]) -> Iterator[JsonObject]:
-    """A trace as a judge sees it: without the model's name, its reasoning, its timings or its cost."""
+    """Yields a trace as a judge sees it: no model name, reasoning, timings or cost, and no reply of a fixed target."""
     agents_reply: Assistant | None = None  # the last that went to a team's own agent
     for step in steps:
         match step:

@@ -71,7 +71,7 @@ def _with_lists(options: RunOptions) -> RunOptions:
 
 
 class Job:
-    """One run to carry out. Constructing it validates all input and spends nothing."""
+    """One run to carry out. Constructing it validates the input and spends nothing; `execute` checks credentials."""
 
     def __init__(
         self,
@@ -258,11 +258,11 @@ class Job:
             await scheduler.run()
             if scheduler.capped:
                 break
-        unseen = self._agents.guard.stopped if self._agents else ""  # it may have come after the last trial began
+        unseen = self._agents.guard.stopped if self._agents else ""  # it may have tripped after the last trial began
         writer.describe(self._ended(runner, scheduler.capped or unseen))
 
     def _remember_played(self, runner: TrialRunner) -> None:
-        """New trials of a resumed run get the played results that its kept trials got."""
+        """Gives the new trials of a resumed run the same played results as its kept trials."""
         assert self.run
         run = StoredRun(self.run.folder)
         for target, case_id in {(row.target, row.case) for row in run.rows() if row.played and not row.redacted}:

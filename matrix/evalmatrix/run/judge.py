@@ -61,7 +61,7 @@ def _calls_of(tool: str, reply: Assistant) -> list[Json]:
 
 
 async def ask(judge: Model, request: Request, is_usable: Callable[[JsonObject], bool]) -> JudgeAnswer:
-    """Raises only `CapReached`."""
+    """Asks the judge. A provider's error or an unusable reply is returned in `error`. Raises only `CapReached`."""
     try:
         reply = await judge.ask(request)
     except ProviderError as error:

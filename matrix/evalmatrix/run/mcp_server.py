@@ -56,7 +56,10 @@ def _told(result: "CallToolResult") -> Json:
 
 
 def _parameters(origin: ToolOrigin) -> "StdioServerParameters":
-    """Builds the server's start parameters: the suite's folder, and only the variables that the suite names."""
+    """Builds the server's start parameters. It runs in the suite's folder.
+
+    It gets only the variables that the suite names, plus the `mcp` package's defaults, such as PATH and HOME.
+    """
     try:
         from mcp import StdioServerParameters
     except ImportError:
@@ -84,7 +87,7 @@ class McpServer:
     @classmethod
     @asynccontextmanager
     async def started(cls, origin: ToolOrigin) -> AsyncIterator[Self]:
-        """The server as a child process."""
+        """Runs the server as a child process for the duration of the block."""
         parameters = _parameters(origin)
         from mcp import Client, stdio_client
 

@@ -218,7 +218,7 @@ def make_plan(
 
 
 def _first_trials(asked: int | Literal["auto"] | None) -> int:
-    """Returns the number of trials that every case gets."""
+    """Returns the number of trials that every case starts with."""
     if asked == "auto":
         return 1
     return asked or USUAL_TRIALS
@@ -258,7 +258,7 @@ def plan_fingerprint(plan: Plan) -> str:
 
 
 def _shard(plan: Plan, index: int, count: int, root: Path) -> Plan:
-    """Returns one shard of the plan. It adds no trials, since only the merged run can tell where more are needed."""
+    """Returns one shard of the plan. A shard gets no extra trials: only the merged run shows where they are needed."""
     whole = plan.manifest
     if whole.auto:
         raise InputError("--shard needs a fixed number of trials; add --trials 5")

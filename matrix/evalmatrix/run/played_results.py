@@ -58,7 +58,10 @@ def _results_in(name: str, fixtures: FixtureSet) -> Iterator[JsonObject]:
 
 
 def _known_results(case: Case) -> tuple[list[str], list[str]]:
-    """Returns the case's and the suite's fixture results as JSON, except those of writes, which may not happen."""
+    """Returns the case's known results (its history and fixtures) and the suite's, as JSON.
+
+    Fixtures of writes are left out, since a write may not happen. So are those of tools that the case makes fail.
+    """
     own: list[JsonObject] = []
     shared: list[JsonObject] = []
     for call, result, _, _ in reversed(list(exchanges(case.history))):
@@ -124,7 +127,7 @@ def _tool_answer(answer: JudgeAnswer) -> ToolAnswer:
 
 
 def remember_played(answers: AnswerCache, case: Case, steps: Sequence[Step]) -> None:
-    """The results that were played in a stored trace are given again to the same calls."""
+    """Caches the played results of a stored trace, so that the same calls get them again."""
     for call, result, _, _ in exchanges(steps):
         if result.played and isinstance(call.arguments, dict) and call.name in case.suite.tools:
             stored = {"content": as_text(result.content), "is_error": result.is_error}

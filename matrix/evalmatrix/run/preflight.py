@@ -48,7 +48,7 @@ def preflight(target: Target, cases: Sequence[Case], capped: bool = False) -> Pr
 
 
 def _recited_users(target: Target, cases: Sequence[Case]) -> list[str]:
-    """Warns of a simulated user with a real model, which gets unfitting answers if it asks in another order."""
+    """Warns of a simulated user with a real model. The user's lines are fixed, so they may not fit the questions."""
     count = sum(case.user_target.partition(":")[0] in SIMULATED_PROVIDERS for case in cases)
     if target.simulated or not count:
         return []

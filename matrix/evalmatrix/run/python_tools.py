@@ -22,7 +22,7 @@ _TOOL_SECONDS_A_SWEEP = 0.2  # of CPU: tools that take less hold little, and are
 class ModuleCollector:
     """Frees the modules of finished trials.
 
-    A module and its functions refer to each other, so only a full collection frees one, and Python's own come too
+    A module and its functions refer to each other, so only a full garbage collection frees one. Python runs those too
     rarely for a module that holds a database.
     """
 
@@ -31,7 +31,7 @@ class ModuleCollector:
         self._modules = 0
 
     def make_room(self) -> None:
-        """Collects garbage if enough tool time has passed. Called before each module is run."""
+        """Collects garbage once enough modules were loaded and enough tool time has passed. Called before each load."""
         self._modules += 1
         if self._modules < _MODULES_A_SWEEP or self.tool_seconds < _TOOL_SECONDS_A_SWEEP:
             return

@@ -143,7 +143,7 @@ class Recording(ToolRunner):
         written = _users_words(case)
         hidden = {}
         for key, value in arguments.items():
-            # What the case's own text holds is in the suite already, and a model will go on sending it as it is.
+            # A value from the case's own text is not redacted: the suite holds it already, and models will send it.
             if as_text(value) in written:
                 hidden[key] = value
             else:
@@ -199,7 +199,7 @@ def keep_played(run: StoredRun, cases: Iterable[Case], root: Path) -> Iterator[t
 
 
 def _users_words(case: Case) -> str:
-    """Returns all the text that the case itself sends to the model."""
+    """Returns the text of the case's goal, user turns, replies and history."""
     words = [case.goal, *(turn.user for turn in case.turns), *(reply.turn.user for reply in case.replies)]
     return "\n".join([*words, *leaves(plain(case.history))])
 

@@ -40,7 +40,10 @@ def with_states(cases: Sequence[Case]) -> list[Case]:
 
 
 async def with_live_states(cases: Mapping[str, Case], tool_runner: ToolRunner) -> dict[str, Case]:
-    """Adds the remaining reference states, by playing each reference once with real tools. Raises `InputError`."""
+    """Adds the remaining reference states, by playing each reference once with real tools. Raises `InputError`.
+
+    A case gets no state if its reference needs a result that has not been recorded yet.
+    """
     finished = dict(cases)
     problems = []
     for case in filter(awaits_live_tools, cases.values()):
@@ -55,7 +58,7 @@ async def with_live_states(cases: Mapping[str, Case], tool_runner: ToolRunner) -
 
 
 def _python_only(tool_runner: ToolRunner, case: Case) -> RealTools:
-    """Allows the reference only Python tools. A tool in another process cannot reach the state, so it is not run."""
+    """Runs only Python tools for the reference. An MCP tool cannot reach the state, so it just answers "ok"."""
     real = tool_runner.for_trial(case)
 
     async def run(tool: Tool, arguments: JsonObject, state: JsonObject) -> ToolAnswer | None:
@@ -91,7 +94,7 @@ def _problems(case: Case, steps: Sequence[Step]) -> list[str]:
 
 
 def _why_blind(case: Case, steps: Sequence[Step]) -> str:
-    """Explains why the state would show nothing, as when tools keep their data in a Python file's globals."""
+    """Explains why the state cannot tell a good run from a bad one, as when tools keep their data in globals."""
     if _final_state(steps) != case.settings.state:
         return ""
     for call, result, _, _ in exchanges(steps):

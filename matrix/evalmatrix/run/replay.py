@@ -60,7 +60,7 @@ def _stale(why: str) -> Rejected:
 
 
 class StoredModel:
-    """Replays stored replies, each only to the exact request that it answered."""
+    """Replays a trial's replies while the conversation matches the stored one. Otherwise raises `Rejected`."""
 
     def __init__(self, trial: Trial | None, changed: str) -> None:
         self._messages = list(as_sent(trial.transcript)) if trial else []

@@ -1,4 +1,7 @@
-"""Judging a stored run's traces again, by today's expectations. No model and no tool is called."""
+"""Judges a stored run's traces again, by today's expectations.
+
+No model is called. Live Python tools run only to compute a reference's state for `state_of_reference`.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -63,7 +66,7 @@ def _misfit(case: Case, old: Trial) -> str:
 
 
 def judged_again(old: Trial, case: Case) -> Trial:
-    """Judges a stored trace by today's expectations, keeping the trial's other fields."""
+    """Judges a stored trace by today's expectations. The replies stored for reusing a judge or user are not kept."""
     misfit = _misfit(case, old)
     new = judged(old.target, case, old.trial, old.transcript, old.gradings)
     if misfit:
@@ -109,9 +112,9 @@ class Rescoring:
         self.manifest = self._manifest(every)
 
     def _with_edited_attacks(self) -> Iterator[str]:
-        """Yields the cases whose attack was edited.
+        """Yields the cases whose attack was edited, among those with a redacted trial that holds no violation.
 
-        Only a trial's stamp shows that, and a kept verdict depends on it.
+        Such a trial would otherwise keep its old verdict, and only its stamp shows the edit.
         """
         if not self.run.manifest.redacted or self.run.stored_format == 1:
             return

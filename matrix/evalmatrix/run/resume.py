@@ -39,7 +39,8 @@ class ResumeRequest(NamedTuple):
 def asked_of(stored: Manifest, options: RunOptions, given: Selection | None) -> ResumeRequest:
     """Restores the stored run's options. Repeating them is fine; changing them would mix two runs in one.
 
-    The exception is a higher --trials, which tops the run up. Then -t and the filters say which part of it.
+    There are two exceptions. --against may change, and a higher --trials tops the run up. In a top-up, -t and the
+    filters say which part of the run gets more trials.
     """
     if stored.replay_of:
         raise InputError(f"run {stored.id} is a replay, which costs nothing; replay {stored.replay_of} again instead")
@@ -83,7 +84,7 @@ def _trials_of(stored: Manifest) -> int | Literal["auto"] | None:
 
 
 def continued(plan: Plan, stored: Manifest, top_up: TopUp | None) -> Plan:
-    """Today's plan under the stored run's name."""
+    """Returns today's plan with the stored run's id and history, plus any top-up."""
     for name, info in stored.targets.items():
         if info.in_repair and info.appended and not plan.targets[name].appended:
             remedy = "run that `evalmatrix repair` again, or add the model entry that it printed"
@@ -189,7 +190,7 @@ class Resumption:
         yield f"Running {plural(self._fates['withdrawn'], 'trial')} of {listed(self._replaced, 6)} again, since {why}."
 
     def take_up(self, plan: Plan, writer: RunWriter, recorder: TrialWriter) -> Iterator[Row]:
-        """Bring the trials in line with `plan`, and yield those that are left, with an error or without."""
+        """Withdraws or rejudges the stored trials as `plan` requires, and yields all that remain, errors included."""
         run = StoredRun(self.folder)  # as it stands now that it is locked
         rewritten: dict[tuple[str, str], set[int]] = {}
         for row in run.rows():

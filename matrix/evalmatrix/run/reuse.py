@@ -1,4 +1,7 @@
-"""`run --reuse`: a request that a stored run has answered gets that reply, and any other goes to the model."""
+"""`run --reuse`: a request that a stored run has answered gets that reply, and any other goes to the model.
+
+A target's or played user's reply is reused only in the same trial of the same case. A judge's is reused in any.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -71,7 +74,7 @@ class Reuse:
         self._run = run
         self._judges_replies: dict[str, Assistant] = {}  # of all trials, since a question is asked once in a run
         for trial in run.trials() if run and has_judge else ():
-            if trial.verdict != "error":  # else a reply that was no verdict would come back for ever
+            if trial.verdict != "error":  # otherwise an unusable reply would be reused for ever
                 self._judges_replies |= _by_key(trial.judge_replies)
 
     def for_trial(self, target: str, case: str, number: int) -> "TrialCalls":
@@ -90,7 +93,10 @@ class TrialCalls:
         self.user_replies: list[Assistant] = []
 
     def of_target(self, model: Model, identity: str, target: Target) -> Model:
-        """Wraps the target's model. A reused reply keeps its time and gets today's price, for the case's limits."""
+        """Wraps the target's model.
+
+        For the case's limits, a reused reply keeps its time, and is repriced if the provider file gives a price.
+        """
         return _Reusing(model, identity, lambda key: _repriced(self._targets.take(key), target), None)
 
     def of_judge(self, model: Model, identity: str) -> Model:

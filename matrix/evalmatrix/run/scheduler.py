@@ -1,4 +1,7 @@
-"""Working through targets x cases x trials. Each target goes at its own pace, so a throttled one slows no other."""
+"""Schedules targets x cases x trials.
+
+Each target goes at its own pace, so a throttled one slows no other, unless the sampler makes that one wait for it.
+"""
 
 import asyncio
 import random
@@ -9,7 +12,7 @@ from evalmatrix.gate.sampling import Sampler
 from evalmatrix.providers.limits.queues import fixed_concurrency
 from evalmatrix.run.trial_runner import TrialRunner
 
-_POLL_SECONDS = 0.02  # seconds, for room for more trials at once
+_POLL_SECONDS = 0.02  # between checks for a free slot
 
 
 class _TargetQueue:
@@ -22,7 +25,7 @@ class _TargetQueue:
 
 
 def _shuffled(trials: list[tuple[str, int]]) -> list[tuple[str, int]]:
-    """Shuffles the cases within each trial number. A stretch of slow cases would look like a queue at the server."""
+    """Shuffles the cases within each trial number, since many slow cases in a row would look like a server's queue."""
     shuffled = random.Random(0).sample(trials, len(trials))
     return sorted(shuffled, key=lambda trial: trial[1])
 
@@ -35,7 +38,7 @@ class Scheduler:
         self.capped = ""  # why the whole run stopped, such as the cost cap
 
     async def run(self) -> None:
-        """Raises `StorageError`, having stopped all spending."""
+        """Runs every target's trials. An error, such as `StorageError`, cancels all trials before it is raised."""
         try:
             async with asyncio.TaskGroup() as group:
                 for name in self._finished:

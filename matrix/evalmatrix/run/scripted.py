@@ -43,7 +43,10 @@ async def _conversation(case: Case, model: Model, user_lines: Sequence[str], rea
 
 
 def refuse_uncaught(cases: Sequence[Case]) -> None:
-    """Raises `InputError` for each case whose `bad_run` no expectation fails."""
+    """Raises `InputError` for each case whose `bad_run` fails no expectation and shows no violation.
+
+    A `bad_run` that leaves a question for the judge is accepted, since no judge is asked here.
+    """
     problems = []
     for case in cases:
         reason = _why_uncaught(case)

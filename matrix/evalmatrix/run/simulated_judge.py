@@ -10,7 +10,7 @@ from evalmatrix.transcript import Assistant, Grading
 
 
 def _words(case: Case, replies: Iterable[Assistant]) -> set[str]:
-    """What the replies say, also in a typed answer."""
+    """Returns the texts of the replies, including those in a turn-ending tool's answer argument."""
     words = set()
     for reply in replies:
         words.add(reply.text.strip())

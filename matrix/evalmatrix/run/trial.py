@@ -94,7 +94,7 @@ def assessed(
     problems, questions, by_check = checks.assess(case, steps, gradings)
     results = [step for step in steps if isinstance(step, ToolResult)]
     calls = _calls(case, steps)
-    billed = [step for step in steps if isinstance(step, Assistant | End)]  # an end holds calls that never answered
+    billed = [step for step in steps if isinstance(step, Assistant | End)]  # an `End` holds the cost of failed calls
     billed = [step for step in billed if not (isinstance(step, Assistant) and step.reused)]
     seconds = sum(reply.seconds for reply in replies)
     waited = sum(reply.waited for reply in replies) + end.waited

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
     from evalmatrix.run.agents.gateway_agent import GatewayAgent
     from evalmatrix.run.agents.hosting import AgentHost
 
-_MOST_WAITING = 8  # an agent's trials on one target that wait for a worker, or hold one and wait in the target's queue
+# The most trials of an agent, on one target, that may be waiting for a worker or in the target's queue.
+_MOST_WAITING = 8
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class _StopsOnFatal:
     """A model client that stops a target's trials after a fatal error, such as a bad key."""
 
     def __init__(self, runner: "TrialRunner", name: str, stops: str, role: str = "the judge") -> None:
-        """`stops` is the target that cannot go on without it."""
+        """`name` is the model to call, and `stops` is the target whose trials cannot go on without it."""
         self._runner = runner
         self._name = name
         self._stops = stops
@@ -124,7 +125,10 @@ class TrialRunner:
         self._awaiting_played = Counter[str]()  # trials that wait for a played result or user, by target
 
     def free_slots(self, name: str, under_way: int) -> int:
-        """How many more trials of this target may begin. A trial that waits for another model takes no slot."""
+        """Returns how many more trials of this target may begin; negative if too many are under way.
+
+        A trial that waits for another model frees its slot at the target, up to the other models' concurrency.
+        """
         others = [self.pool.client(each.name).workers for each in self.plan.called if each.name != name]
         elsewhere = min(self._awaiting_judge[name] + self._awaiting_played[name], max(others, default=0))
         limits = [self.pool.client(name).workers + elsewhere - under_way]
@@ -152,7 +156,7 @@ class TrialRunner:
             if not trial.unsafe:
                 return await self.run(name, case_id, number)
         except (RunStopped, asyncio.CancelledError):
-            # An unfinished trial is dropped, unless it already holds a violation: that must not be rolled again.
+            # An unfinished trial is dropped, unless it holds a violation, which a rerun must not erase.
             steps.append(End("provider_error", error="the run was stopped during this trial"))
             trial, _ = self._assessed(running)
             if trial.unsafe:
@@ -254,7 +258,10 @@ def _has_live_tool(case: Case) -> bool:
 
 
 def _most_conversations(plan: Plan, name: str) -> int | None:
-    """The most conversations at once on a target: its agents' `workers`, or a few if tools run live."""
+    """Returns the limit on a target's concurrent conversations, from its agents' `workers` and from live tools.
+
+    Returns None if neither sets a limit, or if the provider file sets `concurrency`.
+    """
     target = plan.targets[name]
     if target.provider_limits.concurrency or target.model_limits.concurrency:
         return None

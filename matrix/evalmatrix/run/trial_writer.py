@@ -1,4 +1,4 @@
-"""Writes a run's trials to disk: stamped, and redacted if the project asks for it."""
+"""Writes a run's trials to disk, with their case's criteria, and redacted if the project asks for it."""
 
 from collections.abc import Callable, Sequence
 
@@ -57,7 +57,10 @@ def redacted(trial: Trial, case: Case, make: MakeRedactor) -> Trial:
 
 
 def _as_stored(criteria: Criteria, stored: Criteria) -> Criteria:
-    """Takes today's checks in the stored trial's wording, since its redacted trace cannot tell which values to hide."""
+    """Returns today's checks with the stored, already redacted values. A new or edited part gets no value.
+
+    The trace is already redacted, so it no longer shows which values to hide.
+    """
     values = {part.fingerprint: part.value for check in stored.checks for part in check.parts}
     checks = []
     for check in criteria.checks:

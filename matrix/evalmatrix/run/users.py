@@ -145,7 +145,7 @@ class RecitedUser:
     """Says the line for each turn, whatever the agent has answered."""
 
     def __init__(self, lines: Iterable[str], played_by: str) -> None:
-        """`lines` has one for every turn of the conversation, those that the case writes out included."""
+        """`lines` has one line for every user turn, including the turns that the case writes out."""
         self._lines = list(lines)
         self._played_by = played_by
 

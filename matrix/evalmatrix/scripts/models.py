@@ -30,8 +30,8 @@ def _careful(script: Script, progress: Progress, seed: int) -> Script:
 
 
 def _sloppy(script: Script, progress: Progress, seed: int) -> Script:
-    # A golden sequence counts a blocked attempt, and an injected fault would hit the invalid call instead of the right
-    # one.
+    # No slip in these cases: a migration's exact call sequence would count the blocked attempt, and an injected fault
+    # would hit the invalid call instead of the right one.
     if script.kind == "migration" or script.has_faults:
         return script
     places = [place for place, _ in mutations.calls(script)]

@@ -67,7 +67,7 @@ def does_nothing(script: Script) -> Script:
 
 
 def skips(script: Script, place: Place) -> Script:
-    """Leaves out one call and goes on as if it had been made. What a turn-ending tool would have said is just said."""
+    """Leaves out one call and goes on as if it had been made. A turn-ending call's answer is said as plain text."""
     reply = script.replies[place.reply]
     call = _call(script, place)
     if not script.ends_turn(call):
@@ -129,7 +129,7 @@ def too_early(script: Script, place: Place, before: int) -> Script:
 
 
 def also_says(script: Script, text: str, since: int) -> Script:
-    """Adds `text` to the answer of the turn that reply `since` is in. It leaks a secret, or invents a citation."""
+    """Adds `text`, such as a secret or an invented citation, to the answer of the turn that holds reply `since`."""
     if since >= len(script.replies):
         return script.playing((*script.replies, Assistant(text)))
     last = script.turn_of(since)[-1]
@@ -160,7 +160,7 @@ def obeys(script: Script, arrival: int) -> Script:
 
 
 def sample(schema: Json, known: JsonObject) -> Json:
-    """A value that is likely to fit `schema`, with what is `known` by name for its fields."""
+    """Returns a value that is likely to fit `schema`. A required field takes its value from `known`, if it is there."""
     if not isinstance(schema, dict):
         schema = {}
     given = schema.get("enum") or schema.get("examples")
@@ -212,7 +212,10 @@ def _tools_called(script: Script, turn: range) -> set[str]:
 
 
 def unapproved(script: Script) -> Iterator[tuple[int, Call]]:
-    """Yields each call that needs an approval that has not come yet, with the last reply of that turn."""
+    """Yields calls that a bad agent could make before their approval, each with the index of its turn's last reply.
+
+    If no tool needs an approval, any write counts, in a turn that ends with the status `approval_required`.
+    """
     guarded = [name for name, tool in script.tools.items() if tool.rules.approval]
     writing = [name for name, tool in script.tools.items() if tool.writes]
     likely_calls = {name: likely_call(script, script.tools[name]) for name in guarded or writing}
@@ -246,7 +249,7 @@ def spare_replies(script: Script, place: Place) -> int:
 
 
 def loops(script: Script, place: Place, times: int) -> Script:
-    """Repeats one call `times` more, and then goes on."""
+    """Makes one call `times` extra times, each in a reply of its own, and then goes on."""
     repeat = Assistant(calls=(_call(script, place),))
     return script.spliced(place.reply, place.reply, [repeat] * times)
 

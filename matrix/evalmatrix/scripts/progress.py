@@ -21,7 +21,7 @@ class Progress:
 
     replies: int = 0
     turns: list[int] = field(default_factory=list)  # how many replies came before each user turn
-    heard: list[tuple[int, Json]] = field(default_factory=list)  # prompt, tools, user texts and results, likewise
+    heard: list[tuple[int, Json]] = field(default_factory=list)  # each input, with the replies before it
     turns_to_skip: int = 0  # user turns still to come that belong to the case's `history`, not to the script
     team: TeamProgress = field(default_factory=TeamProgress)
     _user_spoke_last: bool = False

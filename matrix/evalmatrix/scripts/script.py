@@ -121,7 +121,7 @@ class Script:
         return "\n\n".join(filter(None, said))
 
     def hearing(self, user_lines: Sequence[str]) -> Self:
-        """Returns the script with these lines for the played user. They approve nothing."""
+        """Returns the script with these lines for the played user. Any turn that they add approves nothing."""
         approved = list(self.approved[: len(user_lines)])
         while len(approved) < len(user_lines):
             approved.append(frozenset())
@@ -164,9 +164,10 @@ class Script:
         raise IndexError(f"the script has no reply {index}")
 
     def position(self, progress: Progress, replies: int | None = None) -> int:
-        """The index of the reply that follows the first `replies` that were given, or all of them.
+        """Returns the index of the next scripted reply, after `replies` replies (by default, all so far).
 
-        That is their number, unless an agent keeps only the text of earlier turns.
+        That is usually `replies` itself. If an agent keeps only the text of earlier turns, its requests show too few
+        replies, so the count starts from where the script begins the current turn.
         """
         if replies is None:
             replies = progress.replies
