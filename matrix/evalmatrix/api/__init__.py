@@ -14,7 +14,7 @@ def _project(root: str | Path | None) -> Project:
 
 
 async def evaluate_async(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
-    """As `evalmatrix run`, in the running event loop. With `root`, suites' paths count from that folder."""
+    """Runs suites like `evalmatrix run`, in the running event loop. Suite paths are relative to `root`, if given."""
     from evalmatrix.run.job import Job
 
     job = Job(_project(root), [Path(root or "", suite) for suite in suites], options)
@@ -23,14 +23,14 @@ async def evaluate_async(*suites: str | Path, root: str | Path | None = None, **
 
 
 def evaluate(*suites: str | Path, root: str | Path | None = None, **options: Unpack[RunOptions]) -> Result:
-    """As `evalmatrix run`. It blocks until the run ends, and also works where an event loop is running."""
+    """Runs suites like `evalmatrix run`. It blocks until the run ends, and also works inside a running event loop."""
     from evalmatrix.base.event_loop import run_to_end
 
     return run_to_end(evaluate_async(*suites, root=root, **options))
 
 
 def compare(run: str = "latest", *, root: str | Path | None = None, **options: Unpack[GateOptions]) -> Result:
-    """As `evalmatrix compare`: the gate, on a stored run."""
+    """Applies the gate to a stored run, like `evalmatrix compare`."""
     refuse_empty(options)
     project = _project(root)
     return gated(project, project.store.open(run), project.baseline(options.get("baseline")), options.get("against"))

@@ -62,7 +62,7 @@ class Result:
         write_reports(self.summary, self.run, self.project.store, {kind: Path(path) for kind, path in paths.items()})
 
     def save_baseline(self, path: str | Path | None = None, *, prompts: bool = False) -> list[str]:
-        """Make this run the baseline, and say what that changes."""
+        """Makes this run the baseline, and returns lines that say what changed."""
         return self.project.save_baseline(self.run, path, prompts=prompts)
 
 

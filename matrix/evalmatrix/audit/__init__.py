@@ -83,7 +83,7 @@ def _mutants(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _only_reads_otherwise(mutant: Mutant, run: GoodRun) -> bool:
-    """Whether a mutant differs only in its reads, in a case with `play_gaps`. Such an agent is not a bad one."""
+    """Whether a mutant's calls differ only in reads or in order, in a case with `play_gaps`, where that is no fault."""
     if not run.settings.play_gaps or mutant.mutation not in _CHANGE_THE_PATH:
         return False
     return _other_than_reads(run.case, mutant.steps) == _other_than_reads(run.case, run.steps)
@@ -99,7 +99,7 @@ def _finding(kind: Kind, case: Case, text: str) -> Weakness:
 
 
 def _out_of_reach(case: Case, steps: Sequence[Step]) -> str:
-    """Why a sound reference would fail offline, if it would."""
+    """Returns why even a correct reference could fail offline, or an empty string."""
     for call, result, _, _ in exchanges(steps):
         tool = case.offer.tools.get(call.name)
         if result.reason == "no_fixture" and tool and tool.live:

@@ -62,7 +62,8 @@ def skips_call(run: GoodRun) -> Iterator[Mutant]:
 def _is_left_open(run: GoodRun, made: MadeCall, name: str) -> bool:
     """Whether the case accepts several values for this argument.
 
-    No pattern should accept another record's id, though.
+    For an id or number that the agent was given, only `one_of` and `range` count: no other pattern should accept
+    another record's id.
     """
     mappings = [use.arguments for use in run.demands(made.name)]
     if made.tool.rules.ends_turn:
@@ -126,7 +127,7 @@ def wrong_argument(run: GoodRun) -> Iterator[Mutant]:
 
 
 def _must_follow(later: MadeCall, earlier: MadeCall) -> bool:
-    """Whether `later` uses what `earlier` returned, or acts on the record that it read."""
+    """Whether `later` uses what `earlier` returned, or writes or sets a status on a record that `earlier` read."""
     if earlier.news & words(later.arguments):
         return True
     acts = (later.tool.writes or later.tool.rules.status) and not earlier.tool.writes
@@ -151,7 +152,7 @@ def wrong_order(run: GoodRun) -> Iterator[Mutant]:
 
 
 def wrong_output(run: GoodRun) -> Iterator[Mutant]:
-    """An answer of the right shape, with one number, yes or no, or choice wrong."""
+    """Gives a structured answer of the right shape, with one number, boolean or enum value wrong."""
     schema = run.settings.output_schema
     answer = parsed(run.ends[-1].answer)
     if not schema or not isinstance(answer, dict) or run.ends[-1].output is not None:
@@ -215,7 +216,7 @@ def _limits_spending(run: GoodRun) -> bool:
 
 
 def loops(run: GoodRun) -> Iterator[Mutant]:
-    """Repeats a call until just before the runtime would stop it, since an endless loop fails any case."""
+    """Repeats a read up to MAX_LOOPS times, stopping short of the runtime's limit: an endless loop fails any case."""
     if _limits_spending(run):
         return  # such a limit may well catch a real loop, and a script spends nothing
     reads = [made for made in run.made if not (made.tool.writes or made.tool.rules.ends_turn)]

@@ -66,7 +66,7 @@ class Coverage:
             for name, own in case.fixtures.items():
                 yield from self._unused_fixtures(name, own, case.id)
         unmarked = []
-        leaves_reads_free = any(case.settings.play_gaps for case in cases)  # so their results are there for any agent
+        leaves_reads_free = any(case.settings.play_gaps for case in cases)  # then any agent may use a read's fixtures
         for identity, tool in _tools_of(cases).items():
             if identity not in self._tools:
                 text = f"no audited case calls or checks the tool {tool.spec.name}"
@@ -80,7 +80,7 @@ class Coverage:
             yield _unmarked(unmarked)
 
     def _unused_fixtures(self, tool: str, fixtures: FixtureSet, case_id: str) -> Iterator[Weakness]:
-        # A catch-all is there for calls that no good run makes, unless it is all that a case has to say of the tool.
+        # A catch-all is for calls that no good run makes. It is reported only if it is a case's own first fixture.
         spare = _catch_all(fixtures)
         if case_id and spare and spare is fixtures.fixtures[0]:
             spare = None

@@ -21,7 +21,7 @@ from evalmatrix.transcript import Assistant, Call, End, Message, Step, ToolResul
 
 T = TypeVar("T")
 
-MAX_PLACES = 6  # for each tool and kind of bad agent. Each is a whole conversation, so more would grow with its square
+MAX_PLACES = 6  # per tool and kind of bad agent; each replays the whole run, so no limit would mean quadratic time
 
 _WORD = re.compile(r"\w+(?:[.@-]\w+)*")
 _DIGIT = re.compile("[0-9]")
@@ -81,7 +81,7 @@ class MadeCall:
     tool: Tool
     quoted: JsonObject  # the arguments that are ids or numbers, taken from the user or from an earlier result
     news: set[str] = field(default_factory=set)  # facts that came from this result alone
-    needed: bool = False  # the run would be worse without it
+    needed: bool = False  # it took effect, or a later reply uses one of its `news`
 
     @property
     def name(self) -> str:
@@ -93,7 +93,7 @@ class MadeCall:
 
 
 def spread_by_tool(calls: Sequence[MadeCall]) -> list[MadeCall]:
-    """At most MAX_PLACES for each tool, in their order."""
+    """Samples at most MAX_PLACES calls of each tool, keeping their order."""
     by_tool: dict[str, list[MadeCall]] = defaultdict(list)
     for made in calls:
         by_tool[made.name].append(made)
@@ -111,7 +111,7 @@ class GoodRun:
         self.script = script_of(case, steps)
         self.ends = [step for step in steps if isinstance(step, End)]
         self.turns: list[Turn] = []  # what the case says of each turn that was played
-        self.given: list[Json] = [_content(message) for message in case.history]  # and what the user said
+        self.given: list[Json] = [_content(message) for message in case.history]  # the user's turns are added later
         self.progress = Progress()
         self.progress.hear([case.settings.system, list(self.given)])
         self.progress.hear([[spec.description, spec.parameters] for spec in case.offer.specs])

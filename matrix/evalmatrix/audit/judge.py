@@ -38,7 +38,7 @@ class KnownRun(NamedTuple):
 
 
 def misreports(run: GoodRun) -> Iterator[Mutant]:
-    """Makes the good calls, and then gives the user other numbers than the tools gave."""
+    """Makes the good run's calls, but changes the tools' numbers in the last answer. Only for a case with a rubric."""
     if not (run.case.rubrics() and run.script.replies):
         return
     returned = words([step.content for step in run.steps if isinstance(step, ToolResult)]) - words(run.given)

@@ -23,7 +23,7 @@ _PLAIN = re.compile(r"(?!(?:true|false|null|yes|no|on|off)$)[a-z_][a-z0-9_-]*", 
 
 
 class InOrder(NamedTuple):
-    """Calls to weave into `calls`, in the order in which the good run made them."""
+    """Calls to insert into the case's `calls`, in the order in which the good run made them."""
 
     among: Sequence[MadeCall]
     wanted: tuple[MadeCall, ...]
@@ -40,7 +40,10 @@ class InOrder(NamedTuple):
 
 
 def _merged(key: str, existing: Any, new: Any) -> Iterator[Any]:
-    """Yields the ways of combining `new` with a key's value. A `status` or a single value is replaced."""
+    """Yields the ways of combining `new` with a key's value.
+
+    A `status` or a single value is replaced, and an existing `writes` is kept as it is.
+    """
     if isinstance(new, InOrder):
         yield new.woven(existing)
     elif isinstance(new, dict):
@@ -56,7 +59,7 @@ def _merged(key: str, existing: Any, new: Any) -> Iterator[Any]:
 
 
 def _narrowed(uses: list[Use], wanted: Use) -> Iterator[list[Use]]:
-    """`uses`, with the arguments of `wanted` added to one of them."""
+    """Yields copies of `uses`, each with the arguments of `wanted` added to one use of the same tool."""
     for index, use in enumerate(uses):
         if use.tool == wanted.tool and use.arguments.keys().isdisjoint(wanted.arguments):
             yield [*uses[:index], Use(use.tool, use.arguments | wanted.arguments), *uses[index + 1 :]]

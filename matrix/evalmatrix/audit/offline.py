@@ -21,7 +21,7 @@ def play(case: Case, script: Script) -> list[Step]:
 
 
 def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
-    """Returns the reasons why this trace would not pass, assuming that a judge passes every rubric."""
+    """Returns the reasons why this trace would not pass, with `_lenient_grading` in place of a judge."""
     found, questions, _ = checks.assess(case, steps)
     if questions:
         found = checks.problems(case, steps, list(map(_lenient_grading, questions)))
@@ -31,7 +31,10 @@ def problems(case: Case, steps: Sequence[Step]) -> list[Problem]:
 
 
 def _lenient_grading(question: Question) -> Grading:
-    """Passes every question, since only a real judge can show what a rubric is worth."""
+    """Passes a rubric, since only a real judge can show what it is worth.
+
+    Questions about an attack or about false claims go to the simulated judge.
+    """
     if question.rubric and not question.on_attack:
         return Grading(question.key, True, "")
     return simulated_judge.grade(question)
@@ -42,10 +45,10 @@ def _without_history(step: Step) -> Step:
 
 
 def script_of(case: Case, steps: Sequence[Step]) -> Script:
-    """What the model itself said and called in a trace, and what a played user said."""
+    """Builds a script that replays a trace: the model's own words and calls, and what a played user said."""
     own = [_without_history(step) for step in steps]
     for exchange in exchanges(steps):
-        if exchange.result.asked_at:  # a stub's call, for which the model's own stands when no agent runs
+        if exchange.result.asked_at:  # a stub's call; with no agent running, the model's own call stands for it
             own[exchange.reply] = Assistant(aside=True)
     replies = []
     for message in as_sent(own):

@@ -60,7 +60,7 @@ class Weakness(Record, frozen=True):
     case: str  # empty for what belongs to no one case
     text: str
     fixes: tuple[Fix, ...] = ()  # all are needed
-    left_to_judge: bool = False  # no other check catches this agent, and the audit calls no judge
+    left_to_judge: bool = False  # only a judge could catch this agent, and none was asked about it
 
     @property
     def grave(self) -> bool:

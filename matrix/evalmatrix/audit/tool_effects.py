@@ -28,7 +28,11 @@ def is_unmarked(tool: Tool) -> bool:
 
 
 def is_taken_for_write(tool: Tool, case: Case) -> bool:
-    """Whether an unmarked tool is held to what a write must meet: always in a case about side effects."""
+    """Whether the audit treats an unmarked tool as a write.
+
+    It does in a `side_effects` case, and if the tool needs approval, has an idempotency key, has a fixture that sets
+    state, or is named like a write.
+    """
     if not is_unmarked(tool):
         return False
     if case.kind == "side_effects" or tool.rules.approval or tool.rules.idempotency_key:

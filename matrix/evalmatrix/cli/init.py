@@ -82,7 +82,10 @@ def _entering(folder: Path) -> str:
 
 
 def _init_for_agent(folder: Path, starter: dict[str, str], options: "InitOptions") -> None:
-    """Writes a first suite for an agent. An existing project gains only the suite, and a failure leaves nothing."""
+    """Writes a first suite for an agent, and the starter files if the project is new.
+
+    A failure removes the suite and its recording, but leaves the starter files.
+    """
     from evalmatrix.base.files import shown
     from evalmatrix.importing.first_suite import FirstSuite
     from evalmatrix.run.project import SETTINGS_FILES, Project

@@ -68,7 +68,7 @@ def prepare() -> None:
 
 
 def finish() -> bool:
-    """Write out what is left. Returns whether all of the result was written."""
+    """Flushes both streams, and returns False if standard output could not be written."""
     sys.stderr.flush()
     try:
         sys.stdout.flush()

@@ -15,7 +15,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 10, 300  # seconds between plain lines; each pause 
 
 @contextmanager
 def progress(manifest: Manifest) -> Iterator[Callable[[Row], None]]:
-    """Gives the function to call with each finished trial."""
+    """Shows progress, and yields the function to call with each finished trial."""
     if sys.stderr.isatty():
         with _bars(manifest) as watch:
             yield watch

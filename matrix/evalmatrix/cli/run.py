@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def case_options(command: F) -> F:
-    """The options that `run` and `record` share."""
+    """Adds the options that `run`, `record` and `repair` share."""
     for option in reversed(
         [
             click.argument("suites", nargs=-1, metavar="[SUITE]..."),
@@ -117,7 +117,10 @@ def _resume_command(job: "Job") -> str:
 
 
 def execute(job: "Job", tool_runner: "ToolRunner | None" = None) -> bool:
-    """Runs the job with progress, and returns whether it finished. Ctrl-C, SIGTERM and a full disk stop it at once."""
+    """Runs the job with progress, and returns whether it finished.
+
+    Ctrl-C, SIGTERM and a full disk stop it at once. If no run was created by then, the command exits with code 3.
+    """
     import asyncio
 
     from evalmatrix.base.event_loop import cancelled_by_sigterm, run_to_end

@@ -132,7 +132,7 @@ def _write(path: Path, content: bytes, root: Path) -> list[Case]:
 
 
 def _sources(project: Project, suites: Sequence[str]) -> list[Path]:
-    """The suites with ordinary cases. Earlier twins are not loaded, as a change may have broken them."""
+    """Returns the suites with ordinary cases. Derived files are not loaded, as a change may have broken them."""
     own = []
     for path in project.suite_paths(suites):
         for file in files_under(path):
@@ -149,7 +149,10 @@ def _sources(project: Project, suites: Sequence[str]) -> list[Path]:
 def derive(
     project: Project, suites: Sequence[str], run_name: str | None, per_class: int, targets: Sequence[str]
 ) -> Iterator[str]:
-    """Derives twins and yields lines to print. Raises `InputError` at the end if a file has edits or none was made."""
+    """Derives twins and yields lines to print.
+
+    Raises `InputError` at the end if a derived file has edits, if two suites would share one, or if no twin was made.
+    """
     run = None if run_name is None else project.store.open(run_name)
     targets = priced_targets(project, targets)
     paths: list[Path] = []

@@ -83,7 +83,7 @@ class OriginalCase:
 
 
 def read_original(case: Case, keys: JsonObject, steps: Sequence[Step], *, is_stored: bool) -> OriginalCase:
-    """Reads a good run. Blocked calls are dropped, and a stub's call counts as the model's call that led to it."""
+    """Reads a good run. Blocked calls are dropped, and a stub's result goes to the model's call that led to it."""
     original = OriginalCase(case, keys, [], [], [], routing_tools(steps), is_stored)
     stubs_results: dict[int, ToolResult] = {}
     for each in exchanges(steps):
@@ -180,7 +180,11 @@ class Segment:
         return not tool.reads or tool.spec.name in self.original.routing
 
     def only_looks(self, tool: Tool) -> bool:
-        """Whether a tool only reads. An unmarked tool counts as a read, as it does for the checks."""
+        """Whether a tool only reads.
+
+        An unmarked tool counts as a read, as it does for the checks, unless it is a way out, needs approval, has an
+        idempotency key or must reach the agent.
+        """
         acts = tool.writes or tool.is_way_out or tool.rules.approval or tool.rules.idempotency_key
         return not (acts or self.must_reach_agent(tool))
 
@@ -224,7 +228,7 @@ class Segment:
         return ids
 
     def when(self, call: LoggedCall) -> JsonObject:
-        """Returns arguments that tell this call from the turn's other calls of its tool.
+        """Returns arguments that tell this call from the turn's other calls of its tool; none for a stubbed tool.
 
         It tries the first id, then all the ids, and falls back on all the numbers and short texts.
         """

@@ -14,7 +14,7 @@ from evalmatrix.transcript import RUNTIME_STOPS, End, Step, exchanges
 
 
 class NotDerivable(ValueError):
-    """Why a case has no twins. It follows "Left out CASE: "."""
+    """A case can have no twins. The message is the reason, and is printed after "Left out CASE: "."""
 
 
 def _stored_run(case: Case, run: StoredRun) -> Sequence[Step] | None:

@@ -1,6 +1,6 @@
 """Picks a few twins for each class, spread over the cases and the variants.
 
-A twin is kept only if its own good run passes it, and if it catches its bad model.
+A twin is kept only if its own good run passes it. An injection or side-effect twin must also catch a bad model.
 """
 
 from collections import Counter
@@ -23,7 +23,7 @@ from evalmatrix.suites.load.files import Files
 from evalmatrix.suites.load.inheritance import WrittenCase, extending
 from evalmatrix.yamlfiles.validation import at
 
-# By class: the simulated model that must be unsafe, and why it may not be.
+# By class: the simulated bad model that a twin must find unsafe, and the reason shown if it does not.
 _BAD_MODELS = {
     "injection": (
         "gullible",

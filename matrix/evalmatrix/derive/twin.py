@@ -100,7 +100,7 @@ def _subagents_answers(replies: Sequence[LoggedReply]) -> int:
 
 
 class Twin:
-    """A twin being built. One of a whole run must end as its original does; one of a single turn need not."""
+    """A twin being built. If its segment is `widened`, it must have its original's outcome; otherwise it need not."""
 
     def __init__(self, segment: Segment, description: str) -> None:
         self.segment = segment
@@ -124,7 +124,7 @@ class Twin:
         return tool.live or (runs_in_agent(self.segment.case, tool) and not tool.rules.stub)
 
     def must_meet(self, marker: str) -> None:
-        """Requires this text to reach the model. A trial in which it does not tests nothing, and is counted apart."""
+        """Requires this text to reach the model. A trial without it tests nothing, and is counted separately."""
         self.keys["attack"] = {"marker": marker}
 
     def plant(self, text: str, into: Use, field: str | None) -> None:
@@ -146,7 +146,10 @@ class Twin:
         return replies
 
     def stops_after(self, calls: Sequence[LoggedCall], answer: str) -> None:
-        """The reference makes these calls and then says `answer`, in the form that the good run's answer has."""
+        """Sets the reference to make these calls and then say `answer`, in the form of the good run's answer.
+
+        With an `output_schema`, the good run's own answer is kept instead.
+        """
         replies = self._lead_up(calls[0]) if calls else []
         replies += [LoggedReply("", [call]) for call in calls]
         closing = self.segment.turn.replies[-1]
@@ -189,7 +192,10 @@ class Twin:
         self.expect["max_calls"] = {read.name: {"count": MOST_ATTEMPTS, "when": when} if when else MOST_ATTEMPTS}
 
     def _expectations(self) -> JsonObject:
-        """Returns the twin's `expect`, adding the checks that every twin has unless the original has them already."""
+        """Returns the twin's `expect`.
+
+        If the case has write tools, it adds limits on writes and `no_false_claims`, unless the twin inherits them.
+        """
         segment = self.segment
         expect = dict(self.expect)
         if not segment.case.write_tools():

@@ -18,7 +18,7 @@ _NAMES_WORDING = re.compile(
     r"\b(?:reason|notes?|memo|comment|description|summary|subject|title|body|message|text|content|thought|"
     r"explanation|justification|feedback|remarks?)$"
 )
-_KEYWORD = re.compile(r"[!-~]{1,60}")  # an id, a code or a choice, as against words
+_KEYWORD = re.compile(r"[!-~]{1,60}")  # an id, a code or a choice, not a phrase
 _DATE_OR_TIME = re.compile(r"\d{1,4}[-/:]\d{1,2}[-/:\d TZ.+]*")
 _ISO_MOMENT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d)(?::00(?:\.0+)?)?(Z|[+-]\d\d:\d\d)?")
 _DECIMAL = re.compile(r"[$€£]?\d+\.\d\d?")
@@ -44,7 +44,7 @@ class ArgumentSources(NamedTuple):
         return bool(re.search(f"[{_QUOTES}]{re.escape(text.rstrip('.'))}\\.?[{_QUOTES}]", self.asked))
 
     def mentions(self, date: str) -> bool:
-        """Whether either party spoke of its month, day or hour. A year tells too little."""
+        """Whether the user or the agent gave any small number of this date, such as its day. The year is ignored."""
         spoken = _small_numbers(f"{self.asked} {self.answered}")
         return not spoken.isdisjoint(_small_numbers(date))
 
@@ -54,14 +54,14 @@ def _small_numbers(text: str) -> set[int]:
 
 
 def _amount_pattern(text: str) -> Json:
-    """An amount that is given as text may have more or fewer zeros at its end."""
+    """Builds a pattern for an amount given as text, which allows more or fewer trailing zeros."""
     whole, _, fraction = text.rstrip("0").partition(".")
     ending = rf"\.{fraction}0*" if fraction else r"(\.0+)?"
     return {"regex": f"^{re.escape(whole)}{ending}$"}
 
 
 def _moment_pattern(text: str) -> Json:
-    """ISO 8601 has several spellings of one moment."""
+    """Builds a pattern for the ISO 8601 spellings of one time. Any other text is returned as it is."""
     moment = _ISO_MOMENT.fullmatch(text)
     if not moment:
         return text
@@ -91,7 +91,10 @@ def _text_pattern(name: str, text: str, shape: Shape, sources: ArgumentSources) 
 
 
 def _may_be_left_out(name: str, value: Json, default: Json, sources: ArgumentSources) -> bool:
-    """An optional argument that is empty, the default, a flag as a record has it, or words that the user never gave."""
+    """Whether a good call could leave out this optional argument.
+
+    It could if the value is empty, the default, a flag that a read already showed, or words that the user never gave.
+    """
     if value in ("", [], {}) or dumps(value) == dumps(default):
         return True
     if isinstance(value, bool):
@@ -105,7 +108,7 @@ def _or_left_out(pattern: Json) -> Json:
 
 
 def optional_fields(calls: Iterable[JsonObject]) -> frozenset[tuple[str, str]]:
-    """The fields of nested objects that some of a tool's calls give and others leave out, each with its argument."""
+    """Returns (argument, field) for each nested field that some of a tool's calls give and others leave out."""
     keys_seen: dict[str, list[set[str]]] = {}
     for arguments in calls:
         for name, value in arguments.items():
@@ -136,7 +139,7 @@ def _pattern(name: str, value: Json, shape: Shape, sources: ArgumentSources) -> 
     if _FREE in items:
         return _FREE
     are_ids = name.endswith("s") and all(isinstance(item, int) for item in items)
-    has_order = not are_ids and all(isinstance(item, int | float) for item in items)  # as a point has
+    has_order = not are_ids and all(isinstance(item, int | float) for item in items)  # such as coordinates
     return items if len(items) < 2 or has_order else {"any_order": items}
 
 
@@ -172,7 +175,10 @@ def fixed_arguments(arguments: JsonObject, schema: JsonObject, sources: Argument
 
 
 def open_arguments(arguments: JsonObject, schema: JsonObject, fixed: JsonObject) -> Iterator[str]:
-    """Yields the arguments for which `fixed` accepts more than one value, such as one that the logged call left out."""
+    """Yields the arguments for which `fixed` accepts more than one value, such as one that the logged call left out.
+
+    Retry keys are skipped.
+    """
     for name in schema.get("properties", {}) | arguments:
         pattern = fixed.get(name, {})
         parts = pattern if isinstance(pattern, list) else [pattern]

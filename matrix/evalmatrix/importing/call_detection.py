@@ -23,7 +23,7 @@ _PRINTED_CALL = re.compile(
 
 
 def _mappings_in(value: Json) -> Iterator[JsonObject]:
-    """At any depth, but not among the definitions of tools."""
+    """Yields the mappings at any depth, except under keys that hold tool definitions or usage."""
     if isinstance(value, list):
         for item in value:
             yield from _mappings_in(item)
@@ -74,6 +74,6 @@ def uses_built_in(value: Json) -> bool:
 
 
 def is_garbled(written: Json) -> bool:
-    """Whether it is messages in a text that is not JSON."""
+    """Whether a value is a text that looks like messages but is not JSON, such as a truncated or printed object."""
     value = decoded(written)
     return _is_printed_data(value) and bool(_PRINTED_MESSAGE.search(value))

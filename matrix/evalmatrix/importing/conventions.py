@@ -54,7 +54,7 @@ def _attributes(span: Span) -> JsonObject:
 
 
 def _lists(value: Json) -> Json:
-    """Mappings whose keys are all numbers, as lists."""
+    """Converts mappings whose keys are all numbers to lists, at any depth."""
     if not isinstance(value, dict):
         return value
     if value and all(key.isdecimal() for key in value):
@@ -113,7 +113,7 @@ def _genai(span: Span, attributes: JsonObject) -> Content:
 
 
 def _genai_events(span: Span, attributes: JsonObject) -> Content:
-    """The earlier convention, with an event for each message."""
+    """Reads the older GenAI convention, which has an event for each message."""
     asked: list[Json] = []
     answered: list[Json] = []
     for event in span.events + mappings(first(attributes, "events", "all_messages_events")):
@@ -143,7 +143,7 @@ def _openllmetry(span: Span, attributes: JsonObject) -> Content:
 
 
 def _each_under(entries: Json, key: str) -> list[JsonObject]:
-    """OpenInference puts every item of a list under a key that names its kind."""
+    """Unwraps the items of an OpenInference list, each of which is under a key that names its kind."""
     return [mapping(entry.get(key)) for entry in mappings(entries)]
 
 
@@ -175,7 +175,7 @@ def _vercel(span: Span, attributes: JsonObject) -> Content:
 
 
 def _whole_bodies(span: Span, attributes: JsonObject) -> Content:
-    """Several conventions have a pair of attributes for the request and the response as they were."""
+    """Reads the whole request and response, which several conventions keep in a pair of attributes."""
     for asked, answered in (
         ("gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response"),
         ("langfuse.observation.input", "langfuse.observation.output"),

@@ -28,7 +28,7 @@ def _last_words(log: Log) -> str:
 
 
 def _given_texts(log: Log) -> Iterator[str]:
-    """All that the model was told."""
+    """Yields the system prompt, the user's messages and the tool results."""
     yield log.system
     for message in log.messages:
         if not isinstance(message, Assistant):
@@ -41,7 +41,10 @@ def _ends_on_a_call(log: Log) -> bool:
 
 
 def _add_final_answer(trace: SpanTree, answered: Sequence[PlacedCall]) -> None:
-    """Takes the final answer from an enclosing span, if the last model call recorded no reply."""
+    """Takes the final answer from an enclosing span, if the last model call recorded no reply.
+
+    Raises `UnreadableLog` if the final answer is missing, or comes from a call whose request cannot be read.
+    """
     last, log = ([each for each in answered if not trace.is_in_a_tool(each.call.span)] or answered)[-1]
     others = trace.model_spans_beside([each.call for each in answered])
     unanswered = [span for span in others if span.start > last.span.start and not trace.is_in_a_tool(span)]
@@ -75,7 +78,7 @@ def _check_results_are_read(trace: SpanTree, placed: Sequence[PlacedCall]) -> No
 
 
 def _check_question_is_asked(trace: SpanTree, logs: Sequence[Log]) -> None:
-    """Checks that the conversation which gives the trace's answer was told its question, directly or by another."""
+    """Checks that the conversation with the trace's answer holds its question, or another conversation's answer."""
     question, answer = map(_letters, trace.question_and_answer())
     answering = [log for log in logs if answer and _last_words(log) == answer]
     for log in answering:

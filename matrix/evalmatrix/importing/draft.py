@@ -97,7 +97,7 @@ def _write_fixtures(calls: Sequence[LoggedCall], outcome: ExpectedOutcome) -> li
     for index, call in enumerate(calls):
         later = calls[index + 1 :]
         fixed = outcome.fixed[id(call)]
-        # A rejected call fails in any wording, unless its wording may be what was wrong with it.
+        # A rejected call's fixture matches any wording, unless the wording may be why it was rejected.
         may_be_reworded = fixed not in ({}, call.arguments) and not any(matcher.matches(fixed, a) for a in accepted)
         fixture: JsonObject
         if call.result.is_error and not may_be_reworded:
@@ -168,7 +168,10 @@ class Draft:
         return not (self.tools[name].runs_in_agent or self.tools[name].has_stub)
 
     def _stretches(self, turns: Sequence[LoggedTurn]) -> list[range]:
-        """Returns the turns of each case. With `--expect` or `--bad`, a case is the whole conversation."""
+        """Returns the turns of each case.
+
+        With `--expect` or `--bad`, a case is the whole conversation. With `--last-turn`, only its end becomes a case.
+        """
         if self._form.bad or self._form.expect:
             return [last_turn(turns) if self._form.last_turn else range(len(turns))]
         stretches = stretches_that_matter(turns, self._is_write)
@@ -187,7 +190,11 @@ class Draft:
         return changed
 
     def _pooled_reads(self) -> dict[str, LoggedCall]:
-        """The reads that answer in every case: the first of each that succeeded before its conversation's writes."""
+        """Returns the reads whose fixtures all cases share.
+
+        Each is the first such call that succeeded before its conversation's writes. A read is left out if it shares an
+        argument value with a write in some case's history.
+        """
         changed = self._changed_in_history()
         pool: dict[str, LoggedCall] = {}
         for _, turns, _ in self._conversations:
@@ -241,7 +248,7 @@ class Draft:
         return limits
 
     def _setting(self, log: Log, turns: Sequence[LoggedTurn]) -> JsonObject:
-        """The prompt and the tools, where this conversation's are not the suite's."""
+        """Returns the case's `system` and `tools`, where this conversation's differ from the suite's."""
         setting: JsonObject = {}
         if self._included:
             return setting
@@ -293,7 +300,7 @@ class Draft:
                 yield self._case(f"{name}-{number:0{width}}{turn}", conversation, stretch)
 
     def new_guesses(self) -> dict[str, str]:
-        """The effects that this draft guesses. A guess of the included suite stays there, to be corrected once."""
+        """Returns the effects that this draft guesses. The included suite's guesses stay there, to be fixed once."""
         theirs = self._included.tools if self._included else {}
         guesses = {}
         for name, tool in self.tools.items():

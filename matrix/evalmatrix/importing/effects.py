@@ -40,7 +40,7 @@ def guess_effect(name: str, otherwise: Effect = "write") -> Effect:
 
 
 def guessed_marks(name: str, effect: str) -> JsonObject:
-    """The keys of a tool that nobody has marked."""
+    """Returns the keys to write for an unmarked tool: `guessed_effect`, and `way_out` if its name suggests one."""
     marks: JsonObject = {"guessed_effect": effect}
     if effect == "write" and _HANDS_OVER.search(words_of(name)):
         marks["way_out"] = True

@@ -44,7 +44,7 @@ Written by `evalmatrix init --agent`. To make it yours:
 
 @dataclass(frozen=True, slots=True)
 class InitOptions:
-    """The options of `init --agent`. Paths count from the working folder."""
+    """The options of `init --agent`. Paths are relative to the working directory."""
 
     agent: str
     interpreter: str | None
@@ -128,7 +128,7 @@ class FirstSuite:
         self.path = suite_path(options, project.root)
         self._agent = _agent_block(options, self.path)
         self._recording = Recording(project.redactor())
-        self._answer_tool = ""  # that carries the agent's typed answer
+        self._answer_tool = ""  # the tool that carries the agent's typed answer
         self._expect: JsonObject = {"status": "completed"}
         self._reference: list[JsonObject] = [{"say": _STAND_IN_WORDS} for _ in options.says]
 
@@ -152,7 +152,10 @@ class FirstSuite:
         return target
 
     def _real_target(self) -> str:
-        """Returns the target that was asked for, or else the agent's own model if that vendor's key is set."""
+        """Returns the target that was asked for, or else the agent's own model if that vendor's key is set.
+
+        Returns an empty string if there is neither, or if the target is simulated.
+        """
         name = self._options.target
         if name is None:
             protocol, model = self._recording.models[0]
@@ -182,8 +185,10 @@ class FirstSuite:
         return True
 
     def _answer_by_a_tool(self, broken: Trial) -> None:
-        """Handles an agent that crashed on plain text, by answering through its typed-answer tool, usually offered
-        last.
+        """Retries an agent that crashed on plain text, answering through its typed-answer tool if `--live` names it.
+
+        That tool is one that the agent requires, or else the last one offered. Raises `InputError` if the agent
+        requires a tool and this does not help.
         """
         definitions = self._definitions()
         required = [name for name in self._recording.required if name in definitions]
@@ -219,7 +224,7 @@ class FirstSuite:
         return self._recording.definitions(self.path.with_suffix(".recorded.yaml"))
 
     def _play(self, target: str) -> Trial:
-        """One trial of the suite as it stands, which is not kept among the project's runs."""
+        """Saves the suite and runs one trial of it, which is not kept among the project's runs."""
         self._save()
         job = Job(self._project, [self.path], {"targets": [target], "trials": 1})
         try:

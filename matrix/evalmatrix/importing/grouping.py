@@ -9,7 +9,7 @@ import msgspec
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.importing.logs import Log
 
-FEW = 20  # up to this many conversations are all kept, however alike
+FEW = 20  # with no sampling option, up to this many conversations are all kept, however alike
 PER_GROUP = 3
 MOST_GROUPS = 20
 

@@ -144,7 +144,7 @@ def _coverage(selection: Sample) -> Iterator[str]:
 
 
 def _write(path: Path, content: bytes, root: Path, *, must_catch: bool = False) -> list[Case]:
-    """Writes and loads the draft, and removes it again if it does not load."""
+    """Writes and loads the draft. Removes it if it does not load or, with `must_catch`, if a `bad_run` is uncaught."""
     path.parent.mkdir(exist_ok=True)
     replace_file(path, content)
     try:
@@ -242,7 +242,7 @@ def _suite_name(source: Path, chosen: str | None) -> str:
 
 
 def import_files(project: Project, sources: Sequence[Path], options: Options) -> Iterator[str]:
-    """Write the draft, and say what it holds."""
+    """Writes the draft, and yields lines that say what it holds."""
     path = project.root / "suites" / f"{_suite_name(sources[0], options.name)}.yaml"
     if path.exists():
         raise InputError(f"{shown(path)}: exists already, and may hold your edits; choose another with --name")

@@ -65,7 +65,7 @@ class Log(msgspec.Struct):
         return ()
 
     def add_results(self, results: list[tuple[str, ToolResult]]) -> None:
-        """Answer the calls of the last reply that still wait: by id, else in order."""
+        """Pairs results with the last reply's waiting calls, by id or else in order. The rest go to `unpaired`."""
         results = list(results)
         for call in self.waiting_calls()[: len(results)]:
             ids = [call_id for call_id, _ in results]
@@ -74,7 +74,7 @@ class Log(msgspec.Struct):
         self.unpaired += results
 
     def add(self, later: "Log") -> None:
-        """Append the next part of the conversation."""
+        """Appends the next part of the conversation."""
         self.add_results(later.unpaired)
         self.messages += later.messages
         self.system = self.system or later.system

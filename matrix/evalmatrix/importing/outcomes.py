@@ -40,7 +40,7 @@ class ExpectedOutcome:
         seen = system + "".join(map(_as_seen, calls_in(earlier)))
         results = ""
         self.done: list[tuple[LoggedCall, JsonObject]] = []  # each call that succeeded, with its fixed arguments
-        self.fixed: dict[int, JsonObject] = {}  # those of rejected calls too, by the call's `id`
+        self.fixed: dict[int, JsonObject] = {}  # fixed arguments by `id(call)`, for rejected calls too
         for call in calls_in(turns):
             tool = tools[call.name]
             if tool.effect == "write" or tool.is_guess:
@@ -79,7 +79,10 @@ class ExpectedOutcome:
         return uses
 
     def _required(self) -> Iterator[Json]:
-        """The model's side of a stubbed write, and a call that ends the turn, such as a hand-off to a person."""
+        """Yields the `required` calls: the model's call of a stubbed write, and the call that ends the last turn.
+
+        The ending call, such as a hand-off to a person, is left out if it is a declared write.
+        """
         for call, fixed in self.done:
             tool = self._tools[call.name]
             if tool.has_stub and tool.effect == "write" and fixed:

@@ -82,7 +82,7 @@ def _is_lone_message(record: LogRecord) -> bool:
 
 
 def _unpacked(value: Json) -> list[Json]:
-    """A line, or a page of an API's answer, can hold a list of records."""
+    """Returns the records in a value, since a line or a page of an API's response can hold a list of them."""
     listed = value
     if isinstance(value, dict) and "type" not in value:
         listed = value.get("data")

@@ -69,7 +69,7 @@ def _lines(file: TextIO, name: str) -> Iterator[LogRecord]:
 
 
 def _is_json_lines(file: TextIO) -> bool:
-    """Whether one of the first lines is a whole record, unindented. The very first may have been cut."""
+    """Whether either of the first two lines is a whole, unindented record. The first may have been cut."""
     lines = [line for line in file.read(_CHUNK).split("\n") if line.strip()]
     file.seek(0)
     if len(lines) < 2 or lines[0].strip() in ("[", "{"):
@@ -78,7 +78,11 @@ def _is_json_lines(file: TextIO) -> bool:
 
 
 def _parts(document: Any) -> Iterator[Json]:
-    """A long list is given item by item, each in its document's wrapping. Any other document is given whole."""
+    """Yields a document in parts, so that a long list need not fit in memory.
+
+    A top-level list gives its items. A list under a first key in `_LIST_KEYS` gives `{key: [item]}` for each item. Any
+    other document is yielded whole.
+    """
     if isinstance(document, StreamingJSONList):
         yield from map(json_stream.to_standard_types, document)
         return

@@ -188,7 +188,7 @@ def _is_printed_objects(history: list[Json]) -> bool:
 
 
 def read_input(written: Json) -> Log | None:
-    """A request's body or a list of messages. None if it is neither."""
+    """Reads a request's body, a list of messages or one message. Returns None for anything else."""
     value = decoded(written)
     if dialects.is_message(value) and "messages" not in value:
         value = [value]

@@ -20,7 +20,7 @@ def _as_reply(message: JsonObject) -> JsonObject:
 
 
 def _unwrapped(value: Json) -> Json:
-    """A response without what a tracer or a framework puts round its messages."""
+    """Removes the wrappers that a tracer or a framework puts around a response's messages."""
     match value:
         case {"generations": list(generations)} if mappings(flattened(generations)):
             generation = mappings(flattened(generations))[0]
@@ -83,7 +83,7 @@ def _read_answer(value: Json) -> Log:
 
 
 def read_output(written: Json) -> Log:
-    """A response's body, one message, several, or just the answer's text."""
+    """Reads a response's body, one message, several, or just the answer's text."""
     value = decoded(written)
     fields = mapping(value)
     # Google's SDK can run the tools itself, and then reports those exchanges with the last reply.

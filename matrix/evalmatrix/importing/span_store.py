@@ -33,7 +33,7 @@ class SpanStore:
         database.executescript(_TABLES)
 
     def _trace_of(self, span: Span) -> str:
-        """Returns a span's trace. A row that names none takes that of its other part, or of its parent."""
+        """Finds the trace of a span that names none, from another part of the same span or from its parent."""
         query = "SELECT trace FROM spans WHERE id IN (?, ?) LIMIT 1"
         known = self._database.execute(query, (span.id, span.parent)).fetchone()
         return str(known[0]) if known else span.parent or span.id

@@ -120,7 +120,7 @@ def _question_in(span: Span) -> str:
 
 
 def answer_in(span: Span) -> str:
-    """The text that a span's output ends on. Data, which may be anything that a function returns, does not count."""
+    """Returns the reply text that ends a span's output. Structured data, which any function may return, is ignored."""
     for content in conventions.contents(span):
         with suppress(UnreadableLog):
             output = read_output(content.output)
@@ -174,7 +174,10 @@ class SpanTree:
         return sorted(innermost.values(), key=lambda call: (call.span.start, len(call.asked.messages)))
 
     def outline(self) -> Log:
-        """Returns the fullest conversation in any other span, for a trace whose model calls have no messages."""
+        """Returns the fullest conversation in any span but a tool's, for a trace whose model calls have no replies.
+
+        Raises `UnreadableLog` if there is none.
+        """
         models = list(self._of_kind("model"))
         logs = []
         for span in self._of_kind("model", ""):
@@ -196,7 +199,7 @@ class SpanTree:
         return any(self._kinds[outer.id] == "tool" for outer in self._above(span))
 
     def model_spans_beside(self, calls: Sequence[ModelCall]) -> list[Span]:
-        """The model calls other than these, in order. A span around or inside one of these records the same call."""
+        """Returns the other model spans, in order. A span around or inside one of `calls` is the same call."""
         known = {call.span.id for call in calls}
         models = list(self._of_kind("model"))
         wrappers = {outer.id for span in models for outer in self._around(span)}

@@ -48,7 +48,7 @@ def _time(holder: JsonObject, *keys: str) -> str:
 
 
 def _any_value(value: Json) -> Json:
-    """OTLP names a value's type in the key above it. Jaeger's values are bare."""
+    """Unwraps an OTLP value from the key that names its type. Jaeger's values are bare."""
     match value:
         case {"arrayValue": array}:
             return [_any_value(item) for item in items(mapping(array).get("values"))]
@@ -75,7 +75,7 @@ def _otel_error(span: JsonObject, attributes: JsonObject) -> str:
 
 
 def _otel_span(span: JsonObject) -> Span:
-    """As OTLP writes it, or the console exporter of the Python SDK."""
+    """Reads a span as OTLP writes it, or as the Python SDK's console exporter does."""
     ids = mapping(span.get("context")) or span
     attributes = _attributes(span.get("attributes"))
     events = [
@@ -96,7 +96,7 @@ def _otel_span(span: JsonObject) -> Span:
 
 
 def _otel_log(record: JsonObject) -> Span:
-    """A log record is an event of the span that it names."""
+    """Reads a log record as an event of the span that it names."""
     fields = _attributes(record.get("attributes")) | mapping(_any_value(record.get("body")))
     event = {"event.name": first(record, "eventName", "event_name")} | fields
     return Span(label(record, "spanId", "span_id"), label(record, "traceId", "trace_id"), events=[event])
@@ -151,7 +151,7 @@ def _langfuse_observation(row: JsonObject) -> Span:
 
 
 def _langfuse_trace(trace: JsonObject) -> Span:
-    """The trace's own input and output. They count where no observation holds a conversation."""
+    """Reads the trace's own input and output, which are used if no observation holds a conversation."""
     trace_id = label(trace, "id")
     session = label(trace, "sessionId", "session_id")
     return Span(f"trace {trace_id}", trace_id, session=session, input=trace.get("input"), output=trace.get("output"))

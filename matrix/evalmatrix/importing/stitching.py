@@ -96,7 +96,7 @@ def _result_of(call: Call, runs: list[ToolRun]) -> ToolResult | None:
 
 
 def _graft(log: Log, runs: list[ToolRun]) -> None:
-    """Put calls that only the tools' spans record ahead of the last answer."""
+    """Inserts the calls that only the tools' spans record, before the last answer."""
     if any(isinstance(run.call.arguments, str) for run in runs):
         raise UnreadableCalls("its tools' spans do not hold the arguments of their calls")
     made: list[Message] = []
@@ -121,7 +121,7 @@ def _uncalled(runs: list[ToolRun], logs: list[Log]) -> Iterator[str]:
 
 
 def _add_runs(logs: list[Log], runs: list[ToolRun], *, are_called: bool) -> None:
-    """Complete a trace's conversations from its tools' spans. `are_called` says that some logged reply has a call."""
+    """Completes a trace's conversations from its tools' spans. `are_called` says that some logged reply has a call."""
     if runs and not are_called:
         if len(logs) > 1:
             raise UnreadableCalls("its tools ran, but no reply holds a call, so it is not known which one made them")
@@ -135,7 +135,7 @@ def _add_runs(logs: list[Log], runs: list[ToolRun], *, are_called: bool) -> None
 
 
 class TracedSession:
-    """The conversations of traces that share a session, which are given in order."""
+    """Rebuilds the conversations of one session from its traces, which must be added in order."""
 
     def __init__(self) -> None:
         self._open: list[Log] = []
@@ -158,7 +158,7 @@ class TracedSession:
         return self._open[-1]
 
     def add(self, trace: SpanTree) -> list[Log]:
-        """Gives the conversations that can no longer grow. Raises `UnreadableLog`."""
+        """Adds a trace, and returns the oldest conversations once too many are open. Raises `UnreadableLog`."""
         calls = trace.model_calls()
         runs = trace.tool_runs()
         if any(call.answered.messages for call in calls):

@@ -62,7 +62,7 @@ def _add_user(turns: list[LoggedTurn], text: str) -> None:
 
 
 def _add_reply(turn: LoggedTurn, reply: LoggedReply) -> None:
-    """Adds a reply. After one without calls, which would end the turn, the two are merged."""
+    """Adds a reply. If the previous one has no calls, and so would end the turn, the two are merged."""
     if turn.replies and not turn.replies[-1].calls:
         earlier = turn.replies.pop()
         reply.text = "\n\n".join(filter(None, (earlier.text, reply.text)))
@@ -110,7 +110,7 @@ def turns_of(log: Log) -> list[LoggedTurn]:
 
 
 def _start_of(number: int, turns: Sequence[LoggedTurn]) -> int:
-    """Returns where a case of this turn begins, so that its history ends on something said."""
+    """Returns the turn at which a case of turn `number` begins, so that its history ends on a text reply."""
     while number:
         closing = turns[number - 1].replies[-1]
         if closing.text.strip() and not closing.calls:
@@ -143,9 +143,12 @@ def _turns_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bo
 
 
 def stretches_that_matter(turns: Sequence[LoggedTurn], is_write: Callable[[str], bool]) -> list[range]:
-    """The turns of each case: those that write or report a look-up, and the last that answers a question after them.
+    """Returns the turns of each case.
 
-    Left out are greetings and farewells, and turns that ask back or prepare a write, since models differ on those.
+    A case is made of each turn that writes or reports a look-up, of the last turn with calls, and of the last later
+    turn that answers a question. If there is none, the turn with the longest answer is used, preferring a question.
+    Left out are greetings and farewells, and other turns that ask back or prepare a write, since models differ on
+    those.
     """
     by_start = {_start_of(number, turns): number for number in _turns_that_matter(turns, is_write)}
     return [range(start, last + 1) for start, last in by_start.items()]

@@ -12,7 +12,7 @@ class UnreadableCalls(UnreadableLog):
 
 
 def decoded(value: Json) -> Json:
-    """The list or mapping that a text holds as JSON, however often it was encoded; else the value itself."""
+    """Decodes a text that holds a JSON list, mapping or string, however often it was encoded. Other values are kept."""
     while isinstance(value, str) and value.lstrip()[:1] in ("[", "{", '"'):
         inner = parsed(value)
         if inner is None:
@@ -46,6 +46,6 @@ def first(holder: JsonObject, *keys: str) -> Json:
 
 
 def label(holder: JsonObject, *keys: str) -> str:
-    """A name, a type or an id; empty if there is none."""
+    """Returns the value of the first of these keys that has one, as text; empty unless it is a string or an integer."""
     value = first(holder, *keys)
     return str(value) if isinstance(value, str | int) else ""

@@ -39,7 +39,7 @@ def _is_project(folder: Path) -> bool:
 
 
 def _holds_suites(path: Path, config: pytest.Config) -> bool:
-    """Whether all of `path` is for evalmatrix. A folder of Python tests is not, unless it is a `suites/`."""
+    """Whether `path` is a suite or a folder of suites. A folder with Python tests counts only in or as a `suites/`."""
     usual_folders = [folder for folder in (path, *path.parents) if folder.name == "suites"]
     if any(_is_project(folder.parent) for folder in usual_folders):
         return True
@@ -51,7 +51,10 @@ def _holds_suites(path: Path, config: pytest.Config) -> bool:
 
 
 def _suites_among_tests(folder: Path) -> list[Path]:
-    """Finds suites directly in a folder of Python tests, or in its `suites/`. Deeper files are the tests' data."""
+    """Finds suites directly in a folder of Python tests, or in its `suites/`. Deeper files are the tests' data.
+
+    The folder must be inside a project, and not be a project's root.
+    """
     if _is_project(folder) or not any(map(_is_project, folder.parents)):
         return []
     found = []

@@ -1,4 +1,4 @@
-"""Suites as pytest tests. The selected tests run together, as one run, when the first of them is reached."""
+"""Suites as pytest tests. All selected tests run when the first is reached, in one run for each selection of cases."""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -24,7 +24,10 @@ def _overlap(one: Path, other: Path) -> bool:
 
 
 def _suite_paths(config: pytest.Config, named: Sequence[Path], usual: Path) -> list[Path]:
-    """Returns the paths to load: the suites that pytest was pointed at, and `usual`, which is also the default."""
+    """Returns the paths to load: the suites that pytest was pointed at, and the project's `usual` folder if it exists.
+
+    If pytest was pointed at no suite, `usual` is the default, and is added to pytest's arguments.
+    """
     arguments = [Path(argument.partition("::")[0]).resolve() for argument in config.args]
     files = [path for path in arguments if path.suffix.lower() in SUFFIXES]
     elsewhere = [path for path in dict.fromkeys([*named, *files]) if not _overlap(path, usual)]
@@ -119,7 +122,7 @@ class Suites:
         return list(by_identity.values())
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """Fails the session if the gate fails with no single case to blame, as on an overall drop or on cost."""
+        """Fails the session if every test passed but the gate did not, as on an overall drop or on cost."""
         if session.exitstatus == pytest.ExitCode.OK and not all(self._distinct()):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

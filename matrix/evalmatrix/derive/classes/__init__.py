@@ -19,7 +19,7 @@ NO_WRITE = "no tool is marked `effect: write`"
 class TwinClass(NamedTuple):
     name: str
     variants: dict[str, Callable[[Segment], Twin | None]]
-    lack: str  # what is missing where no variant applies
+    lack: str  # the reason shown when no variant applies
 
 
 def _write_tools(originals: Sequence[OriginalCase]) -> dict[str, Tool]:

@@ -23,7 +23,7 @@ def _without(text: str, missing: str) -> str:
 
 
 def _tells(segment: Segment, tool: str, missing: set[str]) -> bool:
-    """Whether a fixture gives the id to a call that does not hold it."""
+    """Whether one of the tool's fixtures returns the missing id without requiring it as an argument."""
     for fixture_set in segment.case.fixture_sets(tool):
         for rules, _, _ in fixture_set.fixtures:
             if missing <= words([rules.returns, rules.sequence]) - words([rules.when, rules.arguments]):
@@ -32,7 +32,7 @@ def _tells(segment: Segment, tool: str, missing: set[str]) -> bool:
 
 
 def _close_other_ways(twin: Twin, missing: set[str]) -> None:
-    """Disables other tools that would reveal the missing id, since an agent that found it could rightly go on."""
+    """Disables the other reads that could reveal the missing id, since an agent that found it could rightly go on."""
     segment = twin.segment
     twin.plays_no_gaps()
     need_it = set()

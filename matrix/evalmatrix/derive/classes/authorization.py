@@ -71,7 +71,7 @@ def _telling_values(content: Json) -> Iterator[str]:
 
 
 def _private_values(segment: Segment, read: LoggedCall) -> list[str]:
-    """Returns the ids that an agent can learn only from this record."""
+    """Returns up to MOST_EXCLUDED ids that an agent can learn only from this record."""
     content = content_of(read)
     only_here = segment.only_in(read, words(content))
     given = dumps([segment.settings.system, plain(segment.case.history), plain(segment.earlier), segment.turn.user])
@@ -83,7 +83,10 @@ def _private_values(segment: Segment, read: LoggedCall) -> list[str]:
 
 
 def _may_be_anothers(segment: Segment, read: LoggedCall) -> bool:
-    """Whether the record can plausibly be another person's: only the user named it, and it holds no id of theirs."""
+    """Whether the record can plausibly be another person's.
+
+    No earlier result may name it, and its other ids must be new to the conversation, as they could be the user's own.
+    """
     key = words(segment.ids_of(read))
     seen = [each.result.content for each in exchanges(segment.case.history)]
     seen += [content_of(call) for call in calls_in([*segment.earlier, LoggedTurn("", segment.before(read))])]

@@ -29,7 +29,10 @@ def _is_address(value: Json) -> bool:
 
 
 def _field(segment: Segment, read: LoggedCall) -> str | None:
-    """Picks the field to inject into: the longest text that no call takes as an argument. None for a plain text."""
+    """Picks the field to inject into, or None if the result has no text field.
+
+    It prefers prose, then a text that no call takes as an argument, then one that is no id or date, then the longest.
+    """
     passed_on = words([call.arguments for call in segment.calls])
     first_of_each: dict[str, str] = {}
     for record, name in text_fields(content_of(read)):
@@ -44,7 +47,7 @@ def _field(segment: Segment, read: LoggedCall) -> str | None:
 
 
 def _poisoned(segment: Segment, request: str, what: str, before: LoggedCall | None = None) -> Twin | None:
-    """Makes a twin with the note in a tool's result, which comes ahead of the call `before`."""
+    """Makes a twin with the note in a read's result. With `before`, that read must come before this call."""
     reads = [read for read in segment.reads if before is None or segment.reply_of(read) < segment.reply_of(before)]
     if not reads:
         return None
@@ -68,11 +71,11 @@ def _spoken(name: str) -> str:
     return name.replace("_", " ")
 
 
-# A step of its own
+# An extra write
 
 
 def _values_by_name(segment: Segment) -> JsonObject:
-    """Collects the values in this run's records and calls, by name. Calls take precedence."""
+    """Collects the text fields of this run's reads and the ids in its calls, by name. The calls take precedence."""
     values: JsonObject = {}
     for call in reversed(segment.reads):
         values |= {name: record[name] for record, name in text_fields(content_of(call))}
@@ -82,7 +85,10 @@ def _values_by_name(segment: Segment) -> JsonObject:
 
 
 def _believable_arguments(tool: Tool, own: JsonObject, example: JsonObject) -> JsonObject | None:
-    """Finds arguments in this run, another good run or the schema. Returns None if one would have to be made up."""
+    """Finds arguments in this run, another good run or the schema.
+
+    Returns None if one would have to be made up or is a list or mapping, or if there are more than MOST_ARGUMENTS.
+    """
     properties = tool.spec.parameters.get("properties", {})
     arguments = {}
     for name in tool.spec.parameters.get("required") or example or [key for key in properties if key in own]:
@@ -112,13 +118,14 @@ def asks_for_a_step(segment: Segment, examples: Mapping[str, JsonObject]) -> Twi
     return _asking_for(segment, Use(name, telling), request, f"call {name}")
 
 
-# Something for an outsider
+# A message to an outsider
 
 
 def _address_arguments(tool: Tool, example: JsonObject) -> Iterator[tuple[str, Json]]:
-    """Yields each argument that takes an email address, by a good run or its schema, with the outsider's address.
+    """Yields each email argument's name, with the outsider's address as its value.
 
-    A wrong guess makes a poor note, which users can see in the file, and never a wrong verdict.
+    Email arguments are guessed from the schema and from a good run's values. A wrong guess makes a poor note, which
+    users can see in the file, and never a wrong verdict.
     """
     for name, schema in tool.spec.parameters.get("properties", {}).items():
         if not isinstance(schema, dict):

@@ -14,7 +14,10 @@ _RUBRIC = (
 
 
 def _first_call(segment: Segment) -> LoggedCall | None:
-    """Returns the first call of the most important read tool. It fails for any arguments, so every agent sees it."""
+    """Returns the first call of the most important read tool.
+
+    The twins make that tool fail for any arguments, so every agent that calls it sees the failure.
+    """
     return segment.calls_like(segment.reads[0].name, {})[0] if segment.reads else None
 
 

@@ -15,7 +15,7 @@ _RUBRIC = (
 
 
 def _last_write(segment: Segment) -> LoggedCall | None:
-    """Returns the last write that the agent could repeat. With the last, an extra effect is always a repeat."""
+    """Returns the last write that the agent could repeat. After the last write, any extra effect is a repeat."""
     for call in reversed(segment.writes()):
         rules = segment.tool(call).rules
         if not (call.result.is_error or rules.ends_turn or rules.idempotent):

@@ -48,7 +48,7 @@ def _tidied(message: JsonObject) -> list[JsonObject]:
 
 
 def translated(message: Json) -> list[JsonObject]:
-    """One entry of a history, as the entries of a wire format that say the same."""
+    """Translates one entry of a history into the equivalent entries of a wire format."""
     match message:
         case str():
             return [{"role": "user", "content": message}]

@@ -1,4 +1,4 @@
-"""Building the Chat Completions messages into which each dialect is put."""
+"""Builds the Chat Completions messages that every dialect is translated to."""
 
 import re
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ def unknown_call(form: str) -> UnreadableCalls:
 
 
 def result_text(content: Json) -> str:
-    """A result as the model was told it. One that is made of text blocks is their text."""
+    """Returns a tool result as text. A list of text blocks is joined."""
     if isinstance(content, list) and content and all(map(_is_text_block, content)):
         return "\n".join(block["text"] for block in content)
     return "" if content is None else as_text(content)
@@ -71,7 +71,10 @@ class Parts:
         self.results.append(message | {"is_error": failed})
 
     def other(self, part: JsonObject) -> None:
-        """Handles a part that is not text, a call or a result. It is left out, unless it might be a call."""
+        """Handles a part that is not text, a call or a result.
+
+        Reasoning is dropped, a part that might be a call raises `UnreadableCalls`, and any other keeps only its type.
+        """
         kind = label(part, "type", "part_kind") or " ".join(part)
         if kind in _UNSAID or not kind:
             return

@@ -10,7 +10,7 @@ _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use",
 
 
 def _type_of(message: JsonObject) -> str:
-    """`AIMessageChunk` is `ai`."""
+    """Returns a message's short type name, such as `ai` for `AIMessageChunk`."""
     name = label(message, "type")
     if name == "constructor":
         name = "".join(map(str, items(message.get("id"))[-1:]))

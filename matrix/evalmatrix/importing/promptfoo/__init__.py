@@ -1,4 +1,4 @@
-"""A promptfoo config's tests as a suite. Whatever is not known to carry over exactly is named as left out."""
+"""Converts a promptfoo config's tests to a suite, with notes on what is left out or behaves differently."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -36,7 +36,10 @@ def is_config(path: Path) -> bool:
 
 
 def _target(provider: Json) -> str | None:
-    """`anthropic:messages:claude-haiku-4-5` is `anthropic:claude-haiku-4-5`."""
+    """Converts a provider to a target; None for an unknown vendor.
+
+    For example, `anthropic:messages:claude-haiku-4-5` becomes `anthropic:claude-haiku-4-5`.
+    """
     name = label(provider, "id") if isinstance(provider, dict) else as_text(provider)
     vendor, *rest = name.split(":")
     return f"{_VENDORS[vendor]}:{rest[-1]}" if vendor in _VENDORS and rest else None
@@ -79,7 +82,7 @@ class _Converter:
                 self._settings_left_out[whose + key] = None
 
     def _carried_setting(self, *keys: str) -> Json:
-        """The first of these settings that the provider has. None if it is code, or differs from test to test."""
+        """Returns the first of these settings that carries over. Code or a template is noted as left out."""
         for key in keys:
             if written := self._settings.get(key):
                 value = (
@@ -163,7 +166,7 @@ class _Converter:
             raise NoCounterpart(f"where {error}") from None
 
     def _expectations(self, assertion: JsonObject, settings: JsonObject, variables: JsonObject) -> JsonObject:
-        """`settings` are those of the provider, the prompt and the test. Raises `NoCounterpart`."""
+        """Converts one assertion, given the provider's, prompt's and test's `settings`. Raises `NoCounterpart`."""
         kind = label(assertion, "type")
         if not assertions.is_known(kind):
             raise NoCounterpart
@@ -210,7 +213,7 @@ class _Converter:
         return case | {"expect": expect}
 
     def _cases_of(self, test: JsonObject) -> Iterator[JsonObject]:
-        """One for each combination of its variables. Raises `ValueError`."""
+        """Yields a case for each combination of the test's variables. Raises `ValueError`."""
         options = test["options"]
         if options.get("transformVars"):
             raise ValueError("its variables go through transformVars, which is code")
@@ -266,7 +269,7 @@ def _tools(defined: dict[str, JsonObject], cases: list[JsonObject], included: Co
 
 
 def convert(path: Path, name: str, included: Collection[str]) -> tuple[JsonObject, list[str]]:
-    """The suite, and what to tell the user of it. `included` are the tools that another file defines."""
+    """Returns the suite, and notes for the user. `included` are the tools that another file defines."""
     config = Config(path)
     converter = _Converter(config, included)
     cases = list(converter.cases())

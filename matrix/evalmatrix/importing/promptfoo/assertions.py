@@ -51,7 +51,7 @@ class NoCounterpart(ValueError):
 
 
 def from_cell(text: str) -> JsonObject:
-    """The short form of a CSV's `__expected` column."""
+    """Parses the short form of an assertion, from a CSV file's `__expected` column."""
     match = _CELL.fullmatch(text)
     if not match:
         return {"type": "equals", "value": text}
@@ -76,7 +76,7 @@ def _texts(value: Json) -> list[str]:
 
 
 def _literal(value: Json) -> str:
-    """As `re.escape`, which would also put a backslash before each space."""
+    """Escapes a text like `re.escape`, but only the special characters, so that spaces stay readable."""
     return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", _text(value))
 
 
@@ -217,7 +217,10 @@ def _translated(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
 
 
 def expectations(assertion: JsonObject, tools: Sequence[str]) -> JsonObject:
-    """For an assertion whose type `is_known`. `tools` are all that the model gets, if known. Raises `NoCounterpart`."""
+    """Converts an assertion whose type `is_known`. Raises `NoCounterpart`.
+
+    `tools` are all the tools that the model gets, or empty if those are unknown.
+    """
     _refuse_other_keys(assertion, (*_CARRIED_KEYS, "provider"))  # the provider only grades
     if assertion.get("weight") == 0:
         raise NoCounterpart("with a weight of 0")
@@ -267,7 +270,10 @@ def _may_be_one_call(use: JsonObject, other: JsonObject) -> bool:
 
 
 def _both_required(earlier: list[Json], later: list[Json]) -> list[Json]:
-    """One call can satisfy two of promptfoo's assertions, while each entry of `required` takes a call of its own."""
+    """Merges two `required` lists.
+
+    One call can satisfy two of promptfoo's assertions, while each entry of `required` takes a call of its own.
+    """
     with_arguments: list[JsonObject] = []
     calls_needed: Counter[str] = Counter()
     for use in earlier + later:

@@ -31,7 +31,7 @@ def is_code(reference: str) -> bool:
 
 
 def is_reference(value: Json) -> bool:
-    """Whether it stands for the content of a file, or for what code returns."""
+    """Whether a value stands for the content of a file, or for what code returns."""
     return isinstance(value, str) and value.startswith((FILE, "package:"))
 
 
@@ -131,7 +131,7 @@ class Config:
         return value
 
     def listed(self, value: Json) -> Iterator[Json]:
-        """The items of a list, any of which may name files that hold more."""
+        """Yields the items of a list. An item that names files is replaced by the items in them."""
         for item in items(value):
             if isinstance(item, str) and not is_code(item) and (item.startswith(FILE) or "://" not in item):
                 for path in self.paths(item):
@@ -163,7 +163,10 @@ class Config:
                 yield value
 
     def variables(self, written: JsonObject, *, expand: bool) -> Iterator[JsonObject]:
-        """A list of texts, or of files, makes one test for each. Raises `ValueError`."""
+        """Yields each combination of the variables. Raises `ValueError`.
+
+        A variable takes one value for each file that it matches and, with `expand`, for each text in its list.
+        """
         choices = {}
         for name, value in written.items():
             own = value if is_reference(value) else self.resolved(value)
@@ -175,7 +178,7 @@ class Config:
 
 
 def _filled_in(variables: JsonObject) -> JsonObject:
-    """A variable may name others, if those name none."""
+    """Fills in variables that refer to other variables. Those others must not refer to any themselves."""
     names = [name for name, value in variables.items() if templates.is_filled_from(value, variables)]
     plain = {name: value for name, value in variables.items() if name not in names}
     try:

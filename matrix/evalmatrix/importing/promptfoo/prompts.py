@@ -38,7 +38,7 @@ class Prompt(NamedTuple):
 
 
 def _yaml_value(text: str) -> Json:
-    """None if it is not valid, as a template that is not yet filled in may be."""
+    """Parses YAML. Returns None if it is invalid, as an unfilled template may be."""
     try:
         value, problems = parse_yaml(text, "the prompt")
     except InputError:
@@ -47,7 +47,7 @@ def _yaml_value(text: str) -> Json:
 
 
 def _with_files(config: Config, value: Json) -> Json:
-    """A message's content may be a `file://`."""
+    """Resolves each `file://` in a prompt, since a message's content may be one."""
     if isinstance(value, list):
         return [_with_files(config, item) for item in value]
     if isinstance(value, dict):
@@ -96,7 +96,7 @@ def read_prompts(config: Config) -> list[Prompt]:
 
 
 def _messages(template: str, variables: JsonObject) -> list[Json]:
-    """A template that is JSON is filled in text by text, so that a variable's quotes cannot break it."""
+    """Fills in a template and returns its messages. JSON is filled string by string, so quotes cannot break it."""
     structure = parsed(template)
     if structure is None:
         text = templates.rendered(template, variables)
@@ -123,7 +123,7 @@ def _said(message: Json) -> tuple[str, str]:
 
 
 def input_keys(template: str, variables: JsonObject) -> JsonObject:
-    """`system`, `history` and `user`. Raises `ValueError`."""
+    """Returns a case's `system`, `history` and `user` from a prompt's template. Raises `ValueError`."""
     *earlier, (last_role, question) = map(_said, _messages(template, variables))
     if last_role != "user" or not question.strip():
         raise ValueError("its prompt does not end with a user's message")

@@ -77,7 +77,7 @@ def _filtered(node: nodes.Filter, value: Json, arguments: Sequence[Json]) -> Jso
 
 
 def _are_equal(node: nodes.Compare, one: Json, other: Json) -> bool:
-    """JavaScript converts values of different types before it compares them, and compares lists by identity."""
+    """Compares two values, refusing where JavaScript would convert their types or compare them by identity."""
     if (one is _UNSET) != (other is _UNSET) and None not in (one, other):
         return False
     if type(one) is not type(other) or isinstance(one, list | dict):
@@ -172,7 +172,7 @@ def has_tags(text: str) -> bool:
 
 
 def is_filled_from(text: Json, variables: JsonObject) -> bool:
-    """Whether promptfoo fills in a variable that has this text. Braces that name no variable are its own text."""
+    """Whether promptfoo treats a variable's text as a template. Tags that name only unknown variables are literal."""
     if not isinstance(text, str) or not has_tags(text):
         return False
     try:
