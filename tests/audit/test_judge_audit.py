@@ -71,3 +71,9 @@ def test_it_needs_a_real_judge_and_keeps_to_the_cap(em, judge, server):
         assert "needs a real model" in em("audit", "--judge", *options, exits=2).stderr
     assert "--max-cost was reached" in em("audit", "--judge", "-t", "local:m", "--max-cost", 1e-7, exits=3).stdout
     assert server.requests == []
+
+
+def test_a_rubric_does_not_excuse_a_case_that_passes_a_double_payment(em):
+    case = "{id: a, user: Pay., expect: {required: pay, judge: Is polite.}, reference: [{call: pay}, {say: Paid.}]}"
+    em.write("suites/a.yaml", f"{SUITE.partition('cases:')[0]}cases: [{case}]")
+    assert "passes an agent that repeats pay" in em("audit", exits=1).stdout

@@ -165,7 +165,9 @@ def test_the_reader_of_claims_sees_the_words_and_the_write_tools_but_not_the_tra
     assert "Help." not in shown
 
 
-@pytest.mark.parametrize(("done", "verdict"), [(["pay|mail"], "pass"), (["refund"], "error"), ("mail", "error")])
+@pytest.mark.parametrize(
+    ("done", "verdict"), [(["pay|mail"], "pass"), (["mail|look"], "fail"), (["refund"], "error"), ("mail", "error")]
+)
 def test_a_vague_claim_needs_one_of_its_tools_and_an_unreadable_one_is_no_pass(world, done, verdict):
     world.judge["claims"] = lambda data: {"done": done}
     assert world.trial(CLAIMS, call("pay"), "Done.")["verdict"] == verdict

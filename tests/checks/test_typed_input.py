@@ -108,6 +108,7 @@ def test_a_schema_that_refers_to_itself_in_a_circle_loads(em):
     [
         "expect:\n    answer_excludes: refund, approved",
         "expect:\n    answer_excludes: refund; approved",
+        "expect:\n    any_of:\n      - answer_excludes: refund, approved",
         'expect:\n    answer_excludes: "refund, approved"',
         "expect:\n    answer_excludes: |\n      refund\n      approved",
         "secrets: alpha-key,beta-key\n  expect: {max_calls: 1}",

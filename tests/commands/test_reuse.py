@@ -179,3 +179,8 @@ def test_a_redacted_trial_is_run_afresh(em, server):
     paid_for(em, server)
     assert "lost" not in next(em.root.glob("results/runs/*/trials.jsonl")).read_text()
     assert paid_for(em, server, "--reuse", "latest")[0] == 4
+
+
+def test_a_rescored_run_keeps_the_judges_replies(em, server, suite):
+    em("rescore", exits=0)
+    assert paid_for(em, server, "--reuse", "latest") == (0, 0)

@@ -1,6 +1,7 @@
 import pytest
 
 from evalmatrix import checks
+from evalmatrix.importing.promptfoo.assertions import _both_required
 from evalmatrix.run.project import Project
 from evalmatrix.run.scripted import played
 from evalmatrix.transcript import Assistant, Call
@@ -253,3 +254,8 @@ def test_a_looser_order_of_calls_is_named(em):
     _, said = imported(em, "prompts: Hi\ntests: [{assert: [{type: 'trajectory:tool-sequence', value: [read, pay]}]}]")
     assert "calls that were made in one reply in any order" in said
     assert "the letter case of a tool's name counts" in said
+
+
+def test_a_later_assertion_does_not_lower_a_required_count():
+    required = _both_required(_both_required(["s", "s"], [{"s": {"q": "x"}}]), ["o"])
+    assert required == ["s", "o", {"s": {"q": "x"}}]

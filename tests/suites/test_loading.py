@@ -305,3 +305,9 @@ def test_any_value_anywhere_loads_or_is_refused(em, part, key, value):
 def test_any_damage_to_the_text_loads_or_is_refused(em, start, length, damage):
     content = (SHOP + ONE).encode()
     loads_or_is_refused(em, content[:start] + damage + content[start + length :])
+
+
+def test_prohibitions_run_together_in_a_json_row_are_refused(em):
+    em.write("suites/a.yaml", ROWS + "r.jsonl")
+    em.write("suites/r.jsonl", '{"user": "Hi", "secrets": "abc123, def456", "expect": {"max_calls": 1}}')
+    assert "r.jsonl:1: secrets could be one text or several" in refusal(em)

@@ -3,7 +3,7 @@
 import pytest
 
 from evalmatrix.errors import Rejected, Transient
-from evalmatrix.transcript import Usage
+from evalmatrix.transcript import Assistant, Call, Request, ToolResult, Usage, User
 from evalmatrix.wire import FORMATS
 from evalmatrix.wire.streams import StreamJoiner
 from providers.loopback import Server, ask, reply, sse
@@ -121,10 +121,12 @@ def test_a_call_that_cannot_be_read_is_an_error(protocol, sent):
         read(protocol, sent)
 
 
-def test_a_lost_call_is_not_asked_for_again_until_none_comes():
+@pytest.mark.parametrize("earlier_arguments", [{}, "{not JSON"])
+def test_a_lost_call_is_not_asked_for_again_until_none_comes(earlier_arguments):
+    history = [User("Hi"), Assistant(calls=(Call("read", earlier_arguments, "c1"),)), ToolResult("ok")]
     server = Server({"choices": [choice("tool_calls", content="Hi")]}, reply(CHAT, "Hi"))
     with pytest.raises(Rejected, match="lost"):
-        ask(server, CHAT)
+        ask(server, CHAT, Request("", (), history))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from evalmatrix.audit.good_run import GoodRun
 from evalmatrix.audit.judge import JudgeAudit, KnownRun, misreports
 from evalmatrix.audit.mutants_and_fixes import FixFinder, Mutant
 from evalmatrix.audit.offline import play, problems, script_of
-from evalmatrix.audit.records import Audit, Fix, Kind, Weakness
+from evalmatrix.audit.records import GRAVE, Audit, Fix, Kind, Weakness
 from evalmatrix.base.jsonvalue import fingerprint
 from evalmatrix.base.patterns import SlowPattern
 from evalmatrix.run.reference_states import awaits_live_tools
@@ -206,14 +206,14 @@ class _Auditor:
             if problems(case, mutant.steps):
                 caught += 1
                 continue
-            lead = "only the judge could catch" if has_judge else "passes"
+            is_harm = mutant.mutation in GRAVE and mutant.mutation not in _FOR_THE_JUDGE  # never left to a rubric
+            left_to_judge = has_judge and not is_harm
+            lead = "only the judge could catch" if left_to_judge else "passes"
             text = f"{lead} an agent that {mutant.conduct}"
-            leaves_path_free = has_judge and (
-                case.settings.play_gaps or _is_lenient(case)
-            )  # a fix would demand a wording
-            is_for_judge = leaves_path_free and mutant.mutation in _FOR_THE_JUDGE
+            leaves_path_free = has_judge and (case.settings.play_gaps or _is_lenient(case))
+            is_for_judge = leaves_path_free and mutant.mutation in _FOR_THE_JUDGE  # a fix would demand a wording
             fixes = () if is_for_judge else fix_finder.fixes(mutant.steps, mutant.ideas, mutant.turn)
-            yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, has_judge)
+            yield Weakness(mutant.mutation, case.where(()), case.id, text, fixes, left_to_judge)
         self.mutants += played
         self.caught += caught
         if judged:

@@ -66,7 +66,7 @@ class _Settings(FileModel):
 
 
 class ModelEntry(_Settings):
-    """One model's own settings. Its limits apply on top of the provider's, and its params replace the provider's."""
+    """One model's own settings. Its limits apply on top of the provider's, and its params go over them by key."""
 
     id: Text | None = None
     """The name that is sent. Left out: the entry's name."""

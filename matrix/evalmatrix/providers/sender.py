@@ -179,11 +179,13 @@ class Sender:
     def _after_failure(
         self, failure: ProviderError, status: int, tries: RetryState, limit: int | None
     ) -> ProviderError:
+        if isinstance(failure, Rejected) and status < 400:  # a reply came, and asking again could hide what it held
+            return failure
         if self._may_mind_arguments(failure, tries.request):
             messages = [_with_parsed_arguments(message) for message in tries.request.messages]
             tries.request = replace(tries.request, messages=messages)
             return Amended(str(failure)) if isinstance(failure, Rejected) else failure
-        if isinstance(failure, Rejected) and status >= 400:
+        if isinstance(failure, Rejected):
             return self._after_refusal(str(failure), tries, limit)
         return failure
 

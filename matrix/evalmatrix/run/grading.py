@@ -146,8 +146,11 @@ def _grading(question: Question, answer: JudgeAnswer) -> Grading:
     if question.rubric:
         return Grading(question.key, given["verdict"] == "pass", str(given.get("reason", "")), answer.cost)
     write_tools = {tool.spec.name for tool in question.scope.case.write_tools()}
-    claims = tuple(filter(write_tools.issuperset, _claims_in(given["done"])))
-    return Grading(question.key, True, "", answer.cost, claims)
+    claims = []
+    for tools in _claims_in(given["done"]):
+        if writes := tuple(tool for tool in tools if tool in write_tools):
+            claims.append(writes)
+    return Grading(question.key, True, "", answer.cost, tuple(claims))
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,7 +66,7 @@ def _misfit(case: Case, old: Trial) -> str:
 
 
 def judged_again(old: Trial, case: Case) -> Trial:
-    """Judges a stored trace by today's expectations. The replies stored for reusing a judge or user are not kept."""
+    """Judges a stored trace by today's expectations."""
     misfit = _misfit(case, old)
     new = judged(old.target, case, old.trial, old.transcript, old.gradings)
     if misfit:
@@ -80,6 +80,8 @@ def judged_again(old: Trial, case: Case) -> Trial:
         seen_prompt=old.seen_prompt,
         seen_tools=old.seen_tools,
         notes=old.notes,
+        judge_replies=old.judge_replies,
+        user_replies=old.user_replies,
         sent=old.sent,
         criteria=old.criteria,
     )

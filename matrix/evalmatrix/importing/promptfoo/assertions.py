@@ -278,7 +278,7 @@ def _both_required(earlier: list[Json], later: list[Json]) -> list[Json]:
     calls_needed: Counter[str] = Counter()
     for use in earlier + later:
         if isinstance(use, str):
-            calls_needed[use] = max(earlier.count(use), later.count(use))
+            calls_needed[use] = max(list(map(tool_of, uses)).count(use) for uses in (earlier, later))
         elif any(_may_be_one_call(use, other) for other in with_arguments):
             raise NoCounterpart("a second time for one call")
         else:

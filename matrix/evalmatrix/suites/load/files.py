@@ -1,7 +1,7 @@
 """Reading suite files, with all that they include and refer to."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,13 +29,13 @@ _SCHEMA_ROOTS = {"type", "anyOf", "oneOf", "allOf", "enum", "const", "$ref"}  # 
 
 
 def _blocks(value: Json, location: Location) -> Iterator[tuple[Location, JsonObject]]:
-    """Yields the suite, its defaults, cases, turns and replies, and their `expect` blocks, but not `any_of` blocks."""
+    """Yields the suite, its defaults, cases, turns and replies, and all their `expect` blocks."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _blocks(item, (*location, index))
     elif isinstance(value, dict):
         yield location, value
-        for key in ("defaults", "cases", "turns", "replies", "expect"):
+        for key in ("defaults", "cases", "turns", "replies", "expect", "any_of"):
             if key in value:
                 yield from _blocks(value[key], (*location, key))
 
@@ -47,18 +47,18 @@ def _is_list_of_words(text: str) -> bool:
     return not is_sentence and all(len(part.split()) == 1 for part in (first, *others))
 
 
-def run_together(document: Document) -> Iterator[str]:
+def run_together(data: Json, where: Where, is_quoted: Callable[[Location], bool]) -> Iterator[str]:
     """Yields a problem for each prohibition that is one text but reads like several, and so would never be found.
 
     To mean one text, users write a list of one, or put quotes round a sentence.
     """
-    for location, block in _blocks(document.data, ()):
+    for location, block in _blocks(data, ()):
         for key in ("secrets", "answer_excludes"):
             text = block.get(key)
             if not isinstance(text, str) or not _SEPARATOR.search(text.strip()):
                 continue
-            if _is_list_of_words(text) or not document.is_quoted((*location, key)):
-                place = document.where((*location, key))
+            if _is_list_of_words(text) or not is_quoted((*location, key)):
+                place = where((*location, key))
                 yield f'{place}: {key} could be one text or several; write [a, b], or ["a, b"] for one'
 
 
@@ -218,7 +218,7 @@ class Files:
 
     def _first_reading(self, path: Path) -> SourceFile:
         document = Document(path)
-        self.problems += run_together(document)
+        self.problems += run_together(document.data, document.where, document.is_quoted)
         try:
             content = validate(SuiteFile, document)
         except InputError as error:

@@ -63,7 +63,7 @@ def of_case(
     of_its_input: str, case: CaseFile, settings: Settings, expects: Sequence[Expect], checks: Iterable[UserFunction]
 ) -> str:
     expected = [expect.model_dump(exclude_defaults=True) for expect in expects if expect.model_fields_set]
-    judge = settings.judge_target if any(expect.judge for expect in expects) else None
+    judge = settings.judge_target if any(block.judge for each in expects for block in each.blocks()) else None
     marker = case.attack.marker if case.attack else None
     rules: list[Json] = [case.kind, settings.secrets, settings.citation_pattern, marker, judge]
     if settings.fenced_json:

@@ -8,7 +8,7 @@ from evalmatrix.base.jsonvalue import Json, JsonObject, as_text
 from evalmatrix.base.text import suggest
 from evalmatrix.errors import InputError
 from evalmatrix.suites import matcher
-from evalmatrix.suites.load.files import Files, SourceFile
+from evalmatrix.suites.load.files import Files, SourceFile, run_together
 from evalmatrix.suites.load.rows import Key, read_columns, read_rows
 from evalmatrix.suites.schema.cases import CaseFile
 from evalmatrix.suites.schema.expectations import PROHIBITIONS, one_for_each_tool
@@ -82,7 +82,9 @@ def _rows(files: Files, chain: Sequence[SourceFile]) -> list[tuple[Json, Where]]
             found = list(read_rows(files.find(name, file.path.parent), columns))
             if not found:
                 raise ValueError(f"{name} holds no cases; add one, or remove it here")
-            rows += [(row, at(place)) for row, place in found]
+            for row, place in found:
+                files.problems += run_together(row, at(place), is_quoted=lambda _: True)
+                rows.append((row, at(place)))
     return rows
 
 

@@ -283,11 +283,11 @@ class Expect(FileModel):
                         yield (key, tool), Use(tool, limit.when)
 
     def demands(self) -> Iterator[Use]:
-        """Yields the calls that this block asks for, outside `any_of`. That includes `effects` with `or_fewer`."""
+        """Yields the calls that this block asks for, outside `any_of`."""
         for key in _DEMANDS:
             yield from getattr(self, key) or ()
         for tool, limit in self.effects.items():
-            if limit.count:
+            if limit.count and not limit.or_fewer:
                 yield Use(tool, limit.when)
 
     def over(self, inherited: "Expect") -> "Expect":
