@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import textwrap
 from pathlib import Path
 
@@ -11,6 +12,12 @@ from evalmatrix.cli import cli
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# `nohup` and `&` make a process ignore these. Its children would too, and tests that interrupt one would hang.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 VENDOR_VARIABLES = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "EVALMATRIX_")
 
