@@ -130,6 +130,10 @@ def test_a_server_that_keeps_up_soon_gets_hundreds_of_calls(fold):
     assert all(run.peak == 512 and run.seconds < 25 * mean(run.latencies) for run in runs)
 
 
+def test_the_window_grows_without_waiting_for_the_slow_calls_of_each_round():
+    assert median(Run(512, varied(seed)).seconds for seed in range(9)) < 7  # simulated; whole rounds take 7.6
+
+
 @pytest.mark.parametrize("fold", [1, 5])
 @pytest.mark.parametrize("slots", [1, 2, 4, 8, 24])
 def test_a_server_that_queues_is_kept_busy_and_its_latency_stays_honest(slots, fold):

@@ -4,11 +4,14 @@ A server with `slots` answers a call in its usual time while no more than `slots
 times as slowly beyond that. Each number of slots is scored by how well it explains the recent calls. While "more
 slots than we have tried" explains them as well as any, the window grows. Otherwise the window alternates between
 sizes near the plausible numbers of slots, and the calls made at those sizes show which number is right.
+
+While the window grows, a round ends early once a few of its deepest calls have come back in the usual time.
 """
 
 import math
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
@@ -21,6 +24,7 @@ _PLAUSIBLE = 3.0  # a number of slots is plausible if its misfit is within this 
 _LEAST_VARIANCE = 0.02  # the variance of log latencies is taken to be at least this
 _NEARLY = 0.8  # until a queue is seen, grow if this share of the depth is plausible: new connections are slow too
 _ENOUGH_BELOW = 12  # calls needed well below the best number of slots, to check that it is not too high
+_ENOUGH_UNDELAYED = 3  # calls that end a round early; a quarter of a smaller window will do
 _SPARE = 1.2  # calls for each slot, so that none stands idle
 
 
@@ -73,20 +77,29 @@ class ConcurrencyWindow:
         self._largest = largest
         self._calls: deque[_Call] = deque()
         self._answered = 0  # calls that were both sent and answered in this round
+        self._undelayed = 0  # those of them that were among the deepest, and took no longer than the first calls
         self._has_queued = False
 
     def answered(self, target: str, depth: int, sent_in: int, seconds: float) -> None:
         """Records a call that was sent in round `sent_in`, with `depth` calls in flight, itself included."""
-        self._calls.append(_Call(target, depth, math.log(max(seconds, _QUICK))))
+        call = _Call(target, depth, math.log(max(seconds, _QUICK)))
+        self._calls.append(call)
         while len(self._calls) > max(_FEWEST_KEPT, 8 * self.size):
             self._calls.popleft()
         if sent_in != self.round:
             return
         self._answered += 1
-        if self._answered >= max(FIRST_SIZE, min(self.size, 16), self.size // 2):
+        self._undelayed += self._shows_room(call)
+        has_room = self._undelayed >= max(1, min(_ENOUGH_UNDELAYED, self.size // 4))
+        if has_room or self._answered >= max(FIRST_SIZE, min(self.size, 16), self.size // 2):
             self.size = max(1, min(self._next_size(), self._largest))
             self.round += 1
-            self._answered = 0
+            self._answered = self._undelayed = 0
+
+    def _shows_room(self, call: _Call) -> bool:
+        if self._has_queued or self.size == self._largest or call.depth <= self.size / 2:
+            return False
+        return call.log_seconds <= median(first.log_seconds for first in islice(self._calls, FIRST_SIZE))
 
     def _next_size(self) -> int:
         if self.round == 1 and self._started_cold():
@@ -115,7 +128,8 @@ class ConcurrencyWindow:
     def _started_cold(self) -> bool:
         """Whether the first calls waited for something else, as for a local server to load its model."""
         times = [call.log_seconds for call in self._calls]
-        return median(times[:FIRST_SIZE]) > median(times[FIRST_SIZE:]) + math.log(3)
+        first, later = times[:FIRST_SIZE], times[FIRST_SIZE:]
+        return bool(later) and median(first) > median(later) + math.log(3)
 
     def _growth(self, deepest: int) -> int:
         """Returns the window's growth factor: lower at first, as small servers are common; lowest after queueing."""
