@@ -11,7 +11,7 @@ from evalmatrix.suites.case import Case
 from evalmatrix.transcript import Assistant, Message, Request, ToolResult, User
 
 MAX_NOTES = 20
-_SHORTEST_DISTINCTIVE = 12  # a shorter text could be inside another by chance
+SHORTEST_DISTINCTIVE = 12  # a shorter text could be inside another by chance
 
 
 @dataclass(slots=True)
@@ -120,7 +120,7 @@ class PreviousTrial:
 
     def is_late(self, messages: Sequence[Message], turns: Sequence[User]) -> bool:
         """Whether a request contains the previous trial's user text, and none of this trial's."""
-        distinctive = [text for text in self._questions if len(text) >= _SHORTEST_DISTINCTIVE]
+        distinctive = [text for text in self._questions if len(text) >= SHORTEST_DISTINCTIVE]
         if not distinctive:
             return False
         asked = "\n".join(message.text for message in messages if isinstance(message, User))

@@ -1,7 +1,7 @@
 """The gateway's side of one trial. To the agent's requests it acts as the model."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -18,7 +18,7 @@ from evalmatrix.gateway.tool_calls import RecordingObserver, ToolCallRecorder
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.server.endpoint import HttpError
 from evalmatrix.suites.schema.cases import Fault
-from evalmatrix.transcript import Assistant, Call, Message, Request, ToolResult, User
+from evalmatrix.transcript import Assistant, Call, Request, ToolResult, User
 
 _FAULT_STATUS = {"rate_limit": 429, "server_error": 500, "timeout": 504}
 _AT_ONCE = 0.001  # the Retry-After of an injected fault, whose wait is reported and takes no real time
@@ -53,9 +53,9 @@ class Session:
         case_inputs: CaseInputs,
         previous_trial: PreviousTrial,
         recording: RecordingObserver | None,
-        on_request: Callable[[Sequence[Message]], None],
+        on_request: Callable[[Request | None], None],
     ) -> None:
-        """`on_request` gets the messages of each request for a model's reply, even one that is refused."""
+        """`on_request` gets each request for a model's reply, even one that is refused; None if it cannot be read."""
         self._on_request = on_request
         self._stage = stage
         self._previous_trial = previous_trial
@@ -130,20 +130,20 @@ class Session:
     def note_refusal(self, why: str, *, unknown_reference: bool = False) -> None:
         """Notes a request that the HTTP server refused. An unknown id in it may come from the previous trial."""
         if not self._over:
-            self._note_request(())
+            self._note_request(None)
         self.observations.refusal = why
         self.observations.ends_on_refusal = True
         self.observations.note(f"a request was refused: {why}")
         if unknown_reference and self._previous_trial.exists:
             self._note_stale_request()
 
-    def _note_request(self, messages: Sequence[Message]) -> None:
+    def _note_request(self, request: Request | None) -> None:
         self.was_reached = True
-        self._on_request(messages)
+        self._on_request(request)
 
     async def ask(self, request: Request) -> Assistant:
         await self._wait_for_turn()
-        self._note_request(request.messages)
+        self._note_request(request)
         self._refuse_stale_request(request)
         tools = fingerprint(request.tools)
         try:

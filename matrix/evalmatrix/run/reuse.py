@@ -4,7 +4,7 @@ A target's or played user's reply is reused only in the same trial of the same c
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -45,9 +45,9 @@ def request_key(model: str, request: Request) -> str:
 class StoredReplies:
     """One trial's replies, by the request that each answered. An agent may send its requests in any order."""
 
-    def __init__(self, trial: Trial | None, key_of: Callable[[Assistant], str]) -> None:
+    def __init__(self, messages: Iterable[Message], key_of: Callable[[Assistant], str]) -> None:
         self._replies: dict[str, deque[Assistant]] = defaultdict(deque)
-        for message in as_sent(trial.transcript) if trial else ():
+        for message in messages:
             if isinstance(message, Assistant) and key_of(message):
                 self._replies[key_of(message)].append(message)
 
@@ -77,16 +77,22 @@ class Reuse:
             if trial.verdict != "error":  # otherwise an unusable reply would be reused for ever
                 self._judges_replies |= _by_key(trial.judge_replies)
 
-    def for_trial(self, target: str, case: str, number: int) -> "TrialCalls":
+    def for_trial(self, target: str, case: str, number: int, paid_for: Sequence[Assistant]) -> "TrialCalls":
+        """`paid_for` are the target's replies in an attempt at this trial that was given up."""
         stored = self._run.trial(target, case, number) if self._run else None
-        return TrialCalls(None if stored is None or stored.redacted else stored, self._judges_replies)
+        return TrialCalls(None if stored is None or stored.redacted else stored, self._judges_replies, paid_for)
 
 
 class TrialCalls:
     """Marks each of a trial's replies with its request, so that a later run can reuse it."""
 
-    def __init__(self, stored: Trial | None, judges_replies: dict[str, Assistant]) -> None:
-        self._targets = StoredReplies(stored, lambda reply: reply.request_key)
+    def __init__(
+        self, stored: Trial | None, judges_replies: dict[str, Assistant], paid_for: Sequence[Assistant]
+    ) -> None:
+        earlier = as_sent(stored.transcript) if stored else ()
+        self._targets = StoredReplies(earlier, lambda reply: reply.request_key)
+        self._given_up = StoredReplies(paid_for, lambda reply: reply.request_key)
+        self.paid_for: list[Assistant] = []  # the target's replies that this run asked for
         self._judges = judges_replies
         self._users = _by_key(stored.user_replies if stored and stored.verdict != "error" else ())
         self.judge_replies: list[Assistant] = []
@@ -97,21 +103,32 @@ class TrialCalls:
 
         For the case's limits, a reused reply keeps its time, and is repriced if the provider file gives a price.
         """
-        return _Reusing(model, identity, lambda key: _repriced(self._targets.take(key), target), None)
+
+        async def ask(request: Request, key: str) -> Assistant:
+            """A trial that is played again gets the same replies, so that it is no second chance."""
+            reply = self._given_up.take(key) or await model.ask(request)
+            self.paid_for.append(replace(reply, request_key=key))
+            return reply
+
+        return _Reusing(ask, identity, lambda key: _repriced(self._targets.take(key), target), None)
 
     def of_judge(self, model: Model, identity: str) -> Model:
-        return _Reusing(model, identity, self._judges.get, self.judge_replies)
+        return _Reusing(lambda request, _: model.ask(request), identity, self._judges.get, self.judge_replies)
 
     def of_user(self, model: Model, identity: str) -> Model:
-        return _Reusing(model, identity, self._users.get, self.user_replies)
+        return _Reusing(lambda request, _: model.ask(request), identity, self._users.get, self.user_replies)
 
 
 class _Reusing:
     def __init__(
-        self, model: Model, identity: str, find: Callable[[str], Assistant | None], log: list[Assistant] | None
+        self,
+        ask: Callable[[Request, str], Awaitable[Assistant]],
+        identity: str,
+        find: Callable[[str], Assistant | None],
+        log: list[Assistant] | None,
     ) -> None:
-        """`log` is for replies that the trace does not hold."""
-        self._model = model
+        """`ask` gets each new request with its key. `log` is for replies that the trace does not hold."""
+        self._ask = ask
         self._identity = identity
         self._find = find
         self._log = log
@@ -121,7 +138,7 @@ class _Reusing:
         stored = self._find(key)
         if stored and stored.seconds > request.timeout:  # it would not have come in time
             stored = None
-        reply = replace(stored or await self._model.ask(request), request_key=key, reused=stored is not None)
+        reply = replace(stored or await self._ask(request, key), request_key=key, reused=stored is not None)
         if self._log is None:
             return reply
         kept = Assistant(reply.text, reply.calls, reply.stop, cost=0.0, request_key=key, reused=reply.reused)

@@ -138,9 +138,9 @@ class TrialRunner:
             limits.append(_MOST_WAITING - self._agents.waiting_for_workers(name) - self.pool.client(name).queued)
         return min(limits)
 
-    async def run(self, name: str, case_id: str, number: int) -> Trial:
+    async def run(self, name: str, case_id: str, number: int, paid_for: Sequence[Assistant] = ()) -> Trial:
         case = self.plan.cases[case_id]
-        calls = self._reuse.for_trial(name, case_id, number)
+        calls = self._reuse.for_trial(name, case_id, number, paid_for)
         stage = Stage(case, self._real_tools(case), self._result_player(name, case, calls))
         running = _RunningTrial(self.plan.targets[name], stage, number, calls)
         steps = running.stage.steps
@@ -154,7 +154,7 @@ class TrialRunner:
             steps.append(End("crashed", error="the agent's trials could not be kept apart"))
             trial, _ = self._assessed(running)
             if not trial.unsafe:
-                return await self.run(name, case_id, number)
+                return await self.run(name, case_id, number, calls.paid_for)
         except (RunStopped, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it holds a violation, which a rerun must not erase.
             steps.append(End("provider_error", error="the run was stopped during this trial"))

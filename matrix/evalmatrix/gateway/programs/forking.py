@@ -16,6 +16,7 @@ import stat
 import sys
 import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ else:
 _REAP_SECONDS = 0.05
 _LOOPBACK = ("127.0.0.1", "localhost")
 _ports: dict[int, int] = {}  # where this process's connections to its templates' ports go
+task_ports: ContextVar[dict[int, int]] = ContextVar("task_ports")  # and in a shared process, where they go from there
 
 
 class ForkFiles(NamedTuple):
@@ -110,10 +112,7 @@ def serve(orders: int) -> ForkFiles:
                     selector.unregister(key.fd)
                     os.kill(key.data, signal.SIGKILL)
                     continue
-                order, numbers, _, _ = socket.recv_fds(runner, 1, len(ForkFiles._fields))
-                if not order:
-                    os._exit(0)
-                files = ForkFiles(*numbers)
+                files = next_order(runner)
                 pid = os.fork()
                 if not pid:
                     _leave_template(files, [*lifelines.values(), files.lifeline], on_child_exit)
@@ -122,11 +121,19 @@ def serve(orders: int) -> ForkFiles:
                     os.close(number)
                 lifelines[pid] = files.lifeline
                 selector.register(files.lifeline, selectors.EVENT_READ, pid)
-                _tell(files.lifeline, pid)
+                tell(files.lifeline, pid)
             _reap(lifelines, selector)
 
 
-def _tell(lifeline: int, number: int) -> None:
+def next_order(runner: socket.socket) -> ForkFiles:
+    """Ends this process if the runner has gone."""
+    order, numbers, _, _ = socket.recv_fds(runner, 1, len(ForkFiles._fields))
+    if not order:
+        os._exit(0)
+    return ForkFiles(*numbers)
+
+
+def tell(lifeline: int, number: int) -> None:
     with suppress(OSError):
         os.write(lifeline, b"%d\n" % number)
 
@@ -158,14 +165,18 @@ def _reap(lifelines: dict[int, int], selector: selectors.BaseSelector) -> None:
         lifeline = lifelines.pop(pid)
         with suppress(KeyError):
             selector.unregister(lifeline)
-        _tell(lifeline, codes[pid])
+        tell(lifeline, codes[pid])
         os.close(lifeline)
 
 
 def _redirected(connect: Any) -> Any:
     def redirected(self: socket.socket, address: Any) -> Any:
-        if isinstance(address, tuple) and address[0] in _LOOPBACK and address[1] in _ports:
-            address = (address[0], _ports[address[1]], *address[2:])
+        if isinstance(address, tuple) and address[0] in _LOOPBACK:
+            port: int = _ports.get(address[1]) or address[1]
+            blocks_other_tasks = self.getblocking() and threading.current_thread() is threading.main_thread()
+            if not blocks_other_tasks:
+                port = task_ports.get({}).get(port, port)
+            address = (address[0], port, *address[2:])
         return connect(self, address)
 
     return redirected

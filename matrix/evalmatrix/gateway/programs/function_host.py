@@ -20,23 +20,27 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 if __package__:
-    from evalmatrix.gateway.programs import forking, process_supervisor, python_stubs
+    from evalmatrix.gateway.programs import forking, module_state, process_supervisor, python_stubs, shared_process
 else:
     sys.path.append(str(Path(__file__).parent))
     import forking  # type: ignore[import-not-found, no-redef]
+    import module_state  # type: ignore[import-not-found, no-redef]
     import process_supervisor  # type: ignore[import-not-found, no-redef]
     import python_stubs  # type: ignore[import-not-found, no-redef]
+    import shared_process  # type: ignore[import-not-found, no-redef]
 
     sys.path.pop()
-    del sys.modules["forking"], sys.modules["process_supervisor"]  # the agent may have modules of these names
+    for _name in ("forking", "module_state", "process_supervisor", "shared_process"):
+        del sys.modules[_name]  # the agent may have modules of these names
 
 MARK = b"\x1eevalmatrix "
 _SESSION_NAME = re.compile(r"(session|thread|conversation|chat)(_?id)?", re.IGNORECASE)
@@ -44,6 +48,11 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _IDLE_THREAD_SECONDS = 0.1  # for a library's worker thread to end after its turn
 _LATE_SECONDS = 2.0  # for work that a turn leaves running to call a stub
 _WAKE_SECONDS = 0.01  # for a thread to take up work that it has just been given
+
+
+def _line(**message: Any) -> bytes:
+    text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=python_stubs.plain)
+    return b"\n" + MARK + text.encode(errors="replace") + b"\n"
 
 
 class Channel:
@@ -62,8 +71,7 @@ class Channel:
         os.close(connection)
 
     def send(self, **message: Any) -> None:
-        text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=python_stubs.plain)
-        self._output.write(b"\n" + MARK + text.encode(errors="replace") + b"\n")
+        self._output.write(_line(**message))
         self._output.flush()
 
     def receive(self) -> dict[str, Any]:
@@ -132,6 +140,7 @@ class TextCaller:
         self._function = function
         self._session = _session_parameter(list(parameters.values()))
         self.takes_approvals = "approved" in parameters
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
     def __call__(self, turn: dict[str, Any]) -> Any:
         arguments = [turn["user"]]
@@ -158,8 +167,29 @@ def _load(order: dict[str, Any], channel: Channel) -> Callable[[dict[str, Any]],
     return TextCaller(found)
 
 
-async def _joined(pieces: Any) -> str:
-    return "".join([piece async for piece in pieces])
+async def _awaited(value: Any) -> Any:
+    if isinstance(value, AsyncGenerator):
+        return "".join([piece async for piece in value])
+    return await value if inspect.isawaitable(value) else value
+
+
+def _joined(value: Any) -> Any:
+    return "".join(map(str, value)) if inspect.isgenerator(value) else value
+
+
+async def _answer_task(
+    call: TextCaller, state: module_state.ModuleState, turn: dict[str, Any], thread: shared_process.TrialThread
+) -> bytes:
+    """Answers a turn in a shared process. After a failure, the runner plays its trials again in forks."""
+    state.sessions.add(turn["session"])
+    try:
+        state.require_unchanged()
+        value = call(turn) if call.is_async else await thread.run(lambda: _joined(call(turn)))
+        answer = _joined(await _awaited(value))
+        state.require_unchanged()
+        return _line(answer=answer, busy=False)
+    except Exception as error:
+        return _line(busy=False, **_failure(error))
 
 
 def _is_work(code: CodeType | None) -> bool:
@@ -276,6 +306,23 @@ class FunctionHost:
         forking.take_addresses(**self._channel.receive())
         return self._channel.ask(takes_approvals=self.takes_approvals)
 
+    def share(self, *, may_use_threads: bool) -> dict[str, Any]:
+        """Runs trials side by side from now on. If it cannot, it returns the runner's next message."""
+        call = self._call
+        if self._fork_orders is None or not isinstance(call, TextCaller) or not (call.is_async or may_use_threads):
+            return self._channel.ask(is_shared=False)
+        state = module_state.ModuleState(_is_own)
+        if state.is_too_large:
+            return self._channel.ask(is_shared=False)
+        self._channel.send(is_shared=True)
+        greeting = _line(takes_approvals=self.takes_approvals)
+        try:
+            shared_process.SharedProcess(self._fork_orders, greeting, partial(_answer_task, call, state)).serve(
+                self._loop
+            )
+        finally:
+            os._exit(1)
+
     def _can_fork(self) -> bool:
         self._executor.shutdown(wait=False)
         self._executor = ThreadPoolExecutor()
@@ -287,13 +334,10 @@ class FunctionHost:
 
     def answer(self, turn: dict[str, Any]) -> Any:
         value = self._call(turn)
-        if inspect.isasyncgen(value):
-            value = _joined(value)
-        if inspect.isawaitable(value):
+        if inspect.isasyncgen(value) or inspect.isawaitable(value):
             asyncio.set_event_loop(self._loop)
-            value = self._loop.run_until_complete(value)
-        if inspect.isgenerator(value):
-            value = "".join(map(str, value))
+            value = self._loop.run_until_complete(_awaited(value))
+        value = _joined(value)
         if python_stubs.VARIABLE in os.environ:
             self.background.wait()
         return value
@@ -312,6 +356,9 @@ def main() -> None:
     while True:
         if "become_template" in order:
             order = host.become_template()
+            continue
+        if "share" in order:
+            order = host.share(may_use_threads=order["may_use_threads"])
             continue
         try:
             order = channel.ask(answer=host.answer(order), busy=host.background.is_running())

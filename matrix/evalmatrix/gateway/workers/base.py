@@ -2,6 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process
 from evalmatrix.suites.agent import OwnAgent
 from evalmatrix.transcript import Attachment
+
+_REMEMBERED_TASKS = 100
 
 
 class AgentFailed(EvalmatrixError):
@@ -76,7 +79,9 @@ class Worker(ABC):
         self.last_trial: TrialTexts | None = None  # to recognise state or late requests from that trial
         self.said_in_forks = TrialTexts()  # in the trials of all forks of one import, which share this object
         self.trial: CurrentTrial | None = None
-        self.template: Worker | None = None  # that it was forked from
+        self.template: Worker | None = None  # that it was forked from, or the shared process that it is a task of
+        self.is_shared = False  # its process runs other workers' trials, each as a task
+        self.latest_tasks: deque[TrialTexts] = deque(maxlen=_REMEMBERED_TASKS)  # what was said in those
         self.resources = AsyncExitStack()  # closed once its processes have ended
         self._vendor_keys = vendor_keys
         self._process: Process | None = None
@@ -91,6 +96,13 @@ class Worker(ABC):
 
     async def become_template(self) -> bool:
         return False
+
+    async def become_shared(self) -> bool:
+        return False
+
+    @property
+    def is_task(self) -> bool:
+        return self.template is not None and self.template.is_shared
 
     async def begin_trial(self) -> None:
         if self._process:

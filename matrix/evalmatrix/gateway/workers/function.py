@@ -73,7 +73,7 @@ class FunctionWorker(Worker):
             self._send(order | {"fork_orders": {"number": number, "inode": os.fstat(number).st_ino}})
 
     async def _fork(self, template: "FunctionWorker") -> None:
-        """Starts as a fork, with the template's key, stubs and any state that a trial left in it."""
+        """Starts as a fork or a task, with the template's key, stubs and any state that a trial left in it."""
         assert template._fork_orders
         self.key = template.key
         self.last_trial = template.last_trial
@@ -97,6 +97,15 @@ class FunctionWorker(Worker):
         if "is_template" not in message:
             raise AgentFailed("the agent called a tool outside a trial")
         return bool(message["is_template"])
+
+    async def become_shared(self) -> bool:
+        """If its process can be shared, it takes no more turns and other workers start as tasks in it.
+
+        A plain function then runs in threads. A live tool might fail in one, and the agent might hide that.
+        """
+        self._send({"share": True, "may_use_threads": not self.agent.rules.live})
+        self.is_shared = bool((await self._receive())["is_shared"])
+        return self.is_shared
 
     async def stop(self) -> None:
         await super().stop()

@@ -2,6 +2,9 @@
 
 A Python function is imported once, by a template, and its workers are forks of that. A framework goes on loading
 and building things in its first calls, so in a long run the first worker to finish a trial becomes the template.
+
+Beyond the first few forks, its workers are tasks in shared processes, as in a server. At the first sign that such
+trials affect each other, those under way are played again, and the agent goes back to forks.
 """
 
 import asyncio
@@ -9,10 +12,11 @@ import os
 import random
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from evalmatrix.gateway.programs.shared_process import MOST_TRIALS
 from evalmatrix.gateway.workers.base import AgentFailed, Worker
 from evalmatrix.gateway.workers.capacity import FEWEST_WORKERS, Capacity, own_bytes
 from evalmatrix.gateway.workers.command import CommandWorker
@@ -50,22 +54,28 @@ class _Group:
     stubs: Mapping[str, str]  # by tool
     limit: int | None
     may_fork: bool  # false once a request could not be traced to its fork, or held another fork's words
+    may_share: bool  # false once a fork has declined to be shared, or tasks may have affected each other
+    shared: list[Worker] = field(default_factory=list)  # the processes that run tasks
     templates: list[Worker] = field(default_factory=list)  # the one that imported, then one that has run a trial
     is_making_template: bool = False
     idle: list[Worker] = field(default_factory=list)
     waiting: deque[asyncio.Future[Worker]] = field(default_factory=deque)
     starting: int = 0
-    size: int = 0  # starting, busy or idle, and no template
+    size: int = 0  # starting, busy or idle, and no template or shared process
     has_started: bool = False
     failure: str = ""  # why its first worker did not start; no other is tried
-    shares_workers: bool = True  # false once a worker has been seen to remember an earlier trial
+    reuses_workers: bool = True  # false once a worker has been seen to remember an earlier trial
 
     @property
     def template(self) -> Worker | None:
         """The template to fork the next worker from, if any."""
         if not (self.may_fork and self.templates):
             return None
-        return self.templates[-1 if self.shares_workers else 0]
+        return self.templates[-1 if self.reuses_workers else 0]
+
+    @property
+    def wants_tasks(self) -> bool:
+        return self.may_share and self.template is not None and self.size >= FEWEST_WORKERS
 
     def wants_as_template(self, worker: Worker) -> bool:
         if not self.may_fork or self.is_making_template:
@@ -91,7 +101,7 @@ class WorkerPool:
         self._may_fork = may_fork
         self._capacity = Capacity()
         self._groups: dict[object, _Group] = {}
-        self._group_of: dict[Worker, _Group] = {}  # every worker that has not been stopped, and no template
+        self._group_of: dict[Worker, _Group] = {}  # every worker that has not been stopped, and counts in a size
         self._idle: dict[Worker, None] = {}  # the longest idle first
         self._tasks: set[asyncio.Task[None]] = set()  # that closing cancels
         self._stops: set[asyncio.Task[None]] = set()
@@ -106,7 +116,8 @@ class WorkerPool:
     async def take(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> Worker:
         """Waits for a worker, either one that another trial gives back or a new one. Raises `AgentFailed`."""
         limit = 1 if agent.rules.gateway_port else agent.rules.workers
-        group = self._groups.setdefault(_identity(agent, stubs, target), _Group(agent, stubs, limit, self._may_fork))
+        new_group = _Group(agent, stubs, limit, self._may_fork, may_share=not (limit or stubs))
+        group = self._groups.setdefault(_identity(agent, stubs, target), new_group)
         waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         group.waiting.append(waiter)
         self._trials += 1
@@ -128,7 +139,8 @@ class WorkerPool:
         self._trials -= 1
         worker.trial = None
         if has_stale_state:
-            group.shares_workers = False
+            group.reuses_workers = False
+            self._stop_sharing(group)
             for idle in [each for each in group.idle if each.last_trial]:
                 self._retire(idle)
         if not self._is_worth_keeping(worker, group):
@@ -144,7 +156,7 @@ class WorkerPool:
     def _is_worth_keeping(self, worker: Worker, group: _Group) -> bool:
         if worker.agent.rules.gateway_port:
             return True
-        if not (worker.reusable and group.shares_workers) or worker.has_ended:
+        if not (worker.reusable and group.reuses_workers) or worker.has_ended or worker.is_task:
             return False
         if worker.template and worker.template is not group.template:
             return False
@@ -159,15 +171,29 @@ class WorkerPool:
         for group in self._groups.values():
             if any((template.gateway, template.key) == (address, key) for template in group.templates):
                 self._stop_forking(group)
+            if any((process.gateway, process.key) == (address, key) for process in group.shared):
+                self._stop_sharing(group)
 
-    def stop_forking(self, worker: Worker) -> None:
-        """Gives each later trial of this worker's agent a process that does its own importing."""
-        self._stop_forking(self._group_of[worker])
+    def isolate(self, worker: Worker) -> None:
+        """Keeps this agent's trials further apart: tasks become forks, and forks processes that each import."""
+        if worker.is_task:
+            self._stop_sharing(self._group_of[worker])
+        else:
+            self._stop_forking(self._group_of[worker])
 
     def _stop_forking(self, group: _Group) -> None:
-        """The forks' trials have not been kept apart, so those under way are run again."""
         group.may_fork = False
-        for worker in [each for each, its_group in self._group_of.items() if its_group is group and each.template]:
+        self._stop_sharing(group)
+        self._give_up([each for each, its_group in self._group_of.items() if its_group is group and each.template])
+
+    def _stop_sharing(self, group: _Group) -> None:
+        group.may_share = False
+        self._give_up([each for each in self._group_of if each.template in group.shared])
+        self._stop_all(group.shared)
+
+    def _give_up(self, workers: list[Worker]) -> None:
+        """Their trials have not been kept apart, so those under way are run again."""
+        for worker in workers:
             if worker.trial:
                 worker.trial.play_again()
             elif worker in self._idle:
@@ -192,12 +218,22 @@ class WorkerPool:
                 waiter.set_exception(AgentFailed(group.failure))
         while self._needs_another(group):
             worker = _kind_of(group.agent)(group.agent, self._address_for(group.agent), self._vendor_keys, group.stubs)
-            worker.template = group.template
+            worker.template = self._free_process(group) or group.template
+            make_ready = self._start_shared if group.wants_tasks and not worker.is_task else self._start
             self._evict_for_another()
             self._group_of[worker] = group
             group.size += 1
             group.starting += 1
-            _in_background(self._prepare(worker, self._start), self._tasks)
+            _in_background(self._prepare(worker, make_ready), self._tasks)
+
+    def _free_process(self, group: _Group) -> Worker | None:
+        """A shared process for one more task. One whose trial is computing may be blocked, so it is passed over."""
+        if not group.wants_tasks:
+            return None
+        tasks = Counter(worker.template for worker in self._group_of)
+        computing = {worker.template for worker in self._computing() if worker.trial}
+        free = [each for each in group.shared if tasks[each] < MOST_TRIALS and each not in computing]
+        return min(free, key=tasks.__getitem__, default=None)
 
     def _needs_another(self, group: _Group) -> bool:
         """Imports are bound by the CPU, so few run at once; and only one until it is known to work."""
@@ -208,14 +244,16 @@ class WorkerPool:
             return False
         if group.agent.rules.workers or group.size < FEWEST_WORKERS:
             return True
-        return self._capacity.has_cpu(self._computing()) and self._fits(one_more=group)
+        return self._capacity.has_cpu(len(self._computing())) and self._fits(one_more=group)
 
-    def _computing(self) -> int:
+    def _computing(self) -> list[Worker]:
         busy = self._group_of.keys() - self._idle.keys()
-        return sum(not (worker.trial and worker.trial.leaves_cpu_idle) for worker in busy)
+        return [worker for worker in busy if not (worker.trial and worker.trial.leaves_cpu_idle)]
 
     def _fits(self, one_more: _Group | None = None) -> bool:
+        """A task takes no memory of its own here, as its shared process is measured whole."""
         origins = [worker.template or group for worker, group in self._group_of.items()]
+        origins += [process.template or group for group in self._groups.values() for process in group.shared]
         if one_more:
             origin = one_more.template or one_more
             if origin not in self._capacity.sizes:  # a few start, to be measured
@@ -240,7 +278,8 @@ class WorkerPool:
             by_origin: dict[object, list[int]] = {}
             for worker, group in self._group_of.items():
                 if worker.pid and worker.trial and worker.trial.leaves_cpu_idle and group.size >= FEWEST_WORKERS:
-                    by_origin.setdefault(worker.template or group, []).append(worker.pid)
+                    process = worker.template if worker.template and worker.is_task else worker
+                    by_origin.setdefault(process.template or group, []).append(worker.pid)
             for origin, pids in by_origin.items():
                 pid = random.choice((pids[0], random.choice(pids)))  # the oldest is likely to be the largest
                 self._capacity.note_size(origin, await asyncio.to_thread(own_bytes, pid))
@@ -251,7 +290,7 @@ class WorkerPool:
             self._retire(next(iter(self._idle)))
         for group in self._groups.values():
             if not group.size and not group.waiting:
-                self._drop_templates(group)
+                self._stop_all(group.shared, group.templates)
 
     async def _start(self, worker: Worker) -> None:
         group = self._group_of[worker]
@@ -266,6 +305,16 @@ class WorkerPool:
         if group.wants_as_template(worker) and not worker.template:
             group.is_making_template = True
             await self._make_template(worker)
+
+    async def _start_shared(self, worker: Worker) -> None:
+        """Starts a shared process, or else an ordinary fork."""
+        group = self._group_of[worker]
+        await self._start(worker)
+        with suppress(AgentFailed):  # it has ended, and is retired like any idle worker that has
+            if await worker.become_shared():
+                group.shared.append(worker)
+        if not (worker.is_shared and group.may_share):
+            self._stop_sharing(group)
 
     async def _make_template(self, worker: Worker) -> None:
         """Makes the worker a template, if its process can be forked."""
@@ -290,10 +339,13 @@ class WorkerPool:
         group = self._group_of[worker]
         problem = await _problem_of(worker, make_ready(worker))
         group.starting -= 1
-        if worker in group.templates:
+        if worker in group.templates or worker.is_shared:
             del self._group_of[worker]
             group.size -= 1
-        elif worker.template and (problem or worker.template is not group.template):
+        elif worker.is_task and (problem or not group.may_share):
+            self._retire(worker)
+            self._stop_sharing(group)
+        elif worker.template and not worker.is_task and (problem or worker.template is not group.template):
             self._retire(worker)
             group.may_fork &= not problem  # a process of its own may start, or will say why not
         elif problem:
@@ -323,9 +375,10 @@ class WorkerPool:
             group.idle.remove(worker)
         _in_background(worker.stop(), self._stops)
 
-    def _drop_templates(self, group: _Group) -> None:
-        while group.templates:
-            _in_background(group.templates.pop().stop(), self._stops)
+    def _stop_all(self, *lists: list[Worker]) -> None:
+        for workers in lists:
+            while workers:
+                _in_background(workers.pop().stop(), self._stops)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -335,7 +388,7 @@ class WorkerPool:
             self._retire(worker)
         await asyncio.gather(*self._stops)
         for group in self._groups.values():
-            self._drop_templates(group)
+            self._stop_all(group.shared, group.templates)
         await asyncio.gather(*self._stops)
 
 

@@ -14,7 +14,7 @@ from evalmatrix.base.text import clip, listed
 from evalmatrix.errors import PlayAgain
 from evalmatrix.gateway.case_inputs import CaseInputs, chat_messages
 from evalmatrix.gateway.model_calls import Routes, Stop
-from evalmatrix.gateway.observations import Observations, PreviousTrial, texts_of
+from evalmatrix.gateway.observations import Observations, PreviousTrial
 from evalmatrix.gateway.serving import Gateway
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.tool_calls import RecordingObserver
@@ -23,11 +23,12 @@ from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.agents import turn_end
 from evalmatrix.run.agents.approvals import Approvals, has_paused
 from evalmatrix.run.agents.bypass_guard import BypassGuard
+from evalmatrix.run.agents.mixing import MixingCheck
 from evalmatrix.run.agents.turn_end import Outcome
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
 from evalmatrix.suites.load.tools import stubs_of
-from evalmatrix.transcript import Call, End, Message, ToolResult, User
+from evalmatrix.transcript import Call, End, Request, ToolResult, User
 
 _WIND_DOWN_SECONDS = 3.0  # for a stopped agent to return, so that its worker can be used again
 _POLL_SECONDS = 0.05  # seconds, while a model call that may yet prove to be a wait outlasts the time limit
@@ -100,6 +101,7 @@ class GatewayAgent:
         if worker.stubs:
             worker.stubs.handler = session.call_stub
         self.observations = session.observations
+        self._mixing = MixingCheck(self._stage, worker, session.observations.said)
         self._active = worker, session
         self._is_between_turns = False
         worker.trial = self
@@ -122,7 +124,7 @@ class GatewayAgent:
         self._is_given_up = True
         session.halt(PlayAgain())
 
-    def _on_request(self, messages: Sequence[Message]) -> None:
+    def _on_request(self, request: Request | None) -> None:
         """Stops the run at a model request if a stub is not in place, since the real function could run."""
         assert self._active
         worker, session = self._active
@@ -132,15 +134,8 @@ class GatewayAgent:
             session.halt(Stop("crashed", why))
             self._guard.stop(why)
         self._guard.saw_request(self._stage.case, self)
-        if worker.template and self._holds_another_forks_words(worker, messages):
-            self._gateway.workers.stop_forking(worker)
-
-    def _holds_another_forks_words(self, worker: Worker, messages: Sequence[Message]) -> bool:
-        """Forks share any id made at import, so a history that is stored under one would mix their trials."""
-        own = self.observations.said
-        found = worker.said_in_forks.found_in(messages) - own.by_user - own.by_model - texts_of(self._stage.case)
-        remembered = worker.last_trial.found_in(messages) if worker.last_trial else set()
-        return bool(found - remembered)
+        if request and self._mixing.in_request(request):
+            self._gateway.workers.isolate(worker)
 
     def _on_late_stub(self, call: Call) -> ToolResult:
         """Stops the run for a stub's call after its trial, which was judged without this write."""
@@ -172,6 +167,9 @@ class GatewayAgent:
         worker.said_in_forks.add(self.observations.said)
         outcome = await self._play_turn(user, worker, session)
         await session.close_turn()
+        if self._mixing.in_outcome(session, outcome):
+            self._gateway.workers.isolate(worker)
+            raise PlayAgain
         if worker.stubs and worker.stubs.refusal:
             session.halt(Stop("crashed", worker.stubs.refusal))
             self._guard.stop(worker.stubs.refusal)

@@ -27,7 +27,7 @@ from evalmatrix.run.recording import Recording
 from evalmatrix.run.reuse import StoredReplies
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
-from evalmatrix.transcript import Assistant, Model, Request
+from evalmatrix.transcript import Assistant, Model, Request, as_sent
 from evalmatrix.yamlfiles.reading import Document
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class _Replayed:
 
     def __init__(self, trial: Trial | None, changed: str) -> None:
         self._changed = changed
-        self._replies = StoredReplies(trial, lambda reply: reply.asked)
+        self._replies = StoredReplies(as_sent(trial.transcript) if trial else (), lambda reply: reply.asked)
 
     def _next(self, asked: str) -> Assistant:
         reply = None if self._changed else self._replies.take(asked)

@@ -1,0 +1,68 @@
+"""Signs that trials which share an import, or a process, have affected each other."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from evalmatrix.base.jsonvalue import as_text
+from evalmatrix.gateway.observations import SHORTEST_DISTINCTIVE, TrialTexts, texts_of
+from evalmatrix.gateway.session import Session
+from evalmatrix.gateway.workers.base import Worker
+from evalmatrix.run.agents.turn_end import Outcome
+from evalmatrix.runtime.stage import Stage
+from evalmatrix.transcript import Assistant, Request, User
+
+
+class MixingCheck:
+    """Watches one trial. A sign need not be proof, since a false one only has trials played again, further apart."""
+
+    def __init__(self, stage: Stage, worker: Worker, own: TrialTexts) -> None:
+        """`own` grows as the trial goes on."""
+        self._stage = stage
+        self._worker = worker
+        self._own = own
+        if worker.template and worker.is_task:
+            worker.template.latest_tasks.append(own)
+
+    def in_request(self, request: Request) -> bool:
+        if self._worker.template and self._holds_another_forks_message(request):
+            return True
+        if not self._worker.is_task:
+            return False
+        spoken = [message.text for message in request.messages if isinstance(message, User | Assistant)]
+        return self._holds_a_neighbours_words("\n".join([request.system, *spoken])) or self._repeats_the_user(request)
+
+    def in_outcome(self, session: Session, outcome: Outcome) -> bool:
+        """Whether a task's turn ended in a way that another trial in its process could have caused."""
+        if not self._worker.is_task:
+            return False
+        if session.stop.done():
+            return session.timed_out or session.has_stale_state
+        if outcome.failure or session.observations.refusal or not session.was_reached:
+            return True
+        return self._holds_a_neighbours_words(as_text(outcome.value))
+
+    def _holds_another_forks_message(self, request: Request) -> bool:
+        """Forks share any id made at import, so a history that is stored under one would mix their trials."""
+        last_trial = self._worker.last_trial
+        remembered = last_trial.found_in(request.messages) if last_trial else set()
+        return bool(self._worker.said_in_forks.found_in(request.messages) - self._own_texts() - remembered)
+
+    def _holds_a_neighbours_words(self, text: str) -> bool:
+        assert self._worker.template
+        theirs: set[str] = set()
+        for trial in self._worker.template.latest_tasks:
+            theirs.update(trial.by_user, trial.by_model)
+        own = "\n".join(self._own_texts())
+        return any(len(words) >= SHORTEST_DISTINCTIVE and words in text and words not in own for words in theirs)
+
+    def _repeats_the_user(self, request: Request) -> bool:
+        """Another trial of the same case has the same words, so only their number gives it away."""
+        said = _user_texts([*self._stage.case.history, *self._stage.steps])
+        return any(count > said[text] > 0 for text, count in _user_texts(request.messages).items())
+
+    def _own_texts(self) -> set[str]:
+        return self._own.by_user | self._own.by_model | texts_of(self._stage.case)
+
+
+def _user_texts(steps: Iterable[object]) -> Counter[str]:
+    return Counter(step.text.strip() for step in steps if isinstance(step, User))

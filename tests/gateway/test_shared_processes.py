@@ -1,0 +1,172 @@
+"""Beyond the first forks, trials run side by side in a process, until they show that they cannot."""
+
+import json
+import sys
+from collections import Counter
+
+import pytest
+
+from many_trials import allow, echo, own_payments, paying
+from support import chat_reply
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+
+MANY = 40
+
+PRELUDE = """
+import asyncio, gc, sys, threading, time, types
+sys.path.append("site-packages")
+def is_task():
+    return any(type(each).__name__ == "SharedProcess" for each in gc.get_objects())
+def work(text):
+    return loop([user(text)])
+"""
+ASYNC_CLIENT = """
+import httpx2
+client = httpx2.AsyncClient(
+    base_url=os.environ["OPENAI_BASE_URL"], headers={"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}, timeout=60
+)
+async def ask(messages):
+    response = await client.post("/chat/completions", json={"model": "mine", "messages": messages, "tools": TOOLS})
+    return response.json()["choices"][0]["message"]
+async def converse(text):
+    message = await ask([user(text)])
+    result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "ok"}
+    return (await ask([user(text), message, result]))["content"]
+"""
+
+
+def long_payments(count):
+    """Cases whose words are long enough to be recognised inside a prompt."""
+    return [case.replace("N", "Invoice-number-") for case in own_payments(count)]
+
+
+def run(desk, server, source, cases=None, *, trials=1, agent="python: app.py:answer"):
+    allow(desk, MANY)
+    echo(server, together=MANY)
+    desk.write(*cases or long_payments(MANY), source=PRELUDE + source, agent=agent, tools=paying())
+    (desk.em.root / "suites/ran.log").touch()
+    return desk.run(exits=0, trials=trials)
+
+
+def most_in_one_process(desk):
+    return max(Counter(line for line in desk.ran() if line.isdigit()).values())
+
+
+SHARABLE = {
+    "plain": "def answer(text):\n    log(os.getpid())\n    return work(text)",
+    "async": ASYNC_CLIENT + "async def answer(text):\n    log(os.getpid())\n    return await converse(text)",
+    "a stream": ASYNC_CLIENT + "async def answer(text):\n    log(os.getpid())\n    yield await converse(text)",
+    "sessions": "kept = {}\ndef answer(text, session):\n    log(os.getpid())\n    kept[session] = text\n    return work(text)",
+    "a logger": "import logging\nlogger = logging.getLogger('app')\n"
+    "def answer(text):\n    log(os.getpid())\n    logging.getLogger(text)\n    return work(text)",
+}
+
+
+@pytest.mark.parametrize("way", SHARABLE)
+def test_trials_share_a_process_and_each_gets_its_own_requests(desk, server, way):
+    run(desk, server, SHARABLE[way])
+    assert sum(line.isdigit() for line in desk.ran()) == MANY  # none was played again
+    assert most_in_one_process(desk) > 1
+
+
+@pytest.mark.parametrize("setting", [f"workers: {MANY}", "live: [read]"])
+def test_a_process_is_not_shared_with_workers_set_nor_by_threads_that_run_live_tools(desk, server, setting):
+    run(desk, server, SHARABLE["plain"], agent=f"python: app.py:answer, {setting}")
+    assert most_in_one_process(desk) == 1
+
+
+# Each keeps the trial's number where the next trial overwrites it, and is too short to be recognised as its words.
+PLACES = {
+    "a global": ("place = None", "globals()['place']"),
+    "a dict": ("place = {}", "place['now']"),
+    "a list": ("place = [None]", "place[0]"),
+    "a class": ("class Place: now = None", "Place.now"),
+    "a nested object": ("class Box: pass\nplace = Box(); place.inner = Box()", "place.inner.now"),
+    "a library's object": ("place = types.SimpleNamespace()", "place.now"),
+    "a closure": ("def make():\n    held = {}\n    return lambda: held\nplace = make()", "place()['now']"),
+    "a default": ("def place(held={}): return held", "place()['now']"),
+    "the environment": ("", "os.environ['NOW']"),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_state_that_trials_would_overwrite_sends_them_to_forks(desk, server, place):
+    setup, name = PLACES[place]
+    source = f"{setup}\ndef answer(text):\n    {name} = text\n    work(text)\n    return {name}"
+    run(desk, server, source, own_payments(MANY))
+
+
+LIBRARY = "said = []\nlast = None"
+HIDDEN_STATE = {
+    "in a prompt": "library.said.append(text)\n    loop([user(text), user(f'So far: {library.said}')])\n    return text",
+    "in an answer": "library.last = text\n    work(text)\n    return library.last",
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN_STATE)
+def test_another_trials_words_that_come_through_a_library_send_them_to_forks(desk, server, way):
+    desk.em.write("suites/site-packages/library.py", LIBRARY)
+    run(desk, server, f"import library\ndef answer(text):\n    {HIDDEN_STATE[way]}")
+    asked = [json.dumps(body["messages"][1:2]) for body in server.requests]
+    assert max(each.count("Invoice-number-") for each in asked) == 1
+
+
+def test_trials_of_one_case_that_share_a_history_are_found_out(desk, server):
+    desk.em.write("suites/site-packages/library.py", LIBRARY)
+    source = "import library\ndef answer(text):\n    library.said.append(user(text))\n    return loop(library.said[:])"
+    run(desk, server, source, own_payments(1), trials=MANY)
+    assert {sum(each["role"] == "user" for each in body["messages"]) for body in server.requests} == {1}
+
+
+UNSHARABLE = {
+    "a call that blocks the loop": "async def answer(text): return work(text)",
+    "a thread without the context": (
+        "async def answer(text): return await asyncio.get_running_loop().run_in_executor(None, work, text)"
+    ),
+    "a child process": (
+        "import subprocess\ndef answer(text):\n"
+        "    program = f'from kit import *; print(loop([user({text!r})]))'\n"
+        "    return subprocess.check_output([sys.executable, '-c', program], text=True)"
+    ),
+    "a need for the main thread": (
+        "import signal\ndef answer(text):\n    signal.signal(signal.SIGALRM, print)\n    return work(text)"
+    ),
+    "a failure that it hides": "def answer(text): return 'Sorry.' if is_task() else work(text)",
+    "an exit": "def answer(text):\n    said = work(text)\n    return os._exit(1) if is_task() else said",
+    "a cancellation": (
+        "async def answer(text):\n    if is_task(): raise asyncio.CancelledError\n"
+        "    return await asyncio.to_thread(work, text)"
+    ),
+    "a proxy that cannot be read": (
+        "class Proxy:\n    def __getattribute__(self, name): raise RuntimeError\nrequest = [Proxy()]\nanswer = work"
+    ),
+}
+
+
+@pytest.mark.parametrize("way", UNSHARABLE)
+def test_what_fails_only_in_a_shared_process_is_no_failure_and_costs_no_further_call(desk, server, way):
+    run(desk, server, f"log('imported')\n{UNSHARABLE[way]}")
+    assert (len(server.requests), desk.ran().count("imported")) == (2 * MANY, 1)
+
+
+def test_playing_again_is_no_second_chance(desk, server):
+    """The model's first answer to each case makes the agent crash, and a second would not."""
+    allow(desk, MANY)
+    echo(server, together=MANY)
+    gate, seen = server.policy, set()
+
+    def policy(body):
+        gate(body)
+        text = body["messages"][0]["content"]
+        reply = chat_reply("1" if text in seen else "not a number")
+        seen.add(text)
+        return reply
+
+    server.policy = policy
+    cases = [f"user: N{number}x, expect: {{answer_includes: '1'}}" for number in range(MANY)]
+    desk.write(*cases, source="def answer(text):\n    log('began')\n    return str(int(chat([user(text)])['content']))")
+    (desk.em.root / "suites/ran.log").touch()
+    trials = desk.run(exits=1)
+    assert len(desk.ran()) > MANY  # some were played again
+    assert ({trial["verdict"] for trial in trials}, len(server.requests)) == ({"fail"}, MANY)
