@@ -26,13 +26,9 @@ import httpx2
 client = httpx2.AsyncClient(
     base_url=os.environ["OPENAI_BASE_URL"], headers={"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}, timeout=60
 )
-async def ask(messages):
-    response = await client.post("/chat/completions", json={"model": "mine", "messages": messages, "tools": TOOLS})
-    return response.json()["choices"][0]["message"]
 async def converse(text):
-    message = await ask([user(text)])
-    result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "ok"}
-    return (await ask([user(text), message, result]))["content"]
+    response = await client.post("/chat/completions", json={"model": "mine", "messages": [user(text)], "tools": TOOLS})
+    return response.json()["choices"][0]["message"]["content"]
 """
 
 
