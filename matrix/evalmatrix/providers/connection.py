@@ -64,7 +64,7 @@ class Connection:
     async def open(self, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
         """Loads the SDK and its credentials, and sends nothing. Raises `InputError` where no call could be made."""
         try:
-            self._connect(session, simulator_url)
+            await self._connect(session, simulator_url)
             # Make a dry call as far as the transport, so that the SDK's lazy loading does not delay a timed call.
             await self._post({"model": self._target.model}, self._target.stream, self._headers)
         except InputError:
@@ -75,9 +75,10 @@ class Connection:
                 raise InputError(f'target "{self._target.name}": {self._fit_to_show(failure)}') from None
         self._transport.online = True
 
-    def _connect(self, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
+    async def _connect(self, session: aiohttp.ClientSession, simulator_url: str | None) -> None:
         target = self._target
-        host = import_module(f"evalmatrix.providers.hosts.{target.host.name}")  # its SDK takes long to load
+        # Its SDK takes seconds to load, and an agent's worker can start meanwhile.
+        host = await asyncio.to_thread(import_module, f"evalmatrix.providers.hosts.{target.host.name}")
         url = target.address(simulator_url) or host.address(target)
         proxy = None if target.simulated else proxy_for(url)
         self._keep_secret(set(proxy_secrets(proxy)))

@@ -235,6 +235,9 @@ class Job:
     async def _play(self, tool_runner: ToolRunner, stack: AsyncExitStack, watch: Watch) -> None:
         from evalmatrix.providers.client import Pool
 
+        if self._agents and not self.resumption:
+            target, case_id = next(self.plan.manifest.cells())
+            self._agents.start_early(self.plan.cases[case_id], self.plan.targets[target])
         simulator = await self._simulator(stack)
         pool = Pool(
             self.plan.called,

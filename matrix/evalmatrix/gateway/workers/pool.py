@@ -113,11 +113,18 @@ class WorkerPool:
         _in_background(self._rebalance(), self._tasks)
         _in_background(self._measure(), self._tasks)
 
-    async def take(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> Worker:
-        """Waits for a worker, either one that another trial gives back or a new one. Raises `AgentFailed`."""
+    def _group(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> _Group:
         limit = 1 if agent.rules.gateway_port else agent.rules.workers
         new_group = _Group(agent, stubs, limit, self._may_fork, may_share=not (limit or stubs))
-        group = self._groups.setdefault(_identity(agent, stubs, target), new_group)
+        return self._groups.setdefault(_identity(agent, stubs, target), new_group)
+
+    def start_early(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> None:
+        """Starts an agent's first worker before any trial asks for it."""
+        self._add_worker(self._group(agent, stubs, target))
+
+    async def take(self, agent: OwnAgent, stubs: Mapping[str, str], target: str) -> Worker:
+        """Waits for a worker, either one that another trial gives back or a new one. Raises `AgentFailed`."""
+        group = self._group(agent, stubs, target)
         waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         group.waiting.append(waiter)
         self._trials += 1
@@ -217,14 +224,17 @@ class WorkerPool:
             else:
                 waiter.set_exception(AgentFailed(group.failure))
         while self._needs_another(group):
-            worker = _kind_of(group.agent)(group.agent, self._address_for(group.agent), self._vendor_keys, group.stubs)
-            worker.template = self._free_process(group) or group.template
-            make_ready = self._start_shared if group.wants_tasks and not worker.is_task else self._start
-            self._evict_for_another()
-            self._group_of[worker] = group
-            group.size += 1
-            group.starting += 1
-            _in_background(self._prepare(worker, make_ready), self._tasks)
+            self._add_worker(group)
+
+    def _add_worker(self, group: _Group) -> None:
+        worker = _kind_of(group.agent)(group.agent, self._address_for(group.agent), self._vendor_keys, group.stubs)
+        worker.template = self._free_process(group) or group.template
+        make_ready = self._start_shared if group.wants_tasks and not worker.is_task else self._start
+        self._evict_for_another()
+        self._group_of[worker] = group
+        group.size += 1
+        group.starting += 1
+        _in_background(self._prepare(worker, make_ready), self._tasks)
 
     def _free_process(self, group: _Group) -> Worker | None:
         """A shared process for one more task. One whose trial is computing may be blocked, so it is passed over."""

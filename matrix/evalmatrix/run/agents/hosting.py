@@ -27,6 +27,8 @@ from evalmatrix.run.recording import Recording
 from evalmatrix.run.reuse import StoredReplies
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
+from evalmatrix.suites.case import Case
+from evalmatrix.suites.load.tools import stubs_of
 from evalmatrix.transcript import Assistant, Model, Request, as_sent
 from evalmatrix.yamlfiles.reading import Document
 
@@ -98,6 +100,11 @@ class AgentHost:
         await self._stack.aclose()
         for agent in self._agents:
             agent.work_tree.note_outputs()
+
+    def start_early(self, case: Case, target: Target) -> None:
+        """Has this case's Python function imported while the runner loads its own SDKs."""
+        if case.agent and case.agent.function:
+            self._gateway.workers.start_early(case.agent.with_env(target.env), stubs_of(case), target.name)
 
     def waiting_for_workers(self, target: str) -> int:
         return self._gateway.workers.waiting[target]
