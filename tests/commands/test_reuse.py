@@ -109,7 +109,7 @@ def test_a_reply_that_took_longer_than_todays_timeout_is_asked_for_again():
 
     request = Request("", (), [User("Hi")], timeout=10)
     for seconds, text in ((9, "stored"), (11, "fresh")):
-        calls = TrialCalls(None, {request_key("m", request): Assistant("stored", seconds=seconds)})
+        calls = TrialCalls(None, {request_key("m", request): Assistant("stored", seconds=seconds)}, ())
         assert asyncio.run(calls.of_judge(Model(), "m").ask(request)).text == text
 
 
