@@ -99,6 +99,16 @@ def test_the_judge_gets_the_logged_answer_and_the_arguments_that_code_leaves_fre
     assert shown["conversation"][-1]["agent"] == "Sent 1,690."
 
 
+def test_a_date_that_the_logged_model_chose_and_reported_is_left_to_the_judge(drafts):
+    def booking(day):
+        return ("create_booking", {"id": "AB", "day": f"2027-03-{day}"}, {"ok": True})
+
+    drafts.of(log(("Book AB for some day in March.",), booking(17), "Booked for March 17."))
+    assert drafts.verdict(booking(23), "Booked for March 23.") == "pass"
+    shown = json.loads(drafts.asked("grade")[0]["messages"][-1]["content"])
+    assert shown["rubric"].startswith("Any value given for create_booking.day fits")
+
+
 @pytest.mark.parametrize("result", ["Error: no balance", {"success": False}, {"status": "failed"}])
 def test_a_rejected_write_is_not_demanded_and_is_rejected_again(drafts, result):
     rejected = ("refund", {"id": "AB-1", "amount": 500, "reason": "lost"}, result)
@@ -241,7 +251,7 @@ def test_a_wordy_farewell_is_not_taken_for_the_answer(drafts):
 
 EVIDENCE = ArgumentSources(
     "Book 'Team lunch' with Bob on May 20th at 12 Larch Lane, Oslo. I am 王伟.",
-    "Booked for 13:00.",
+    "Would 13:00 do?",
     '{"room": "Blue Room", "day": "2027-03-09"}',
 )
 LEFT_OUT = object()

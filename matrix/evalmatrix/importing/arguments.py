@@ -31,7 +31,7 @@ class ArgumentSources(NamedTuple):
     """Where the value of an argument may have come from."""
 
     asked: str  # the user's words
-    answered: str  # the agent's words
+    offered: str  # the agent's words that the user went on to answer
     seen: str  # the prompt, and the calls and results before this one
     results: str = ""  # of the reads before this one
     optional: frozenset[tuple[str, str]] = frozenset()  # as `optional_fields` finds them
@@ -44,8 +44,8 @@ class ArgumentSources(NamedTuple):
         return bool(re.search(f"[{_QUOTES}]{re.escape(text.rstrip('.'))}\\.?[{_QUOTES}]", self.asked))
 
     def mentions(self, date: str) -> bool:
-        """Whether the user or the agent gave any small number of this date, such as its day. The year is ignored."""
-        spoken = _small_numbers(f"{self.asked} {self.answered}")
+        """Whether the user gave or was offered a small number of this date, such as its day. The year is ignored."""
+        spoken = _small_numbers(f"{self.asked} {self.offered}")
         return not spoken.isdisjoint(_small_numbers(date))
 
 

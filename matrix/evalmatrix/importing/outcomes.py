@@ -36,7 +36,7 @@ class ExpectedOutcome:
         self._turns = turns
         self._tools = tools
         asked = "\n".join(turn.user for turn in (*earlier, *turns))
-        answered = "\n".join(reply.text for turn in (*earlier[-1:], *turns) for reply in turn.replies)
+        offered = "\n".join(reply.text for turn in (*earlier[-1:], *turns[:-1]) for reply in turn.replies)
         seen = system + "".join(map(_as_seen, calls_in(earlier)))
         results = ""
         self.done: list[tuple[LoggedCall, JsonObject]] = []  # each call that succeeded, with its fixed arguments
@@ -44,7 +44,7 @@ class ExpectedOutcome:
         for call in calls_in(turns):
             tool = tools[call.name]
             if tool.effect == "write" or tool.is_guess:
-                sources = ArgumentSources(asked, answered, seen, results, tool.optional_fields)
+                sources = ArgumentSources(asked, offered, seen, results, tool.optional_fields)
                 self.fixed[id(call)] = fixed_arguments(call.arguments, tool.schema, sources)
                 if not call.result.is_error:
                     self.done.append((call, self.fixed[id(call)]))
