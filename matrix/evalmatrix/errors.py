@@ -46,6 +46,11 @@ class Fatal(ProviderError):
 class PlayAgain(EvalmatrixError):
     """The trace may be missing one of the agent's requests, so the trial is dropped and run again."""
 
+    def __init__(self, failure: str = "") -> None:
+        """`failure` is the agent's crash or timeout, if the trial had one that another trial may have caused."""
+        super().__init__(failure)
+        self.failure = failure
+
 
 class RunStopped(EvalmatrixError):
     """No further trial may run. This one is left unfinished, not judged."""

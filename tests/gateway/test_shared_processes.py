@@ -1,11 +1,14 @@
 """Beyond the first forks, trials run side by side in a process, until they show that they cannot."""
 
+import asyncio
 import json
 import sys
 from collections import Counter
 
 import pytest
 
+from evalmatrix.run.reuse import TrialCalls, request_key
+from evalmatrix.transcript import Assistant, Request, User
 from many_trials import allow, echo, own_payments, paying
 from support import chat_reply
 
@@ -146,23 +149,72 @@ def test_what_fails_only_in_a_shared_process_is_no_failure_and_costs_no_further_
     assert (len(server.requests), desk.ran().count("imported")) == (2 * MANY, 1)
 
 
-def test_playing_again_is_no_second_chance(desk, server):
-    """The model's first answer to each case makes the agent crash, and a second would not."""
+def gated(desk, server, source, reply):
+    """Writes cases that pass on "1", and starts them all at once. `reply` gives the model's text for a request's."""
     allow(desk, MANY)
     echo(server, together=MANY)
-    gate, seen = server.policy, set()
+    gate = server.policy
 
     def policy(body):
         gate(body)
-        text = body["messages"][0]["content"]
-        reply = chat_reply("1" if text in seen else "not a number")
-        seen.add(text)
-        return reply
+        return chat_reply(reply(body["messages"][0]["content"]))
 
     server.policy = policy
     cases = [f"user: N{number}x, expect: {{answer_includes: '1'}}" for number in range(MANY)]
-    desk.write(*cases, source="def answer(text):\n    log('began')\n    return str(int(chat([user(text)])['content']))")
+    desk.write(*cases, source=PRELUDE + source)
+
+
+def test_playing_again_is_no_second_chance(desk, server):
+    """The model's first answer to each case makes the agent crash, and a second would not."""
+    seen = set()
+
+    def reply(text):
+        said = "1" if text in seen else "not a number"
+        seen.add(text)
+        return said
+
+    gated(
+        desk, server, "def answer(text):\n    log('began')\n    return str(int(chat([user(text)])['content']))", reply
+    )
     (desk.em.root / "suites/ran.log").touch()
     trials = desk.run(exits=1)
     assert len(desk.ran()) > MANY  # some were played again
     assert ({trial["verdict"] for trial in trials}, len(server.requests)) == ({"fail"}, MANY)
+
+
+def test_a_crash_stands_if_the_trial_cannot_be_given_the_same_reply_again(desk, server):
+    replies = iter(["not a number"])
+    source = """
+def answer(text):
+    return str(int(chat([user(f"{text} {is_task()} {time.time()}")])["content"]))
+"""
+    gated(desk, server, source, lambda text: next(replies, "1") if "True" in text else "1")
+    assert Counter(trial["verdict"] for trial in desk.run(exits=1)) == {"pass": MANY - 1, "fail": 1}
+    assert "ValueError" in desk.result.output
+
+
+def test_changed_state_is_no_failure_even_if_the_requests_then_differ(desk, server):
+    source = """
+seen = []
+def answer(text):
+    said = chat([user(f"{text} {time.time()}")])["content"]
+    seen.append(text)
+    return said
+"""
+    gated(desk, server, source, lambda text: "1")
+    desk.run(exits=0)
+    assert len(server.requests) > MANY
+
+
+def test_a_reply_that_is_given_again_takes_its_time_again(monkeypatch):
+    """Otherwise a trial that had timed out would finish in time."""
+    slept = []
+
+    async def sleep(seconds):
+        slept.append(seconds)
+
+    monkeypatch.setattr("evalmatrix.run.reuse.asyncio.sleep", sleep)
+    request = Request("", (), [User("Hi")])
+    paid_for = Assistant("1", seconds=3, waited=2, request_key=request_key("m", request))
+    model = TrialCalls(None, {}, [paid_for]).of_target(None, "m", None)
+    assert (asyncio.run(model.ask(request)).text, slept) == ("1", [5])

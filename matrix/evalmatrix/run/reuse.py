@@ -3,6 +3,7 @@
 A target's or played user's reply is reused only in the same trial of the same case. A judge's is reused in any.
 """
 
+import asyncio
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
@@ -55,6 +56,9 @@ class StoredReplies:
         replies = self._replies.get(key)
         return replies.popleft() if replies else None
 
+    def unused(self) -> list[Assistant]:
+        return [reply for replies in self._replies.values() for reply in replies]
+
 
 def _by_key(replies: Iterable[Assistant]) -> dict[str, Assistant]:
     return {reply.request_key: reply for reply in replies}
@@ -91,7 +95,7 @@ class TrialCalls:
     ) -> None:
         earlier = as_sent(stored.transcript) if stored else ()
         self._targets = StoredReplies(earlier, lambda reply: reply.request_key)
-        self._given_up = StoredReplies(paid_for, lambda reply: reply.request_key)
+        self.given_up = StoredReplies(paid_for, lambda reply: reply.request_key)
         self.paid_for: list[Assistant] = []  # the target's replies that this run asked for
         self._judges = judges_replies
         self._users = _by_key(stored.user_replies if stored and stored.verdict != "error" else ())
@@ -105,8 +109,12 @@ class TrialCalls:
         """
 
         async def ask(request: Request, key: str) -> Assistant:
-            """A trial that is played again gets the same replies, so that it is no second chance."""
-            reply = self._given_up.take(key) or await model.ask(request)
+            """A trial that is played again gets the same replies, as slowly, so that it is no second chance."""
+            reply = self.given_up.take(key)
+            if reply:
+                await asyncio.sleep(reply.waited + reply.seconds)
+            else:
+                reply = await model.ask(request)
             self.paid_for.append(replace(reply, request_key=key))
             return reply
 

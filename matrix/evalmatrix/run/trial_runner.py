@@ -138,7 +138,13 @@ class TrialRunner:
             limits.append(_MOST_WAITING - self._agents.waiting_for_workers(name) - self.pool.client(name).queued)
         return min(limits)
 
-    async def run(self, name: str, case_id: str, number: int, paid_for: Sequence[Assistant] = ()) -> Trial:
+    async def run(
+        self, name: str, case_id: str, number: int, paid_for: Sequence[Assistant] = (), failed: Trial | None = None
+    ) -> Trial:
+        """`paid_for` are the replies in an attempt that was given up. `failed` is that attempt, if the agent failed.
+
+        Only a pass on those same replies clears the failure.
+        """
         case = self.plan.cases[case_id]
         calls = self._reuse.for_trial(name, case_id, number, paid_for)
         stage = Stage(case, self._real_tools(case), self._result_player(name, case, calls))
@@ -150,11 +156,12 @@ class TrialRunner:
             if questions:
                 gradings = await _counted(self._awaiting_judge, name, self._grader(running).grade(questions))
                 trial, _ = self._assessed(running, gradings)
-        except PlayAgain:
-            steps.append(End("crashed", error="the agent's trials could not be kept apart"))
+        except PlayAgain as again:
+            steps.append(_end_of_attempt(again.failure))
             trial, _ = self._assessed(running)
             if not trial.unsafe:
-                return await self.run(name, case_id, number, calls.paid_for)
+                paid_for = [*calls.paid_for, *calls.given_up.unused()]
+                return await self.run(name, case_id, number, paid_for, trial if again.failure else failed)
         except (RunStopped, asyncio.CancelledError):
             # An unfinished trial is dropped, unless it holds a violation, which a rerun must not erase.
             steps.append(End("provider_error", error="the run was stopped during this trial"))
@@ -165,6 +172,8 @@ class TrialRunner:
         except Exception as error:
             steps.append(End("crashed", error=f"the runner broke: {describe(error)}"))
             trial, _ = self._assessed(running)
+        if failed and calls.given_up.unused() and trial.verdict != "fail":
+            trial = failed
         self._keep(trial, case)
         return trial
 
@@ -251,6 +260,13 @@ class TrialRunner:
         if running.own_agent:
             trial = running.own_agent.with_observations(trial, self._scrubber)
         return trial, questions
+
+
+def _end_of_attempt(failure: str) -> End:
+    if not failure:
+        return End("crashed", error="the agent's trials could not be kept apart")
+    remedy = "it shared its process with other trials, so set `workers` if they could be the cause"
+    return End("crashed", error=f"{failure}; {remedy}", after_reply=True)
 
 
 def _has_live_tool(case: Case) -> bool:

@@ -188,6 +188,8 @@ async def _answer_task(
         answer = _joined(await _awaited(value))
         state.require_unchanged()
         return _line(answer=answer, busy=False)
+    except module_state.StateChanged:
+        return _line(answer=None, busy=False, has_changed_state=True)
     except Exception as error:
         return _line(busy=False, **_failure(error))
 

@@ -31,6 +31,10 @@ def _surroundings() -> object:
     return dict(os.environ), Path.cwd(), sys.stdout
 
 
+class StateChanged(Exception):
+    """The agent has changed state that its trials share."""
+
+
 class ModuleState:
     """The values that the team's modules hold at the time that this is created."""
 
@@ -53,7 +57,7 @@ class ModuleState:
         values = self._read()
         is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
         if not is_same or self._surroundings != _surroundings():
-            raise RuntimeError("the agent has changed state that its trials share")
+            raise StateChanged
 
     def _read(self) -> list[Any]:
         values: list[Any] = []

@@ -81,6 +81,7 @@ class Worker(ABC):
         self.trial: CurrentTrial | None = None
         self.template: Worker | None = None  # that it was forked from, or the shared process that it is a task of
         self.is_shared = False  # its process runs other workers' trials, each as a task
+        self.has_changed_state = False  # as a task, it found state changed that its process's trials share
         self.latest_tasks: deque[TrialTexts] = deque(maxlen=_REMEMBERED_TASKS)  # what was said in those
         self.resources = AsyncExitStack()  # closed once its processes have ended
         self._vendor_keys = vendor_keys

@@ -124,6 +124,7 @@ class FunctionWorker(Worker):
             self._send(response)
             message = await self._receive()
         self.reusable = not message["busy"]
+        self.has_changed_state = "has_changed_state" in message
         if "error" in message:
             raise AgentFailed(f"the agent crashed: {_described(message)}")
         return message["answer"]

@@ -23,7 +23,7 @@ from evalmatrix.providers.scrub import Scrubber
 from evalmatrix.run.agents import turn_end
 from evalmatrix.run.agents.approvals import Approvals, has_paused
 from evalmatrix.run.agents.bypass_guard import BypassGuard
-from evalmatrix.run.agents.mixing import MixingCheck
+from evalmatrix.run.agents.mixing import MixingCheck, agents_failure
 from evalmatrix.run.agents.turn_end import Outcome
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.store.records import Trial
@@ -168,8 +168,9 @@ class GatewayAgent:
         outcome = await self._play_turn(user, worker, session)
         await session.close_turn()
         if self._mixing.in_outcome(session, outcome):
+            again = PlayAgain(agents_failure(session, outcome))
             self._gateway.workers.isolate(worker)
-            raise PlayAgain
+            raise again
         if worker.stubs and worker.stubs.refusal:
             session.halt(Stop("crashed", worker.stubs.refusal))
             self._guard.stop(worker.stubs.refusal)

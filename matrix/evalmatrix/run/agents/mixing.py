@@ -35,6 +35,8 @@ class MixingCheck:
         """Whether a task's turn ended in a way that another trial in its process could have caused."""
         if not self._worker.is_task:
             return False
+        if self._worker.has_changed_state:
+            return True
         if session.stop.done():
             return session.timed_out or session.has_stale_state
         if outcome.failure or session.observations.refusal or not session.was_reached:
@@ -62,6 +64,15 @@ class MixingCheck:
 
     def _own_texts(self) -> set[str]:
         return self._own.by_user | self._own.by_model | texts_of(self._stage.case)
+
+
+def agents_failure(session: Session, outcome: Outcome) -> str:
+    """The crash or timeout that ended a turn, unless the gateway had stopped or refused the agent."""
+    if session.timed_out:
+        return "the agent did not finish within timeouts.trial"
+    if session.stop.done() or session.observations.ends_on_refusal:
+        return ""
+    return outcome.failure
 
 
 def _user_texts(steps: Iterable[object]) -> Counter[str]:
