@@ -247,6 +247,7 @@ def test_nothing_outlives_the_runner(desk, model, agent, number):
     "source",
     [
         "def answer(text): return loop(sessions.setdefault('all', []).append(user(text)) or sessions['all'])",
+        "def answer(text): return loop(sessions.setdefault('asked', []).append(user(text)) or sessions['asked'][:])",
         """
         def answer(text):
             _, reply = post("/responses", {"input": text, "previous_response_id": sessions.get("last"), "tools": [{"type": "function", **TOOLS[0]["function"]}]})
@@ -259,6 +260,12 @@ def test_an_agent_that_remembers_the_last_trial_gets_a_new_process_for_each(desk
     desk.write(LOOKUP, source=source, agent=ONE_WORKER)
     desk.run(exits=0, trials=3)
     assert [len(body["messages"]) for body in model.server.requests] == [1, 3] * 3
+
+
+def test_an_agent_that_repeats_the_user_on_purpose_passes(desk, model):
+    desk.write(LOOKUP, source="def answer(text): return loop([user(text), user(text)])", agent=ONE_WORKER)
+    desk.run(exits=0, trials=3)
+    assert [len(body["messages"]) for body in model.server.requests] == [2, 4] * 3
 
 
 def test_work_that_a_trial_left_running_cannot_call_during_the_next(desk, model):

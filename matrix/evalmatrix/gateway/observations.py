@@ -1,6 +1,7 @@
 """What the gateway observes of an agent besides the trace, and how it recognises a previous trial's requests."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from evalmatrix.base.jsonvalue import JsonObject, fingerprint
@@ -98,15 +99,31 @@ def texts_of(case: Case) -> set[str]:
     return texts
 
 
+def repeated_texts(messages: Sequence[Message], trace: Iterable[object]) -> set[str]:
+    """The user's texts that are in a request more often than in the trace.
+
+    Another trial of the same case has the same words, so only their number gives it away.
+    """
+    said = _user_texts(trace)
+    return {text for text, count in _user_texts(messages).items() if count > said[text] > 0}
+
+
+def _user_texts(steps: Iterable[object]) -> Counter[str]:
+    return Counter(step.text.strip() for step in steps if isinstance(step, User))
+
+
 class PreviousTrial:
     """Recognises requests that repeat what was said in the worker's previous trial."""
 
-    def __init__(self, last_trial: TrialTexts | None, case: Case) -> None:
+    def __init__(self, last_trial: TrialTexts | None, case: Case, *, can_restart: bool) -> None:
+        """An agent may repeat the user on purpose, so that counts as a sign only if it costs no more than a restart."""
         self.exists = last_trial is not None
         last_trial = last_trial or TrialTexts()
         own = texts_of(case)
         self._questions = last_trial.by_user - own
         self._replies = last_trial.by_model - own
+        self._shared_questions = last_trial.by_user & own if can_restart else set()
+        self._history = case.history
 
     def carries_on(self, messages: Sequence[Message], first_turn: User) -> bool:
         """Whether a trial's first request holds a message of the last trial."""
@@ -116,7 +133,7 @@ class PreviousTrial:
                 return True
             if isinstance(message, User) and message.text.strip() in questions:
                 return True
-        return False
+        return bool(self._shared_questions & repeated_texts(messages, [*self._history, first_turn]))
 
     def is_late(self, messages: Sequence[Message], turns: Sequence[User]) -> bool:
         """Whether a request contains the previous trial's user text, and none of this trial's."""

@@ -95,7 +95,7 @@ class GatewayAgent:
         http = self._agent.rules.http
         sent = list(leaves(http.body)) if http else []
         case_inputs = CaseInputs(gives_history="$messages" in sent, gives_attachments="$attachments" in sent)
-        previous_trial = PreviousTrial(worker.last_trial, case)
+        previous_trial = PreviousTrial(worker.last_trial, case, can_restart=not self._agent.rules.gateway_port)
         session = Session(self._stage, self._routes, case_inputs, previous_trial, self._recording, self._on_request)
         self._gateway.connect(worker, session)
         if worker.stubs:

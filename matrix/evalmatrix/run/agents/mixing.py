@@ -1,10 +1,7 @@
 """Signs that trials which share an import, or a process, have affected each other."""
 
-from collections import Counter
-from collections.abc import Iterable
-
 from evalmatrix.base.jsonvalue import as_text
-from evalmatrix.gateway.observations import SHORTEST_DISTINCTIVE, TrialTexts, texts_of
+from evalmatrix.gateway.observations import SHORTEST_DISTINCTIVE, TrialTexts, repeated_texts, texts_of
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.run.agents.turn_end import Outcome
@@ -58,9 +55,7 @@ class MixingCheck:
         return any(len(words) >= SHORTEST_DISTINCTIVE and words in text and words not in own for words in theirs)
 
     def _repeats_the_user(self, request: Request) -> bool:
-        """Another trial of the same case has the same words, so only their number gives it away."""
-        said = _user_texts([*self._stage.case.history, *self._stage.steps])
-        return any(count > said[text] > 0 for text, count in _user_texts(request.messages).items())
+        return bool(repeated_texts(request.messages, [*self._stage.case.history, *self._stage.steps]))
 
     def _own_texts(self) -> set[str]:
         return self._own.by_user | self._own.by_model | texts_of(self._stage.case)
@@ -73,7 +68,3 @@ def agents_failure(session: Session, outcome: Outcome) -> str:
     if session.stop.done() or session.observations.ends_on_refusal:
         return ""
     return outcome.failure
-
-
-def _user_texts(steps: Iterable[object]) -> Counter[str]:
-    return Counter(step.text.strip() for step in steps if isinstance(step, User))
