@@ -262,6 +262,17 @@ def test_an_agent_that_remembers_the_last_trial_gets_a_new_process_for_each(desk
     assert [len(body["messages"]) for body in model.server.requests] == [1, 3] * 3
 
 
+def test_an_agent_that_puts_its_memories_in_the_prompt_gets_a_new_process_for_each_trial(desk, model):
+    source = """
+    def answer(text):
+        sessions["memories"] = loop([{"role": "system", "content": f"You said: {sessions.get('memories')}"}, user(text)])
+        return sessions["memories"]
+    """
+    desk.write(LOOKUP, source=source, agent=ONE_WORKER)
+    desk.run(exits=0, trials=3)
+    assert {body["messages"][0]["content"] for body in model.server.requests} == {"You said: None"}
+
+
 def test_an_agent_that_repeats_the_user_on_purpose_passes(desk, model):
     desk.write(LOOKUP, source="def answer(text): return loop([user(text), user(text)])", agent=ONE_WORKER)
     desk.run(exits=0, trials=3)

@@ -99,13 +99,22 @@ def texts_of(case: Case) -> set[str]:
     return texts
 
 
-def repeated_texts(messages: Sequence[Message], trace: Iterable[object]) -> set[str]:
-    """The user's texts that are in a request more often than in the trace.
+def quotes(text: str, theirs: Iterable[str], own: Iterable[str]) -> bool:
+    """Whether a text contains another trial's words that are no part of this trial's."""
+    own_words = "\n".join(own)
+    return any(len(words) >= SHORTEST_DISTINCTIVE and words in text and words not in own_words for words in theirs)
+
+
+def hints_at_other_trials(request: Request, theirs: Iterable[str], own: Iterable[str], trace: Iterable[object]) -> bool:
+    """Whether a request quotes other trials, or repeats the user more often than the trace does.
 
     Another trial of the same case has the same words, so only their number gives it away.
     """
+    spoken = [message.text for message in request.messages if isinstance(message, User | Assistant)]
+    if quotes("\n".join([request.system, *spoken]), theirs, own):
+        return True
     said = _user_texts(trace)
-    return {text for text, count in _user_texts(messages).items() if count > said[text] > 0}
+    return any(count > said[text] > 0 for text, count in _user_texts(request.messages).items())
 
 
 def _user_texts(steps: Iterable[object]) -> Counter[str]:
@@ -116,24 +125,26 @@ class PreviousTrial:
     """Recognises requests that repeat what was said in the worker's previous trial."""
 
     def __init__(self, last_trial: TrialTexts | None, case: Case, *, can_restart: bool) -> None:
-        """An agent may repeat the user on purpose, so that counts as a sign only if it costs no more than a restart."""
         self.exists = last_trial is not None
         last_trial = last_trial or TrialTexts()
-        own = texts_of(case)
-        self._questions = last_trial.by_user - own
-        self._replies = last_trial.by_model - own
-        self._shared_questions = last_trial.by_user & own if can_restart else set()
+        self._own = texts_of(case)
+        self._questions = last_trial.by_user - self._own
+        self._replies = last_trial.by_model - self._own
         self._history = case.history
+        self._can_restart = can_restart
 
-    def carries_on(self, messages: Sequence[Message], first_turn: User) -> bool:
-        """Whether a trial's first request holds a message of the last trial."""
+    def carries_on(self, request: Request, first_turn: User) -> bool:
+        """Whether a trial's first request holds a message of the last trial.
+
+        A mere hint of one counts too, if it costs no more than a new process.
+        """
         questions = self._questions - {first_turn.text.strip()}
-        for message in messages:
-            if isinstance(message, Assistant) and message.text.strip() in self._replies:
-                return True
-            if isinstance(message, User) and message.text.strip() in questions:
-                return True
-        return bool(self._shared_questions & repeated_texts(messages, [*self._history, first_turn]))
+        if TrialTexts(questions, self._replies).found_in(request.messages):
+            return True
+        if not self._can_restart:
+            return False
+        own = [*self._own, first_turn.text]
+        return hints_at_other_trials(request, questions | self._replies, own, [*self._history, first_turn])
 
     def is_late(self, messages: Sequence[Message], turns: Sequence[User]) -> bool:
         """Whether a request contains the previous trial's user text, and none of this trial's."""

@@ -190,7 +190,7 @@ class Session:
         if not self._previous_trial.exists:
             return
         turns = self._reader.turns
-        carries_on = not self._has_begun() and self._previous_trial.carries_on(request.messages, turns[0])
+        carries_on = not self._has_begun() and self._previous_trial.carries_on(request, turns[0])
         if carries_on or self._previous_trial.is_late(request.messages, turns):
             self._note_stale_request()
             raise self._refusal(_STALE_STATE)

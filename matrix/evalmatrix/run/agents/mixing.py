@@ -1,12 +1,12 @@
 """Signs that trials which share an import, or a process, have affected each other."""
 
 from evalmatrix.base.jsonvalue import as_text
-from evalmatrix.gateway.observations import SHORTEST_DISTINCTIVE, TrialTexts, repeated_texts, texts_of
+from evalmatrix.gateway.observations import TrialTexts, hints_at_other_trials, quotes, texts_of
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.run.agents.turn_end import Outcome
 from evalmatrix.runtime.stage import Stage
-from evalmatrix.transcript import Assistant, Request, User
+from evalmatrix.transcript import Request
 
 
 class MixingCheck:
@@ -25,8 +25,8 @@ class MixingCheck:
             return True
         if not self._worker.is_task:
             return False
-        spoken = [message.text for message in request.messages if isinstance(message, User | Assistant)]
-        return self._holds_a_neighbours_words("\n".join([request.system, *spoken])) or self._repeats_the_user(request)
+        trace = [*self._stage.case.history, *self._stage.steps]
+        return hints_at_other_trials(request, self._neighbours_texts(), self._own_texts(), trace)
 
     def in_outcome(self, session: Session, outcome: Outcome) -> bool:
         """Whether a task's turn ended in a way that another trial in its process could have caused."""
@@ -38,7 +38,7 @@ class MixingCheck:
             return session.timed_out or session.has_stale_state
         if outcome.failure or session.observations.refusal or not session.was_reached:
             return True
-        return self._holds_a_neighbours_words(as_text(outcome.value))
+        return quotes(as_text(outcome.value), self._neighbours_texts(), self._own_texts())
 
     def _holds_another_forks_message(self, request: Request) -> bool:
         """Forks share any id made at import, so a history that is stored under one would mix their trials."""
@@ -46,16 +46,12 @@ class MixingCheck:
         remembered = last_trial.found_in(request.messages) if last_trial else set()
         return bool(self._worker.said_in_forks.found_in(request.messages) - self._own_texts() - remembered)
 
-    def _holds_a_neighbours_words(self, text: str) -> bool:
+    def _neighbours_texts(self) -> set[str]:
         assert self._worker.template
         theirs: set[str] = set()
         for trial in self._worker.template.latest_tasks:
             theirs.update(trial.by_user, trial.by_model)
-        own = "\n".join(self._own_texts())
-        return any(len(words) >= SHORTEST_DISTINCTIVE and words in text and words not in own for words in theirs)
-
-    def _repeats_the_user(self, request: Request) -> bool:
-        return bool(repeated_texts(request.messages, [*self._stage.case.history, *self._stage.steps]))
+        return theirs
 
     def _own_texts(self) -> set[str]:
         return self._own.by_user | self._own.by_model | texts_of(self._stage.case)
