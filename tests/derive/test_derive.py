@@ -195,6 +195,13 @@ def test_the_judge_reads_every_twin_in_which_words_decide(em, verdict):
     assert failed == (set(twins) if asked == "claims" else set(twins) - as_the_original)
 
 
+def test_the_migration_twin_requires_no_read_that_the_writes_could_do_without(em):
+    case = "cases:\n  - id: refund\n    user: Order AB-17 is broken. Refund it.\n    expect: {status: completed}"
+    twin = twins_of(em, suite=TOOLS + case + REFERENCE)["migration"]
+    assert not problems(twin, Replies([PAY]))
+    assert [each.check for each in problems(twin, Replies([READ]))] == ["writes"]
+
+
 def test_no_twin_turns_on_a_tools_name(em):
     renamed = (
         SHOP.replace("order_read", "escalate_ticket").replace("refund:", "get_info:").replace("refund]", "get_info]")

@@ -42,7 +42,7 @@ def _write(segment: Segment, call: LoggedCall) -> Use:
 
 
 def _needed_reads(segment: Segment) -> list[Use]:
-    """Returns the reads of a record that the case requires, or that a later write changes or depends on."""
+    """Returns the reads of a record that the case requires, or that alone gave an id to a later write."""
     uses = []
     for read in segment.reads:
         ids = segment.ids_of(read)
@@ -50,7 +50,7 @@ def _needed_reads(segment: Segment) -> list[Use]:
         written = words(
             [call.arguments for call in segment.writes() if segment.reply_of(read) < segment.reply_of(call)]
         )
-        is_used = words(ids) <= written or any(map(is_id, segment.only_in(read, written)))
+        is_used = any(map(is_id, segment.only_in(read, written)))
         if ids.keys() - _stated(segment, read).keys() and (is_demanded or is_used):
             uses.append(Use(read.name, ids | _stated(segment, read)))
     return uses
