@@ -12,7 +12,8 @@ from evalmatrix.errors import CapReached, ProviderError
 from evalmatrix.gateway.case_inputs import CaseInputs
 from evalmatrix.gateway.history import Delivery
 from evalmatrix.gateway.model_calls import AgentRequest, InjectedFault, ModelCaller, Routes, Stop, Stopped, stop_for
-from evalmatrix.gateway.observations import Observations, PreviousTrial
+from evalmatrix.gateway.observations import Observations
+from evalmatrix.gateway.other_trials import PreviousTrial
 from evalmatrix.gateway.request_reader import RequestReader
 from evalmatrix.gateway.tool_calls import RecordingObserver, ToolCallRecorder
 from evalmatrix.runtime.stage import Stage

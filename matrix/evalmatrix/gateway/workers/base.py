@@ -11,7 +11,7 @@ from typing import Protocol
 
 from evalmatrix.base.jsonvalue import Json, JsonObject
 from evalmatrix.errors import EvalmatrixError
-from evalmatrix.gateway.observations import TrialTexts
+from evalmatrix.gateway.other_trials import TrialTexts
 from evalmatrix.gateway.stub_server import StubServer
 from evalmatrix.gateway.workers.environment import environment, without_secrets
 from evalmatrix.gateway.workers.process import Process

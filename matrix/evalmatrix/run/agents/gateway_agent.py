@@ -14,7 +14,8 @@ from evalmatrix.base.text import clip, listed
 from evalmatrix.errors import PlayAgain
 from evalmatrix.gateway.case_inputs import CaseInputs, chat_messages
 from evalmatrix.gateway.model_calls import Routes, Stop
-from evalmatrix.gateway.observations import Observations, PreviousTrial
+from evalmatrix.gateway.observations import Observations
+from evalmatrix.gateway.other_trials import PreviousTrial
 from evalmatrix.gateway.serving import Gateway
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.tool_calls import RecordingObserver

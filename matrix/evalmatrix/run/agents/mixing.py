@@ -1,7 +1,7 @@
 """Signs that trials which share an import, or a process, have affected each other."""
 
 from evalmatrix.base.jsonvalue import as_text
-from evalmatrix.gateway.observations import TrialTexts, hints_at_other_trials, quotes, texts_of
+from evalmatrix.gateway.other_trials import TrialTexts, hints_at_other_trials, quotes, texts_of
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.run.agents.turn_end import Outcome
