@@ -1,6 +1,7 @@
 """Signs that trials which share an import, or a process, have affected each other."""
 
 from evalmatrix.base.jsonvalue import as_text
+from evalmatrix.gateway.model_calls import Stop
 from evalmatrix.gateway.other_trials import TrialTexts, hints_at_other_trials, quotes, texts_of
 from evalmatrix.gateway.session import Session
 from evalmatrix.gateway.workers.base import Worker
@@ -60,7 +61,9 @@ class MixingCheck:
 def agents_failure(session: Session, outcome: Outcome) -> str:
     """The crash or timeout that ended a turn, unless the gateway had stopped or refused the agent."""
     if session.timed_out:
-        return "the agent did not finish within timeouts.trial"
+        timeout = session.stop.result()
+        assert isinstance(timeout, Stop)
+        return timeout.error
     if session.stop.done() or session.observations.ends_on_refusal:
         return ""
     return outcome.failure
