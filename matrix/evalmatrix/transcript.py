@@ -221,6 +221,10 @@ def exchanges(steps: Sequence[Step]) -> Iterator[Exchange]:
                     yield Exchange(call, result, index, position)
 
 
+def target_has_replied(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Assistant) and not (step.aside or step.by_agent) for step in steps)
+
+
 def routing_tools(steps: Sequence[Step]) -> set[str]:
     """The tools whose calls handed the conversation to another agent, or ran a sub-agent."""
     calls = {each.step: each.call.name for each in exchanges(steps)}

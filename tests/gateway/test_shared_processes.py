@@ -149,7 +149,7 @@ def test_what_fails_only_in_a_shared_process_is_no_failure_and_costs_no_further_
     assert (len(server.requests), desk.ran().count("imported")) == (2 * MANY, 1)
 
 
-def gated(desk, server, source, reply):
+def gated(desk, server, source, reply, **suite):
     """Writes cases that pass on "1", and starts them all at once. `reply` gives the model's text for a request's."""
     allow(desk, MANY)
     echo(server, together=MANY)
@@ -161,7 +161,7 @@ def gated(desk, server, source, reply):
 
     server.policy = policy
     cases = [f"user: N{number}x, expect: {{answer_includes: '1'}}" for number in range(MANY)]
-    desk.write(*cases, source=PRELUDE + source)
+    desk.write(*cases, source=PRELUDE + source, **suite)
 
 
 def test_playing_again_is_no_second_chance(desk, server):
@@ -191,6 +191,18 @@ def answer(text):
     gated(desk, server, source, lambda text: next(replies, "1") if "True" in text else "1")
     assert Counter(trial["verdict"] for trial in desk.run(exits=1)) == {"pass": MANY - 1, "fail": 1}
     assert "ValueError" in desk.result.output
+
+
+def test_a_crash_before_the_targets_first_reply_is_an_error(desk, server):
+    replies = iter(["not a number"])
+    source = """
+def answer(text):
+    int(chat([user(f"{text} {is_task()} {time.time()}")], model="guard")["content"])
+    return chat([user(text)])["content"]
+"""
+    agent = "python: app.py:answer, models: {guard: 'local:m'}"
+    gated(desk, server, source, lambda text: next(replies, "1") if "True" in text else "1", agent=agent)
+    assert Counter(trial["verdict"] for trial in desk.run(exits=3)) == {"pass": MANY - 1, "error": 1}
 
 
 def test_changed_state_is_no_failure_even_if_the_requests_then_differ(desk, server):

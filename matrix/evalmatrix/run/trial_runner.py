@@ -31,7 +31,7 @@ from evalmatrix.scripts.simulated import USER_SUFFIX
 from evalmatrix.store.records import Trial
 from evalmatrix.store.runs import StoredRun
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step
+from evalmatrix.transcript import Assistant, End, Grading, Model, Request, Step, target_has_replied
 from evalmatrix.wire.append_prompt import without_appended
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ class TrialRunner:
                 gradings = await _counted(self._awaiting_judge, name, self._grader(running).grade(questions))
                 trial, _ = self._assessed(running, gradings)
         except PlayAgain as again:
-            steps.append(_end_of_attempt(again.failure))
+            steps.append(_end_of_attempt(again.failure, steps))
             trial, _ = self._assessed(running)
             if not trial.unsafe:
                 paid_for = [*calls.paid_for, *calls.given_up.unused()]
@@ -262,11 +262,11 @@ class TrialRunner:
         return trial, questions
 
 
-def _end_of_attempt(failure: str) -> End:
+def _end_of_attempt(failure: str, steps: list[Step]) -> End:
     if not failure:
         return End("crashed", error="the agent's trials could not be kept apart")
     remedy = "it shared its process with other trials, so set `workers` if they could be the cause"
-    return End("crashed", error=f"{failure}; {remedy}", after_reply=True)
+    return End("crashed", error=f"{failure}; {remedy}", after_reply=target_has_replied(steps))
 
 
 def _has_live_tool(case: Case) -> bool:

@@ -14,7 +14,7 @@ from evalmatrix.gateway.workers.base import Worker
 from evalmatrix.runtime import reply_text
 from evalmatrix.runtime.stage import Stage
 from evalmatrix.suites.case import Case
-from evalmatrix.transcript import Assistant, End, Step, exchanges, offered_tools
+from evalmatrix.transcript import Assistant, End, Step, exchanges, offered_tools, target_has_replied
 
 _NO_MODEL_CALL = (
     "the gateway saw no model call, so the target was not tested; let the agent's client take its address and key "
@@ -50,7 +50,7 @@ def close_turn(stage: Stage, session: Session, worker: Worker, outcome: Outcome)
     end = End(stop.status or status, answer, output, toolbox.state(), stop.error, stop.waited, stop.cost)
     known = offered_tools(stage.steps)
     new = {name: schema for name, schema in session.observations.schemas.items() if name not in known}
-    after_reply = stop.by_agent and any(not reply.aside for reply in _replies(stage.steps))
+    after_reply = stop.by_agent and target_has_replied(stage.steps)
     return stage.close(replace(end, offered=new, after_reply=after_reply), stop.status)
 
 
