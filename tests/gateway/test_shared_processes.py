@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from evalmatrix.gateway.workers.pool import WorkerPool
 from evalmatrix.run.reuse import TrialCalls, request_key
 from evalmatrix.transcript import Assistant, Request, User
 from many_trials import allow, echo, own_payments, paying
@@ -147,6 +148,34 @@ UNSHARABLE = {
 def test_what_fails_only_in_a_shared_process_is_no_failure_and_costs_no_further_call(desk, server, way):
     run(desk, server, f"log('imported')\n{UNSHARABLE[way]}")
     assert (len(server.requests), desk.ran().count("imported")) == (2 * MANY, 1)
+
+
+@pytest.mark.parametrize("is_task", [True, False], ids=["a task", "a fork"])
+def test_no_trial_begins_on_a_worker_that_was_given_up_as_it_was_handed_over(desk, server, monkeypatch, is_task):
+    """A task's process is stopped then, which would read as the agent's crash."""
+    serve, take = WorkerPool._serve, WorkerPool.take
+    given_up, taken = [], []
+
+    def serve_and_isolate(pool, group):
+        idle = [worker for worker in group.idle if worker.template and worker.is_task == is_task]
+        serve(pool, group)
+        if not given_up:
+            given_up.extend(worker for worker in idle if worker not in group.idle)
+            for worker in given_up:
+                pool.isolate(worker)
+
+    async def noted_take(*arguments):
+        taken.append(await take(*arguments))
+        return taken[-1]
+
+    monkeypatch.setattr(WorkerPool, "_serve", serve_and_isolate)
+    monkeypatch.setattr(WorkerPool, "take", noted_take)
+    allow(desk, MANY)
+    echo(server, together=MANY if is_task else 1)
+    desk.write(*own_payments(MANY if is_task else 3), source=PRELUDE + "answer = work", tools=paying())
+    desk.run(exits=0)
+    assert given_up
+    assert set(given_up).isdisjoint(taken)
 
 
 def gated(desk, server, source, reply, **suite):

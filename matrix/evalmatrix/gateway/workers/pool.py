@@ -77,6 +77,11 @@ class _Group:
     def wants_tasks(self) -> bool:
         return self.may_share and self.template is not None and self.size >= FEWEST_WORKERS
 
+    def may_use(self, worker: Worker) -> bool:
+        if worker.is_task:
+            return self.may_share
+        return self.may_fork or worker.template is None
+
     def wants_as_template(self, worker: Worker) -> bool:
         if not self.may_fork or self.is_making_template:
             return False
@@ -138,6 +143,9 @@ class WorkerPool:
             raise
         finally:
             self.waiting[target] -= 1
+        if not group.may_use(worker):  # it was given up after it was handed over, before this trial woke
+            self.give_back(worker)
+            return await self.take(agent, stubs, target)
         worker.agent = agent
         return worker
 
