@@ -90,11 +90,8 @@ class PreviousTrial:
 
     def is_late(self, messages: Sequence[Message], turns: Sequence[User]) -> bool:
         """Whether a request contains the previous trial's user text, and none of this trial's."""
-        distinctive = [text for text in self._questions if len(text) >= SHORTEST_DISTINCTIVE]
-        if not distinctive:
-            return False
         asked = "\n".join(message.text for message in messages if isinstance(message, User))
         own = [turn.text.strip() for turn in turns]
         if any(text in asked for text in reversed(own)):
             return False
-        return any(text in asked and text not in "\n".join(own) for text in distinctive)
+        return quotes(asked, self._questions, own)

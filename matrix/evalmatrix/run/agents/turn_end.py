@@ -179,7 +179,7 @@ def require_model_call(stage: Stage, seen: Observations, worker: Worker) -> None
     replies = _replies(stage.steps)
     if _got_only_side_calls(replies):
         seen.note("the target got only requests without tools: `agent.models` sends the others to a fixed target")
-    if end.error or end.status == "provider_error" or any(not reply.aside for reply in replies):
+    if end.error or end.status == "provider_error" or target_has_replied(stage.steps):
         return
     if not replies:
         remedy = _NO_CALL_FROM_TURN if worker.agent.takes_turn else _NO_MODEL_CALL
